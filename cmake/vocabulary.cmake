@@ -1,0 +1,1 @@
+# Compiles CLIP's vocabulary into tandem_pipeline.

@@ -1,0 +1,140 @@
+#include "base/config.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace tandem {
+using nlohmann::json;
+namespace {
+
+bool is_count(const json& value) { return value.is_number_integer() && value >= 1 && value <= 1 << 20; }
+
+template <class T, class Check>
+std::optional<std::vector<T>> list_of(const json* value, Check check) {
+  if (value == nullptr) return std::vector<T>();
+  if (!value->is_array() || !std::all_of(value->begin(), value->end(), check)) return std::nullopt;
+  return value->get<std::vector<T>>();
+}
+
+}  // namespace
+
+json parse_json(std::string_view text, std::string_view source) {
+  constexpr int kDeepest = 64;
+  // A scan of its own, because the parser's depth callback takes quadratic time on large objects.
+  int depth = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '"') in_string = !in_string;
+    if (in_string) {
+      i += text[i] == '\\' ? 1 : 0;
+    } else if (text[i] == ']' || text[i] == '}') {
+      --depth;
+    } else if ((text[i] == '[' || text[i] == '{') && ++depth > kDeepest) {
+      throw InputError("{}: JSON nested more than {} deep", source, kDeepest);
+    }
+  }
+  try {
+    return json::parse(text);
+  } catch (const json::exception& error) {
+    const std::string_view what = error.what();
+    const std::string_view reason = what.substr(what.find("] ") + 2);
+    throw InputError("{}: not valid JSON: {}", source, reason.substr(0, reason.find("; last read")));
+  }
+}
+
+Config::Config(std::string_view text, std::string source)
+    : json_(std::make_shared<json>(parse_json(text, source))), source_(std::move(source)) {
+  if (!json_->is_object()) throw InputError("{}: expected a JSON object, not {}", source_, json_->type_name());
+}
+
+bool Config::has(const std::string& key) const { return json_->contains(key) && !json_->at(key).is_null(); }
+
+const json* Config::read(const std::string& key) {
+  read_.insert(key);
+  return has(key) ? &json_->at(key) : nullptr;
+}
+
+void Config::refuse(const std::string& key, std::string_view reason) const {
+  const std::string value = json_->contains(key) ? quote(json_->at(key).dump()) : "'absent'";
+  throw InputError("{}: {} is {}: {}", source_, quote(key), value.substr(1, value.size() - 2), reason);
+}
+
+bool Config::flag(const std::string& key, bool fallback) {
+  const json* value = read(key);
+  if (value != nullptr && !value->is_boolean()) refuse(key, "expected true or false");
+  return value != nullptr ? value->get<bool>() : fallback;
+}
+
+double Config::number(const std::string& key, double fallback) {
+  const json* value = read(key);
+  if (value != nullptr && !value->is_number()) refuse(key, "expected a number");
+  return value != nullptr ? value->get<double>() : fallback;
+}
+
+int64_t Config::integer(const std::string& key, int64_t fallback, int64_t least, int64_t most) {
+  const json* value = read(key);
+  if (value != nullptr && (!value->is_number_integer() || *value < least || *value > most)) {
+    refuse(key, std::format("expected a whole number from {} to {}", least, most));
+  }
+  return value != nullptr ? value->get<int64_t>() : fallback;
+}
+
+std::string Config::text(const std::string& key, std::string_view fallback) {
+  const json* value = read(key);
+  if (value != nullptr && !value->is_string()) refuse(key, "expected a string");
+  return value != nullptr ? value->get<std::string>() : std::string(fallback);
+}
+
+std::string Config::choice(const std::string& key, std::initializer_list<std::string_view> allowed) {
+  std::string value = text(key, *allowed.begin());
+  if (std::ranges::find(allowed, value) == allowed.end()) refuse(key, "Tandem supports only " + join(allowed));
+  return value;
+}
+
+std::vector<double> Config::numbers(const std::string& key) {
+  auto list = list_of<double>(read(key), [](const json& item) { return item.is_number(); });
+  if (!list) refuse(key, "expected a list of numbers");
+  return *list;
+}
+
+std::vector<std::string> Config::texts(const std::string& key) {
+  auto list = list_of<std::string>(read(key), [](const json& item) { return item.is_string(); });
+  if (!list) refuse(key, "expected a list of strings");
+  return *list;
+}
+
+std::vector<int64_t> Config::integers(const std::string& key) {
+  auto list = list_of<int64_t>(read(key), is_count);
+  if (!list) refuse(key, "expected a list of positive whole numbers");
+  return *list;
+}
+
+std::vector<int64_t> Config::integers(const std::string& key, size_t count, int64_t fallback) {
+  if (!has(key) || !json_->at(key).is_array()) return std::vector<int64_t>(count, integer(key, fallback));
+  std::vector<int64_t> list = integers(key);
+  if (list.size() != count) refuse(key, std::format("expected one value or {}", count));
+  return list;
+}
+
+void Config::require(const std::string& key, std::string_view expected) {
+  const json* value = read(key);
+  if (value != nullptr && *value != json::parse(expected)) {
+    refuse(key, std::format("Tandem supports only {}", expected));
+  }
+}
+
+void Config::ignore(std::initializer_list<std::string_view> keys) {
+  for (const std::string_view key : keys) read_.emplace(key);
+}
+
+void Config::reject_unread() const {
+  for (const auto& [key, value] : json_->items()) {
+    const bool off = value.is_null() || (value.is_boolean() && !value.get<bool>());
+    if (!off && !key.starts_with('_') && !read_.contains(key)) refuse(key, "Tandem does not support this setting");
+  }
+}
+
+}  // namespace tandem

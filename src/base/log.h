@@ -1,0 +1,30 @@
+// Messages for people, on stderr. Results never go through here. TANDEM_LOG=debug|info|warn|off sets the level.
+#pragma once
+
+#include <format>
+#include <string_view>
+
+namespace tandem::log {
+
+enum class Level { Debug, Info, Warning };
+
+void write(Level level, std::string_view message);
+/// Hides everything below `level`.
+void set_level(Level level);
+
+template <class... Args>
+void debug(std::format_string<Args...> message, Args&&... args) {
+  write(Level::Debug, std::vformat(message.get(), std::make_format_args(args...)));
+}
+
+template <class... Args>
+void info(std::format_string<Args...> message, Args&&... args) {
+  write(Level::Info, std::vformat(message.get(), std::make_format_args(args...)));
+}
+
+template <class... Args>
+void warn(std::format_string<Args...> message, Args&&... args) {
+  write(Level::Warning, std::vformat(message.get(), std::make_format_args(args...)));
+}
+
+}  // namespace tandem::log

@@ -1,0 +1,31 @@
+find_package(GTest CONFIG REQUIRED)
+find_package(httplib CONFIG REQUIRED)
+find_package(PNG REQUIRED)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(tandem_test_support STATIC ${support_sources})
+target_include_directories(tandem_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(tandem_test_support PRIVATE TANDEM_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(tandem_test_support PUBLIC tandem_base GTest::gmock GTest::gtest_main)
+
+# tandem_test(FOLDER library...) makes `FOLDER_test` from the sources of tests/FOLDER.
+function(tandem_test folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(${folder}_test ${sources})
+  target_link_libraries(${folder}_test PRIVATE tandem_test_support ${ARGN})
+  # Optimising the tests' own code doubles the build and saves nothing.
+  target_compile_options(${folder}_test PRIVATE -O1)
+  gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 900)
+  install(TARGETS ${folder}_test RUNTIME_DEPENDENCY_SET libraries COMPONENT tests EXCLUDE_FROM_ALL)
+endfunction()
+
+include(GoogleTest)
+tandem_test(base)
+tandem_test(formats tandem_formats httplib::httplib PNG::PNG)
+tandem_test(request tandem_request)
+tandem_test(graph tandem_graph)
+tandem_test(weights tandem_weights)
+tandem_test(pipeline tandem_pipeline tandem_formats)

@@ -1,0 +1,96 @@
+#include <cmath>
+#include <limits>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/config.h"
+#include "base/dtype.h"
+#include "base/error.h"
+#include "base/lru_cache.h"
+#include "base/parallel.h"
+#include "base/system.h"
+#include "base/text.h"
+#include "support/files.h"
+#include "support/throws.h"
+
+namespace tandem {
+namespace {
+
+TEST(Bytes, ReadsUnitsAsBytesInAnyCase) {
+  EXPECT_EQ(parse_bytes("6GiB", "x"), 6 * kGiB);
+  EXPECT_EQ(parse_bytes(" 8 gb", "x"), 8'000'000'000);
+  EXPECT_EQ(parse_bytes("1.5g", "x"), 3 * kGiB / 2);
+  EXPECT_EQ(parse_bytes("4096", "x"), 4096);
+  EXPECT_EQ(parse_rate("6GB/s", "x"), 6e9);
+  for (const char* bad : {"", "GiB", "-1GiB", "6 gigs", "nan", "1e30", "6iB"}) {
+    EXPECT_THROWS(InputError, parse_bytes(bad, "--max-memory"), "--max-memory") << bad;
+  }
+}
+
+TEST(DTypes, RoundToNearestEvenInVectorAndScalarCode) {
+  const auto round_trip = [](float value, DType dtype) {
+    std::vector<float> wide(9, value);  // Eight go through the vector loop, and one through the tail.
+    std::vector<uint16_t> narrow(9);
+    convert(wide.data(), DType::F32, narrow.data(), dtype, 9);
+    convert(narrow.data(), dtype, wide.data(), DType::F32, 9);
+    EXPECT_EQ(narrow[0], narrow[8]);
+    return wide[8];
+  };
+  EXPECT_EQ(round_trip(2049, DType::F16), 2048);
+  EXPECT_EQ(round_trip(2051, DType::F16), 2052);
+  EXPECT_EQ(round_trip(70000, DType::F16), std::numeric_limits<float>::infinity());
+  EXPECT_EQ(round_trip(257, DType::BF16), 256);
+  EXPECT_EQ(round_trip(259, DType::BF16), 260);
+  EXPECT_TRUE(std::isnan(round_trip(std::nanf(""), DType::BF16)));
+}
+
+TEST(Text, QuotesSafelyAndSuggests) {
+  EXPECT_EQ(quote("a\x1b[2J"), "'a\\x1b[2J'");
+  EXPECT_TRUE(quote(std::string(119, 'a') + "中").ends_with("a...'"));
+  const std::vector<std::string> names = {"up_blocks", "mid_block"};
+  EXPECT_EQ(closest("mid_blocks", names), "mid_block");
+  EXPECT_EQ(closest("banana", names), std::nullopt);
+}
+
+TEST(Configs, RefuseWhatWasNotRead) {
+  Config config("\xef\xbb\xbf{\"a\": 2, \"off\": false, \"none\": null, \"_name\": 1, \"extra\": 0}", "f.json");
+  EXPECT_EQ(config.integers("a", 3, 1), (std::vector<int64_t>{2, 2, 2}));
+  EXPECT_THROWS(InputError, config.reject_unread(), "f.json: 'extra' is 0");
+  EXPECT_THROWS(InputError, config.require("a", "1"), "supports only 1");
+  EXPECT_THROWS(InputError, config.flag("a", true), "expected true or false");
+  config.ignore({"extra"});
+  EXPECT_NO_THROW(config.reject_unread());
+}
+
+TEST(Configs, RefuseBrokenAndDeepJson) {
+  EXPECT_THROWS(InputError, Config("{\"a\": ", "f.json"), "f.json: not valid JSON");
+  EXPECT_THROWS(InputError, Config(std::string(100000, '['), "f.json"), "nested");
+}
+
+TEST(LruCaches, ForgetTheLeastRecentlyUsed) {
+  LruCache<int, int> cache(2);
+  int made = 0;
+  for (const int key : {1, 2, 1, 3, 1}) cache.get(key, [&] { return ++made; });
+  EXPECT_EQ(made, 3);
+  EXPECT_EQ(cache.get(2, [&] { return ++made; }), 4);
+}
+
+TEST(Parallel, RethrowsFromAWorker) {
+  EXPECT_THROWS(Error, parallel_for(8, 1, [](int64_t, int64_t) { throw Error("inside"); }), "inside");
+}
+
+TEST(System, HostMemoryKeepsWithinAParentCgroup) {
+  const test::TempFolder root;
+  test::write_file(root / "proc/meminfo", "MemTotal: 1000 kB\nMemAvailable: 800 kB\n");
+  EXPECT_EQ(host_memory(root.path()).available, 800 * kKiB);
+  test::write_file(root / "proc/self/cgroup", "0::/a/b\n");
+  test::write_file(root / "sys/fs/cgroup/a/b/memory.max", "max\n");
+  test::write_file(root / "sys/fs/cgroup/a/memory.max", "5000\n");
+  test::write_file(root / "sys/fs/cgroup/a/memory.current", "3000\n");
+  test::write_file(root / "sys/fs/cgroup/a/memory.stat", "anon 2000\ninactive_file 1000\n");
+  EXPECT_EQ(host_memory(root.path()).total, 5000);
+  EXPECT_EQ(host_memory(root.path()).available, 3000);
+}
+
+}  // namespace
+}  // namespace tandem
