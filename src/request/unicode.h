@@ -1,0 +1,16 @@
+// The encodings that a prompt arrives in. It knows nothing of characters' properties.
+#pragma once
+
+#include <bit>
+#include <string>
+#include <string_view>
+
+namespace tandem {
+
+/// Overlong forms, surrogates and anything past U+10FFFF are not valid.
+bool is_utf8(std::string_view text);
+
+/// What is broken in UTF-16, half a pair or half a unit, stays in its place as bytes that `is_utf8` refuses.
+std::string utf8_from_utf16(std::string_view bytes, std::endian order);
+
+}  // namespace tandem
