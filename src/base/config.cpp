@@ -52,6 +52,8 @@ Config::Config(std::string_view text, std::string source)
 
 bool Config::has(const std::string& key) const { return json_->contains(key) && !json_->at(key).is_null(); }
 
+bool Config::is_null(const std::string& key) const { return json_->contains(key) && !has(key); }
+
 const json* Config::read(const std::string& key) {
   read_.insert(key);
   return has(key) ? &json_->at(key) : nullptr;

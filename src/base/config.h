@@ -24,6 +24,8 @@ class Config {
 
   const std::string& source() const { return source_; }
   bool has(const std::string& key) const;
+  /// For the few keys where a null means something else than the default.
+  bool is_null(const std::string& key) const;
 
   bool flag(const std::string& key, bool fallback);
   double number(const std::string& key, double fallback);

@@ -1,0 +1,119 @@
+#include "graph/builder.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace tandem {
+namespace {
+
+/// These prepare the next layer's input, and make it larger: a cut is cheaper before them than after.
+bool leads_a_layer(OpKind kind) { return kind == OpKind::Concat || kind == OpKind::Upsample; }
+
+}  // namespace
+
+Scope Scope::operator[](std::string_view child) const {
+  return {builder, builder->child_module(module, child), precision};
+}
+
+Scope Scope::as(std::string_view type) const {
+  builder->modules_[module].type = type;
+  return *this;
+}
+
+Value Scope::weight(std::string_view name, const Shape& stored, DType dtype) const {
+  Graph& graph = builder->graph_;
+  const auto [entry, is_new] = builder->weight_by_name_.try_emplace(
+      builder->modules_[module].path + "." + std::string(name), static_cast<TensorId>(graph.tensors.size()));
+  if (is_new) {
+    graph.add({.dtype = dtype,
+               .shape = stored.rank() == 4 ? Shape{stored[0], stored[2], stored[3], stored[1]} : stored,
+               .role = Role::Weight,
+               .source = std::make_shared<WeightSource>(WeightSource{{entry->first}, stored})});
+  }
+  return {builder, graph.view(entry->second)};
+}
+
+void Builder::begin_stage(std::string name, bool loops) {
+  graph_.stages.push_back({std::move(name), loops});
+  lane_ = 0;
+}
+
+Scope Builder::component(std::string_view name, Precision precision) {
+  return {this, child_module(-1, name), precision};
+}
+
+int Builder::child_module(int parent, std::string_view name) {
+  std::string path = parent < 0 ? std::string(name) : modules_[parent].path + "." + std::string(name);
+  const auto [entry, is_new] = module_by_path_.try_emplace(path, static_cast<int>(modules_.size()));
+  if (is_new) modules_.push_back({.path = std::move(path), .parent = parent});
+  return entry->second;
+}
+
+Value Builder::input(std::string name, DType dtype, const Shape& shape, Role role) {
+  return {this, graph_.add({.dtype = dtype, .shape = shape, .role = role, .name = std::move(name)})};
+}
+
+void Builder::output(std::string name, const Value& value) {
+  const bool is_fresh = !graph_.ops.empty() && value.view == graph_.ops.back().output &&
+                        graph_.tensors[value.view.tensor].role == Role::Computed;
+  Tensor& tensor = graph_.tensors[(is_fresh ? value : variable(value)).view.tensor];
+  tensor.role = Role::Output;
+  tensor.name = std::move(name);
+}
+
+Value Builder::variable(const Value& initial) {
+  return emit(OpKind::Copy, {}, {initial.view}, initial.dtype(), initial.shape());
+}
+
+void Builder::assign(const Value& variable, const Value& value) {
+  if (variable.shape() != value.shape()) {
+    throw Error("assign: {} does not fit a variable of {}", to_string(value.shape()), to_string(variable.shape()));
+  }
+  append({.kind = OpKind::Copy, .inputs = {value.view}, .output = variable.view});
+}
+
+Value Builder::emit(OpKind kind, const Attributes& attributes, std::vector<View> inputs, DType dtype,
+                    const Shape& shape, int module) {
+  const View output = graph_.add({.dtype = dtype, .shape = shape});
+  append({.kind = kind, .attributes = attributes, .inputs = std::move(inputs), .output = output, .module = module});
+  return {this, output};
+}
+
+void Builder::append(Op op) {
+  if (graph_.stages.empty()) throw Error("{} comes before any stage", name_of(op.kind));
+  op.stage = static_cast<int>(graph_.stages.size()) - 1;
+  op.lane = lane_;
+  graph_.ops.push_back(std::move(op));
+}
+
+// An op that carries on from the one before it joins that op's module, so that the two can fuse. Any other joins the
+// next module in its stage, or failing that the nearest.
+void Builder::adopt_modules() {
+  std::vector<Op>& ops = graph_.ops;
+  const auto continues = [](const Op& op, const Op& before) {
+    return !leads_a_layer(op.kind) && op.stage == before.stage &&
+           std::ranges::count(op.inputs, before.output.tensor, &View::tensor) > 0;
+  };
+  const auto inherit = [](Op& op, const Op& from) { op.module = op.module < 0 ? from.module : op.module; };
+  for (size_t i = 1; i < ops.size(); ++i) {
+    if (continues(ops[i], ops[i - 1])) inherit(ops[i], ops[i - 1]);
+  }
+  for (const bool across_stages : {false, true}) {
+    for (size_t i = ops.size(); i-- > 1;) {
+      if (across_stages || ops[i].stage == ops[i - 1].stage) inherit(ops[i - 1], ops[i]);
+    }
+    for (size_t i = 1; i < ops.size(); ++i) {
+      if (across_stages || ops[i].stage == ops[i - 1].stage) inherit(ops[i], ops[i - 1]);
+    }
+  }
+  for (Op& op : ops) op.module = op.module < 0 ? child_module(-1, "") : op.module;
+}
+
+Graph Builder::finish() {
+  adopt_modules();
+  graph_.modules = std::make_shared<const std::vector<Module>>(std::move(modules_));
+  return std::move(graph_);
+}
+
+}  // namespace tandem

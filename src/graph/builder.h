@@ -1,0 +1,88 @@
+// Writes a Graph. A model sees only Scope and Value, and the functions of ops.h.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <unordered_map>
+
+#include "graph/graph.h"
+
+namespace tandem {
+
+class Builder;
+
+struct Precision {
+  DType compute = DType::F32;
+  /// How the large weights are held. It differs from `compute` only on a device that unpacks them.
+  DType storage = DType::F32;
+
+  auto operator<=>(const Precision&) const = default;
+};
+
+/// A tensor, or a part of one, in a graph that is being built.
+struct Value {
+  Builder* builder = nullptr;
+  View view;
+
+  const Shape& shape() const { return view.shape; }
+  DType dtype() const { return view.dtype; }
+  int64_t batch() const { return view.shape[0]; }
+  int64_t channels() const { return view.shape[-1]; }
+
+  Value slice(int axis, int64_t begin, int64_t end) const { return {builder, view.slice(axis, begin, end)}; }
+  Value reshape(const Shape& to) const { return {builder, view.reshape(to)}; }
+  Value broadcast(const Shape& to) const { return {builder, view.broadcast(to)}; }
+};
+
+/// A place in the module tree, where a layer finds its weights.
+struct Scope {
+  Builder* builder = nullptr;
+  int module = -1;
+  Precision precision;
+
+  Scope operator[](std::string_view child) const;
+  Scope operator[](int64_t child) const { return (*this)[std::string_view(std::to_string(child))]; }
+  /// Notes the module's class in diffusers. `type` must be a literal.
+  Scope as(std::string_view type) const;
+  Scope in(Precision other) const { return {builder, module, other}; }
+
+  /// The checkpoint's tensor `name`, of shape `stored`. A convolution's weight becomes [out, height, width, in].
+  Value weight(std::string_view name, const Shape& stored, DType dtype) const;
+};
+
+class Builder {
+ public:
+  /// Ops from here on belong to a new stage, and to lane 0.
+  void begin_stage(std::string name, bool loops = false);
+  /// Ops from here on belong to this lane.
+  void begin_lane(int lane) { lane_ = lane; }
+
+  Scope component(std::string_view name, Precision precision);
+  Value input(std::string name, DType dtype, const Shape& shape, Role role = Role::Input);
+  void output(std::string name, const Value& value);
+
+  /// A tensor that a later loop may `assign` to.
+  Value variable(const Value& initial);
+  void assign(const Value& variable, const Value& value);
+
+  /// Appends an op with a new output. An op without a scope passes module -1, and joins a neighbour's.
+  Value emit(OpKind kind, const Attributes& attributes, std::vector<View> inputs, DType dtype, const Shape& shape,
+             int module = -1);
+
+  Graph finish();
+
+ private:
+  friend Scope;
+
+  int child_module(int parent, std::string_view name);
+  void append(Op op);
+  void adopt_modules();
+
+  Graph graph_;
+  std::vector<Module> modules_;
+  std::unordered_map<std::string, int> module_by_path_;
+  std::unordered_map<std::string, TensorId> weight_by_name_;
+  int lane_ = 0;
+};
+
+}  // namespace tandem

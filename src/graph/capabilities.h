@@ -1,0 +1,45 @@
+// What a device can compute, as plain data: the one thing that a back end and the planner both know.
+#pragma once
+
+#include <cstdint>
+
+#include "base/dtype.h"
+#include "base/shape.h"
+
+namespace tandem {
+
+struct Fusions {
+  bool addend = true;       ///< Linear or Conv, then Add.
+  bool norm_silu = true;    ///< GroupNorm, then Silu.
+  bool gated_gelu = true;   ///< Gelu, then Multiply.
+  bool projections = true;  ///< Sibling Linears of one input, such as query, key and value.
+
+  auto operator<=>(const Fusions&) const = default;
+};
+
+struct Capabilities {
+  /// It computes in these besides fp32.
+  bool fp16 = false;
+  bool bf16 = false;
+  /// It takes the weights of Linear, Conv and Gather in any float type, and unpacks each to fp32 as it uses it.
+  /// That needs workspace beyond the budget: see `unpacked_bytes`.
+  bool unpacks_weights = false;
+  Fusions fusions;
+  /// The scratch memory that its kernels keep within.
+  int64_t workspace_bytes = 0;
+  /// What it holds apart from its arena: the CUDA context, loaded kernels and instantiated graphs.
+  int64_t context_bytes = 0;
+  /// An arena grows in steps of this size.
+  int64_t page_bytes = 1;
+
+  bool computes_in(DType dtype) const { return dtype == DType::F32 || (dtype == DType::F16 ? fp16 : bf16); }
+  auto operator<=>(const Capabilities&) const = default;
+};
+
+/// The most that a weight [out, ..., in] takes in fp32, with both ends padded to whole blocks.
+inline int64_t unpacked_bytes(const Shape& weight) {
+  constexpr int64_t kBlock = 64;
+  return weight.with(0, round_up(weight[0], kBlock)).with(-1, round_up(weight[-1], kBlock)).elements() * 4;
+}
+
+}  // namespace tandem

@@ -1,0 +1,87 @@
+// Everything that one image needs computed, as a static list of ops in stages. It names no device, stream or buffer.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/op.h"
+
+namespace tandem {
+
+enum class Role : uint8_t {
+  Computed,
+  Weight,
+  Input,      ///< Given once for each image.
+  StepInput,  ///< Given anew for each step of a loop.
+  Output,     ///< Computed, and handed back.
+  Spilled,    ///< Computed, and kept in host memory between its uses.
+};
+
+/// The checkpoint tensors that a weight is made of, one after another along its first axis.
+struct WeightSource {
+  std::vector<std::string> names;
+  /// The shape that each has in the checkpoint. With four axes it is [out, in, height, width].
+  Shape stored;
+};
+
+struct Tensor {
+  DType dtype = DType::F32;
+  Shape shape;
+  Role role = Role::Computed;
+  std::string name;                            ///< Inputs and outputs.
+  std::shared_ptr<const WeightSource> source;  ///< Weights.
+
+  int64_t bytes() const { return shape.elements() * size_of(dtype); }
+  bool is_input() const { return role == Role::Input || role == Role::StepInput; }
+};
+
+/// A node of diffusers' module tree.
+struct Module {
+  std::string path;       ///< "unet.up_blocks.0.attentions.1"
+  std::string_view type;  ///< Its class in diffusers, where people name it: "ResnetBlock2D".
+  int parent = -1;
+};
+
+struct Stage {
+  std::string name;
+  bool loops = false;
+};
+
+/// Ops are in an order in which they can run, stage by stage. Most tensors have one writer. A variable of a loop and
+/// a tensor made in bands have several, and a read sees the writes before it.
+struct Graph {
+  std::vector<Stage> stages;
+  std::vector<Tensor> tensors;
+  std::vector<Op> ops;
+  /// Parents come before their children. Shared, because the planner copies a graph for each plan that it tries.
+  std::shared_ptr<const std::vector<Module>> modules;
+
+  /// Adds a tensor, and returns a view of all of it.
+  View add(Tensor tensor);
+  View view(TensorId id) const { return View::whole(id, tensors[id].dtype, tensors[id].shape); }
+  const std::string& path(const Op& op) const { return (*modules)[op.module].path; }
+  bool is_weight(const View& view) const { return view && tensors[view.tensor].role == Role::Weight; }
+
+  /// For each module, its outermost ancestor of one of these types, or else itself.
+  std::vector<int> units(std::span<const std::string> types) const;
+};
+
+/// Who writes and reads each tensor, by op index.
+struct Uses {
+  explicit Uses(const Graph& graph);
+
+  struct Use {
+    int writer = -1;  ///< The last one.
+    int writes = 0;
+    int reader = -1;  ///< The last one.
+    int reads = 0;
+  };
+  const Use& operator[](const View& view) const { return tensors[view.tensor]; }
+
+  std::vector<Use> tensors;
+};
+
+}  // namespace tandem

@@ -1,0 +1,78 @@
+// The few operations that every model is made of, and what each costs. A back end has a kernel for each kind.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "graph/view.h"
+
+namespace tandem {
+
+/// Each comment lists the op's inputs. "Fused" marks what only the fuse pass makes, from the simple ops named.
+enum class OpKind : uint8_t {
+  Copy,        ///< x. Converts to the output's dtype.
+  Silu,        ///< x
+  Gelu,        ///< x. The exact form, with erf.
+  QuickGelu,   ///< x
+  Add,         ///< a, b, both broadcast to the output's shape; and so for the next three.
+  Subtract,    ///< a, b
+  Multiply,    ///< a, b
+  GatedGelu,   ///< a, b. Fused: a * gelu(b).
+  Concat,      ///< a, b, along `axis`.
+  Upsample,    ///< x. Repeats each pixel twice both ways, cropped to the output's size.
+  Gather,      ///< table [rows, channels], int32 row numbers.
+  Sinusoid,    ///< fp32 positions [n] -> [n, channels].
+  Linear,      ///< x, weight [out, in], optional bias. Fused: an optional addend, from Add.
+  Conv,        ///< x, weight [out, height, width, in], bias. Fused: an optional addend, from Add.
+  Attention,   ///< query, key, value, each [batch, tokens, heads * width].
+  LayerNorm,   ///< x, scale, bias
+  GroupStats,  ///< x -> fp32 [batch, 1, groups, kStatsFields].
+  GroupNorm,   ///< x, stats [batch, parts, groups, kStatsFields], scale, bias. Fused: `silu`, from Silu.
+};
+
+/// The statistics of one group over one part of an image are its mean, variance and number of elements.
+constexpr int kStatsFields = 3;
+
+/// The positions of the inputs of Linear and Conv.
+constexpr int kInput = 0, kWeight = 1, kBias = 2, kAddend = 3;
+
+struct Padding {
+  int top = 0, bottom = 0, left = 0, right = 0;
+  auto operator<=>(const Padding&) const = default;
+};
+
+struct Attributes {
+  int axis = 0;                ///< Concat
+  int stride = 1;              ///< Conv
+  Padding padding;             ///< Conv
+  int heads = 1;               ///< Attention
+  bool causal = false;         ///< Attention
+  float epsilon = 0;           ///< LayerNorm, GroupNorm
+  bool silu = false;           ///< GroupNorm
+  bool cosines_first = false;  ///< Sinusoid
+  float frequency_shift = 0;   ///< Sinusoid
+
+  auto operator<=>(const Attributes&) const = default;
+};
+
+struct Op {
+  OpKind kind = OpKind::Copy;
+  Attributes attributes;
+  std::vector<View> inputs;
+  View output;  ///< Always dense.
+
+  int module = -1;  ///< Index into Graph::modules.
+  int stage = 0;    ///< Index into Graph::stages.
+  int lane = 0;     ///< Lanes of a stage may run side by side. An op reads only from its own lane and lower ones.
+  int site = 0;     ///< Set by the planner, and opaque here: passes never join ops of different sites.
+};
+
+std::string_view name_of(OpKind kind);
+
+/// Multiplications and additions, for the three kinds that are bound by them. Zero for the rest.
+double flops(const Op& op);
+/// The bytes that an op reads and writes, each counted once.
+int64_t bytes_moved(const Op& op);
+
+}  // namespace tandem

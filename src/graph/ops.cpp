@@ -1,0 +1,124 @@
+#include "graph/ops.h"
+
+#include "base/error.h"
+
+namespace tandem {
+namespace {
+
+std::string describe(const Value& x) { return std::format("{} {}", name_of(x.dtype()), to_string(x.shape())); }
+
+void require(bool holds, OpKind kind, const Value& a, const Value& b, std::string_view rule) {
+  if (!holds) throw Error("{} of {} and {}: {}", name_of(kind), describe(a), describe(b), rule);
+}
+
+Value unary(OpKind kind, const Value& x, DType dtype) { return x.builder->emit(kind, {}, {x.view}, dtype, x.shape()); }
+
+Value binary(OpKind kind, const Value& a, const Value& b) {
+  require(a.dtype() == b.dtype(), kind, a, b, "the dtypes must match");
+  return a.builder->emit(kind, {}, {a.view, b.view.broadcast(a.shape())}, a.dtype(), a.shape());
+}
+
+View vector_weight(const Scope& s, std::string_view name, int64_t channels) {
+  return s.weight(name, {channels}, s.precision.compute).view;
+}
+
+Value project(const Scope& s, const Value& x, const Shape& stored, bool bias) {
+  const Value weight = s.weight("weight", stored, s.precision.storage).reshape({stored[0], stored[1]});
+  require(x.dtype() == s.precision.compute && Rows(x.view).is_matrix(), OpKind::Linear, x, weight,
+          "the input must be a matrix in the layer's precision");
+  return s.builder->emit(OpKind::Linear, {}, {x.view, weight.view, bias ? vector_weight(s, "bias", stored[0]) : View(), {}},
+                         x.dtype(), x.shape().with(-1, stored[0]), s.module);
+}
+
+}  // namespace
+
+Value cast(const Value& x, DType dtype) { return x.dtype() == dtype ? x : unary(OpKind::Copy, x, dtype); }
+Value silu(const Value& x) { return unary(OpKind::Silu, x, x.dtype()); }
+Value gelu(const Value& x) { return unary(OpKind::Gelu, x, x.dtype()); }
+Value quick_gelu(const Value& x) { return unary(OpKind::QuickGelu, x, x.dtype()); }
+
+Value operator+(const Value& a, const Value& b) { return binary(OpKind::Add, a, b); }
+Value operator-(const Value& a, const Value& b) { return binary(OpKind::Subtract, a, b); }
+Value operator*(const Value& a, const Value& b) { return binary(OpKind::Multiply, a, b); }
+
+Value concat(const Value& a, const Value& b, int axis) {
+  require(a.dtype() == b.dtype() && a.shape().with(axis, 1) == b.shape().with(axis, 1) && (axis == 0 || axis == -1),
+          OpKind::Concat, a, b, "they may differ only on the axis joined, the first or the last");
+  return a.builder->emit(OpKind::Concat, {.axis = axis}, {a.view, b.view}, a.dtype(),
+                         a.shape().with(axis, a.shape()[axis] + b.shape()[axis]));
+}
+
+Value upsample(const Value& x, int64_t height, int64_t width) {
+  if (!x.view.dense() || ceil_div(height, 2) != x.shape()[1] || ceil_div(width, 2) != x.shape()[2]) {
+    throw Error("upsample: {} does not double to {}x{}", describe(x), width, height);
+  }
+  return x.builder->emit(OpKind::Upsample, {}, {x.view}, x.dtype(), {x.batch(), height, width, x.channels()});
+}
+
+Value gather(const Value& table, const Value& indices, DType dtype) {
+  require(table.shape().rank() == 2 && table.view.dense() && indices.dtype() == DType::I32 && indices.view.dense() &&
+              indices.shape().rank() == 2,
+          OpKind::Gather, table, indices, "it takes a dense matrix and int32 [batch, tokens]");
+  return table.builder->emit(OpKind::Gather, {}, {table.view, indices.view}, dtype,
+                             {indices.batch(), indices.shape()[1], table.channels()});
+}
+
+Value attention(const Value& query, const Value& key, const Value& value, int64_t heads, bool causal) {
+  require(query.shape().rank() == 3 && query.shape().with(1, 1) == key.shape().with(1, 1) &&
+              key.shape() == value.shape() && query.channels() % heads == 0,
+          OpKind::Attention, query, key, "only their tokens may differ, and the heads must divide the channels");
+  return query.builder->emit(OpKind::Attention, {.heads = static_cast<int>(heads), .causal = causal},
+                             {query.view, key.view, value.view}, query.dtype(), query.shape());
+}
+
+Value sinusoid(const Scope& s, const Value& positions, int64_t channels, bool cosines_first, float frequency_shift) {
+  if (positions.dtype() != DType::F32 || positions.shape().rank() != 1 || channels % 2 != 0) {
+    throw Error("sinusoid of {} in {} channels: it takes fp32 [n] and an even number", describe(positions), channels);
+  }
+  return s.builder->emit(OpKind::Sinusoid, {.cosines_first = cosines_first, .frequency_shift = frequency_shift},
+                         {positions.view}, s.precision.compute, {positions.batch(), channels}, s.module);
+}
+
+Value embedding(const Scope& s, const Value& indices, int64_t rows, int64_t channels) {
+  const Value table = s.weight("weight", {rows, channels}, s.precision.storage);
+  return s.builder->emit(OpKind::Gather, {}, {table.view, indices.view}, s.precision.compute,
+                         {indices.batch(), indices.shape()[1], channels}, s.module);
+}
+
+Value linear(const Scope& s, const Value& x, int64_t channels, bool bias) {
+  return project(s, x, {channels, x.channels()}, bias);
+}
+
+Value pointwise_conv(const Scope& s, const Value& x, int64_t channels) {
+  return project(s, x, {channels, x.channels(), 1, 1}, true);
+}
+
+Value conv(const Scope& s, const Value& x, int64_t channels, int stride) {
+  const Value weight = s.weight("weight", {channels, x.channels(), 3, 3}, s.precision.storage);
+  require(x.dtype() == s.precision.compute && x.shape().rank() == 4 && x.view.dense(), OpKind::Conv, x, weight,
+          "the input must be a dense image in the layer's precision");
+  return s.builder->emit(OpKind::Conv, {.stride = stride, .padding = {1, 1, 1, 1}},
+                         {x.view, weight.view, vector_weight(s, "bias", channels), {}}, x.dtype(),
+                         {x.batch(), ceil_div(x.shape()[1], stride), ceil_div(x.shape()[2], stride), channels}, s.module);
+}
+
+Value layer_norm(const Scope& s, const Value& x, float epsilon) {
+  if (!x.view.dense()) throw Error("layer_norm of {}: the input must be dense", describe(x));
+  return s.builder->emit(OpKind::LayerNorm, {.epsilon = epsilon},
+                         {x.view, vector_weight(s, "weight", x.channels()), vector_weight(s, "bias", x.channels())},
+                         x.dtype(), x.shape(), s.module);
+}
+
+Value group_norm(const Scope& s, const Value& x, int64_t groups, float epsilon) {
+  if (!x.view.dense() || x.channels() % groups != 0) {
+    throw Error("group_norm of {}: the input must be dense, and {} groups must divide it", describe(x), groups);
+  }
+  const Value stats =
+      s.builder->emit(OpKind::GroupStats, {}, {x.view}, DType::F32, {x.batch(), 1, groups, kStatsFields}, s.module);
+  return s.builder->emit(
+      OpKind::GroupNorm, {.epsilon = epsilon},
+      {x.view, stats.view, vector_weight(s, "weight", x.channels()), vector_weight(s, "bias", x.channels())},
+      s.precision.compute, x.shape(), s.module);
+}
+
+}  // namespace tandem

@@ -1,0 +1,37 @@
+// The vocabulary that models are written in. Each function checks its operands, once and for every device.
+#pragma once
+
+#include "graph/builder.h"
+
+namespace tandem {
+
+Value cast(const Value& x, DType dtype);
+Value silu(const Value& x);
+Value gelu(const Value& x);
+Value quick_gelu(const Value& x);
+
+/// The right operand is broadcast to the left one's shape.
+Value operator+(const Value& a, const Value& b);
+Value operator-(const Value& a, const Value& b);
+Value operator*(const Value& a, const Value& b);
+
+Value concat(const Value& a, const Value& b, int axis);
+/// Nearest-neighbour doubling. Each side of the result is twice the input's, or one less.
+Value upsample(const Value& x, int64_t height, int64_t width);
+/// The rows of `table` that the int32 `indices` name.
+Value gather(const Value& table, const Value& indices, DType dtype);
+Value attention(const Value& query, const Value& key, const Value& value, int64_t heads, bool causal = false);
+
+/// diffusers' Timesteps: sines and cosines of fp32 `positions` [n], as [n, channels].
+Value sinusoid(const Scope& s, const Value& positions, int64_t channels, bool cosines_first, float frequency_shift);
+Value embedding(const Scope& s, const Value& indices, int64_t rows, int64_t channels);
+Value linear(const Scope& s, const Value& x, int64_t channels, bool bias = true);
+/// A 1x1 convolution, which with channels last is a Linear.
+Value pointwise_conv(const Scope& s, const Value& x, int64_t channels);
+/// A 3x3 convolution, with one pixel of zeros on every side.
+Value conv(const Scope& s, const Value& x, int64_t channels, int stride = 1);
+Value layer_norm(const Scope& s, const Value& x, float epsilon);
+/// The result is in the scope's precision, which need not be that of `x`.
+Value group_norm(const Scope& s, const Value& x, int64_t groups, float epsilon);
+
+}  // namespace tandem

@@ -1,0 +1,48 @@
+// SDXL's denoiser, as diffusers' UNet2DConditionModel.
+#pragma once
+
+#include <vector>
+
+#include "base/config.h"
+#include "graph/builder.h"
+#include "models/blocks.h"
+
+namespace tandem {
+
+struct UNetConfig {
+  /// One resolution, from the finest to the coarsest.
+  struct Level {
+    int64_t channels = 0;
+    int64_t resnets = 0;
+    int64_t heads = 0;
+    int64_t depth = 0;  ///< Transformer blocks in each attention layer.
+    bool attends_down = false;
+    bool attends_up = false;
+  };
+
+  std::vector<Level> levels;
+  int64_t sample_size = 0;
+  int64_t in_channels = 0;
+  int64_t out_channels = 0;
+  int64_t context_width = 0;
+  int64_t size_embedding_width = 0;  ///< Of each of the size conditions.
+  int64_t conditions_width = 0;      ///< The pooled text and all the size conditions together.
+  GroupNormConfig norm;
+  bool linear_projection = false;
+  bool cosines_first = true;
+  float frequency_shift = 0;
+
+  static UNetConfig read(Config config);
+};
+
+struct UNetInputs {
+  Value latents;   ///< [batch, height, width, in_channels]
+  Value timestep;  ///< fp32 [1]
+  Value context;   ///< [batch, tokens, context_width]
+  Value pooled;    ///< [batch, width]
+  Value time_ids;  ///< fp32 [batch, 6]: the original size, the crop's corner and the target size.
+};
+
+Value unet(const Scope& s, const UNetConfig& config, const UNetInputs& inputs);
+
+}  // namespace tandem

@@ -1,0 +1,93 @@
+#include "models/vae.h"
+
+#include <algorithm>
+#include <format>
+
+#include "graph/ops.h"
+
+namespace tandem {
+namespace {
+
+constexpr size_t kMostLevels = 4;  // A fifth would need sides that are multiples of 16.
+constexpr int64_t kColours = 3;
+
+void require_blocks(Config& config, const std::string& key, const std::string& type, size_t levels) {
+  if (config.texts(key) != std::vector(levels, type)) {
+    config.refuse(key, std::format("expected {} for each of block_out_channels", type));
+  }
+}
+
+void read_latent_statistics(Config& config, VaeConfig& c) {
+  const double scaling = config.number("scaling_factor", 0.18215);
+  if (!(scaling > 0)) config.refuse("scaling_factor", "it must be positive");
+  std::vector<double> mean = config.numbers("latents_mean");
+  std::vector<double> deviation = config.numbers("latents_std");
+  if (mean.empty() && deviation.empty()) {
+    mean.assign(c.latent_channels, 0);
+    deviation.assign(c.latent_channels, 1);
+  }
+  if (std::ssize(mean) != c.latent_channels || std::ssize(deviation) != c.latent_channels) {
+    config.refuse("latents_mean", "it and latents_std must each have one number for each latent channel");
+  }
+  for (int64_t i = 0; i < c.latent_channels; ++i) {
+    c.latent_scale.push_back(static_cast<float>(deviation[i] / scaling));
+    c.latent_shift.push_back(static_cast<float>(mean[i]));
+  }
+}
+
+Value middle_block(const Scope& s, const VaeConfig& c, Value x) {
+  s.as("UNetMidBlock2D");
+  x = resnet(s["resnets"][0], x, x.channels(), c.norm);
+  if (c.attends) {
+    const Scope layer = s["attentions"][0];
+    const Value h = as_tokens(group_norm(layer["group_norm"], x, c.norm.groups, c.norm.epsilon));
+    x = attend(layer, h, h, /*heads=*/1, /*bias=*/true).reshape(x.shape()) + x;
+  }
+  return resnet(s["resnets"][1], x, x.channels(), c.norm);
+}
+
+}  // namespace
+
+VaeConfig VaeConfig::read(Config config) {
+  config.choice("_class_name", {"AutoencoderKL"});
+  config.require("act_fn", R"("silu")");
+  config.require("in_channels", "3");
+  config.require("out_channels", "3");
+  // The first is for tiling, the second for the encoder, and the decoder never runs in a type that can overflow.
+  config.ignore({"sample_size", "use_quant_conv", "force_upcast"});
+
+  VaeConfig c{.channels = config.integers("block_out_channels"),
+              .resnets = config.integer("layers_per_block", 1, 1, 64),
+              .latent_channels = config.integer("latent_channels", 4, 1, 1024),
+              .norm = {config.integer("norm_num_groups", 32), 1e-6F},
+              .attends = config.flag("mid_block_add_attention", true),
+              .post_quant_conv = config.flag("use_post_quant_conv", true)};
+  if (c.channels.empty() || c.channels.size() > kMostLevels) {
+    config.refuse("block_out_channels", std::format("expected 1 to {} levels", kMostLevels));
+  }
+  if (std::ranges::any_of(c.channels, [&](int64_t channels) { return channels % c.norm.groups != 0; })) {
+    config.refuse("norm_num_groups", "it must divide each of block_out_channels");
+  }
+  require_blocks(config, "down_block_types", "DownEncoderBlock2D", c.channels.size());
+  require_blocks(config, "up_block_types", "UpDecoderBlock2D", c.channels.size());
+  read_latent_statistics(config, c);
+  config.reject_unread();
+  return c;
+}
+
+Value vae_decode(const Scope& s, const VaeConfig& c, const Value& latents, Precision last) {
+  const Scope decoder = s["decoder"].as("Decoder");
+  const int64_t levels = std::ssize(c.channels);
+
+  Value x = c.post_quant_conv ? pointwise_conv(s["post_quant_conv"], latents, c.latent_channels) : latents;
+  x = middle_block(decoder["mid_block"], c, conv(decoder["conv_in"], x, c.channels.back()));
+  for (int64_t i = 0; i < levels; ++i) {
+    const Scope block = decoder["up_blocks"][i].as("UpDecoderBlock2D");
+    for (int64_t j = 0; j <= c.resnets; ++j) x = resnet(block["resnets"][j], x, c.channels[levels - 1 - i], c.norm);
+    if (i + 1 < levels) x = upsampler(block, x, 2 * x.shape()[1], 2 * x.shape()[2]);
+  }
+  x = silu(group_norm(decoder["conv_norm_out"].in(last), x, c.norm.groups, c.norm.epsilon));
+  return conv(decoder["conv_out"].in(last), x, kColours);
+}
+
+}  // namespace tandem
