@@ -1,0 +1,49 @@
+#include "pipeline/sampler.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace tandem {
+namespace {
+
+/// An Euler step from `level` down to the sigma `landing`, after which noise of deviation `noise` is added.
+SamplerStep euler_step(Prediction prediction, NoiseLevel level, double landing, double noise) {
+  const double sigma = level.sigma;
+  const double input_scale = 1 / std::hypot(sigma, 1);
+  // The slope dx/dsigma is the noise in x: the output itself, or for v-prediction a mix of x and the output.
+  const bool velocity = prediction == Prediction::Velocity;
+  const double slope_of_x = velocity ? sigma * input_scale * input_scale : 0;
+  const double slope_of_output = velocity ? input_scale : 1;
+  const double distance = landing - sigma;
+  return {.timestep = level.timestep,
+          .input_scale = static_cast<float>(input_scale),
+          .keep = static_cast<float>(1 + distance * slope_of_x),
+          .prediction = static_cast<float>(distance * slope_of_output),
+          .noise = static_cast<float>(noise)};
+}
+
+/// Steps past `next`, and adds the fresh noise that brings the level back up to it.
+SamplerStep ancestral_step(Prediction prediction, NoiseLevel level, double next) {
+  const double ratio = next / level.sigma;
+  return euler_step(prediction, level, next * ratio, next * std::sqrt(std::max(0.0, 1 - ratio * ratio)));
+}
+
+}  // namespace
+
+Sampling plan_sampling(const SchedulerConfig& config, Sampler sampler, Schedule schedule, int steps) {
+  const std::vector<NoiseLevel> levels = noise_levels(config, schedule, steps);
+  const bool ancestral = sampler == Sampler::EulerAncestral;
+  const float final_sigma = ancestral ? 0 : config.final_sigma;
+  const float highest = levels.front().sigma;
+
+  // Only with leading timesteps does diffusers count the image's own unit variance into the first x.
+  Sampling sampling{spacing_of(config, schedule) == Schedule::Leading ? std::hypot(highest, 1.0F) : highest};
+  for (int i = 0; i < steps; ++i) {
+    const float next = i + 1 < steps ? levels[i + 1].sigma : final_sigma;
+    sampling.steps.push_back(ancestral ? ancestral_step(config.prediction, levels[i], next)
+                                       : euler_step(config.prediction, levels[i], next, 0));
+  }
+  return sampling;
+}
+
+}  // namespace tandem
