@@ -32,3 +32,5 @@ if(TANDEM_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+include(cmake/install.cmake)
