@@ -1,0 +1,46 @@
+// One model's part of the cache that huggingface_hub uses too. It uses no network.
+//
+//   models--ORG--NAME/blobs/ETAG               a file's content, or ETAG.incomplete while it arrives
+//   models--ORG--NAME/snapshots/COMMIT/FILE    a relative link to its blob
+//   models--ORG--NAME/refs/main                a commit
+//   .locks/models--ORG--NAME/ETAG.lock         held with flock by whoever writes the blob
+//
+// Commits, ETags and file names come from a server, so one that could lead out of the cache is an Error.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "formats/file.h"
+
+namespace tandem {
+
+/// Whether `text` has the form "owner/name" that the hub allows.
+bool is_hub_name(std::string_view text);
+
+class HubCache {
+ public:
+  HubCache(const std::filesystem::path& root, std::string_view name);
+
+  /// The commit that the main branch had when it was last downloaded.
+  std::optional<std::string> main_commit() const;
+  void set_main_commit(std::string_view commit) const;
+
+  std::filesystem::path snapshot(std::string_view commit) const;
+  std::filesystem::path snapshot_file(std::string_view commit, std::string_view file) const;
+  std::filesystem::path blob(std::string_view etag) const;
+
+  /// Waits for the right to write a blob, which lasts as long as the result. Calls `on_wait` meanwhile.
+  Descriptor lock(std::string_view etag, const std::function<void()>& on_wait) const;
+  /// Puts a finished blob in a snapshot. The caller holds its lock.
+  void link(std::string_view etag, std::string_view commit, std::string_view file) const;
+
+ private:
+  std::filesystem::path folder_;
+  std::filesystem::path locks_;
+};
+
+}  // namespace tandem
