@@ -1,0 +1,57 @@
+// An SDXL model in diffusers' layout: its configs, and where each tensor is stored. It reads no tensor's data, and
+// does not know which tensors a model needs.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/config.h"
+#include "base/dtype.h"
+#include "formats/safetensors.h"
+
+namespace tandem {
+
+struct CheckpointOptions {
+  /// A folder, a hub name or "miniature".
+  std::string model;
+  /// Such as "fp16". If empty, each component takes its fp16 files, else its plain ones, else its only variant.
+  std::string variant;
+  /// If false, weights are never downloaded, and a component whose weights are absent has no tensors.
+  bool need_weights = true;
+  /// Called often while a file downloads, and during any wait for the hub, with counts of bytes. `total` is 0 while it
+  /// is unknown. It may throw Cancelled.
+  std::function<void(std::string_view file, int64_t done, int64_t total)> on_download;
+};
+
+class Checkpoint {
+ public:
+  static Checkpoint open(const CheckpointOptions& options);
+
+  /// Short, for an image's metadata: the last part of the folder's path or of the hub name.
+  const std::string& name() const { return name_; }
+  const std::filesystem::path& folder() const { return folder_; }
+
+  /// `component` is "model_index", "scheduler", "unet", "vae", "text_encoder" or "text_encoder_2".
+  Config config(std::string_view component) const;
+  /// A file such as "tokenizer/vocab.json", if the folder has it.
+  std::optional<std::string> text(std::string_view relative) const;
+
+  /// By component and diffusers' name: "unet.conv_in.weight", "text_encoder.text_model.final_layer_norm.bias".
+  const std::map<std::string, StoredTensor>& tensors() const { return tensors_; }
+  /// The narrowest type that holds every matrix and filter of the component exactly. Empty without weights.
+  std::optional<DType> dtype(std::string_view component) const;
+
+ private:
+  Checkpoint() = default;
+
+  std::string name_;
+  std::filesystem::path folder_;
+  std::map<std::string, StoredTensor> tensors_;
+};
+
+}  // namespace tandem
