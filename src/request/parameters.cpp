@@ -14,7 +14,7 @@ namespace {
 /// A value that could be mistaken for the list's own punctuation is written as a JSON string.
 std::string quote_if_needed(std::string_view value) {
   // A file's name need not be UTF-8, and the metadata must be.
-  const std::string quoted = nlohmann::json(value).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  std::string quoted = nlohmann::json(value).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   if (value.find_first_of(",:\n") != std::string_view::npos) return quoted;
   return nlohmann::json::parse(quoted).get<std::string>();
 }

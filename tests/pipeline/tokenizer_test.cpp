@@ -55,11 +55,12 @@ TEST(Tokenizer, FollowsAFoldersSettingsAsTransformersDoes) {
 TEST(Tokenizer, ReadsSdxlBasesOwnFiles) {
   const auto base = test::shared_file("sdxl-base");
   if (!base) GTEST_SKIP() << "../shared/sdxl-base is absent";
-  for (const auto& [name, reference] : {std::pair("tokenizer", "base"), std::pair("tokenizer_2", "base_2")}) {
+  for (const std::string suffix : {"", "_2"}) {
+    const std::string name = "tokenizer" + suffix;
     const auto read = [&](const char* file) { return test::read_file(*base / name / file); };
     const TokenizerFiles files{name, read("vocab.json"), read("merges.txt"), read("tokenizer_config.json"),
                                read("special_tokens_map.json")};
-    expect_matches(Tokenizer(files, "?"), references().at(reference));
+    expect_matches(Tokenizer(files, "?"), references().at("base" + suffix));
   }
   const json vocab = json::parse(test::read_file(*base / "tokenizer/vocab.json"));
   for (const auto& [token, id] : vocab.items()) ASSERT_EQ(Vocabulary::builtin()->find(token), id.get<int32_t>());

@@ -41,7 +41,7 @@ TEST(PromptsFile, ReadsFilesAsEditorsSaveThem) {
 
 TEST(PromptsFile, APromptMayBeginWithABrace) {
   EXPECT_THAT(prompts_in("{red|blue} car\n{{best}}\n{\"a\"|\"b\"} sign\n#tag"),
-              ElementsAre("{red|blue} car", "{{best}}", "{\"a\"|\"b\"} sign", "#tag"));
+              ElementsAre("{red|blue} car", "{{best}}", R"({"a"|"b"} sign)", "#tag"));
 }
 
 TEST(PromptsFile, BrokenJsonIsNotDrawn) {
