@@ -12,6 +12,16 @@ namespace {
 
 bool is_count(const json& value) { return value.is_number_integer() && value >= 1 && value <= 1 << 20; }
 
+/// Python writes an infinity as a bare word, which JSON does not have. diffusers' DPM-Solver configs hold one.
+std::string with_finite_numbers(std::string_view text) {
+  std::string result(text);
+  constexpr std::string_view kWord = ": -Infinity";
+  for (size_t at = result.find(kWord); at != std::string::npos; at = result.find(kWord, at)) {
+    result.replace(at, kWord.size(), ":    -1e308");
+  }
+  return result;
+}
+
 template <class T, class Check>
 std::optional<std::vector<T>> list_of(const json* value, Check check) {
   if (value == nullptr) return std::vector<T>();
@@ -46,7 +56,7 @@ json parse_json(std::string_view text, std::string_view source) {
 }
 
 Config::Config(std::string_view text, std::string source)
-    : json_(std::make_shared<json>(parse_json(text, source))), source_(std::move(source)) {
+    : json_(std::make_shared<json>(parse_json(with_finite_numbers(text), source))), source_(std::move(source)) {
   if (!json_->is_object()) throw InputError("{}: expected a JSON object, not {}", source_, json_->type_name());
 }
 

@@ -18,9 +18,7 @@ spdlog::logger& logger() {
   static spdlog::logger instance = [] {
     spdlog::logger made("tandem", std::make_shared<spdlog::sinks::stderr_sink_mt>());
     made.set_level(spdlog::level::from_str(environment("TANDEM_LOG").value_or("info")));
-    // On a terminal, a message first wipes the progress bar that may be on its line.
-    const std::string wipe = isatty(STDERR_FILENO) != 0 ? "\r\x1b[K" : "";
-    made.set_pattern(wipe + (made.should_log(spdlog::level::debug) ? "%T.%e %v" : "%v"));
+    made.set_pattern(std::string(line_start()) + (made.should_log(spdlog::level::debug) ? "%T.%e %v" : "%v"));
     return made;
   }();
   return instance;
@@ -33,5 +31,9 @@ void write(Level level, std::string_view message) {
 }
 
 void set_level(Level level) { logger().set_level(to_spdlog(level)); }
+
+bool shows(Level level) { return logger().should_log(to_spdlog(level)); }
+
+std::string_view line_start() { return isatty(STDERR_FILENO) != 0 ? "\r\x1b[K" : ""; }
 
 }  // namespace tandem::log

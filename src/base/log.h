@@ -11,6 +11,9 @@ enum class Level { Debug, Info, Warning };
 void write(Level level, std::string_view message);
 /// Hides everything below `level`.
 void set_level(Level level);
+bool shows(Level level);
+/// On a terminal, what wipes a progress bar from the line. Elsewhere it is empty.
+std::string_view line_start();
 
 template <class... Args>
 void debug(std::format_string<Args...> message, Args&&... args) {

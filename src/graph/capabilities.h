@@ -1,12 +1,17 @@
-// What a device can compute, as plain data: the one thing that a back end and the planner both know.
+// What a device is and can do, as plain data: all that a back end and the planner have in common.
 #pragma once
 
 #include <cstdint>
 
+#include "base/bytes.h"
 #include "base/dtype.h"
 #include "base/shape.h"
 
 namespace tandem {
+
+/// The queues of a device. Each runs its own work in order, and the three run side by side.
+enum class Stream : uint8_t { Compute, Upload, Download };
+constexpr int kStreams = 3;
 
 struct Fusions {
   bool addend = true;       ///< Linear or Conv, then Add.
@@ -35,6 +40,16 @@ struct Capabilities {
   bool computes_in(DType dtype) const { return dtype == DType::F32 || (dtype == DType::F16 ? fp16 : bf16); }
   auto operator<=>(const Capabilities&) const = default;
 };
+
+/// Of an NVIDIA card, real or imagined. The driver reserves stack for every thread that a card can run, which is why
+/// the context grows with the SMs.
+inline Capabilities nvidia_capabilities(int sms, bool bf16) {
+  return {.fp16 = true,
+          .bf16 = bf16,
+          .workspace_bytes = 64 * kMiB,
+          .context_bytes = 320 * kMiB + sms * 7 * kMiB / 2,
+          .page_bytes = 2 * kMiB};
+}
 
 /// The most that a weight [out, ..., in] takes in fp32, with both ends padded to whole blocks.
 inline int64_t unpacked_bytes(const Shape& weight) {

@@ -1,0 +1,129 @@
+#include <cmath>
+#include <cstring>
+
+#include "backend/cpu/onednn.h"
+#include "backend/parts.h"
+#include "base/parallel.h"
+
+namespace tandem::cpu {
+namespace {
+
+constexpr int64_t kGrainElements = 1 << 15;
+
+/// The rows of a view in memory, numbered through the whole batch.
+struct RowWalk : Rows {
+  RowWalk(const View& view, const Buffer& buffer) : Rows(view), data(buffer.data), size(size_of(view.dtype)) {}
+
+  template <class T = float>
+  T* row(int64_t index) const {
+    return reinterpret_cast<T*>(data + (index / rows * batch_stride + index % rows * row_stride) * size);
+  }
+
+  template <class Body>
+  void for_each_row(Body body) const {
+    parallel_for(batch * rows, kGrainElements / columns, [&](int64_t begin, int64_t end) {
+      for (int64_t index = begin; index < end; ++index) body(index);
+    });
+  }
+
+  std::byte* data;
+  int64_t size;
+};
+
+template <class Function>
+Kernel combine(const RowWalk& a, const RowWalk& b, const RowWalk& out, Function function) {
+  return [=] {
+    out.for_each_row([&](int64_t index) {
+      const float* x = a.row(index);
+      const float* y = b.row(index);
+      float* z = out.row(index);
+      for (int64_t i = 0; i < out.columns; ++i) z[i] = function(x[i * a.column_stride], y[i * b.column_stride]);
+    });
+  };
+}
+
+}  // namespace
+
+Kernel copy(const View& from, const Buffer& source, const View& to, const Buffer& target) {
+  return [in = RowWalk(from, source), out = RowWalk(to, target), from = from.dtype, to = to.dtype] {
+    out.for_each_row([&](int64_t index) {
+      auto* row = out.row<std::byte>(index);
+      const int64_t run = in.column_stride == 0 ? 1 : out.columns;
+      for (int64_t i = 0; i < out.columns; i += run) convert(in.row<void>(index), from, row + i * out.size, to, run);
+    });
+  };
+}
+
+Kernel activate(OpKind kind, const Buffer& values) {
+  const Layout layout({values.bytes / size_of(DType::F32)}, kFloat, Tag::a);
+  const auto algorithm = kind == OpKind::Gelu ? dnnl::algorithm::eltwise_gelu_erf : dnnl::algorithm::eltwise_swish;
+  const float slope = kind == OpKind::QuickGelu ? 1.702F : 1.0F;
+  const dnnl::eltwise_forward::primitive_desc description(engine(), kInference, algorithm, layout, layout, slope, 0.0F, portable());
+  return kernel_of(description,
+                   {{DNNL_ARG_SRC, wrap(layout, values)}, {DNNL_ARG_DST, wrap(layout, values)}});
+}
+
+Kernel unary(const Call& call) {
+  const Op& op = *call.op;
+  return sequence({copy(op.inputs[0], call.inputs[0], op.output, call.output),
+                   op.kind == OpKind::Copy ? Kernel() : activate(op.kind, call.output)});
+}
+
+Kernel binary(const Call& call) {
+  const Op& op = *call.op;
+  const RowWalk a(op.inputs[0], call.inputs[0]);
+  const RowWalk b(op.inputs[1], call.inputs[1]);
+  const RowWalk out(op.output, call.output);
+  switch (op.kind) {
+    case OpKind::Add: return combine(a, b, out, std::plus<>());
+    case OpKind::Subtract: return combine(a, b, out, std::minus<>());
+    case OpKind::Multiply: return combine(a, b, out, std::multiplies<>());
+    default:
+      return sequence({copy(op.inputs[1], call.inputs[1], op.output, call.output), activate(OpKind::Gelu, call.output),
+                       combine(a, out, out, std::multiplies<>())});
+  }
+}
+
+Kernel concat(const Call& call) {
+  std::vector<Kernel> copies;
+  for (const Part& part : concat_parts(call)) copies.push_back(copy(part.from, part.source, part.to, part.target));
+  return sequence(std::move(copies));
+}
+
+Kernel upsample(const Call& call) {
+  return [in = RowWalk(call.op->inputs[0], call.inputs[0]), out = RowWalk(call.op->output, call.output),
+          in_width = call.op->inputs[0].shape[2], width = call.op->output.shape[2]] {
+    out.for_each_row([&](int64_t index) {
+      const int64_t pixel = index % out.rows;
+      const int64_t source = index / out.rows * in.rows + pixel / width / 2 * in_width + pixel % width / 2;
+      std::memcpy(out.row(index), in.row(source), out.columns * out.size);
+    });
+  };
+}
+
+Kernel gather(const Call& call) {
+  return [table = RowWalk(call.op->inputs[0], call.inputs[0]), dtype = call.op->inputs[0].dtype,
+          indices = call.inputs[1].as<int32_t>(), out = RowWalk(call.op->output, call.output)] {
+    out.for_each_row([&](int64_t index) {
+      const int64_t row = std::clamp<int64_t>(indices[index], 0, table.batch - 1);
+      convert(table.row<void>(row), dtype, out.row(index), DType::F32, out.columns);
+    });
+  };
+}
+
+Kernel sinusoid(const Call& call) {
+  return [positions = call.inputs[0].as<float>(), out = RowWalk(call.op->output, call.output),
+          attributes = call.op->attributes] {
+    const int64_t half = out.columns / 2;
+    out.for_each_row([&](int64_t index) {
+      for (int64_t i = 0; i < half; ++i) {
+        const float exponent = -std::log(10000.0F) * static_cast<float>(i);
+        const float angle = positions[index] * std::exp(exponent / (static_cast<float>(half) - attributes.frequency_shift));
+        out.row(index)[attributes.cosines_first ? half + i : i] = std::sin(angle);
+        out.row(index)[attributes.cosines_first ? i : half + i] = std::cos(angle);
+      }
+    });
+  };
+}
+
+}  // namespace tandem::cpu

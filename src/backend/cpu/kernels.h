@@ -1,0 +1,33 @@
+// The CPU's kernel for each op. Each function does the set-up once, and returns what runs every time.
+// Activations are fp32; only Copy and the large weights may be narrower.
+#pragma once
+
+#include <functional>
+
+#include "backend/device.h"
+
+namespace tandem::cpu {
+
+using Kernel = std::function<void()>;
+
+Kernel unary(const Call& call);
+Kernel binary(const Call& call);
+Kernel concat(const Call& call);
+Kernel upsample(const Call& call);
+Kernel gather(const Call& call);
+Kernel sinusoid(const Call& call);
+
+Kernel linear(const Call& call, const Buffer& workspace);
+Kernel conv(const Call& call, const Buffer& workspace);
+Kernel attention(const Call& call, const Buffer& workspace);
+
+Kernel layer_norm(const Call& call);
+Kernel group_stats(const Call& call);
+Kernel group_norm(const Call& call);
+
+/// Pieces that the kernels above share.
+Kernel copy(const View& from, const Buffer& source, const View& to, const Buffer& target);
+/// Applies Silu, Gelu or QuickGelu to all of a dense buffer, in place.
+Kernel activate(OpKind kind, const Buffer& values);
+
+}  // namespace tandem::cpu

@@ -1,0 +1,60 @@
+#include "backend/cpu/worker.h"
+
+#include "base/parallel.h"
+
+namespace tandem::cpu {
+namespace {
+
+constexpr size_t kMostQueued = 1024;
+
+}  // namespace
+
+Worker::Worker(int threads)
+    : thread_([this, threads] {
+        set_thread_count(threads);
+        serve();
+      }) {}
+
+Worker::~Worker() {
+  enqueue({});
+  thread_.join();
+}
+
+void Worker::push(std::function<void()> task) {
+  enqueue([this, task = std::move(task)] {
+    try {
+      if (!failure_) task();
+    } catch (...) {
+      failure_ = std::current_exception();
+    }
+  });
+}
+
+std::shared_future<void> Worker::mark() {
+  const auto reached = std::make_shared<std::promise<void>>();
+  std::shared_future<void> future = reached->get_future();
+  enqueue([this, reached] { failure_ ? reached->set_exception(failure_) : reached->set_value(); });
+  return future;
+}
+
+void Worker::enqueue(std::function<void()> task) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return tasks_.size() < kMostQueued; });
+  tasks_.push_back(std::move(task));
+  changed_.notify_all();
+}
+
+void Worker::serve() {
+  for (;;) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return !tasks_.empty(); });
+    const std::function<void()> task = std::move(tasks_.front());
+    tasks_.pop_front();
+    changed_.notify_all();
+    lock.unlock();
+    if (!task) return;
+    task();
+  }
+}
+
+}  // namespace tandem::cpu

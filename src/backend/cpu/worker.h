@@ -1,0 +1,37 @@
+// A stream of the CPU: a thread that runs tasks in order.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <exception>
+#include <functional>
+#include <future>
+#include <mutex>
+#include <thread>
+
+namespace tandem::cpu {
+
+class Worker {
+ public:
+  /// Its tasks share their loops among `threads` threads.
+  explicit Worker(int threads);
+  /// Finishes what is queued.
+  ~Worker();
+
+  /// Blocks while the queue is full. As on a GPU, a failure is sticky: later tasks are dropped.
+  void push(std::function<void()> task);
+  /// Ready when all that is queued now has run. It holds the failure, if there was one.
+  std::shared_future<void> mark();
+
+ private:
+  void enqueue(std::function<void()> task);
+  void serve();
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<std::function<void()>> tasks_;  // An empty task ends the thread.
+  std::exception_ptr failure_;               // Touched only by the thread.
+  std::thread thread_;
+};
+
+}  // namespace tandem::cpu

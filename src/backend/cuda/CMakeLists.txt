@@ -1,0 +1,24 @@
+enable_language(CUDA)
+find_package(CUDAToolkit 13 REQUIRED)
+find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS} /usr/include /usr/include/x86_64-linux-gnu REQUIRED)
+find_library(CUDNN_LIBRARY cudnn HINTS ${CUDAToolkit_LIBRARY_DIR} /usr/lib64 /usr/lib/x86_64-linux-gnu REQUIRED)
+find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h PATH_SUFFIXES lib/python3.12/site-packages/include REQUIRED)
+
+# A distribution keeps cuDNN's headers beside its C library's, which must not shadow the pinned toolchain's.
+file(GLOB cudnn_headers ${CUDNN_INCLUDE_DIR}/cudnn*.h)
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/cudnn)
+foreach(header IN LISTS cudnn_headers)
+  cmake_path(GET header FILENAME name)
+  file(CREATE_LINK ${header} ${CMAKE_CURRENT_BINARY_DIR}/cudnn/${name} SYMBOLIC)
+endforeach()
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
+add_library(tandem_cuda MODULE ${sources})
+target_include_directories(tandem_cuda SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/cudnn ${CUDNN_FRONTEND_INCLUDE_DIR})
+target_compile_definitions(tandem_cuda PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
+target_compile_options(tandem_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>")
+target_link_libraries(tandem_cuda PRIVATE tandem_backend CUDA::cuda_driver CUDA::cudart_static CUDA::cublasLt
+                                          ${CUDNN_LIBRARY})
+set_target_properties(tandem_cuda PROPERTIES OUTPUT_NAME tandem-cuda CUDA_STANDARD 20 CUDA_VISIBILITY_PRESET hidden)
+# These headers are most of the build's time, and the code only runs while a plan is compiled.
+set_source_files_properties(cudnn_graphs.cpp PROPERTIES COMPILE_OPTIONS -O0)

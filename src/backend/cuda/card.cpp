@@ -1,0 +1,83 @@
+#include "backend/cuda/card.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <array>
+
+#include "backend/cuda/check.h"
+#include "base/system.h"
+#include "base/text.h"
+
+namespace tandem::cuda {
+namespace {
+
+/// NVML comes with the driver but its header does not, and some containers leave it out.
+class Nvml {
+ public:
+  struct Memory {
+    unsigned long long total, free, used;
+  };
+
+  Nvml() : library_(dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL)) {
+    if (!call("nvmlInit_v2")) library_ = nullptr;
+  }
+
+  template <class... Args>
+  bool call(const char* name, Args... args) const {
+    void* function = library_ != nullptr ? dlsym(library_, name) : nullptr;
+    return function != nullptr && reinterpret_cast<int (*)(Args...)>(function)(args...) == 0;
+  }
+
+ private:
+  void* library_;
+};
+
+bool read_from_nvml(Card& card) {
+  static const Nvml nvml;
+  void* handle = nullptr;
+  if (!nvml.call("nvmlDeviceGetHandleByPciBusId_v2", card.slot.c_str(), &handle)) return false;
+  if (unsigned index = 0; nvml.call("nvmlDeviceGetIndex", handle, &index)) card.nvidia_smi_index = index;
+  if (int active = 0; nvml.call("nvmlDeviceGetDisplayActive", handle, &active)) card.drives_display = active != 0;
+  Nvml::Memory memory{};
+  if (!nvml.call("nvmlDeviceGetMemoryInfo", handle, &memory)) return false;
+  card.free_bytes = std::min(card.total_bytes, static_cast<int64_t>(memory.free));
+  return true;
+}
+
+}  // namespace
+
+Card Card::read(int ordinal) {
+  const auto attribute = [ordinal](CUdevice_attribute which) {
+    int value = 0;
+    TANDEM_CHECK(cuDeviceGetAttribute(&value, which, ordinal));
+    return value;
+  };
+  std::array<char, 256> name{};
+  std::array<char, 32> slot{};
+  size_t total = 0;
+  TANDEM_CHECK(cuDeviceGetName(name.data(), name.size(), ordinal));
+  TANDEM_CHECK(cuDeviceGetPCIBusId(slot.data(), slot.size(), ordinal));
+  TANDEM_CHECK(cuDeviceTotalMem(&total, ordinal));
+  Card card{.ordinal = ordinal,
+            .name = name.data(),
+            .slot = slot.data(),
+            .capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                          attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+            .sms = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+            .total_bytes = static_cast<int64_t>(total)};
+  if (!read_from_nvml(card)) {
+    size_t free = 0;
+    TANDEM_CHECK(cudaSetDevice(ordinal));
+    TANDEM_CHECK(cudaMemGetInfo(&free, &total));
+    card.free_bytes = static_cast<int64_t>(free);
+  }
+  return card;
+}
+
+bool switched_off(std::string_view feature) {
+  const std::string list = environment("TANDEM_CUDA_WITHOUT").value_or("");
+  return std::ranges::count(split(list, ','), feature) > 0;
+}
+
+}  // namespace tandem::cuda

@@ -1,0 +1,32 @@
+// Facts about a physical card, read without making a context on it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace tandem::cuda {
+
+constexpr int kTuring = 75;
+constexpr int kAmpere = 80;
+
+struct Card {
+  int ordinal = 0;
+  std::string name;
+  std::string slot;    ///< Its PCI address.
+  int capability = 0;  ///< 86 for compute capability 8.6.
+  int sms = 0;
+  int64_t total_bytes = 0;
+  int64_t free_bytes = 0;
+  std::optional<int> nvidia_smi_index;
+  bool drives_display = false;
+
+  static Card read(int ordinal);
+};
+
+/// Whether TANDEM_CUDA_WITHOUT lists this feature, which makes any card take the path of one that lacks it:
+/// "bf16", "fused-attention" or "pinning".
+bool switched_off(std::string_view feature);
+
+}  // namespace tandem::cuda

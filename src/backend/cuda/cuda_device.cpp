@@ -1,0 +1,119 @@
+#include "backend/cuda/cuda_device.h"
+
+#include "backend/cuda/kernels.h"
+
+namespace tandem::cuda {
+namespace {
+
+struct CudaEvent : Event {
+  void synchronize() override { TANDEM_CHECK(cudaEventSynchronize(handle.get())); }
+  Handle<cudaEvent_t, cudaEventDestroy> handle;
+};
+
+struct CudaProgram : Program {
+  std::vector<Launcher> launchers;  // They own the library plans whose kernels the graph refers to.
+  Handle<cudaGraphExec_t, cudaGraphExecDestroy> graph;
+};
+
+}  // namespace
+
+CudaDevice::CudaDevice(const DeviceInfo& info, const Card& card, const Share& share)
+    : Device(info),
+      ordinal_(enter(card.ordinal)),
+      link_limit_(share.link_limit),
+      arena_(card),
+      streams_{make_stream(share.compute), make_stream(share.spare), make_stream(share.spare)},
+      capture_stream_(make_stream(share.compute)),
+      compiler_(card, share.sms) {
+  if (link_limit_ > 0) TANDEM_CHECK(cudaMalloc(link_clocks_.out(), kStreams * sizeof(uint64_t)));
+}
+
+CudaDevice::~CudaDevice() {
+  cudaSetDevice(ordinal_);
+  for (const StreamHandle& stream : streams_) cudaStreamSynchronize(stream.get());
+}
+
+int CudaDevice::enter(int ordinal) {
+  TANDEM_CHECK(cudaSetDevice(ordinal));
+  return ordinal;
+}
+
+cudaStream_t CudaDevice::enter(Stream stream) const {
+  enter(ordinal_);
+  return streams_[static_cast<size_t>(stream)].get();
+}
+
+Device::Resized CudaDevice::do_resize(int64_t bytes) {
+  enter(ordinal_);
+  return {arena_.base(), arena_.resize(bytes)};
+}
+
+std::unique_ptr<Program> CudaDevice::do_compile(std::span<const Call> calls, const Buffer& workspace) {
+  const std::scoped_lock lock(compiling_);
+  enter(ordinal_);
+  auto program = std::make_unique<CudaProgram>();
+  for (const Call& call : calls) program->launchers.push_back(compiler_.prepare(call, workspace));
+
+  cudaStream_t stream = capture_stream_.get();
+  Handle<cudaGraph_t, cudaGraphDestroy> graph;
+  TANDEM_CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed));
+  try {
+    for (const Launcher& launch : program->launchers) {
+      launch(stream);
+      TANDEM_CHECK(cudaGetLastError());
+    }
+  } catch (...) {
+    cudaStreamEndCapture(stream, graph.out());
+    throw;
+  }
+  TANDEM_CHECK(cudaStreamEndCapture(stream, graph.out()));
+  TANDEM_CHECK(cudaGraphInstantiate(program->graph.out(), graph.get(), 0));
+  return program;
+}
+
+void CudaDevice::do_run(const Program& program) {
+  TANDEM_CHECK(cudaGraphLaunch(static_cast<const CudaProgram&>(program).graph.get(), enter(Stream::Compute)));
+}
+
+void CudaDevice::do_copy(Stream stream, const Buffer& from, const Buffer& to) {
+  cudaStream_t queue = enter(stream);
+  const bool limited = link_limit_ > 0 && stream != Stream::Compute;
+  uint64_t* clock = limited ? static_cast<uint64_t*>(link_clocks_.get()) + static_cast<size_t>(stream) : nullptr;
+  if (limited) start_clock(clock, queue);
+  TANDEM_CHECK(cudaMemcpyAsync(to.data, from.data, from.bytes, cudaMemcpyDefault, queue));
+  if (limited) await_clock(clock, static_cast<double>(from.bytes) / link_limit_, queue);
+}
+
+bool CudaDevice::do_connect(Device& peer) {
+  auto* other = dynamic_cast<CudaDevice*>(&peer);
+  int possible = 0;
+  if (other == nullptr || other->ordinal_ == ordinal_) return false;
+  TANDEM_CHECK(cudaDeviceCanAccessPeer(&possible, ordinal_, other->ordinal_));
+  if (possible == 0) return false;
+  enter(other->ordinal_);
+  other->arena_.share_with(ordinal_);
+  return true;
+}
+
+std::unique_ptr<Event> CudaDevice::make_event() {
+  enter(ordinal_);
+  auto event = std::make_unique<CudaEvent>();
+  TANDEM_CHECK(cudaEventCreateWithFlags(event->handle.out(), cudaEventDisableTiming | cudaEventBlockingSync));
+  return event;
+}
+
+void CudaDevice::record(Stream stream, Event& event) {
+  TANDEM_CHECK(cudaEventRecord(static_cast<CudaEvent&>(event).handle.get(), enter(stream)));
+}
+
+void CudaDevice::wait(Stream stream, const Event& event) {
+  TANDEM_CHECK(cudaStreamWaitEvent(enter(stream), static_cast<const CudaEvent&>(event).handle.get(), 0));
+}
+
+// Stream by stream: a device-wide synchronize does not wait for graphs on a green context's stream.
+void CudaDevice::synchronize() {
+  enter(ordinal_);
+  for (const StreamHandle& stream : streams_) TANDEM_CHECK(cudaStreamSynchronize(stream.get()));
+}
+
+}  // namespace tandem::cuda

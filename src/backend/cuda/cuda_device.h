@@ -1,0 +1,55 @@
+// A card, or a slice of one. The two differ only in the streams that they are given.
+#pragma once
+
+#include <array>
+#include <mutex>
+
+#include "backend/cuda/arena.h"
+#include "backend/cuda/compiler.h"
+#include "backend/cuda/partition.h"
+#include "backend/device.h"
+
+namespace tandem::cuda {
+
+/// The part of a card that a device has.
+struct Share {
+  int sms = 0;
+  CUgreenCtx compute = nullptr;  ///< Null for the whole card.
+  CUgreenCtx spare = nullptr;    ///< Where a limited link waits, so that waiting takes no SM from any slice.
+  double link_limit = 0;
+};
+
+class CudaDevice : public Device {
+ public:
+  CudaDevice(const DeviceInfo& info, const Card& card, const Share& share);
+  ~CudaDevice() override;
+
+  std::unique_ptr<Event> make_event() override;
+  void record(Stream stream, Event& event) override;
+  void wait(Stream stream, const Event& event) override;
+  void synchronize() override;
+
+ protected:
+  Resized do_resize(int64_t bytes) override;
+  std::unique_ptr<Program> do_compile(std::span<const Call> calls, const Buffer& workspace) override;
+  void do_run(const Program& program) override;
+  void do_copy(Stream stream, const Buffer& from, const Buffer& to) override;
+  bool do_connect(Device& peer) override;
+
+ private:
+  /// Makes the card current on this thread. Everything that touches CUDA starts with it.
+  static int enter(int ordinal);
+  cudaStream_t enter(Stream stream) const;
+
+  int ordinal_;
+  double link_limit_;
+  Arena arena_;
+  std::array<StreamHandle, kStreams> streams_;
+  Handle<void*, cudaFree> link_clocks_;
+
+  std::mutex compiling_;
+  StreamHandle capture_stream_;
+  Compiler compiler_;
+};
+
+}  // namespace tandem::cuda

@@ -1,0 +1,26 @@
+// Convolution and fused attention through cuDNN's graph API, whose heavy headers stay in one source file.
+#pragma once
+
+#include <memory>
+
+#include "backend/cuda/kernels.h"
+
+namespace tandem::cuda {
+
+class Cudnn {
+ public:
+  /// `sms` is a slice's, or zero for the whole card.
+  explicit Cudnn(int sms);
+  ~Cudnn();
+
+  /// The products alone, without the bias or the addend.
+  Launcher conv(const Call& call, const Buffer& workspace);
+  /// Empty where cuDNN has no kernel for it.
+  Launcher attention(const Call& call, const Buffer& workspace);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace tandem::cuda

@@ -1,0 +1,50 @@
+// Tandem's own CUDA kernels: everything that is bound by memory. All of them compute in fp32.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <functional>
+
+#include "backend/device.h"
+
+namespace tandem::cuda {
+
+/// Puts an op's kernels in a stream. It runs once, while a graph is captured.
+using Launcher = std::function<void(cudaStream_t)>;
+
+inline Launcher sequence(std::vector<Launcher> launchers) {
+  return [launchers = std::move(launchers)](cudaStream_t stream) {
+    for (const Launcher& launch : launchers) launch(stream);
+  };
+}
+
+/// Copy, the activations and the arithmetic ops.
+Launcher elementwise(const Call& call);
+Launcher concat(const Call& call);
+/// Adds a Conv's bias and addend to its output, in place.
+Launcher conv_epilogue(const Call& call);
+
+Launcher upsample(const Call& call);
+Launcher gather(const Call& call);
+Launcher sinusoid(const Call& call);
+
+Launcher layer_norm(const Call& call);
+Launcher group_stats(const Call& call, const Buffer& workspace, int sms);
+Launcher group_norm(const Call& call, int sms);
+
+/// Rows of fp32 scores, [heads, queries, stride], into probabilities of the same layout.
+struct Softmax {
+  const float* scores = nullptr;
+  void* probabilities = nullptr;
+  DType dtype = DType::F32;
+  int heads = 0, queries = 0, keys = 0, stride = 0;
+  /// How many keys the first query sees. Each later one sees one more.
+  int visible = 0;
+};
+void softmax(const Softmax& problem, cudaStream_t stream);
+
+/// These two hold a stream until some time has passed since a point in it.
+void start_clock(uint64_t* clock, cudaStream_t stream);
+void await_clock(const uint64_t* clock, double seconds, cudaStream_t stream);
+
+}  // namespace tandem::cuda

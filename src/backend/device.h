@@ -1,0 +1,124 @@
+// One processor with memory of its own: a card, a slice of one, or a slice of the CPU. Nothing above this interface
+// can tell which. It runs what it is given, and neither plans memory nor orders work across streams.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "graph/capabilities.h"
+#include "graph/op.h"
+
+namespace tandem {
+
+class Device;
+
+struct DeviceInfo {
+  /// What users call it: CUDA's index, or its number among slices.
+  int id = 0;
+  std::string name;
+  bool is_gpu = false;
+  std::optional<int> nvidia_smi_index;
+  int64_t total_bytes = 0;
+  int64_t free_bytes = 0;
+  bool drives_display = false;
+  /// Equal for devices that measure the same: the model, its slot, its share and the versions of its libraries.
+  std::string fingerprint;
+  Capabilities capabilities;
+};
+
+/// Bytes in a device's arena or, with no device, in host memory. On slices a pointer into the wrong device's memory
+/// would work, and on real cards it would not, so each buffer carries its device and every use checks it.
+struct Buffer {
+  const Device* device = nullptr;
+  std::byte* data = nullptr;
+  int64_t bytes = 0;
+
+  Buffer slice(int64_t offset, int64_t size) const;
+  template <class T>
+  T* as() const {
+    return reinterpret_cast<T*>(data);
+  }
+};
+
+/// An op with its memory. Each buffer spans the `range()` of its view, and is empty for an absent one.
+struct Call {
+  const Op* op = nullptr;
+  std::vector<Buffer> inputs;
+  Buffer output;
+};
+
+/// Calls made ready to run many times: on a GPU, one CUDA graph.
+class Program {
+ public:
+  virtual ~Program() = default;
+
+ private:
+  friend Device;
+  const Device* device_ = nullptr;
+};
+
+/// The point in a stream at which it was last recorded. One that was never recorded has been reached.
+class Event {
+ public:
+  virtual ~Event() = default;
+  virtual void synchronize() = 0;
+};
+
+/// One thread at a time may queue work. Programs, events and buffers must outlive the work that uses them.
+class Device {
+ public:
+  explicit Device(DeviceInfo info) : info_(std::move(info)) {}
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  virtual ~Device() = default;
+
+  const DeviceInfo& info() const { return info_; }
+
+  /// The arena is the device's only allocation. It never moves, so programs stay valid while it grows and shrinks.
+  /// The device must be idle. Returns how many of the first bytes kept their content; throws MemoryError.
+  int64_t resize_arena(int64_t bytes);
+  const Buffer& arena() const { return arena_; }
+
+  /// May run beside the thread that queues work.
+  std::unique_ptr<Program> compile(std::span<const Call> calls, const Buffer& workspace);
+  void run(const Program& program);
+  /// From the host to this device, from it to the host, or from it to a connected peer.
+  void copy(Stream stream, const Buffer& from, const Buffer& to);
+
+  /// Allows direct copies to `peer`, if the hardware claims to have them. Whether they work is for a test to say.
+  bool connect(Device& peer);
+
+  virtual std::unique_ptr<Event> make_event() = 0;
+  virtual void record(Stream stream, Event& event) = 0;
+  /// Holds the stream until the event, which may be another device's, is reached.
+  virtual void wait(Stream stream, const Event& event) = 0;
+  /// Waits for all three streams.
+  virtual void synchronize() = 0;
+
+ protected:
+  struct Resized {
+    std::byte* base = nullptr;
+    int64_t kept = 0;
+  };
+
+  /// `bytes` is a whole number of pages. After a failure the arena must be empty.
+  virtual Resized do_resize(int64_t bytes) = 0;
+  virtual std::unique_ptr<Program> do_compile(std::span<const Call> calls, const Buffer& workspace) = 0;
+  virtual void do_run(const Program& program) = 0;
+  virtual void do_copy(Stream stream, const Buffer& from, const Buffer& to) = 0;
+  virtual bool do_connect(Device& /*peer*/) { return false; }
+
+ private:
+  void check_own(const Buffer& buffer, std::string_view use) const;
+
+  DeviceInfo info_;
+  Buffer arena_{.device = this};
+  std::set<const Device*> peers_;
+};
+
+}  // namespace tandem

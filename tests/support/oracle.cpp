@@ -1,0 +1,207 @@
+#include "support/oracle.h"
+
+#include <cmath>
+#include <limits>
+#include <numbers>
+#include <random>
+
+#include "base/error.h"
+
+namespace tandem::test {
+namespace {
+
+Values draw(const std::string& name, int64_t count, double scale) {
+  std::mt19937 random(std::hash<std::string>()(name));
+  Values values(count);
+  for (double& value : values) value = scale * (static_cast<int>(random() % 255) - 127) / 64;
+  return values;
+}
+
+/// An op's inputs, each made dense.
+struct Operands {
+  const Op& op;
+  std::vector<Values> in;
+
+  int64_t channels() const { return op.output.shape[-1]; }
+};
+
+Values read(const View& view, const Values& tensor) {
+  Values values(view.shape.elements());
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    int64_t at = view.offset;
+    for (int64_t axis = view.shape.rank() - 1, rest = i; axis >= 0; rest /= view.shape[axis--]) {
+      at += rest % view.shape[axis] * view.strides[axis];
+    }
+    values[i] = tensor.at(at);
+  }
+  return values;
+}
+
+double conv_at(const Operands& x, int64_t index) {
+  const Shape& in = x.op.inputs[0].shape;
+  const Shape& out = x.op.output.shape;
+  const Attributes& a = x.op.attributes;
+  const int64_t pixel = index / out[3];
+  double sum = x.in[2][index % out[3]];
+  for (int64_t tap = 0; tap < 9; ++tap) {
+    const int64_t row = pixel / out[2] % out[1] * a.stride - a.padding.top + tap / 3;
+    const int64_t column = pixel % out[2] * a.stride - a.padding.left + tap % 3;
+    if (row < 0 || row >= in[1] || column < 0 || column >= in[2]) continue;
+    const int64_t source = ((pixel / out[2] / out[1] * in[1] + row) * in[2] + column) * in[3];
+    for (int64_t c = 0; c < in[3]; ++c) sum += x.in[0][source + c] * x.in[1][(index % out[3] * 9 + tap) * in[3] + c];
+  }
+  return sum;
+}
+
+Values attention(const Operands& x) {
+  const int64_t queries = x.op.output.shape[1];
+  const int64_t keys = x.op.inputs[1].shape[1];
+  const int64_t width = x.channels() / x.op.attributes.heads;
+  Values out(x.in[0].size());
+  for (int64_t query = 0; query < std::ssize(out); query += width) {
+    const int64_t token = query / x.channels();
+    double total = 0;
+    for (int64_t k = 0; k < (x.op.attributes.causal ? token % queries + 1 : keys); ++k) {
+      const int64_t key = (token / queries * keys + k) * x.channels() + query % x.channels();
+      double score = 0;
+      for (int64_t c = 0; c < width; ++c) score += x.in[0][query + c] * x.in[1][key + c];
+      const double weight = std::exp(score / std::sqrt(width));
+      total += weight;
+      for (int64_t c = 0; c < width; ++c) out[query + c] += weight * x.in[2][key + c];
+    }
+    for (int64_t c = 0; c < width; ++c) out[query + c] /= total;
+  }
+  return out;
+}
+
+/// The mean, variance and count of each of `sets`, where `set_of` says which one an element is in.
+template <class SetOf>
+Values statistics(const Values& values, int64_t sets, SetOf set_of) {
+  Values stats(sets * kStatsFields);
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    double* fields = &stats[set_of(i) * kStatsFields];
+    const double gap = values[i] - fields[0];
+    fields[0] += gap / ++fields[2];
+    fields[1] += (gap * (values[i] - fields[0]) - fields[1]) / fields[2];
+  }
+  return stats;
+}
+
+double group_norm_at(const Operands& x, int64_t i) {
+  const Shape& stats = x.op.inputs[1].shape;
+  const int64_t image = i / (x.op.output.shape.elements() / stats[0]);
+  double count = 0, sum = 0, squares = 0;
+  for (int64_t part = 0; part < stats[1]; ++part) {
+    const double* f = &x.in[1][((image * stats[1] + part) * stats[2] + i % x.channels() * stats[2] / x.channels()) * 3];
+    count += f[2];
+    sum += f[2] * f[0];
+    squares += f[2] * (f[1] + f[0] * f[0]);
+  }
+  const double variance = squares / count - sum * sum / count / count;
+  return (x.in[0][i] - sum / count) / std::sqrt(variance + x.op.attributes.epsilon) * x.in[2][i % x.channels()] +
+         x.in[3][i % x.channels()];
+}
+
+double element(const Operands& x, int64_t i) {
+  const Op& op = x.op;
+  const Shape& in = op.inputs[0].shape;
+  const Shape& out = op.output.shape;
+  const int64_t row = i / x.channels();
+  const int64_t c = i % x.channels();
+  switch (op.kind) {
+    case OpKind::Copy: return x.in[0][i];
+    case OpKind::Silu: return x.in[0][i] / (1 + std::exp(-x.in[0][i]));
+    case OpKind::Gelu: return x.in[0][i] * (1 + std::erf(x.in[0][i] / std::numbers::sqrt2)) / 2;
+    case OpKind::QuickGelu: return x.in[0][i] / (1 + std::exp(-1.702 * x.in[0][i]));
+    case OpKind::Add: return x.in[0][i] + x.in[1][i];
+    case OpKind::Subtract: return x.in[0][i] - x.in[1][i];
+    case OpKind::Multiply: return x.in[0][i] * x.in[1][i];
+    case OpKind::Concat:
+      if (op.attributes.axis == 0) return i < in.elements() ? x.in[0][i] : x.in[1][i - in.elements()];
+      return c < in[-1] ? x.in[0][row * in[-1] + c] : x.in[1][row * (out[-1] - in[-1]) + c - in[-1]];
+    case OpKind::Upsample:
+      return x.in[0][((row / out[2] / out[1] * in[1] + row / out[2] % out[1] / 2) * in[2] + row % out[2] / 2) * in[3] + c];
+    case OpKind::Gather: return x.in[0].at(std::llround(x.in[1][row]) * x.channels() + c);
+    case OpKind::Sinusoid: {
+      const int64_t half = x.channels() / 2;
+      const double angle = x.in[0][row] * std::pow(10000.0, -(c % half) / (half - double{op.attributes.frequency_shift}));
+      return (c < half) == op.attributes.cosines_first ? std::cos(angle) : std::sin(angle);
+    }
+    case OpKind::Linear:
+      return std::inner_product(&x.in[0][row * in[-1]], &x.in[0][row * in[-1]] + in[-1], &x.in[1][c * in[-1]],
+                                op.inputs[kBias] ? x.in[2][c] : 0);
+    case OpKind::Conv: return conv_at(x, i);
+    case OpKind::GroupNorm: return group_norm_at(x, i);
+    default: throw Error("the oracle has no {}", name_of(op.kind));
+  }
+}
+
+Values compute(const Operands& x) {
+  if (x.op.kind == OpKind::Attention) return attention(x);
+  if (x.op.kind == OpKind::GroupStats) {
+    const Shape& in = x.op.inputs[0].shape;
+    const int64_t groups = x.op.output.shape[2];
+    return statistics(x.in[0], in[0] * groups,
+                      [&](int64_t i) { return i / (in.elements() / in[0]) * groups + i % in[-1] * groups / in[-1]; });
+  }
+  Values out(x.op.output.shape.elements());
+  if (x.op.kind == OpKind::LayerNorm) {
+    const Values stats = statistics(x.in[0], std::ssize(out) / x.channels(), [&](int64_t i) { return i / x.channels(); });
+    for (int64_t i = 0; i < std::ssize(out); ++i) {
+      const double* f = &stats[i / x.channels() * kStatsFields];
+      out[i] = (x.in[0][i] - f[0]) / std::sqrt(f[1] + x.op.attributes.epsilon) * x.in[1][i % x.channels()] +
+               x.in[2][i % x.channels()];
+    }
+    return out;
+  }
+  for (int64_t i = 0; i < std::ssize(out); ++i) out[i] = element(x, i);
+  return out;
+}
+
+}  // namespace
+
+Values content_of(const Tensor& tensor) {
+  if (tensor.role != Role::Weight) {
+    Values values = draw(tensor.name, tensor.shape.elements(), 1);
+    for (double& value : values) value = tensor.dtype == DType::I32 ? std::floor(std::abs(value) * 4) : value;
+    return values;
+  }
+  const Shape& stored = tensor.source->stored;
+  const double scale = std::exp2(-std::round(std::log2(stored.elements() / stored[0]) / 2));
+  Values values;
+  for (const std::string& name : tensor.source->names) {
+    const Values part = draw(name, stored.elements(), scale);
+    values.insert(values.end(), part.begin(), part.end());
+  }
+  return values;
+}
+
+std::map<std::string, Values> evaluate(const Graph& graph) {
+  std::vector<Values> tensors;
+  for (const Tensor& tensor : graph.tensors) {
+    const bool given = tensor.is_input() || tensor.role == Role::Weight;
+    tensors.push_back(given ? content_of(tensor) : Values(tensor.shape.elements(), std::nan("")));
+  }
+  std::map<std::string, Values> outputs;
+  for (const Op& op : graph.ops) {
+    Operands operands{op, {}};
+    for (const View& input : op.inputs) operands.in.push_back(input ? read(input, tensors[input.tensor]) : Values());
+    Values& target = tensors[op.output.tensor];
+    std::ranges::copy(compute(operands), target.begin() + op.output.offset);
+    if (const Tensor& tensor = graph.tensors[op.output.tensor]; tensor.role == Role::Output) outputs[tensor.name] = target;
+  }
+  return outputs;
+}
+
+double relative_error(std::span<const float> actual, std::span<const double> expected) {
+  if (actual.size() != expected.size()) return std::numeric_limits<double>::infinity();
+  double error = 0;
+  double norm = 0;
+  for (size_t i = 0; i < actual.size(); ++i) {
+    error += (actual[i] - expected[i]) * (actual[i] - expected[i]);
+    norm += expected[i] * expected[i];
+  }
+  return std::sqrt(error / norm);
+}
+
+}  // namespace tandem::test
