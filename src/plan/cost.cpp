@@ -1,0 +1,38 @@
+#include "plan/cost.h"
+
+#include <algorithm>
+
+#include "plan/sequencer.h"
+
+namespace tandem {
+
+double predict_seconds(const Plan& plan, int steps, int images) {
+  constexpr int kStepsToSettle = 3;
+  Sequencer sequencer(plan);
+  const Seats seats = first_seats(images);
+  const int stages = static_cast<int>(plan.graph.stages.size());
+  // A first image, for free, leaves the weights where every later one finds them.
+  for (int stage = 0; stage < stages; ++stage) sequencer.run_stage(stage, seats, [](int, std::span<const int>) {});
+
+  std::vector<double> clocks(plan.devices.size() * kStreams);
+  std::vector<double> ends(plan.instructions.size());
+  const Sequencer::Issue play = [&](int index, std::span<const int> waits) {
+    double& clock = clocks[stream_index(plan.instructions[index])];
+    for (const int other : waits) clock = std::max(clock, ends[other]);
+    ends[index] = clock += plan.instructions[index].seconds;
+  };
+  double unplayed = 0;
+  for (int stage = 0; stage < stages; ++stage) {
+    const int turns = plan.graph.stages[stage].loops ? steps : 1;
+    double latest_turn = 0;
+    for (int turn = 0; turn < std::min(turns, kStepsToSettle); ++turn) {
+      const double before = std::ranges::max(clocks);
+      sequencer.run_stage(stage, seats, play);
+      latest_turn = std::ranges::max(clocks) - before;
+    }
+    unplayed += std::max(0, turns - kStepsToSettle) * latest_turn;
+  }
+  return std::ranges::max(clocks) + unplayed;
+}
+
+}  // namespace tandem

@@ -1,0 +1,168 @@
+#include "plan/device_map.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <set>
+
+#include "base/config.h"
+#include "base/error.h"
+#include "base/text.h"
+
+namespace tandem {
+namespace {
+
+constexpr int64_t kLargestId = 1023;
+
+/// Modules without weights, which accelerate's own maps list.
+constexpr std::array kWeightless = {"unet.time_proj", "unet.add_time_proj", "unet.conv_act"};
+
+/// Python's dictionary as JSON: without `name =` in front, comments or a last comma, and with double quotes.
+std::string as_json(std::string_view text) {
+  std::string json;
+  char open_quote = 0;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (open_quote != 0 ? c == open_quote : c == '\'' || c == '"') {
+      open_quote = open_quote != 0 ? '\0' : c;
+      json += '"';
+    } else if (open_quote == 0 && c == '#') {
+      i = std::min(text.find('\n', i), text.size()) - 1;
+    } else if (open_quote == 0 && c == '=' && json.find('{') == std::string::npos) {
+      json.clear();
+    } else {
+      if (open_quote == 0 && c == '}' && trim(json).ends_with(',')) json.erase(json.rfind(','));
+      json += c;
+    }
+  }
+  return json;
+}
+
+std::optional<DeviceMap::Target> parse_target(const nlohmann::json& value) {
+  const std::string word = value.is_string() ? to_lower(trim(value.get<std::string>())) : value.dump();
+  if (word == "cpu") return DeviceMap::Target{.storage = Source::Host};
+  if (word == "disk") return DeviceMap::Target{.storage = Source::Disk};
+  const auto id = word == "cuda" ? 0 : parse_integer(word.starts_with("cuda:") ? word.substr(word.find(':') + 1) : word);
+  if (!id || *id < 0 || *id > kLargestId) return std::nullopt;
+  return DeviceMap::Target{.id = static_cast<int>(*id)};
+}
+
+std::string_view parent_of(std::string_view path) {
+  const size_t dot = path.rfind('.');
+  return path.substr(0, dot == std::string_view::npos ? 0 : dot);
+}
+
+std::string_view component_of(std::string_view path) { return path.substr(0, path.find('.')); }
+
+std::string_view without_component(std::string_view path) {
+  return path.substr(std::min(path.size(), component_of(path).size() + 1));
+}
+
+std::vector<bool> modules_with_ops(const Graph& graph) {
+  std::vector<bool> used(graph.modules->size());
+  for (const Op& op : graph.ops) used[op.module] = true;
+  return used;
+}
+
+}  // namespace
+
+DeviceMap DeviceMap::parse(std::string_view text, std::string source) {
+  const nlohmann::json json = parse_json(as_json(text), source);
+  if (!json.is_object() || json.empty()) {
+    throw InputError(R"({}: expected modules and their devices, like {{"unet": 0, "vae": 1}})", source);
+  }
+  DeviceMap map;
+  for (const auto& [key, value] : json.items()) {
+    const auto target = parse_target(value);
+    if (!target) {
+      throw InputError("{}: {} goes to {}, which is not a device's index, cuda:N, cpu or disk", source, quote(key),
+                       quote(value.is_string() ? value.get<std::string>() : value.dump()));
+    }
+    map.targets_[key] = *target;
+  }
+  map.source_ = std::move(source);
+  return map;
+}
+
+void DeviceMap::check_keys(std::span<const std::string> names) const {
+  std::set<std::string_view> known = {""};
+  const auto learn = [&](std::string_view path) {
+    for (; !path.empty(); path = parent_of(path)) known.insert({path, without_component(path)});
+  };
+  std::ranges::for_each(names, learn);
+  std::ranges::for_each(kWeightless, learn);
+  for (const auto& [key, target] : targets_) {
+    if (known.contains(key)) continue;
+    throw InputError("{}: {} matches no module of the model{}", source_, quote(key),
+                     suggestion(key, std::vector<std::string>(known.begin(), known.end())));
+  }
+}
+
+std::vector<int> DeviceMap::devices(std::span<const int> available) const {
+  std::set<int> ids;
+  for (const auto& [key, target] : targets_) {
+    if (target.id < 0) continue;
+    if (std::ranges::count(available, target.id) == 0) {
+      throw InputError("{}: {} goes to device {}, but the devices in use are {}; see `tandem devices`", source_,
+                       quote(key), target.id, join(available));
+    }
+    ids.insert(target.id);
+  }
+  return ids.empty() ? std::vector{available.front()} : std::vector(ids.begin(), ids.end());
+}
+
+// A module's weight and bias stay together, so a key for the weight stands for the module.
+const DeviceMap::Target* DeviceMap::match(std::string_view path) const {
+  const std::string weight = std::string(path) + ".weight";
+  for (path = weight; !path.empty(); path = parent_of(path)) {
+    for (const std::string_view key : {path, without_component(path)}) {
+      if (const auto found = targets_.find(key); found != targets_.end()) return &found->second;
+    }
+  }
+  return nullptr;
+}
+
+Placement DeviceMap::place(const Graph& graph, std::span<const int> group) const {
+  const std::vector<Module>& modules = *graph.modules;
+  const std::vector<bool> used = modules_with_ops(graph);
+  Placement placement{.modules = std::vector<Site>(modules.size(), {.device = -1})};
+  std::vector<int> order;
+  for (int i = 0; i < std::ssize(modules); ++i) {
+    if (!used[i]) continue;
+    order.push_back(i);
+    if (const Target* target = match(modules[i].path)) {
+      const auto index = static_cast<int>(std::ranges::find(group, target->id) - group.begin());
+      placement.modules[i] = {target->id < 0 ? -1 : index, target->storage};
+    }
+  }
+  // Modules are numbered in the order that the model runs them. Look back and then ahead, first within a component.
+  for (const bool across_components : {false, false, true, true}) {
+    for (size_t i = 1; i < order.size(); ++i) {
+      const bool near = component_of(modules[order[i]].path) == component_of(modules[order[i - 1]].path);
+      int& device = placement.modules[order[i]].device;
+      if (device < 0 && (near || across_components)) device = placement.modules[order[i - 1]].device;
+    }
+    std::ranges::reverse(order);
+  }
+  for (Site& site : placement.modules) site.device = std::max(site.device, 0);
+  return placement;
+}
+
+DeviceMap::Entries DeviceMap::describe(const Graph& graph, const Placement& placement, std::span<const int> group) {
+  const std::vector<Module>& modules = *graph.modules;
+  const std::vector<bool> used = modules_with_ops(graph);
+  std::vector<std::set<Target>> within(modules.size());
+  for (int i = static_cast<int>(modules.size()) - 1; i >= 0; --i) {
+    const Site site = placement.modules.empty() ? Site() : placement.modules[i];
+    if (used[i]) within[i].insert({site.storage == Source::Checkpoint ? group[site.device] : -1, site.storage});
+    if (modules[i].parent >= 0) within[modules[i].parent].insert(within[i].begin(), within[i].end());
+  }
+  Entries entries;
+  for (size_t i = 0; i < modules.size(); ++i) {
+    const bool parent_is_mixed = modules[i].parent < 0 || within[modules[i].parent].size() > 1;
+    if (within[i].size() == 1 && parent_is_mixed) entries.emplace_back(modules[i].path, *within[i].begin());
+  }
+  return entries;
+}
+
+}  // namespace tandem

@@ -1,0 +1,44 @@
+// accelerate's device_map: module names to devices, where the longest dotted prefix wins.
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "plan/placement.h"
+
+namespace tandem {
+
+class DeviceMap {
+ public:
+  /// A device's id, or a place of storage: those layers still compute on a neighbour's device.
+  struct Target {
+    int id = -1;
+    Source storage = Source::Checkpoint;
+
+    auto operator<=>(const Target&) const = default;
+  };
+  using Entries = std::vector<std::pair<std::string, Target>>;
+
+  /// Reads JSON, or a dictionary as Python writes it. `source` names it in errors.
+  static DeviceMap parse(std::string_view text, std::string source);
+
+  /// Throws an InputError, with a suggestion, for a key that matches none of these tensors or modules.
+  void check_keys(std::span<const std::string> names) const;
+  /// The ids of the devices that it names, in order. Each must be one of `available`.
+  std::vector<int> devices(std::span<const int> available) const;
+  /// `group` has the ids of the plan's devices. A module that no key covers goes beside the one before it.
+  Placement place(const Graph& graph, std::span<const int> group) const;
+
+  /// The fewest entries, each naming its component, that give this placement again.
+  static Entries describe(const Graph& graph, const Placement& placement, std::span<const int> group);
+
+ private:
+  const Target* match(std::string_view path) const;
+
+  std::string source_;
+  std::map<std::string, Target, std::less<>> targets_;
+};
+
+}  // namespace tandem

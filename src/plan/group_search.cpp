@@ -1,0 +1,192 @@
+#include "plan/group_search.h"
+
+#include <algorithm>
+
+#include "base/bytes.h"
+#include "plan/cost.h"
+
+namespace tandem {
+namespace {
+
+/// A later, less simple candidate must beat the best by this much, which is about the cost model's noise.
+constexpr double kClearlyFaster = 0.98;
+/// Kernels index an image with 32 bits.
+constexpr int64_t kLargestWholeImage = 2 * kGiB;
+constexpr int64_t kLargestBand = 512 * kMiB;
+constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
+
+std::vector<std::optional<Banding>> bandings_for(const Graph& graph) {
+  int64_t largest = 0;
+  for (const Op& op : graph.ops) {
+    if (!graph.stages[op.stage].loops) largest = std::max(largest, op.output.range().size());
+  }
+  const auto part = [&](int64_t divisor) { return std::min(largest / divisor, kLargestBand); };
+  std::vector<std::optional<Banding>> bandings = {Banding{part(8), kNever}, Banding{part(16), largest / 4},
+                                                  Banding{part(32), largest / 16}};
+  if (largest <= kLargestWholeImage) bandings.insert(bandings.begin(), std::nullopt);
+  return bandings;
+}
+
+double loop_seconds(const Graph& graph, const Rates& rates) {
+  double seconds = 0;
+  for (const Op& op : graph.ops) seconds += graph.stages[op.stage].loops ? rates.seconds(op) : 0;
+  return seconds;
+}
+
+bool alike(const DeviceProfile& a, const DeviceProfile& b) {
+  return a.capabilities == b.capabilities && a.rates == b.rates && a.limit_bytes == b.limit_bytes &&
+         (a.id == b.id || (a.peers.empty() && b.peers.empty()));
+}
+
+}  // namespace
+
+GroupSearch::GroupSearch(const Work& work, std::span<const DeviceProfile> devices, const HostProfile& host,
+                         const Policy& policy)
+    : work_(work),
+      devices_(devices),
+      host_(host),
+      policy_(policy),
+      bandings_(bandings_for(work.graph(false))) {
+  for (const DeviceProfile& device : devices) step_seconds_.push_back(loop_seconds(work.graph(false), device.rates));
+}
+
+std::optional<Group> GroupSearch::best(const std::vector<int>& members, int seats) {
+  Profiles group;
+  for (const int member : members) group.push_back(devices_[member]);
+  for (const auto& [profiles, searched_seats, found] : searched_) {
+    if (searched_seats != seats || !std::ranges::equal(profiles, group, alike)) continue;
+    if (!found || std::ranges::equal(profiles, group, {}, &DeviceProfile::id, &DeviceProfile::id)) return found;
+    auto plan = std::make_shared<Plan>(*found->plan);
+    for (size_t i = 0; i < group.size(); ++i) plan->devices[i].profile = group[i];
+    return Group{found->strategy, found->placement, plan, found->seconds};
+  }
+  return std::get<2>(searched_.emplace_back(group, seats, search(group, seats)));
+}
+
+std::optional<Group> GroupSearch::search(const Profiles& group, int seats) {
+  std::optional<Group> best;
+  if (policy_.mode == Mode::Map || policy_.mode == Mode::Sequential) {
+    try_placed(group, seats, best);
+  } else if (group.size() == 1) {
+    try_whole(group, best);
+  } else {
+    const bool may_split = policy_.mode != Mode::Shard && policy_.mode != Mode::SpareFirst && group.size() == 2 &&
+                           work_.passes == 2 && seats == 1;
+    const bool resident = may_split && consider(group, {Strategy::GuidanceSplit, true, {{.splits_lanes = true}}}, best);
+    // On equal cards that hold everything, nothing can beat the guidance split.
+    const auto [fast, slow] = std::minmax(group[0].rates.linear, group[1].rates.linear, std::greater<>());
+    if (!resident || fast > 1.25 * slow) try_interleaved(group, seats, best);
+  }
+  return best;
+}
+
+void GroupSearch::try_whole(const Profiles& group, std::optional<Group>& best) {
+  consider(group, {}, best);
+  // One pass after the other halves the activations, and streams the weights twice.
+  if (!best && work_.passes == 2) consider(group, {.split_passes = true}, best);
+}
+
+void GroupSearch::try_interleaved(const Profiles& group, int seats, std::optional<Group>& best) {
+  std::vector<double> by_speed;
+  for (const DeviceProfile& device : group) by_speed.push_back(1 / loop_seconds(work_.graph(false), device.rates));
+  std::vector<std::vector<double>> sharings = {by_speed};
+  if (policy_.mode == Mode::SpareFirst) {
+    sharings.insert(sharings.begin(), 2, by_speed);
+    sharings[0][0] = 0;
+    sharings[1][0] /= 2;
+  }
+  if (!std::ranges::all_of(group, [&](const DeviceProfile& d) { return d.limit_bytes == group[0].limit_bytes; })) {
+    const std::vector<int64_t> room = room_for_weights(group);
+    sharings.emplace_back(room.begin(), room.end());
+  }
+
+  // With one image, only more segments can hide the start and end of each step. With several, the others hide it.
+  struct Cutting {
+    bool split_passes;
+    int rounds;
+  };
+  const bool guided = work_.passes == 2;
+  const std::vector<Cutting> cuttings =
+      seats > 1 ? std::vector<Cutting>{{false, 1}, {false, 2}, {guided, 1}, {guided, 3}}
+      : guided  ? std::vector<Cutting>{{true, 2}, {true, 4}, {true, 6}, {true, 8}}
+                : std::vector<Cutting>{{false, 1}, {false, 3}};
+  for (const std::vector<double>& shares : sharings) {
+    bool resident = false;
+    for (const auto [split_passes, rounds] : cuttings) {
+      if (policy_.any_plan && best) return;
+      Placement placement = interleave(work_.graph(split_passes), group[0].rates, {shares, rounds, policy_.no_split});
+      placement.rotates_last_stage = seats > 1 && policy_.mode != Mode::SpareFirst;
+      resident |= consider(group, {Strategy::Interleaved, split_passes, {std::move(placement), seats}}, best);
+    }
+    if (resident) return;
+  }
+}
+
+void GroupSearch::try_placed(const Profiles& group, int seats, std::optional<Group>& best) {
+  std::vector<int> ids;
+  for (const DeviceProfile& device : group) ids.push_back(device.id);
+  const Graph& graph = work_.graph(false);
+  const Placement placement =
+      policy_.map ? policy_.map->place(graph, ids) : fill_in_order(graph, room_for_weights(group), policy_.no_split);
+  consider(group, {Strategy::Placed, false, {placement, seats}}, best);
+  if (work_.passes == 2 && (group.size() > 1 || !best)) consider(group, {Strategy::Placed, true, {placement, seats}}, best);
+}
+
+// What each device has left beside the activations of the whole pipeline, decoded in the plainest way that it can.
+std::vector<int64_t> GroupSearch::room_for_weights(const Profiles& group) {
+  std::vector<int64_t> room;
+  for (const DeviceProfile& device : group) {
+    DeviceProfile empty = device;
+    empty.limit_bytes = 0;  // So that it stops at the needs.
+    const Needs needs = assemble(work_.graph(false), {&empty, 1}, host_, {.banding = bandings_.front()}).needs;
+    const int64_t taken = needs.device_bytes(0) < device.limit_bytes ? needs.device_bytes(0) : needs.in_loops[0];
+    room.push_back(std::max<int64_t>(1, device.limit_bytes - taken));
+  }
+  return room;
+}
+
+bool GroupSearch::consider(const Profiles& group, Candidate candidate, std::optional<Group>& best) {
+  bool resident = false;
+  // A longer ring hides more of the fetching, and leaves less room for weights to stay.
+  for (const int ring_bundles : {4, 8}) {
+    candidate.choices.ring_bundles = ring_bundles;
+    std::optional<Plan> plan = fit(group, candidate);
+    if (!plan) break;
+    Group tried{candidate.strategy, candidate.choices.placement, std::make_shared<Plan>(std::move(*plan))};
+    const int seats = candidate.choices.seats;
+    const double seconds = policy_.any_plan ? 1 : predict_seconds(*tried.plan, work_.steps, seats);
+    resident = !tried.streams();
+    const bool faster = !best || seconds < kClearlyFaster * best->seconds.back();
+    if (faster) {
+      for (int images = 1; images < seats; ++images) tried.seconds.push_back(predict_seconds(*tried.plan, work_.steps, images));
+      tried.seconds.push_back(seconds);
+      best = std::move(tried);
+    }
+    if (resident || !faster || policy_.any_plan) break;
+  }
+  return resident;
+}
+
+std::optional<Plan> GroupSearch::fit(const Profiles& group, Candidate& candidate) {
+  for (const std::optional<Banding>& banding : bandings_) {
+    candidate.choices.banding = banding;
+    auto [needs, plan] = assemble(work_.graph(candidate.split_passes), group, host_, candidate.choices);
+    if (plan) return std::move(plan);
+
+    bool devices_suffice = true;
+    bool bands_would_help = false;
+    int64_t most = 0;
+    for (size_t i = 0; i < group.size(); ++i) {
+      most = std::max(most, needs.device_bytes(i));
+      devices_suffice = devices_suffice && needs.device_bytes(i) <= group[i].limit_bytes;
+      bands_would_help |= needs.elsewhere[i] > std::max(needs.in_loops[i], group[i].limit_bytes);
+    }
+    const auto lower = [](int64_t& least, int64_t value) { least = least == 0 ? value : std::min(least, value); };
+    if (needs.host_bytes <= host_.limit_bytes) lower(least_.minimum_bytes, most);
+    if (devices_suffice || least_.minimum_bytes == 0) lower(least_.minimum_host_bytes, needs.host_bytes);
+    if (!bands_would_help) break;
+  }
+  return std::nullopt;
+}
+
+}  // namespace tandem

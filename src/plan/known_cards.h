@@ -1,0 +1,15 @@
+// Profiles of cards that are not in the machine, for planning a purchase or a deployment.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "plan/profile.h"
+
+namespace tandem {
+
+/// Reads a list such as "8GiB,8GiB", "rtx3060,RTX 4090", "4x3090" or "3080:12GiB". A bare size is a card as fast as an
+/// RTX 3060 with that limit. Rates are estimates from data sheets.
+std::vector<DeviceProfile> parse_hardware(std::string_view list);
+
+}  // namespace tandem

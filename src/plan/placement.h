@@ -1,0 +1,50 @@
+// Which device computes each module, and the ways of deciding that. Addresses and order come later.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "plan/plan.h"
+
+namespace tandem {
+
+struct Site {
+  int device = 0;  ///< An index into the group.
+  /// Host or Disk keeps the weights off the device even where they would fit.
+  Source storage = Source::Checkpoint;
+
+  auto operator<=>(const Site&) const = default;
+};
+
+struct Placement {
+  /// By module. Empty puts everything on the first device.
+  std::vector<Site> modules;
+  /// Lane i runs on device i, whatever its modules say: the guidance split.
+  bool splits_lanes = false;
+  /// Each seat runs the last stage one device further on, so that images that end together decode side by side.
+  bool rotates_last_stage = false;
+
+  Site site_of(const Op& op) const;
+};
+
+/// The classes of module that are never cut, and whose weights move as one.
+std::span<const std::string> block_types();
+
+struct Interleaving {
+  /// Each device's part of a step's time.
+  std::vector<double> shares;
+  /// How many times a lane passes through all the devices in a step.
+  int rounds = 1;
+  /// Further classes of module to keep whole.
+  std::vector<std::string> no_split;
+};
+
+/// Cuts the loop into segments that alternate between the devices.
+Placement interleave(const Graph& graph, const Rates& rates, const Interleaving& how);
+
+/// Gives each device modules in the model's order until their weights reach its `capacity`. The last takes the rest.
+Placement fill_in_order(const Graph& graph, std::span<const int64_t> capacity, std::span<const std::string> no_split);
+
+}  // namespace tandem

@@ -1,0 +1,115 @@
+// What a group of devices does to make images: every instruction, and the address of every byte. It is plain data,
+// the same for one device as for any strategy on several.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "graph/graph.h"
+#include "plan/profile.h"
+
+namespace tandem {
+
+/// Memory is in a place: a device's arena, by the device's index in the plan, or the plan's host buffer.
+constexpr int kHost = -1;
+constexpr int64_t kAlignment = 256;
+
+struct Region {
+  int place = kHost;
+  ByteRange range;
+
+  auto operator<=>(const Region&) const = default;
+};
+
+/// Where weights come from when a device needs them.
+enum class Source : uint8_t {
+  Checkpoint,  ///< They are read once, and stay on the device.
+  Host,        ///< They are fetched again and again, from pinned memory.
+  Disk,        ///< The same, from a file.
+};
+
+/// Weights that move as one, such as those of a transformer block.
+struct Bundle {
+  std::vector<TensorId> weights;
+  std::vector<int64_t> offsets;
+  int64_t bytes = 0;
+  Source source = Source::Checkpoint;
+};
+
+constexpr int kMostInputs = 4;
+
+/// An op, with where the `range()` of each of its views begins in the arena.
+struct Launch {
+  int op = 0;
+  std::array<int64_t, kMostInputs> inputs{};
+  int64_t output = 0;
+};
+
+enum class Action : uint8_t {
+  Run,    ///< A segment: `launches`, which on a GPU are one CUDA graph.
+  Copy,   ///< `from` to `to`, between the host and a device or between peers.
+  Input,  ///< The caller's `tensor`, through `from` on the host, to `to`.
+  Fetch,  ///< `bundle` to `to`. It is skipped while the weights are still there, so residence is no special case.
+};
+
+/// A seat is the memory of one image in flight. Fetches serve every seat.
+constexpr int kEverySeat = -1;
+
+struct Instruction {
+  Action action = Action::Run;
+  int device = 0;
+  Stream stream = Stream::Compute;
+  int seat = 0;
+
+  std::vector<Launch> launches;
+  Region from, to;
+  TensorId tensor = -1;
+  int bundle = -1;
+  /// A Fetch that nothing else ever overwrites, and that can therefore be done once, ahead of time.
+  bool permanent = false;
+
+  /// All the memory that it touches, from which the Sequencer derives its waits.
+  std::vector<Region> reads, writes;
+  double seconds = 0;
+};
+
+struct DevicePlan {
+  DeviceProfile profile;
+  int64_t arena_bytes = 0;
+  ByteRange workspace;
+  /// Weights that are on the device throughout a loop, and those that it fetches in every step.
+  int64_t resident_weight_bytes = 0;
+  int64_t streamed_bytes_per_step = 0;
+
+  int64_t planned_bytes() const { return arena_bytes > 0 ? arena_bytes + profile.capabilities.context_bytes : 0; }
+};
+
+struct Output {
+  TensorId tensor = -1;
+  int seat = 0;
+  ByteRange range;  ///< In the host buffer.
+};
+
+struct Plan {
+  Graph graph;
+  std::vector<DevicePlan> devices;
+  std::vector<Bundle> bundles;
+  int seats = 1;
+
+  /// In the order of issue, stage by stage. A stage runs for any set of seats by leaving out the others'
+  /// instructions, so images can join and leave between the steps of a loop.
+  std::vector<Instruction> instructions;
+  /// Stage i is instructions[stage_starts[i]] up to the next.
+  std::vector<int> stage_starts;
+  std::vector<Output> outputs;
+
+  /// The host buffer: inputs, outputs, copies on their way between devices, and spilled tensors.
+  int64_t host_bytes = 0;
+};
+
+/// Each device reads weights from files through two pinned buffers of this size.
+int64_t bounce_bytes(const Plan& plan);
+/// The host memory that running the plan takes, apart from weights that are kept there.
+int64_t fixed_host_bytes(const Plan& plan);
+
+}  // namespace tandem

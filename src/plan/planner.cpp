@@ -1,0 +1,190 @@
+#include "plan/planner.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <utility>
+#include <set>
+
+#include "base/error.h"
+#include "plan/explanation.h"
+#include "plan/group_search.h"
+#include "plan/verifier.h"
+
+namespace tandem {
+namespace {
+
+/// More devices, or a change of plan, must save at least this much to be worth it.
+constexpr double kWorthwhile = 0.97;
+constexpr int kMostSeats = 4;
+/// Compiling a further plan.
+constexpr double kSwitchSeconds = 0.5;
+
+double seconds_for(const Group& group, int images) {
+  const int seats = static_cast<int>(group.seconds.size());
+  const int full_waves = images / seats;
+  return full_waves * group.seconds.back() + (images % seats > 0 ? group.seconds[images % seats - 1] : 0);
+}
+
+/// Gives each image to the group that would finish it first. Groups that get none are dropped.
+Phase share_out(const std::vector<Group>& groups, int images, bool use_all) {
+  std::vector<int> counts(groups.size());
+  Phase phase{.images = images};
+  for (size_t image = 0; std::cmp_less(image, images); ++image) {
+    size_t first = 0;
+    for (size_t i = 1; i < groups.size(); ++i) {
+      if (seconds_for(groups[i], counts[i] + 1) < seconds_for(groups[first], counts[first] + 1)) first = i;
+    }
+    if (use_all && image < groups.size()) first = image;
+    phase.seconds = std::max(phase.seconds, seconds_for(groups[first], ++counts[first]));
+  }
+  for (size_t i = 0; i < groups.size(); ++i) {
+    if (counts[i] > 0) phase.groups.push_back(groups[i]);
+  }
+  return phase;
+}
+
+/// The time to load the weights that `to` keeps and `from` has not left in the same place.
+double switch_seconds(const Phase& from, const Phase& to, const HostProfile& host) {
+  const auto each_kept = [](const Phase& phase, const auto& visit) {
+    for (const Group& group : phase.groups) {
+      for (const Instruction& fetch : group.plan->instructions) {
+        if (fetch.permanent) visit(std::pair(group.plan->devices[fetch.device].profile.id, fetch.to.range));
+      }
+    }
+  };
+  std::set<std::pair<int, ByteRange>> present;
+  double bytes = 0;
+  each_kept(from, [&](const auto& place) { present.insert(place); });
+  each_kept(to, [&](const auto& place) { bytes += present.contains(place) ? 0 : static_cast<double>(place.second.size()); });
+  return kSwitchSeconds + bytes / host.disk_rate;
+}
+
+class Planner {
+ public:
+  Planner(const Work& work, std::span<const DeviceProfile> devices, const HostProfile& host, const Policy& policy)
+      : devices_(devices), host_(host), policy_(policy), search_(work, devices, host, policy), order_(devices.size()) {
+    if (policy.group_size > std::ssize(devices)) {
+      throw InputError("--group-size {}: there are only {} devices in use", policy.group_size, devices.size());
+    }
+    std::iota(order_.begin(), order_.end(), 0);
+    if (policy.map) keep_those_mapped();
+    if (policy.mode != Mode::Auto && policy.mode != Mode::Replicate) return;
+    // Fastest first, so that neighbours are alike. Equal cards never measure quite the same.
+    const double fastest = search_.step_seconds(std::ranges::min(order_, {}, [&](int i) { return search_.step_seconds(i); }));
+    std::ranges::stable_sort(order_, {}, [&](int i) {
+      return std::pair(std::floor(5 * std::log(search_.step_seconds(i) / fastest)), -(devices[i].limit_bytes >> 29));
+    });
+  }
+
+  const Refusal& refusal() const { return search_.least_needs(); }
+
+  /// The fastest way to make these images with one arrangement of groups.
+  std::optional<Phase> best_phase(int images) {
+    std::optional<Phase> best;
+    const int count = static_cast<int>(order_.size());
+    const int fixed = policy_.group_size > 0 ? policy_.group_size : policy_.mode == Mode::Replicate ? 1 : count;
+    const bool is_free = policy_.mode == Mode::Auto && policy_.group_size == 0;
+    bool short_of_memory = true;
+    for (int size = is_free ? 1 : fixed; size <= (is_free ? count : fixed); ++size) {
+      // Beyond two, for the guidance passes, a larger group gains only memory.
+      if (is_free && !short_of_memory && size > 2) break;
+      const bool replicas_suffice = is_free && !short_of_memory;
+      short_of_memory = false;
+      for (const int seats : std::set{1, std::min(2, size), std::min(size, kMostSeats)}) {
+        if (seats > 1 && (replicas_suffice || seats > images)) continue;
+        std::optional<Phase> phase = arrange(size, seats, images, short_of_memory);
+        if (phase && (!best || phase->seconds < kWorthwhile * best->seconds)) best = std::move(phase);
+        if (best && policy_.any_plan) return best;
+      }
+    }
+    return best;
+  }
+
+  /// Hands the last few images, which would leave devices idle, to another arrangement if that is quicker.
+  std::vector<Phase> with_tail(Phase whole) {
+    std::vector<Phase> best = {whole};
+    double least = kWorthwhile * whole.seconds;
+    for (int last = 1; last < std::ssize(whole.groups) && last < whole.images && policy_.mode == Mode::Auto; ++last) {
+      Phase bulk = share_out(whole.groups, whole.images - last, /*use_all=*/false);
+      if (bulk.seconds + kSwitchSeconds >= least) continue;
+      Phase tail = best_phase(last).value();
+      tail.seconds += switch_seconds(bulk, tail, host_);
+      if (bulk.seconds + tail.seconds >= least) continue;
+      least = bulk.seconds + tail.seconds;
+      best = {std::move(bulk), std::move(tail)};
+    }
+    return best;
+  }
+
+  /// The best single device, to compare with.
+  std::optional<Group> alone() { return policy_.mode == Mode::Auto ? search_.best({order_.front()}, 1) : std::nullopt; }
+
+ private:
+  void keep_those_mapped() {
+    std::vector<int> ids;
+    for (const DeviceProfile& device : devices_) ids.push_back(device.id);
+    order_.clear();
+    for (const int id : policy_.map->devices(ids)) order_.push_back(static_cast<int>(std::ranges::find(ids, id) - ids.begin()));
+  }
+
+  /// Neighbours form groups of `size`, and those left over a smaller one.
+  std::optional<Phase> arrange(int size, int seats, int images, bool& short_of_memory) {
+    std::vector<Group> groups;
+    int64_t host_bytes = 0;
+    for (auto first = order_.begin(); first != order_.end() && std::ssize(groups) < images;) {
+      const std::vector<int> members(first, first + std::min<int64_t>(size, order_.end() - first));
+      first += std::ssize(members);
+      const std::optional<Group> group = search_.best(members, std::min(seats, static_cast<int>(members.size())));
+      if (std::ssize(members) == size && seats == 1) short_of_memory |= !group || group->streams();
+      if (!group || host_bytes + fixed_host_bytes(*group->plan) > host_.limit_bytes) continue;
+      host_bytes += fixed_host_bytes(*group->plan);
+      groups.push_back(*group);
+    }
+    if (groups.empty()) return std::nullopt;
+    return share_out(groups, images, /*use_all=*/policy_.mode != Mode::Auto && seats == 1);
+  }
+
+  std::span<const DeviceProfile> devices_;
+  const HostProfile& host_;
+  const Policy& policy_;
+  GroupSearch search_;
+  std::vector<int> order_;
+};
+
+}  // namespace
+
+std::vector<int> Group::ids() const {
+  std::vector<int> ids;
+  for (const DevicePlan& device : plan->devices) ids.push_back(device.profile.id);
+  return ids;
+}
+
+bool Group::streams() const {
+  return std::ranges::any_of(plan->devices, [](const DevicePlan& device) { return device.streamed_bytes_per_step > 0; });
+}
+
+double Deployment::seconds() const {
+  return std::accumulate(phases.begin(), phases.end(), 0.0, [](double sum, const Phase& p) { return sum + p.seconds; });
+}
+
+std::variant<Deployment, Refusal> choose_plan(const Work& work, std::span<const DeviceProfile> devices,
+                                              const HostProfile& host, const Policy& policy) {
+  Planner planner(work, devices, host, policy);
+  std::optional<Phase> whole = planner.best_phase(work.images);
+  if (!whole) return planner.refusal();
+  Deployment deployment{.phases = planner.with_tail(std::move(*whole))};
+  for (const Phase& phase : deployment.phases) {
+    for (const Group& group : phase.groups) verify(*group.plan);
+  }
+  deployment.reasons = explain(deployment, devices, policy, planner.alone());
+  return deployment;
+}
+
+bool fits(const Work& work, std::span<const DeviceProfile> devices, const HostProfile& host, const Policy& policy) {
+  Policy hasty = policy;
+  hasty.any_plan = true;
+  return Planner(work, devices, host, hasty).best_phase(1).has_value();
+}
+
+}  // namespace tandem

@@ -1,0 +1,86 @@
+// Chooses how devices share some work. It is a pure function of graphs and profiles: it touches no device or file.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+
+#include "plan/device_map.h"
+
+namespace tandem {
+
+struct Work {
+  /// The hoisted graph of one image, with its guidance passes as one batch or as a lane each.
+  std::function<const Graph&(bool split_passes)> graph;
+  int passes = 1;
+  int steps = 1;
+  int images = 1;
+};
+
+enum class Mode {
+  Auto,        ///< Whatever is predicted to be fastest.
+  Replicate,   ///< Every device, or every group, makes images of its own.
+  Shard,       ///< Interleaved over every device of a group.
+  SpareFirst,  ///< The same, with as little as can be on the first device: accelerate's balanced_low_0.
+  Sequential,  ///< Fill the devices in order.
+  Map,         ///< As `Policy::map` says.
+};
+
+struct Policy {
+  Mode mode = Mode::Auto;
+  /// Devices in each group. Zero leaves it to the mode.
+  int group_size = 0;
+  std::vector<std::string> no_split;
+  std::optional<DeviceMap> map;
+  /// Stop at the first plan that fits, however slow.
+  bool any_plan = false;
+};
+
+enum class Strategy { Whole, GuidanceSplit, Interleaved, Placed };
+
+/// Devices that work on the same images.
+struct Group {
+  Strategy strategy = Strategy::Whole;
+  Placement placement;
+  std::shared_ptr<const Plan> plan;
+  /// The predicted time of i + 1 images side by side.
+  std::vector<double> seconds;
+
+  std::vector<int> ids() const;
+  bool streams() const;
+  double images_per_second() const { return static_cast<double>(seconds.size()) / seconds.back(); }
+};
+
+/// Groups that share out some of the images. The next phase begins when they have all finished.
+struct Phase {
+  std::vector<Group> groups;
+  int images = 0;
+  double seconds = 0;
+};
+
+struct Deployment {
+  std::vector<Phase> phases;
+  /// Why, in sentences for people.
+  std::vector<std::string> reasons;
+
+  double seconds() const;
+};
+
+struct Refusal {
+  /// The least limit, the same on every device, under which the work would fit.
+  int64_t minimum_bytes = 0;
+  /// Where the host's limit is what is too small: the least that would do.
+  int64_t minimum_host_bytes = 0;
+};
+
+/// Every plan that it returns has passed the verifier.
+std::variant<Deployment, Refusal> choose_plan(const Work& work, std::span<const DeviceProfile> devices,
+                                              const HostProfile& host, const Policy& policy);
+
+/// Whether `choose_plan` would find a plan, and much sooner than it.
+bool fits(const Work& work, std::span<const DeviceProfile> devices, const HostProfile& host, const Policy& policy);
+
+}  // namespace tandem

@@ -1,0 +1,16 @@
+#include "plan/profile.h"
+
+#include <algorithm>
+
+namespace tandem {
+
+double Rates::seconds(const Op& op) const {
+  const double rate = op.kind == OpKind::Linear ? linear : op.kind == OpKind::Conv ? conv : attention;
+  return launch_seconds + std::max(flops(op) / rate, static_cast<double>(bytes_moved(op)) / memory);
+}
+
+int64_t default_limit(int64_t free_bytes, bool drives_display) {
+  return std::max<int64_t>(0, free_bytes - (drives_display ? kGiB : 256 * kMiB));
+}
+
+}  // namespace tandem

@@ -1,0 +1,110 @@
+#include "plan/residence.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <tuple>
+
+namespace tandem {
+namespace {
+
+/// One bundle in use, one arriving, and room for the gap where the ring wraps.
+constexpr int kRingBundlesOutsideLoops = 3;
+
+/// By stage, the largest bundle among those that `counts`.
+template <class Predicate>
+std::vector<int64_t> largest_bundles(size_t stages, std::span<const Demand> demands, Predicate counts) {
+  std::vector<int64_t> largest(stages);
+  for (const Demand& demand : demands) {
+    for (const int stage : demand.stages) largest[stage] = std::max(largest[stage], counts(demand) ? demand.bytes : 0);
+  }
+  return largest;
+}
+
+/// The order in which bundles deserve to stay. It depends on neither the image's size nor the limit, so a new plan
+/// finds most weights where the last one left them.
+///
+/// A loop's weights come first, and among them those with the least compute to hide a fetch behind. The golden ratio
+/// shuffles equals so that every prefix is spread evenly through the step, which keeps the link evenly busy.
+std::vector<Demand*> by_priority(std::span<const Stage> stages, std::span<Demand> demands) {
+  const auto loop = std::ranges::find(stages, true, &Stage::loops) - stages.begin();
+  const auto distance = [&](const Demand& demand) {
+    const auto in_loop = [&](int stage) { return stages[stage].loops; };
+    return std::ranges::any_of(demand.stages, in_loop) ? 0 : std::abs(demand.stages.front() - loop);
+  };
+  double most_rows = 1;
+  for (const Demand& demand : demands) most_rows = std::max<double>(most_rows, distance(demand) == 0 ? demand.rows : 0);
+
+  std::vector<std::tuple<int64_t, double, Demand*>> keyed;
+  int position = 0;
+  for (Demand& demand : demands) {
+    if (demand.must_stream) continue;
+    // Each level of the UNet has a quarter of the pixels of the one above, give or take an odd side.
+    const double levels_down = std::min(2.0, std::round(std::log2(most_rows / static_cast<double>(demand.rows)) / 2));
+    const bool in_loop = distance(demand) == 0;
+    const double rank = in_loop ? std::fmod(++position * std::numbers::phi, 1) / std::exp2(2 * levels_down) : demand.stages.front();
+    keyed.emplace_back(distance(demand), rank, &demand);
+  }
+  std::ranges::sort(keyed);
+  std::vector<Demand*> order;
+  order.reserve(keyed.size());
+  for (const auto& key : keyed) order.push_back(std::get<Demand*>(key));
+  return order;
+}
+
+}  // namespace
+
+std::vector<int64_t> least_arena(const Space& space, std::span<const Demand> demands) {
+  std::vector<int64_t> least = largest_bundles(space.activation_bytes.size(), demands, [](const Demand&) { return true; });
+  for (size_t stage = 0; stage < least.size(); ++stage) {
+    least[stage] = round_up(least[stage] + space.activation_bytes[stage] + space.fixed_bytes, space.page_bytes);
+  }
+  return least;
+}
+
+Residence settle(const Space& space, std::span<const Stage> stages, std::span<Demand> demands, int ring_bundles) {
+  const std::vector<Demand*> order = by_priority(stages, demands);
+  const auto ring_size = [&](size_t stage, int64_t largest) {
+    return largest * (stages[stage].loops ? ring_bundles : kRingBundlesOutsideLoops);
+  };
+  const auto in_loop = [&](const Demand& demand) {
+    return std::ranges::any_of(demand.stages, [&](int stage) { return stages[stage].loops; });
+  };
+  int64_t all_bytes = 0;
+  int64_t loop_bytes = 0;
+  for (const Demand* demand : order) {
+    all_bytes += demand->bytes;
+    loop_bytes += in_loop(*demand) ? demand->bytes : 0;
+  }
+
+  const auto largest = largest_bundles(stages.size(), demands, [](const Demand&) { return true; });
+  const auto largest_forced = largest_bundles(stages.size(), demands, [](const Demand& d) { return d.must_stream; });
+  int64_t ample = 0;
+  for (size_t stage = 0; stage < stages.size(); ++stage) {
+    ample = std::max(ample, all_bytes + ring_size(stage, largest_forced[stage]) + space.activation_bytes[stage] + space.fixed_bytes);
+  }
+  Residence residence{.arena_bytes = std::min(round_up(ample, space.page_bytes), space.capacity)};
+
+  int64_t untouched = residence.arena_bytes;
+  for (size_t stage = 0; stage < stages.size(); ++stage) {
+    const int64_t end = residence.arena_bytes - space.fixed_bytes - space.activation_bytes[stage];
+    const int64_t forced_ring = ring_size(stage, largest_forced[stage]);
+    const bool holds_all = ample <= residence.arena_bytes || (stages[stage].loops && loop_bytes + forced_ring <= end);
+    residence.rings.push_back({std::max<int64_t>(0, end - (holds_all ? forced_ring : ring_size(stage, largest[stage]))), end});
+    untouched = std::min(untouched, residence.rings.back().begin);
+  }
+
+  int64_t next = 0;
+  for (Demand* demand : order) {
+    // Outside a loop, a weight that would have to be fetched for each image anyway may as well use the ring.
+    int64_t limit = in_loop(*demand) ? residence.arena_bytes : untouched;
+    for (const int stage : demand->stages) limit = std::min(limit, residence.rings[stage].begin);
+    if (next + demand->bytes > limit) continue;
+    demand->address = next;
+    next += demand->bytes;
+    demand->permanent = next <= untouched;
+  }
+  return residence;
+}
+
+}  // namespace tandem

@@ -1,0 +1,55 @@
+// The first half of a plan: a placed graph as steps in their order of issue, with the copies that its cuts need.
+// Memory is still blocks without addresses, and weights are taken to be at hand.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "plan/placement.h"
+
+namespace tandem {
+
+/// A position in a block. Weights and absent operands have none.
+struct Spot {
+  int block = -1;
+  int64_t offset = 0;
+};
+
+struct Block {
+  int place = kHost;
+  int64_t bytes = 0;
+  /// It outlives a stage, or the host touches it outside the order of the streams, so it shares memory with nothing.
+  bool lasting = false;
+  int stage = -1;
+  /// The steps of its stage between which it needs its memory. In a loop they may reach into the turns on either side.
+  int first = 0, last = 0;
+  int64_t address = 0;
+};
+
+struct Step {
+  Action action = Action::Run;  ///< A Run is of one op here. There is no Fetch yet.
+  int device = 0;
+  int seat = 0;
+  int op = -1;
+  TensorId tensor = -1;
+  int64_t bytes = 0;
+  /// A Copy or an Input has one input.
+  std::array<Spot, kMostInputs> inputs{};
+  Spot output;
+};
+
+struct Timeline {
+  std::vector<std::vector<Step>> stages;
+  std::vector<Block> blocks;
+
+  struct Result {
+    TensorId tensor = -1;
+    int seat = 0;
+    int block = 0;
+  };
+  std::vector<Result> results;
+};
+
+Timeline make_timeline(const Graph& graph, const Placement& placement, std::span<const DeviceProfile> devices, int seats);
+
+}  // namespace tandem
