@@ -1,8 +1,5 @@
 # What `cmake --install` lays out: the program, its back ends, the miniature, and the libraries that they need.
 # The C library and NVIDIA's libraries belong to the machine that runs the program, and are left out.
-if(NOT TARGET tandem)
-  return()
-endif()
 set(programs tandem tandem_cpu)
 if(TANDEM_CUDA)
   list(APPEND programs tandem_cuda)

@@ -1,0 +1,143 @@
+#include "cli/program.h"
+
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/system.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/interrupt.h"
+#include "request/fields.h"
+
+namespace tandem::cli {
+namespace {
+
+enum Status : uint8_t { Done = 0, Failed = 1, BadInput = 2, TooLarge = 3 };
+
+constexpr const char* kGenerateExamples = R"(Examples:
+  tandem generate "a red circle on a blue background" --model miniature
+  tandem generate "a lighthouse at dusk" --size 1216x832 --seed 7 -o lighthouse.png
+  tandem generate --prompts prompts.txt --mode replicate -o pictures
+  tandem generate "a lighthouse" --mode shard --max-memory 4GiB
+  tandem generate "a lighthouse" --device-map '{"unet": 0, "up_blocks": 1, "vae": 1}'
+
+Exit status: 0 done, 2 bad input, 3 does not fit, 1 anything else.)";
+
+constexpr const char* kPlanExamples = R"(Examples:
+  tandem plan --size 2048x2048
+  tandem plan --hardware 8GiB,8GiB --count 5
+  tandem plan --hardware rtx3060,rtx4090 --mode shard --json)";
+
+CLI::Option* add(CLI::App& app, const char* group, const std::string& name, auto& target, const char* value, const std::string& help) {
+  return app.add_option(name, target, help)->type_name(value)->group(group);
+}
+
+void add_request_options(CLI::App& app, Arguments& arguments) {
+  for (const Field& field : request_fields()) {
+    const bool is_prompt = field.name == "prompt";
+    const auto set = [&arguments, &field, is_prompt](const std::string& text) {
+      is_prompt ? field.set(arguments.request, text) : field.parse(arguments.request, text);
+      arguments.has_prompt |= is_prompt;
+    };
+    CLI::Option* option = app.add_option_function<std::string>(is_prompt ? "PROMPT" : "--" + std::string(field.name), set, field.help);
+    option->type_name(std::string(field.value_name))->group("Request");
+  }
+  add(app, "Request", "--prompts", arguments.prompts_file, "FILE", "A prompt on each line, or JSON Lines with these options as keys");
+}
+
+void add_model_options(CLI::App& app, EngineOptions& engine) {
+  constexpr const char* kGroup = "Model";
+  add(app, kGroup, "--model", engine.checkpoint.model, "NAME", std::format("A diffusers folder, a hub name or miniature (default {})", engine.checkpoint.model));
+  add(app, kGroup, "--variant", engine.checkpoint.variant, "NAME", "Which weight files to take, such as fp16");
+  add(app, kGroup, "--precision", engine.precision, "TYPE", "fp16 (default), bf16 or fp32. The CPU always computes in fp32");
+}
+
+void add_hardware_options(CLI::App& app, HardwareOptions& hardware) {
+  constexpr const char* kGroup = "Devices";
+  add(app, kGroup, "--devices", hardware.devices, "LIST", "Indices such as 0,1, or all (default), or cpu");
+  add(app, kGroup, "--slices", hardware.slices, "SPEC", "Cut one processor into devices: cuda:2x16, cuda:16,8 or cpu:3");
+  add(app, kGroup, "--link-limit", hardware.link_limit, "RATE", "Slow each device's copies to a rate such as 6GB/s");
+  add(app, kGroup, "--max-memory", hardware.max_memory, "CAPS", "All that may be held on a device: 6GiB, or 0=10GiB,1=6GiB,cpu=16GiB");
+}
+
+void add_placement_options(CLI::App& app, EngineOptions& engine) {
+  constexpr const char* kGroup = "Placement";
+  PlacementOptions& placement = engine.placement;
+  add(app, kGroup, "--mode", placement.mode, "MODE", "auto (default: the fastest plan), replicate or shard");
+  add(app, kGroup, "--balance", placement.balance, "RULE", "How replicas share images: least-loaded or round-robin");
+  add(app, kGroup, "--group-size", placement.group_size, "N", "How many devices work on one image")->check(CLI::Range(1, 64).description(""));
+  add(app, kGroup, "--device-map", placement.device_map, "MAP", "accelerate's map as JSON or a file, or auto, balanced, balanced_low_0 or sequential");
+  add(app, kGroup, "--no-split", placement.no_split, "CLASSES", "Classes of module to keep on one device, such as CrossAttnUpBlock2D")
+      ->delimiter(',')->allow_extra_args(false);
+  add(app, kGroup, "--offload-folder", engine.offload_folder, "DIR", "For converted weights that fit neither on a device nor in RAM");
+}
+
+/// plan takes all that generate does, so that a command can be tried by changing one word.
+void add_generate_options(CLI::App& app, Arguments& arguments) {
+  add_request_options(app, arguments);
+  add(app, "Output", "-o,--output", arguments.output, "PATH", "FILE.png, or a folder for 0001.png and so on (default: this one)");
+  add(app, "Output", "--report", arguments.report, "FILE", "Write seeds, times and memory as JSON");
+  add_model_options(app, arguments.engine);
+  add_hardware_options(app, arguments.engine.hardware);
+  add_placement_options(app, arguments.engine);
+}
+
+void describe(CLI::App& app, Arguments& arguments) {
+  app.set_version_flag("--version", std::format("tandem {}", version()));
+  app.footer("Try: tandem generate \"a red circle on a blue background\" --model miniature");
+  app.require_subcommand(0, 1);
+  const auto command = [&](const char* name, const char* help, void (*action)(const Arguments&)) -> CLI::App& {
+    CLI::App& sub = *app.add_subcommand(name, help)->callback([&arguments, action] { action(arguments); });
+    sub.add_flag_callback("-q,--quiet", [] { log::set_level(log::Level::Warning); }, "Show only warnings and errors");
+    if (action != generate) sub.add_flag("--json", arguments.json, "Print JSON");
+    return sub;
+  };
+  add_generate_options(*command("generate", "Turn prompts into PNGs", generate).footer(kGenerateExamples), arguments);
+
+  CLI::App& planning = *command("plan", "Show where everything would go, without loading weights", plan).footer(kPlanExamples);
+  add_generate_options(planning, arguments);
+  add(planning, "Devices", "--hardware", arguments.engine.hardware.imagined, "LIST", "Plan for other cards: 8GiB,8GiB or rtx3060,rtx4090");
+
+  add_hardware_options(*command("devices", "List the devices and their memory", devices).footer(""), arguments.engine.hardware);
+
+  CLI::App& benchmark = *command("bench", "Compare one card, replicas and shards on this machine", bench).footer("");
+  add_request_options(benchmark, arguments);
+  add_model_options(benchmark, arguments.engine);
+  add_hardware_options(benchmark, arguments.engine.hardware);
+}
+
+int fail(int status, std::string_view message) {
+  std::cerr << log::line_start() << "error: " << message << '\n';
+  return status;
+}
+
+}  // namespace
+
+int run(int argc, char** argv) {
+  CLI::App app("Tandem runs Stable Diffusion XL on the GPUs that you have.", "tandem");
+  Arguments arguments;
+  try {
+    describe(app, arguments);
+    app.parse(argc, argv);
+    if (!app.get_subcommands().empty()) return std::cout.flush() ? Done : fail(Failed, "cannot write to stdout");
+    std::cerr << app.help();
+    return BadInput;
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    return fail(BadInput, std::format("{}; see --help", error.what()));
+  } catch (const Cancelled&) {
+    std::cerr << log::line_start() << "stopped\n";
+    return end_as_interrupted();
+  } catch (const InputError& error) {
+    return fail(BadInput, error.what());
+  } catch (const MemoryError& error) {
+    return fail(TooLarge, error.what());
+  } catch (const std::exception& error) {
+    return fail(Failed, error.what());
+  }
+}
+
+}  // namespace tandem::cli

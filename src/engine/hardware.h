@@ -1,0 +1,44 @@
+// The devices that the user chose: listed, opened, measured, and given their limits.
+#pragma once
+
+#include "engine/memory_caps.h"
+#include "engine/options.h"
+#include "runtime/runner.h"
+
+namespace tandem {
+
+class Hardware {
+ public:
+  /// Loads the back end that the options call for, unless one is given. It opens no device yet.
+  explicit Hardware(const HardwareOptions& options, std::unique_ptr<Backend> backend = nullptr);
+
+  /// As they were at the start. Empty for imagined cards.
+  const std::vector<DeviceInfo>& devices() const { return devices_; }
+  std::vector<int> ids() const;
+  /// Whether every device computes in this type.
+  bool computes_in(DType dtype) const;
+
+  /// The first call opens and probes the devices.
+  const std::vector<DeviceProfile>& profiles();
+  const HostProfile& host() const { return host_; }
+  /// After an allocation has failed: gives back every arena, and lowers the limits to what is free now.
+  /// Returns whether any limit fell.
+  bool shrink_to_free_memory();
+
+  Backend& backend() { return *backend_; }
+  OpenDevice& device(int id) { return open_.at(id); }
+
+ private:
+  void select(std::string_view list);
+  void set_limits(const MemoryCaps& caps, bool is_plain_cpu);
+  void open();
+
+  double link_limit_ = 0;
+  std::unique_ptr<Backend> backend_;
+  std::vector<DeviceInfo> devices_;
+  std::vector<DeviceProfile> profiles_;
+  HostProfile host_;
+  std::map<int, OpenDevice> open_;
+};
+
+}  // namespace tandem

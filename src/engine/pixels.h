@@ -1,0 +1,15 @@
+// The decoder's output as a picture.
+#pragma once
+
+#include <span>
+
+#include "formats/image.h"
+#include "graph/graph.h"
+
+namespace tandem {
+
+/// Maps [1, height, width, 3] from -1..1 to bytes, as diffusers rounds them. A value that is not finite is an Error:
+/// elsewhere it becomes a black image that passes for a success.
+Image to_image(const Tensor& tensor, std::span<const std::byte> data);
+
+}  // namespace tandem

@@ -1,0 +1,188 @@
+#include "engine/probe.h"
+
+#include <algorithm>
+#include <limits>
+#include <nlohmann/json.hpp>
+#include <numeric>
+#include <random>
+
+#include "backend/host_buffer.h"
+#include "base/config.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "base/system.h"
+#include "formats/file.h"
+#include "graph/ops.h"
+#include "graph/passes.h"
+#include "plan/plan.h"
+
+namespace tandem {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rates, linear, conv, attention, memory, upload, download, launch_seconds)
+
+namespace {
+
+constexpr int kTrials = 3;
+constexpr int kRepeats = 4;
+
+enum Sample : uint8_t { Launch, Linear, Conv, Attention, Memory };
+
+/// A stage for each Sample. On a GPU the shapes are those of SDXL's deepest level at 1024x1024, where most time goes.
+Graph sample_graph(bool gpu) {
+  const int64_t width = gpu ? 1280 : 192;
+  const int64_t side = gpu ? 32 : 12;
+  const DType dtype = gpu ? DType::F16 : DType::F32;
+  Builder builder;
+  const Scope s = builder.component("probe", {dtype, dtype});
+  const Value image = builder.input("", dtype, {2, side, side, width});
+  const Value tokens = image.reshape({2, side * side, width});
+  const Value wide = builder.input("", dtype, {2, side * side, 4 * width});
+
+  builder.begin_stage("launch");
+  for (int i = 0; i < 16; ++i) silu(tokens.slice(0, 0, 1).slice(1, 0, 1));
+  builder.begin_stage("linear");
+  linear(s["square"], tokens, width) + tokens;
+  linear(s["up"], tokens, 4 * width);
+  linear(s["down"], wide, width) + tokens;
+  builder.begin_stage("conv");
+  conv(s["conv"], image, width);
+  builder.begin_stage("attention");
+  attention(tokens, tokens, tokens, width / 64);
+  builder.begin_stage("memory");
+  wide * gelu(wide);
+  layer_norm(s["layer"], tokens, 1e-5F);
+  silu(group_norm(s["group"], image, 32, 1e-5F));
+
+  Graph graph = builder.finish();
+  fuse(graph, [](int) { return Fusions(); });
+  return graph;
+}
+
+template <class Work>
+double least_seconds(Device& device, Work work) {
+  double least = std::numeric_limits<double>::max();
+  for (int trial = 0; trial < kTrials; ++trial) {
+    const Stopwatch watch;
+    work();
+    device.synchronize();
+    least = std::min(least, watch.seconds());
+  }
+  return least;
+}
+
+/// Zeros would flatter the device: it draws less power on them, and so runs faster.
+void fill_with_noise(Device& device, const Buffer& host, DType dtype) {
+  std::mt19937 random(std::random_device{}());
+  std::vector<float> noise(host.bytes / size_of(dtype));
+  for (float& value : noise) value = static_cast<float>(random() % 256) / 4096;
+  convert(noise.data(), DType::F32, host.data, dtype, std::ssize(noise));
+  for (int64_t offset = 0; offset + host.bytes <= device.arena().bytes; offset += host.bytes) {
+    device.copy(Stream::Compute, host, device.arena().slice(offset, host.bytes));
+  }
+  device.synchronize();
+}
+
+std::optional<Rates> measure(Device& device, Backend& backend, int64_t limit_bytes, double link_limit) {
+  const Capabilities& can = device.info().capabilities;
+  const Graph graph = sample_graph(device.info().is_gpu);
+  std::vector<int64_t> offsets;
+  int64_t bytes = 0;
+  for (const Tensor& tensor : graph.tensors) offsets.push_back(std::exchange(bytes, round_up(bytes + tensor.bytes(), kAlignment)));
+  if (round_up(bytes + can.workspace_bytes, can.page_bytes) + can.context_bytes > limit_bytes) return std::nullopt;
+  device.resize_arena(bytes + can.workspace_bytes);
+
+  const HostBuffer host(backend, std::min(8 * kMiB, bytes / 4 / kAlignment * kAlignment));
+  fill_with_noise(device, host.buffer(), graph.tensors.front().dtype);
+  const auto at = [&](const View& view) {
+    return view ? device.arena().slice(offsets[view.tensor] + view.range().begin, view.range().size()) : Buffer();
+  };
+
+  Rates rates;
+  const auto rate_of = [&](Sample sample) {
+    std::vector<Call> calls;
+    double amount = 0;
+    for (int repeat = 0; repeat < kRepeats; ++repeat) {
+      for (const Op& op : graph.ops) {
+        if (op.stage != sample) continue;
+        Call& call = calls.emplace_back(Call{.op = &op, .output = at(op.output)});
+        std::ranges::transform(op.inputs, std::back_inserter(call.inputs), at);
+        amount += sample == Launch ? 1 : sample == Memory ? static_cast<double>(bytes_moved(op)) : flops(op);
+      }
+    }
+    const auto program = device.compile(calls, device.arena().slice(bytes, can.workspace_bytes));
+    const double seconds = least_seconds(device, [&] { for (int i = 0; i < kRepeats; ++i) device.run(*program); }) / kRepeats;
+    return amount / std::max(seconds / 2, seconds - static_cast<double>(calls.size()) * rates.launch_seconds);
+  };
+  rates.launch_seconds = 1 / rate_of(Launch);
+  rates.linear = rate_of(Linear);
+  rates.conv = rate_of(Conv);
+  rates.attention = rate_of(Attention);
+  rates.memory = rate_of(Memory);
+
+  const int64_t size = link_limit > 0 ? std::clamp<int64_t>(std::llround(link_limit / 100), 1, host.buffer().bytes) : host.buffer().bytes;
+  const auto link_rate = [&](Stream stream, const Buffer& from, const Buffer& to) {
+    const auto copies = [&] {
+      for (int i = 0; i < kRepeats; ++i) device.copy(stream, from.slice(0, size), to.slice(0, size));
+    };
+    return static_cast<double>(size * kRepeats) / least_seconds(device, copies);
+  };
+  rates.upload = link_rate(Stream::Upload, host.buffer(), device.arena());
+  rates.download = link_rate(Stream::Download, device.arena(), host.buffer());
+  return rates;
+}
+
+std::optional<Rates> read_cached(const std::filesystem::path& file) {
+  try {
+    const auto rates = parse_json(read_text(file, kMiB), file.string()).get<Rates>();
+    const bool sane = std::min({rates.linear, rates.conv, rates.attention, rates.memory, rates.upload, rates.download}) >= 1;
+    return sane ? std::optional(rates) : std::nullopt;
+  } catch (const std::exception&) {
+    return std::nullopt;  // Absent or damaged: measure again.
+  }
+}
+
+}  // namespace
+
+Rates probe_rates(Device& device, Backend& backend, int64_t limit_bytes, double link_limit,
+                  const std::filesystem::path& cache_folder) {
+  const std::string key = std::format("{} {} {}", version(), device.info().fingerprint, link_limit);
+  const auto file = cache_folder / std::format("{:016x}.json", std::hash<std::string>()(key));
+  if (const auto cached = read_cached(file)) return *cached;
+
+  const std::optional<Rates> rates = measure(device, backend, limit_bytes, link_limit);
+  device.resize_arena(0);
+  if (!rates) return {.linear = 1e11, .conv = 1e11, .attention = 1e11, .memory = 1e10, .upload = 1e10, .download = 1e10};
+  const std::string text = nlohmann::json(*rates).dump();
+  log::debug("device {}: measured {}", device.info().id, text);
+  try {
+    make_folder(cache_folder);
+    write_atomically(file, text);
+  } catch (const Error& error) {
+    log::debug("the measurements are not kept: {}", error.what());
+  }
+  return *rates;
+}
+
+bool probe_peer(Device& from, Device& to, Backend& backend) {
+  if (!from.connect(to)) return false;
+  constexpr int64_t kBytes = 256 * kKiB;
+  const HostBuffer host(backend, 2 * kBytes);
+  const Buffer sent = host.buffer().slice(0, kBytes);
+  const Buffer received = host.buffer().slice(kBytes, kBytes);
+  std::iota(sent.as<uint32_t>(), received.as<uint32_t>(), std::random_device{}());
+
+  from.resize_arena(kBytes);
+  to.resize_arena(kBytes);
+  from.copy(Stream::Download, sent, from.arena().slice(0, kBytes));
+  from.copy(Stream::Download, from.arena().slice(0, kBytes), to.arena().slice(0, kBytes));
+  from.synchronize();
+  to.copy(Stream::Download, to.arena().slice(0, kBytes), received);
+  to.synchronize();
+  const bool arrived = std::equal(sent.data, received.data, received.data);
+  if (!arrived) {
+    log::warn("direct copies from device {} to device {} lose data, so they will go through the host", from.info().id, to.info().id);
+  }
+  return arrived;
+}
+
+}  // namespace tandem

@@ -1,0 +1,20 @@
+// Measures a device and its links, with the very kernels and copies that a plan would use. The device must be idle,
+// and its arena's content is lost.
+#pragma once
+
+#include <filesystem>
+
+#include "backend/backend.h"
+#include "plan/profile.h"
+
+namespace tandem {
+
+/// The rates kept in `cache_folder` for such a device, or else fresh ones, which take a second or so and are kept.
+/// It stays within `limit_bytes`; where that is too little to measure in, the rates are a guess.
+Rates probe_rates(Device& device, Backend& backend, int64_t limit_bytes, double link_limit,
+                  const std::filesystem::path& cache_folder);
+
+/// Whether `from` can copy straight to `to`, and the bytes arrive. Some hosts claim the first and deliver zeros.
+bool probe_peer(Device& from, Device& to, Backend& backend);
+
+}  // namespace tandem

@@ -1,0 +1,147 @@
+#include "runtime/runner.h"
+
+#include <algorithm>
+#include <future>
+
+#include "base/error.h"
+#include "base/log.h"
+
+namespace tandem {
+
+Runner::Runner(Executable& executable, std::vector<OpenDevice*> devices, Backend& backend, WeightStore& store,
+               const OnLoad& on_load)
+    : executable_(executable),
+      plan_(*executable.plan),
+      devices_(std::move(devices)),
+      store_(store),
+      sequencer_(plan_),
+      host_(backend, plan_.host_bytes),
+      supplies_(plan_.instructions.size()),
+      loaded_(plan_.instructions.size()) {
+  std::vector<std::map<ByteRange, std::string>> present;
+  for (int i = 0; i < std::ssize(devices_); ++i) {
+    // Taken away, so that after a failure the device is known to hold nothing.
+    present.push_back(std::exchange(devices_[i]->weights, {}));
+    const int64_t kept = device(i).resize_arena(plan_.devices[i].arena_bytes);
+    std::erase_if(present.back(), [&](const auto& entry) { return entry.first.end > kept; });
+    uploaders_.push_back(std::make_unique<Uploader>(device(i), backend, bounce_bytes(plan_)));
+  }
+  for (const Instruction& instruction : plan_.instructions) events_.push_back(device(instruction.device).make_event());
+
+  executable_.programs.resize(plan_.instructions.size());
+  try {
+    std::vector<std::future<void>> tasks;
+    for (int i = 0; i < std::ssize(devices_); ++i) {
+      tasks.push_back(std::async(std::launch::async, [&, i] { load(i, present[i], on_load); }));
+      tasks.push_back(std::async(std::launch::async, [&, i] { compile(i); }));
+    }
+    for (std::future<void>& task : tasks) task.get();
+  } catch (...) {
+    drain();
+    throw;
+  }
+  for (size_t i = 0; i < loaded_.size(); ++i) {
+    if (loaded_[i] != 0) sequencer_.assume_held(plan_.instructions[i]);
+  }
+}
+
+bool Runner::drain() {
+  bool sound = true;
+  for (OpenDevice* each : devices_) {
+    try {
+      each->device->synchronize();
+    } catch (const std::exception&) {
+      sound = false;  // Whoever waited for the work has been told.
+    }
+  }
+  return sound;
+}
+
+Runner::~Runner() {
+  const bool sound = drain();
+  for (size_t i = 0; sound && i < supplies_.size(); ++i) {
+    const Instruction& fetch = plan_.instructions[i];
+    if (supplies_[i] && sequencer_.holds(fetch)) devices_[fetch.device]->weights[fetch.to.range] = supplies_[i]->key();
+  }
+}
+
+Buffer Runner::buffer(const Region& region) const {
+  const Buffer& whole = region.place == kHost ? host_.buffer() : device(region.place).arena();
+  return whole.slice(region.range.begin, region.range.size());
+}
+
+void Runner::compile(int device_index) {
+  const auto at = [&](const View& view, int64_t address) {
+    return view ? buffer({device_index, {address, address + view.range().size()}}) : Buffer();
+  };
+  for (size_t i = 0; i < plan_.instructions.size(); ++i) {
+    const Instruction& run = plan_.instructions[i];
+    if (run.action != Action::Run || run.device != device_index || executable_.programs[i]) continue;
+    std::vector<Call> calls;
+    for (const Launch& launch : run.launches) {
+      const Op& op = plan_.graph.ops[launch.op];
+      Call& call = calls.emplace_back(Call{.op = &op, .output = at(op.output, launch.output)});
+      for (size_t k = 0; k < op.inputs.size(); ++k) call.inputs.push_back(at(op.inputs[k], launch.inputs[k]));
+    }
+    executable_.programs[i] = device(device_index).compile(calls, buffer({device_index, plan_.devices[device_index].workspace}));
+  }
+  log::debug("device {}: compiled", plan_.devices[device_index].profile.id);
+}
+
+void Runner::load(int device_index, const std::map<ByteRange, std::string>& present, const OnLoad& on_load) {
+  std::map<int, std::shared_ptr<const Supply>> prepared;
+  for (size_t i = 0; i < plan_.instructions.size(); ++i) {
+    const Instruction& fetch = plan_.instructions[i];
+    if (fetch.action != Action::Fetch || fetch.device != device_index) continue;
+    const Bundle& bundle = plan_.bundles[fetch.bundle];
+    const auto [entry, is_new] = prepared.try_emplace(fetch.bundle);
+    if (is_new) entry->second = store_.prepare(plan_.graph, bundle);
+    supplies_[i] = entry->second;
+    if (!is_new) continue;
+
+    const auto found = present.find(fetch.to.range);
+    const bool in_place = found != present.end() && found->second == supplies_[i]->key();
+    if (!in_place && fetch.permanent) uploaders_[device_index]->upload(*supplies_[i], buffer(fetch.to));
+    loaded_[i] = static_cast<char>(in_place || fetch.permanent);
+    on_load(bundle.bytes);
+  }
+  device(device_index).synchronize();
+  log::debug("device {}: loaded", plan_.devices[device_index].profile.id);
+}
+
+void Runner::run_stage(int stage, Seats seats, const Feed& feed) {
+  sequencer_.run_stage(stage, seats, [&](int index, std::span<const int> waits) { issue(index, waits, feed); });
+}
+
+void Runner::issue(int index, std::span<const int> waits, const Feed& feed) {
+  const Instruction& instruction = plan_.instructions[index];
+  Device& target = device(instruction.device);
+  for (const int other : waits) target.wait(instruction.stream, *events_[other]);
+  switch (instruction.action) {
+    case Action::Run: target.run(*executable_.programs[index]); break;
+    case Action::Fetch: uploaders_[instruction.device]->upload(*supplies_[index], buffer(instruction.to)); break;
+    case Action::Input: {
+      events_[index]->synchronize();  // Its last upload has left the staging memory.
+      const Buffer staging = buffer(instruction.from);
+      feed(instruction.seat, plan_.graph.tensors[instruction.tensor], {staging.data, staging.data + staging.bytes});
+      [[fallthrough]];
+    }
+    case Action::Copy: target.copy(instruction.stream, buffer(instruction.from), buffer(instruction.to)); break;
+  }
+  target.record(instruction.stream, *events_[index]);
+}
+
+Runner::Result Runner::output(std::string_view name, int seat) {
+  const auto output = std::ranges::find_if(plan_.outputs, [&](const Output& each) {
+    return each.seat == seat && plan_.graph.tensors[each.tensor].name == name;
+  });
+  if (output == plan_.outputs.end()) throw Error("the graph has no output {}", name);
+  for (size_t i = 0; i < plan_.instructions.size(); ++i) {
+    const Instruction& copy = plan_.instructions[i];
+    if (copy.action == Action::Copy && copy.to.place == kHost && copy.to.range.overlaps(output->range)) events_[i]->synchronize();
+  }
+  const Buffer data = buffer({kHost, output->range});
+  return {plan_.graph.tensors[output->tensor], {data.data, data.data + data.bytes}};
+}
+
+}  // namespace tandem

@@ -1,0 +1,73 @@
+// Runs a Plan on real devices. It makes no decision: addresses are the plan's, and waits are the Sequencer's.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "plan/sequencer.h"
+#include "runtime/uploader.h"
+
+namespace tandem {
+
+/// A device, with what earlier plans left in its arena.
+struct OpenDevice {
+  std::unique_ptr<Device> device;
+  /// The key of the bundle at each place.
+  std::map<ByteRange, std::string> weights;
+};
+
+/// A plan and the programs of its segments, which are compiled on first use and hold no memory of the arenas.
+struct Executable {
+  std::shared_ptr<const Plan> plan;
+  std::vector<std::unique_ptr<Program>> programs;  ///< By instruction.
+};
+
+/// It has its devices to itself while it lives. One thread at a time may use it.
+class Runner {
+ public:
+  /// Told of the bytes of weights made ready, from several threads. It may throw to stop the loading.
+  using OnLoad = std::function<void(int64_t bytes)>;
+  /// Fills an input for the image in a seat.
+  using Feed = std::function<void(int seat, const Tensor& input, std::span<std::byte> target)>;
+
+  /// Sizes the arenas, compiles, and loads the weights that stay, less those that are in place already. After this
+  /// nothing is allocated. `devices` are in the plan's order.
+  Runner(Executable& executable, std::vector<OpenDevice*> devices, Backend& backend, WeightStore& store,
+         const OnLoad& on_load);
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
+  /// Waits for the devices.
+  ~Runner();
+
+  /// Queues one run of a stage. It blocks only to keep from getting more than a step ahead of the devices.
+  void run_stage(int stage, Seats seats, const Feed& feed);
+
+  struct Result {
+    const Tensor& tensor;
+    std::span<const std::byte> data;
+  };
+  /// Waits for an output. It is good until the stage that makes it is next run for that seat.
+  Result output(std::string_view name, int seat);
+
+ private:
+  Device& device(int index) const { return *devices_[index]->device; }
+  Buffer buffer(const Region& region) const;
+  /// Waits until nothing uses the host memory that it is about to free. False if a device has failed.
+  bool drain();
+  void compile(int device_index);
+  void load(int device_index, const std::map<ByteRange, std::string>& present, const OnLoad& on_load);
+  void issue(int index, std::span<const int> waits, const Feed& feed);
+
+  Executable& executable_;
+  const Plan& plan_;
+  std::vector<OpenDevice*> devices_;
+  WeightStore& store_;
+  Sequencer sequencer_;
+  HostBuffer host_;
+  std::vector<std::shared_ptr<const Supply>> supplies_;     // By instruction, as are the next two.
+  std::vector<char> loaded_;
+  std::vector<std::unique_ptr<Event>> events_;
+  std::vector<std::unique_ptr<Uploader>> uploaders_;  // By device.
+};
+
+}  // namespace tandem

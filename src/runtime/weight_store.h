@@ -1,0 +1,75 @@
+// The host's side of the weights: where each bundle's bytes come from, ready to upload. One store serves every device,
+// so replicas that stream share one copy.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "backend/host_buffer.h"
+#include "plan/plan.h"
+#include "weights/recipe.h"
+
+namespace tandem {
+
+/// One bundle's bytes: kept in pinned memory, kept in the offload file, or else made from the checkpoint each time.
+class Supply {
+ public:
+  Supply(const Checkpoint& checkpoint, const Graph& graph, const Bundle& bundle);
+
+  /// Equal for bundles of equal bytes, whatever plan they are from.
+  const std::string& key() const { return key_; }
+  int64_t bytes() const { return bytes_; }
+  /// All of it, where it is kept in memory.
+  const Buffer* pinned() const { return memory_ ? &memory_->buffer() : nullptr; }
+  /// Fills `target` from `offset` on, with several threads.
+  void read(int64_t offset, const Buffer& target) const;
+
+ private:
+  friend class WeightStore;
+
+  void keep_in_memory(Backend& backend);
+  void keep_in_file(const std::shared_ptr<File>& file);
+
+  std::string key_;
+  int64_t bytes_;
+  std::vector<Recipe> recipes_;
+  std::vector<int64_t> offsets_;
+
+  std::once_flag made_;
+  std::optional<HostBuffer> memory_;
+  std::shared_ptr<File> file_;
+  int64_t file_offset_ = 0;
+};
+
+/// Thread-safe.
+class WeightStore {
+ public:
+  /// The checkpoint and the back end must outlive it.
+  WeightStore(const Checkpoint& checkpoint, Backend& backend, std::filesystem::path offload_folder);
+
+  /// Bounds the memory that it keeps, and drops what is unused to get within that.
+  void set_limit(int64_t bytes);
+
+  /// A supply where the bundle's `source` asks. Past the limit, Host becomes Disk.
+  std::shared_ptr<const Supply> prepare(const Graph& graph, const Bundle& bundle);
+
+ private:
+  bool make_room(int64_t bytes);
+
+  const Checkpoint& checkpoint_;
+  Backend& backend_;
+  std::filesystem::path offload_folder_;
+
+  std::mutex mutex_;
+  int64_t limit_ = 0;
+  int64_t kept_bytes_ = 0;
+  std::map<std::string, std::shared_ptr<Supply>> in_memory_;
+  std::map<std::string, std::shared_ptr<Supply>> on_disk_;
+  std::shared_ptr<File> file_;
+  int64_t file_bytes_ = 0;
+};
+
+}  // namespace tandem

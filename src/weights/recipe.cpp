@@ -1,0 +1,88 @@
+#include "weights/recipe.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace tandem {
+namespace {
+
+const StoredTensor& find_tensor(const Checkpoint& checkpoint, const std::string& name, const Shape& shape) {
+  const auto found = checkpoint.tensors().find(name);
+  if (found == checkpoint.tensors().end()) {
+    throw InputError("{}: the weights have no tensor {}, which the config calls for", checkpoint.folder().string(),
+                     quote(name));
+  }
+  const StoredTensor& tensor = found->second;
+  if (!std::ranges::equal(tensor.shape, shape)) {
+    throw InputError("{}: {} is {}, but the config calls for {}", tensor.file->path().string(), quote(name),
+                     to_string(tensor.shape), to_string(shape));
+  }
+  if (!tensor.dtype || tensor.dtype == DType::I32) {
+    throw InputError("{}: {} is of type {}; Tandem reads F32, F16 and BF16", tensor.file->path().string(), quote(name),
+                     quote(tensor.type));
+  }
+  return tensor;
+}
+
+/// Turns each row from [channels, taps] to [taps, channels].
+template <class T>
+void put_channels_last(std::byte* data, int64_t rows, int64_t channels, int64_t taps) {
+  std::vector<T> before(channels * taps);
+  for (T* row = reinterpret_cast<T*>(data); rows > 0; --rows, row += before.size()) {
+    std::copy_n(row, before.size(), before.begin());
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      for (int64_t c = 0; c < channels; ++c) row[tap * channels + c] = before[c * taps + tap];
+    }
+  }
+}
+
+}  // namespace
+
+void Recipe::check(const Checkpoint& checkpoint, const Tensor& weight) {
+  for (const std::string& name : weight.source->names) find_tensor(checkpoint, name, weight.source->stored);
+}
+
+Recipe::Recipe(const Checkpoint& checkpoint, const Tensor& weight) : dtype_(weight.dtype) {
+  const Shape& stored = weight.source->stored;
+  for (const std::string& name : weight.source->names) sources_.push_back(find_tensor(checkpoint, name, stored));
+  source_bytes_ = stored.elements() * size_of(dtype_);
+  taps_ = stored.rank() == 4 ? stored[2] * stored[3] : 1;
+  row_elements_ = stored.elements() / stored[0];
+}
+
+bool Recipe::verbatim() const {
+  return taps_ == 1 && std::ranges::all_of(sources_, [&](const StoredTensor& source) { return source.dtype == dtype_; });
+}
+
+void Recipe::make(const ByteRange& part, std::byte* target) const {
+  for (int64_t begin = part.begin; begin < part.end;) {
+    const int64_t index = begin / source_bytes_;
+    const int64_t start = index * source_bytes_;
+    const int64_t end = std::min(part.end, start + source_bytes_);
+    make_from(sources_.at(index), {begin - start, end - start}, target + (begin - part.begin));
+    begin = end;
+  }
+}
+
+void Recipe::make_from(const StoredTensor& source, const ByteRange& part, std::byte* target) const {
+  if (taps_ == 1 && source.dtype == dtype_) {
+    source.file->read(source.offset + part.begin, {target, static_cast<size_t>(part.size())});
+    return;
+  }
+  const int64_t size = size_of(dtype_);
+  const int64_t stored_size = size_of(*source.dtype);
+  const int64_t first_row = part.begin / size / row_elements_;
+  const int64_t rows = ceil_div(part.end / size, row_elements_) - first_row;
+  std::vector<std::byte> stored(rows * row_elements_ * stored_size);
+  source.file->read(source.offset + first_row * row_elements_ * stored_size, stored);
+  if (taps_ > 1) {
+    (stored_size == 2 ? put_channels_last<uint16_t> : put_channels_last<uint32_t>)(stored.data(), rows, row_elements_ / taps_, taps_);
+  }
+  const int64_t skipped = part.begin / size - first_row * row_elements_;
+  convert(stored.data() + skipped * stored_size, *source.dtype, target, dtype_, part.size() / size);
+}
+
+}  // namespace tandem
