@@ -1,0 +1,75 @@
+"""End-to-end tests of the program that TANDEM_BIN names. `-k cuda` picks those that need a GPU."""
+
+import functools
+import os
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("pictures", "program")
+
+from checkpoints import MINIATURE, ROOT  # noqa: E402
+from program import CPU, CUDA, Tandem  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """The program, cut off from the user's caches and settings and from the hub."""
+    binary = Path(os.environ.get("TANDEM_BIN", ROOT / "build/default/bin/tandem")).absolute()
+    home = tmp_path_factory.mktemp("home")
+    environment = {key: value for key, value in os.environ.items() if not key.startswith(("TANDEM_", "HF_", "HUGGING"))}
+    environment |= {"XDG_CACHE_HOME": str(home / "cache"), "HF_HOME": str(home / "hub"), "HF_HUB_OFFLINE": "1"}
+    return Tandem(binary, environment, tmp_path_factory.mktemp("session"))
+
+
+@pytest.fixture
+def tandem(installed, tmp_path):
+    """The program, in an empty working folder."""
+    (tmp_path / "work").mkdir()
+    return replace(installed, folder=tmp_path / "work")
+
+
+@pytest.fixture(scope="session")
+def has_gpu(installed):
+    return any(device["kind"] == "cuda" for device in installed.json("devices")["devices"])
+
+
+@pytest.fixture(params=["cuda"])
+def gpu(has_gpu):
+    if not has_gpu:
+        pytest.skip("`tandem devices` lists no CUDA device")
+    return CUDA
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def processor(request):
+    if request.param == "cuda" and not request.getfixturevalue("has_gpu"):
+        pytest.skip("`tandem devices` lists no CUDA device")
+    return CUDA if request.param == "cuda" else CPU
+
+
+@pytest.fixture(scope="session")
+def alone(installed):
+    """A case's picture from one uncapped device, drawn once."""
+    draw = functools.cache(lambda *arguments: installed.generate(*arguments).picture)
+    return lambda processor, case: draw(*case.arguments(), processor.single)
+
+
+@pytest.fixture
+def assert_unchanged(processor, alone):
+    """Checks that a placement drew these cases as diffusers does, and as one device does."""
+
+    def check(drawing, *cases):
+        for picture, case in zip(drawing.pictures, cases, strict=True):
+            processor.assert_matches_diffusers(picture, case)
+            processor.assert_plans_agree(picture, alone(processor, case))
+
+    return check
+
+
+@pytest.fixture
+def model(tmp_path):
+    """A copy of the miniature to alter."""
+    return shutil.copytree(MINIATURE, tmp_path / "model", copy_function=shutil.copyfile)

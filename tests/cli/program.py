@@ -1,0 +1,138 @@
+"""Runs `tandem` as a user would, and checks on every run what must hold for all of them."""
+
+import json
+import subprocess
+import threading
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from pictures import assert_near, read_picture
+
+FAILED, BAD_INPUT, DOES_NOT_FIT = 1, 2, 3
+# Ends a deadlock. No test comes near it.
+HUNG_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Processor:
+    """A kind of device: how to ask for it, and what is promised of its pictures."""
+
+    kind: str
+    one_device: str
+    slice_format: str
+    least_db: float
+
+    @property
+    def single(self):
+        return f"--devices={self.one_device}"
+
+    def slices(self, count):
+        return f"--slices={self.slice_format.format(count)}"
+
+    def assert_matches_diffusers(self, picture, case):
+        assert_near(picture, case.reference(), self.least_db, f"{case.name} on {self.kind}, from diffusers")
+
+    def assert_plans_agree(self, picture, other):
+        if self.kind == "cuda":
+            assert_near(picture, other, 50, "from one device")
+        else:
+            assert picture.shape == other.shape
+            assert np.abs(picture - other).max() <= 1
+
+
+CPU = Processor("cpu", one_device="cpu", slice_format="cpu:{}", least_db=60)
+CUDA = Processor("cuda", one_device="0", slice_format="cuda:{}x16", least_db=45)
+
+
+@dataclass
+class Drawing:
+    """What one `tandem generate` made."""
+
+    pictures: list
+    report: dict
+    log: str
+
+    @property
+    def picture(self):
+        (only,) = self.pictures
+        return only
+
+    @property
+    def groups(self):
+        """The devices of each image."""
+        return [sorted(image["devices"]) for image in self.report["images"]]
+
+    def by_device(self, field):
+        return [device[field] for device in self.report["devices"]]
+
+
+@dataclass(frozen=True)
+class Tandem:
+    binary: Path
+    environment: dict
+    folder: Path
+
+    def with_environment(self, **variables):
+        return replace(self, environment=self.environment | variables)
+
+    def files(self):
+        """Everything in the working folder, hidden files included."""
+        return sorted(str(path.relative_to(self.folder)) for path in self.folder.rglob("*") if path.is_file())
+
+    @contextmanager
+    def start(self, *arguments, stderr=subprocess.PIPE):
+        with subprocess.Popen(
+            [self.binary, *map(str, arguments)],
+            cwd=self.folder,
+            env=self.environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            encoding="utf-8",
+        ) as process:
+            watchdog = threading.Timer(HUNG_SECONDS, process.kill)
+            watchdog.start()
+            try:
+                yield process
+            finally:
+                watchdog.cancel()
+                process.kill()
+
+    def run(self, *arguments, status=0):
+        with self.start(*arguments) as process:
+            stdout, stderr = process.communicate()
+        assert process.returncode == status, f"{process.args}\n{stderr}"
+        return subprocess.CompletedProcess(process.args, status, stdout, stderr)
+
+    def json(self, *arguments, status=0):
+        return json.loads(self.run(*arguments, "--json", status=status).stdout)
+
+    def plan(self, case, *options, status=0):
+        return self.json("plan", *case.arguments(), *options, status=status)
+
+    def minimum_bytes(self, case, *options):
+        return self.plan(case, *options, "--max-memory=1KiB", status=DOES_NOT_FIT)["minimum_bytes"]
+
+    def generate(self, *arguments):
+        result = self.run("generate", *arguments, "--report=report.json")
+        report = json.loads((self.folder / "report.json").read_bytes())
+        paths = [image["path"] for image in report["images"]]
+        assert sorted(result.stdout.splitlines()) == sorted(paths)
+        for device in report["devices"]:
+            assert device["peak_bytes"] <= device["planned_bytes"] <= device["limit_bytes"]
+        return Drawing([read_picture(self.folder / path) for path in paths], report, result.stderr)
+
+    def draw(self, case, *options):
+        return self.generate(*case.arguments(), *options)
+
+    def error(self, *arguments, status=BAD_INPUT):
+        """The message of a `tandem generate` that must fail and write nothing."""
+        before = sorted(self.folder.rglob("*"))
+        result = self.run("generate", *arguments, "--report=report.json", status=status)
+        assert result.stdout == ""
+        assert sorted(self.folder.rglob("*")) == before
+        _, found, message = result.stderr.partition("error: ")
+        assert found, result.stderr
+        return message

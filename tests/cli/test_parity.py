@@ -1,0 +1,35 @@
+"""One device draws what diffusers draws in fp32. `pytest -rP` shows how closely."""
+
+import pytest
+from checkpoints import edit_config
+from pictures import CASES, assert_near
+
+# The usual request, odd sides, and another architecture.
+FEW = ["default", "wide", "second"]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_picture_matches_diffusers(processor, alone, model, name):
+    case = CASES[name]
+    if case.scheduler_config:
+        edit_config(model / "scheduler/scheduler_config.json", case.scheduler_config)
+        case = case.but(model=model)
+    processor.assert_matches_diffusers(alone(processor, case), case)
+
+
+@pytest.mark.parametrize("name", FEW)
+def test_fp32_is_as_exact_as_without_a_gpu(tandem, gpu, name):
+    picture = tandem.draw(CASES[name], gpu.single, "--precision=fp32").picture
+    assert_near(picture, CASES[name].reference(), 60, f"{name} in fp32")
+
+
+@pytest.mark.parametrize("name", FEW)
+def test_turing_fallbacks_match_diffusers(tandem, gpu, name):
+    turing = tandem.with_environment(TANDEM_CUDA_WITHOUT="bf16,fused-attention")
+    gpu.assert_matches_diffusers(turing.draw(CASES[name], gpu.single).picture, CASES[name])
+
+
+def test_bf16_draws_the_same_scene(tandem, gpu):
+    # bf16 has three bits fewer than fp16, and 30 steps compound the difference.
+    picture = tandem.draw(CASES["default"], gpu.single, "--precision=bf16").picture
+    assert_near(picture, CASES["default"].reference(), 25, "default in bf16")
