@@ -85,6 +85,7 @@ class Generation:
     first_image_seconds: float
     """From launch until the first PNG was written."""
     memory: Memory
+    first_png: bytes
 
     @property
     def image_seconds(self) -> list[float]:
@@ -92,7 +93,7 @@ class Generation:
 
 
 def generate(tandem: Path, model: Path, options: Sequence[str], card: Card | None = None) -> Generation:
-    """Run `tandem generate` once, with a prompt and a negative prompt, and discard its images."""
+    """Run `tandem generate` once, with a prompt and a negative prompt, and keep only its first image."""
     with tempfile.TemporaryDirectory() as folder:
         report_file = Path(folder, "report.json")
         command = [str(tandem.absolute()), "generate", PROMPT, "--negative", NEGATIVE, "--seed", "0"]
@@ -101,4 +102,5 @@ def generate(tandem: Path, model: Path, options: Sequence[str], card: Card | Non
         memory = finish(subprocess.Popen(command, stdout=subprocess.DEVNULL, text=True), card)
         report = json.loads(report_file.read_text())
         first_written = min(Path(image["path"]).stat().st_mtime for image in report["images"])
-    return Generation(report, first_written - start, memory)
+        first_png = Path(report["images"][0]["path"]).read_bytes()
+    return Generation(report, first_written - start, memory, first_png)

@@ -1,6 +1,7 @@
 #include "backend/device.h"
 
 #include "base/error.h"
+#include "base/format.h"
 
 namespace tandem {
 
@@ -23,7 +24,7 @@ int64_t Device::resize_arena(int64_t bytes) {
 void Device::check_own(const Buffer& buffer, std::string_view use) const {
   if (buffer.device != this) {
     throw Error("device {}: {} was given memory of {}", info_.id, use,
-                buffer.device != nullptr ? std::format("device {}", buffer.device->info().id) : "the host");
+                buffer.device != nullptr ? formatted("device {}", buffer.device->info().id) : "the host");
   }
   if (buffer.data < arena_.data || buffer.data + buffer.bytes > arena_.data + arena_.bytes) {
     throw Error("device {}: {} was given memory outside the arena", info_.id, use);

@@ -69,7 +69,8 @@ bool nvidia_card_present(const fs::path& root) {
                 kCpuInstead);
   }
   if (status != kSuccess) {
-    throw Error("NVIDIA's driver failed to start, with CUDA error {}; see what nvidia-smi says, {}", status, kCpuInstead);
+    throw Error("NVIDIA's driver failed to start, with CUDA error {}; see what nvidia-smi says, {}", status,
+                kCpuInstead);
   }
   int version = 0;
   call(driver, "cuDriverGetVersion", &version);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/format.h"
 #include "base/text.h"
 
 namespace tandem {
@@ -37,10 +38,10 @@ double parse_rate(std::string_view text, std::string_view what) {
 
 std::string format_bytes(int64_t bytes) {
   const auto in = [bytes](int64_t unit) { return static_cast<double>(bytes) / static_cast<double>(unit); };
-  if (bytes >= kGiB) return std::format("{:.2f} GiB", in(kGiB));
-  if (bytes >= kMiB) return std::format("{:.1f} MiB", in(kMiB));
-  if (bytes >= kKiB) return std::format("{:.1f} KiB", in(kKiB));
-  return std::format("{} B", bytes);
+  if (bytes >= kGiB) return formatted("{:.2f} GiB", in(kGiB));
+  if (bytes >= kMiB) return formatted("{:.1f} MiB", in(kMiB));
+  if (bytes >= kKiB) return formatted("{:.1f} KiB", in(kKiB));
+  return formatted("{} B", bytes);
 }
 
 }  // namespace tandem

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/format.h"
 #include "base/text.h"
 
 namespace tandem {
@@ -89,7 +90,7 @@ double Config::number(const std::string& key, double fallback) {
 int64_t Config::integer(const std::string& key, int64_t fallback, int64_t least, int64_t most) {
   const json* value = read(key);
   if (value != nullptr && (!value->is_number_integer() || *value < least || *value > most)) {
-    refuse(key, std::format("expected a whole number from {} to {}", least, most));
+    refuse(key, formatted("expected a whole number from {} to {}", least, most));
   }
   return value != nullptr ? value->get<int64_t>() : fallback;
 }
@@ -127,14 +128,14 @@ std::vector<int64_t> Config::integers(const std::string& key) {
 std::vector<int64_t> Config::integers(const std::string& key, size_t count, int64_t fallback) {
   if (!has(key) || !json_->at(key).is_array()) return std::vector<int64_t>(count, integer(key, fallback));
   std::vector<int64_t> list = integers(key);
-  if (list.size() != count) refuse(key, std::format("expected one value or {}", count));
+  if (list.size() != count) refuse(key, formatted("expected one value or {}", count));
   return list;
 }
 
 void Config::require(const std::string& key, std::string_view expected) {
   const json* value = read(key);
   if (value != nullptr && *value != json::parse(expected)) {
-    refuse(key, std::format("Tandem supports only {}", expected));
+    refuse(key, formatted("Tandem supports only {}", expected));
   }
 }
 

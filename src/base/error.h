@@ -2,9 +2,10 @@
 // and the way out. Only the outermost layer turns a type into an exit status.
 #pragma once
 
-#include <format>
 #include <stdexcept>
 #include <utility>
+
+#include "base/format.h"
 
 namespace tandem {
 
@@ -13,7 +14,7 @@ class Error : public std::runtime_error {
  public:
   template <class... Args>
   explicit Error(std::format_string<Args...> message, Args&&... args)
-      : std::runtime_error(std::vformat(message.get(), std::make_format_args(args...))) {}
+      : std::runtime_error(formatted(message, std::forward<Args>(args)...)) {}
 };
 
 /// An option, a request or a file that is wrong.

@@ -1,8 +1,10 @@
 // Messages for people, on stderr. Results never go through here. TANDEM_LOG=debug|info|warn|off sets the level.
 #pragma once
 
-#include <format>
 #include <string_view>
+#include <utility>
+
+#include "base/format.h"
 
 namespace tandem::log {
 
@@ -17,17 +19,17 @@ std::string_view line_start();
 
 template <class... Args>
 void debug(std::format_string<Args...> message, Args&&... args) {
-  write(Level::Debug, std::vformat(message.get(), std::make_format_args(args...)));
+  write(Level::Debug, formatted(message, std::forward<Args>(args)...));
 }
 
 template <class... Args>
 void info(std::format_string<Args...> message, Args&&... args) {
-  write(Level::Info, std::vformat(message.get(), std::make_format_args(args...)));
+  write(Level::Info, formatted(message, std::forward<Args>(args)...));
 }
 
 template <class... Args>
 void warn(std::format_string<Args...> message, Args&&... args) {
-  write(Level::Warning, std::vformat(message.get(), std::make_format_args(args...)));
+  write(Level::Warning, formatted(message, std::forward<Args>(args)...));
 }
 
 }  // namespace tandem::log

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/format.h"
 
 namespace tandem {
 
@@ -32,7 +33,7 @@ Shape Shape::dense_strides() const {
 
 std::string to_string(std::span<const int64_t> extents) {
   std::string text;
-  for (const int64_t extent : extents) text += std::format("{}{}", text.empty() ? "" : ", ", extent);
+  for (const int64_t extent : extents) text += formatted("{}{}", text.empty() ? "" : ", ", extent);
   return "[" + text + "]";
 }
 

@@ -5,6 +5,8 @@
 #include <numeric>
 #include <utility>
 
+#include "base/format.h"
+
 namespace tandem {
 namespace {
 
@@ -57,7 +59,7 @@ std::string quote(std::string_view text) {
   while (length > 0 && length < text.size() && (text[length] & 0xc0) == 0x80) --length;  // Not inside a character.
   std::string result = "'";
   for (const unsigned char c : text.substr(0, length)) {
-    result += c < 0x20 || c == 0x7f ? std::format("\\x{:02x}", c) : std::string(1, static_cast<char>(c));
+    result += c < 0x20 || c == 0x7f ? formatted("\\x{:02x}", c) : std::string(1, static_cast<char>(c));
   }
   return result + (length < text.size() ? "...'" : "'");
 }
@@ -79,7 +81,7 @@ std::optional<std::string> closest(std::string_view word, std::span<const std::s
 
 std::string suggestion(std::string_view word, std::span<const std::string> candidates) {
   const auto best = closest(word, candidates);
-  return best ? std::format("; did you mean {}?", quote(*best)) : "";
+  return best ? formatted("; did you mean {}?", quote(*best)) : "";
 }
 
 }  // namespace tandem

@@ -2,12 +2,13 @@
 #pragma once
 
 #include <cstdint>
-#include <format>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "base/format.h"
 
 namespace tandem {
 
@@ -31,7 +32,7 @@ std::string join(const Range& items, std::string_view separator = ", ") {
   std::string text;
   bool first = true;
   for (const auto& item : items) {
-    text += std::format("{}{}", first ? "" : separator, item);
+    text += formatted("{}{}", first ? "" : separator, item);
     first = false;
   }
   return text;

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <iostream>
 
+#include "base/format.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/commands.h"
@@ -57,12 +58,13 @@ Row measure(std::string name, const EngineOptions& options, Request request) {
 }
 
 std::string as_table(std::span<const Row> rows) {
-  const auto line = [](auto... cells) { return std::format("{:<11}{:<10}{:>18}{:>18}{:>14}{:>14}\n", cells...); };
+  const auto line = [](auto... cells) { return formatted("{:<11}{:<10}{:>18}{:>18}{:>14}{:>14}\n", cells...); };
   const auto time = [&](const Row& row, double Row::* seconds) {
     if (!row.fits) return std::string("does not fit");
-    return std::format("{:.2f} s", row.*seconds) + (rows.front().fits ? std::format(" ({:.2f}x)", rows.front().*seconds / row.*seconds) : "");
+    return formatted("{:.2f} s", row.*seconds) +
+           (rows.front().fits ? formatted(" ({:.2f}x)", rows.front().*seconds / row.*seconds) : "");
   };
-  std::string table = line("", "Devices", "1 image", std::format("{} images", kBatch), "Peak a card", "Largest size");
+  std::string table = line("", "Devices", "1 image", formatted("{} images", kBatch), "Peak a card", "Largest size");
   for (const Row& row : rows) {
     table += line(row.name, join(row.devices, ","), time(row, &Row::one_seconds), time(row, &Row::batch_seconds),
                   row.fits ? format_bytes(row.peak_bytes) : "-", row.largest ? to_string(*row.largest) : "-");

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/format.h"
 #include "base/system.h"
 #include "base/text.h"
 #include "formats/file.h"
@@ -35,9 +36,11 @@ int64_t highest_number(const fs::path& folder, const std::string& prefix) {
 void check_writable(const fs::path& folder, std::string_view option) {
   std::error_code ignored;
   fs::path existing = folder;
-  while (!existing.empty() && !fs::exists(existing, ignored) && existing != existing.root_path()) existing = existing.parent_path();
+  while (!existing.empty() && !fs::exists(existing, ignored) && existing != existing.root_path())
+    existing = existing.parent_path();
   if (existing.empty()) existing = ".";
-  if (!fs::is_directory(existing, ignored)) throw InputError("{}: {} is a file, not a folder", option, existing.string());
+  if (!fs::is_directory(existing, ignored))
+    throw InputError("{}: {} is a file, not a folder", option, existing.string());
   if (access(existing.c_str(), W_OK | X_OK) != 0) {
     throw InputError("{}: cannot write to {}: {}", option, existing.string(), system_message(errno));
   }
@@ -67,7 +70,7 @@ fs::path Destination::write(int index, std::string_view png) {
     return file_;
   }
   for (int64_t number = first_number_ + index;; number = spare_number_++) {
-    fs::path file = folder_ / std::format("{}{:04}.png", prefix_, number);
+    fs::path file = folder_ / formatted("{}{:04}.png", prefix_, number);
     if (write_new(file, png)) return file;
   }
 }

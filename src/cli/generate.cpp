@@ -25,7 +25,8 @@ class Writer : public Observer {
     const std::string path = destination_.write(picture.index, png);
     bar_.erase();
     std::cout << path << '\n' << std::flush;
-    images_[picture.index] = {{"path", path}, {"seed", *picture.request.seed}, {"devices", picture.devices}, {"seconds", picture.seconds}};
+    images_[picture.index] = {
+        {"path", path}, {"seed", *picture.request.seed}, {"devices", picture.devices}, {"seconds", picture.seconds}};
   }
 
   Json report(const Summary& summary) const {
@@ -35,7 +36,8 @@ class Writer : public Observer {
                  {"seconds", summary.seconds},
                  {"predicted_seconds", summary.predicted_seconds}};
     for (const auto& [index, image] : images_) json["images"].push_back(image);
-    for (const Usage& device : summary.devices) json["devices"].emplace_back(to_json(device.planned))["peak_bytes"] = device.peak_bytes;
+    for (const Usage& device : summary.devices)
+      json["devices"].emplace_back(to_json(device.planned))["peak_bytes"] = device.peak_bytes;
     return json;
   }
 
@@ -50,12 +52,14 @@ class Writer : public Observer {
 
 void generate(const Arguments& arguments) {
   if (!arguments.has_prompt && arguments.prompts_file.empty()) {
-    throw InputError("there is no prompt; try: tandem generate \"a red circle on a blue background\" --model miniature");
+    throw InputError(
+        "there is no prompt; try: tandem generate \"a red circle on a blue background\" --model miniature");
   }
   const std::vector<Request> requests = arguments.requests();
   Destination destination(arguments.output, static_cast<int>(requests.size()));
   const std::filesystem::path report = arguments.report;
-  if (std::filesystem::is_directory(report)) throw InputError("--report {}: that is a folder; name a file", report.string());
+  if (std::filesystem::is_directory(report))
+    throw InputError("--report {}: that is a folder; name a file", report.string());
   if (!report.empty() && !std::filesystem::exists(report)) check_writable(report.parent_path(), "--report");
 
   catch_interrupts();

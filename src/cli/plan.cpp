@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <iostream>
 
+#include "base/format.h"
 #include "cli/commands.h"
 #include "cli/json.h"
 #include "cli/progress_bar.h"
@@ -30,7 +31,8 @@ std::vector<DevicePlan> device_plans(const Deployment& deployment, std::span<con
 Json device_map(const Group& group) {
   Json map = Json::object();
   for (const auto& [module, target] : DeviceMap::describe(group.plan->graph, group.placement, group.ids())) {
-    map[module] = target.storage == Source::Checkpoint ? Json(target.id) : Json(target.storage == Source::Host ? "cpu" : "disk");
+    map[module] =
+        target.storage == Source::Checkpoint ? Json(target.id) : Json(target.storage == Source::Host ? "cpu" : "disk");
   }
   return map;
 }
@@ -49,25 +51,30 @@ Json as_json(const Deployment& deployment, std::span<const DevicePlan> devices, 
 }
 
 std::string memory_bar(const DevicePlan& device) {
-  const auto cells = [&](int64_t bytes) { return std::lround(kBarWidth * static_cast<double>(bytes) / static_cast<double>(std::max<int64_t>(1, device.profile.limit_bytes))); };
+  const auto cells = [&](int64_t bytes) {
+    return std::lround(kBarWidth * static_cast<double>(bytes) /
+                       static_cast<double>(std::max<int64_t>(1, device.profile.limit_bytes)));
+  };
   std::string bar;
-  for (int i = 0; i < kBarWidth; ++i) bar += i < cells(device.resident_weight_bytes) ? "█" : i < cells(device.planned_bytes()) ? "▓" : "░";
+  for (int i = 0; i < kBarWidth; ++i)
+    bar += i < cells(device.resident_weight_bytes) ? "█" : i < cells(device.planned_bytes()) ? "▓" : "░";
   return bar;
 }
 
 std::string as_text(const Deployment& deployment, std::span<const DevicePlan> devices, int images) {
   std::string text;
   for (const DevicePlan& device : devices) {
-    text += std::format("Device {}: {}\n  {} {} of {}", device.profile.id, device.profile.name, memory_bar(device),
-                        format_bytes(device.planned_bytes()), format_bytes(device.profile.limit_bytes));
-    text += device.arena_bytes > 0 ? std::format(", with {} of weights\n", format_bytes(device.resident_weight_bytes)) : "\n";
+    text += formatted("Device {}: {}\n  {} {} of {}", device.profile.id, device.profile.name, memory_bar(device),
+                      format_bytes(device.planned_bytes()), format_bytes(device.profile.limit_bytes));
+    text +=
+        device.arena_bytes > 0 ? formatted(", with {} of weights\n", format_bytes(device.resident_weight_bytes)) : "\n";
   }
   text += "  █ weights  ▓ activations, workspace and context  ░ free\n\n";
   for (const std::string& reason : deployment.reasons) text += reason + "\n";
-  text += std::format("Predicted: {:.2f} s an image", deployment.seconds() / images);
-  text += images > 1 ? std::format(", {:.2f} s for all {}.\n", deployment.seconds(), images) : ".\n";
+  text += formatted("Predicted: {:.2f} s an image", deployment.seconds() / images);
+  text += images > 1 ? formatted(", {:.2f} s for all {}.\n", deployment.seconds(), images) : ".\n";
   const Group& group = deployment.phases.front().groups.front();
-  if (!group.placement.modules.empty()) text += std::format("\n--device-map '{}'\n", device_map(group).dump());
+  if (!group.placement.modules.empty()) text += "With --json, this prints a device map that --device-map takes.\n";
   return text;
 }
 
@@ -84,10 +91,12 @@ void plan(const Arguments& arguments) {
     const Deployment deployment = engine.plan(requests);
     const std::vector<DevicePlan> devices = device_plans(deployment, engine.hardware().profiles());
     const int images = static_cast<int>(requests.size());
-    std::cout << (arguments.json ? to_text(as_json(deployment, devices, images)) : as_text(deployment, devices, images));
+    std::cout << (arguments.json ? to_text(as_json(deployment, devices, images))
+                                 : as_text(deployment, devices, images));
   } catch (const DoesNotFit& refusal) {
     const Json largest = refusal.largest_size ? Json(to_string(*refusal.largest_size)) : Json();
-    if (arguments.json) std::cout << to_text({{"fits", false}, {"minimum_bytes", refusal.minimum_bytes}, {"largest_size", largest}});
+    if (arguments.json)
+      std::cout << to_text({{"fits", false}, {"minimum_bytes", refusal.minimum_bytes}, {"largest_size", largest}});
     throw;
   }
 }

@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "base/error.h"
+#include "base/format.h"
 #include "base/log.h"
 #include "base/system.h"
 #include "base/text.h"
@@ -30,7 +31,8 @@ constexpr const char* kPlanExamples = R"(Examples:
   tandem plan --hardware 8GiB,8GiB --count 5
   tandem plan --hardware rtx3060,rtx4090 --mode shard --json)";
 
-CLI::Option* add(CLI::App& app, const char* group, const std::string& name, auto& target, const char* value, const std::string& help) {
+CLI::Option* add(CLI::App& app, const char* group, const std::string& name, auto& target, const char* value,
+                 const std::string& help) {
   return app.add_option(name, target, help)->type_name(value)->group(group);
 }
 
@@ -41,25 +43,31 @@ void add_request_options(CLI::App& app, Arguments& arguments) {
       is_prompt ? field.set(arguments.request, text) : field.parse(arguments.request, text);
       arguments.has_prompt |= is_prompt;
     };
-    CLI::Option* option = app.add_option_function<std::string>(is_prompt ? "PROMPT" : "--" + std::string(field.name), set, field.help);
+    CLI::Option* option =
+        app.add_option_function<std::string>(is_prompt ? "PROMPT" : "--" + std::string(field.name), set, field.help);
     option->type_name(std::string(field.value_name))->group("Request");
   }
-  add(app, "Request", "--prompts", arguments.prompts_file, "FILE", "A prompt on each line, or JSON Lines with these options as keys");
+  add(app, "Request", "--prompts", arguments.prompts_file, "FILE",
+      "A prompt on each line, or JSON Lines with these options as keys");
 }
 
 void add_model_options(CLI::App& app, EngineOptions& engine) {
   constexpr const char* kGroup = "Model";
-  add(app, kGroup, "--model", engine.checkpoint.model, "NAME", std::format("A diffusers folder, a hub name or miniature (default {})", engine.checkpoint.model));
+  add(app, kGroup, "--model", engine.checkpoint.model, "NAME",
+      formatted("A diffusers folder, a hub name or miniature (default {})", engine.checkpoint.model));
   add(app, kGroup, "--variant", engine.checkpoint.variant, "NAME", "Which weight files to take, such as fp16");
-  add(app, kGroup, "--precision", engine.precision, "TYPE", "fp16 (default), bf16 or fp32. The CPU always computes in fp32");
+  add(app, kGroup, "--precision", engine.precision, "TYPE",
+      "fp16 (default), bf16 or fp32. The CPU always computes in fp32");
 }
 
 void add_hardware_options(CLI::App& app, HardwareOptions& hardware) {
   constexpr const char* kGroup = "Devices";
   add(app, kGroup, "--devices", hardware.devices, "LIST", "Indices such as 0,1, or all (default), or cpu");
-  add(app, kGroup, "--slices", hardware.slices, "SPEC", "Cut one processor into devices: cuda:2x16, cuda:16,8 or cpu:3");
+  add(app, kGroup, "--slices", hardware.slices, "SPEC",
+      "Cut one processor into devices: cuda:2x16, cuda:16,8 or cpu:3");
   add(app, kGroup, "--link-limit", hardware.link_limit, "RATE", "Slow each device's copies to a rate such as 6GB/s");
-  add(app, kGroup, "--max-memory", hardware.max_memory, "CAPS", "All that may be held on a device: 6GiB, or 0=10GiB,1=6GiB,cpu=16GiB");
+  add(app, kGroup, "--max-memory", hardware.max_memory, "CAPS",
+      "All that may be held on a device: 6GiB, or 0=10GiB,1=6GiB,cpu=16GiB");
 }
 
 void add_placement_options(CLI::App& app, EngineOptions& engine) {
@@ -67,17 +75,23 @@ void add_placement_options(CLI::App& app, EngineOptions& engine) {
   PlacementOptions& placement = engine.placement;
   add(app, kGroup, "--mode", placement.mode, "MODE", "auto (default: the fastest plan), replicate or shard");
   add(app, kGroup, "--balance", placement.balance, "RULE", "How replicas share images: least-loaded or round-robin");
-  add(app, kGroup, "--group-size", placement.group_size, "N", "How many devices work on one image")->check(CLI::Range(1, 64).description(""));
-  add(app, kGroup, "--device-map", placement.device_map, "MAP", "accelerate's map as JSON or a file, or auto, balanced, balanced_low_0 or sequential");
-  add(app, kGroup, "--no-split", placement.no_split, "CLASSES", "Classes of module to keep on one device, such as CrossAttnUpBlock2D")
-      ->delimiter(',')->allow_extra_args(false);
-  add(app, kGroup, "--offload-folder", engine.offload_folder, "DIR", "For converted weights that fit neither on a device nor in RAM");
+  add(app, kGroup, "--group-size", placement.group_size, "N", "How many devices work on one image")
+      ->check(CLI::Range(1, 64).description(""));
+  add(app, kGroup, "--device-map", placement.device_map, "MAP",
+      "accelerate's map as JSON or a file, or auto, balanced, balanced_low_0 or sequential");
+  add(app, kGroup, "--no-split", placement.no_split, "CLASSES",
+      "Classes of module to keep on one device, such as CrossAttnUpBlock2D")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  add(app, kGroup, "--offload-folder", engine.offload_folder, "DIR",
+      "For converted weights that fit neither on a device nor in RAM");
 }
 
 /// plan takes all that generate does, so that a command can be tried by changing one word.
 void add_generate_options(CLI::App& app, Arguments& arguments) {
   add_request_options(app, arguments);
-  add(app, "Output", "-o,--output", arguments.output, "PATH", "FILE.png, or a folder for 0001.png and so on (default: this one)");
+  add(app, "Output", "-o,--output", arguments.output, "PATH",
+      "FILE.png, or a folder for 0001.png and so on (default: this one)");
   add(app, "Output", "--report", arguments.report, "FILE", "Write seeds, times and memory as JSON");
   add_model_options(app, arguments.engine);
   add_hardware_options(app, arguments.engine.hardware);
@@ -85,7 +99,7 @@ void add_generate_options(CLI::App& app, Arguments& arguments) {
 }
 
 void describe(CLI::App& app, Arguments& arguments) {
-  app.set_version_flag("--version", std::format("tandem {}", version()));
+  app.set_version_flag("--version", formatted("tandem {}", version()));
   app.footer("Try: tandem generate \"a red circle on a blue background\" --model miniature");
   app.require_subcommand(0, 1);
   const auto command = [&](const char* name, const char* help, void (*action)(const Arguments&)) -> CLI::App& {
@@ -96,11 +110,14 @@ void describe(CLI::App& app, Arguments& arguments) {
   };
   add_generate_options(*command("generate", "Turn prompts into PNGs", generate).footer(kGenerateExamples), arguments);
 
-  CLI::App& planning = *command("plan", "Show where everything would go, without loading weights", plan).footer(kPlanExamples);
+  CLI::App& planning =
+      *command("plan", "Show where everything would go, without loading weights", plan).footer(kPlanExamples);
   add_generate_options(planning, arguments);
-  add(planning, "Devices", "--hardware", arguments.engine.hardware.imagined, "LIST", "Plan for other cards: 8GiB,8GiB or rtx3060,rtx4090");
+  add(planning, "Devices", "--hardware", arguments.engine.hardware.imagined, "LIST",
+      "Plan for other cards: 8GiB,8GiB or rtx3060,rtx4090");
 
-  add_hardware_options(*command("devices", "List the devices and their memory", devices).footer(""), arguments.engine.hardware);
+  add_hardware_options(*command("devices", "List the devices and their memory", devices).footer(""),
+                       arguments.engine.hardware);
 
   CLI::App& benchmark = *command("bench", "Compare one card, replicas and shards on this machine", bench).footer("");
   add_request_options(benchmark, arguments);
@@ -127,7 +144,7 @@ int run(int argc, char** argv) {
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
-    return fail(BadInput, std::format("{}; see --help", error.what()));
+    return fail(BadInput, formatted("{}; see --help", error.what()));
   } catch (const Cancelled&) {
     std::cerr << log::line_start() << "stopped\n";
     return end_as_interrupted();

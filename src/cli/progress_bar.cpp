@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/bytes.h"
+#include "base/format.h"
 #include "base/log.h"
 #include "cli/interrupt.h"
 
@@ -21,19 +22,19 @@ constexpr int kWidestBar = 30;
 
 std::string clock_time(double seconds) {
   const int64_t whole = std::llround(seconds);
-  return whole >= 3600 ? std::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60)
-                       : std::format("{}:{:02}", whole / 60, whole % 60);
+  return whole >= 3600 ? formatted("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60)
+                       : formatted("{}:{:02}", whole / 60, whole % 60);
 }
 
 std::string figures(int64_t done, int64_t total, double rate, ProgressBar::Unit unit) {
   const bool bytes = unit == ProgressBar::Unit::Bytes;
   std::string text = bytes ? format_bytes(done) : std::to_string(done);
-  if (total > 0) text += bytes ? " of " + format_bytes(total) : std::format("/{} steps", total);
+  if (total > 0) text += bytes ? " of " + format_bytes(total) : formatted("/{} steps", total);
   if (rate <= 0) return text;
-  text += bytes      ? std::format(", {}/s", format_bytes(std::llround(rate)))
-          : rate < 1 ? std::format(", {:.1f} s/step", 1 / rate)
-                     : std::format(", {:.1f} steps/s", rate);
-  return total > 0 ? std::format("{}, {} left", text, clock_time(static_cast<double>(total - done) / rate)) : text;
+  text += bytes      ? formatted(", {}/s", format_bytes(std::llround(rate)))
+          : rate < 1 ? formatted(", {:.1f} s/step", 1 / rate)
+                     : formatted(", {:.1f} steps/s", rate);
+  return total > 0 ? formatted("{}, {} left", text, clock_time(static_cast<double>(total - done) / rate)) : text;
 }
 
 int terminal_columns() {
@@ -57,7 +58,9 @@ void ProgressBar::update(std::string_view label, int64_t done, int64_t total, Un
     since_start_ = {};
   }
   const bool terminal = !log::line_start().empty();
-  if (!log::shows(log::Level::Info) || since_drawn_.seconds() < (terminal ? kSecondsBetweenFrames : kSecondsBetweenLines)) return;
+  if (!log::shows(log::Level::Info) ||
+      since_drawn_.seconds() < (terminal ? kSecondsBetweenFrames : kSecondsBetweenLines))
+    return;
   since_drawn_ = {};
   const std::string text = figures(done, total, static_cast<double>(done - first_done_) / since_start_.seconds(), unit);
   if (!terminal) return log::info("{}: {}", label, text);
@@ -66,7 +69,9 @@ void ProgressBar::update(std::string_view label, int64_t done, int64_t total, Un
   const int room = std::max(0, terminal_columns() - static_cast<int>(text.size()) - 3);
   label.remove_prefix(label.size() - std::min<size_t>(label.size(), room));
   const int width = total > 0 ? std::min(kWidestBar, room - static_cast<int>(label.size())) : 0;
-  std::cerr << std::format("{}{} {} {}", log::line_start(), label, draw_bar(static_cast<double>(done) / static_cast<double>(std::max<int64_t>(total, 1)), width), text);
+  std::cerr << formatted("{}{} {} {}", log::line_start(), label,
+                         draw_bar(static_cast<double>(done) / static_cast<double>(std::max<int64_t>(total, 1)), width),
+                         text);
   visible_ = true;
 }
 
@@ -83,7 +88,9 @@ void ProgressBar::erase() {
 }
 
 EngineOptions ProgressBar::showing_downloads(EngineOptions options) {
-  options.checkpoint.on_download = [this](std::string_view file, int64_t done, int64_t total) { update(file, done, total, Unit::Bytes); };
+  options.checkpoint.on_download = [this](std::string_view file, int64_t done, int64_t total) {
+    update(file, done, total, Unit::Bytes);
+  };
   return options;
 }
 

@@ -29,7 +29,7 @@ void Crew::load(const ImageShape& shape) {
 
 int64_t Crew::host_bytes() const {
   int64_t bytes = 0;
-  for (const auto& [shape, executable] : executables_) bytes = std::max(bytes, fixed_host_bytes(*executable->plan));
+  for (const auto& [shape, executable] : executables_) bytes = std::max(bytes, executable->plan->fixed_host_bytes());
   return bytes;
 }
 

@@ -26,7 +26,8 @@ int64_t bytes_to_load(const Plan& plan) {
   std::set<std::pair<int, int>> seen;
   int64_t bytes = 0;
   for (const Instruction& fetch : plan.instructions) {
-    if (fetch.action == Action::Fetch && seen.emplace(fetch.device, fetch.bundle).second) bytes += fetch.to.range.size();
+    if (fetch.action == Action::Fetch && seen.emplace(fetch.device, fetch.bundle).second)
+      bytes += fetch.to.range.size();
   }
   return bytes;
 }
@@ -34,7 +35,8 @@ int64_t bytes_to_load(const Plan& plan) {
 /// Passes events on, and remembers which of the caller's requests are still to be made.
 class Outstanding : public Observer {
  public:
-  Outstanding(std::span<const Request> requests, Observer& observer) : all_(requests), made_(requests.size()), observer_(observer) {}
+  Outstanding(std::span<const Request> requests, Observer& observer)
+      : all_(requests), made_(requests.size()), observer_(observer) {}
 
   /// Later pictures are numbered within what this returns.
   std::vector<Request> remaining() {
@@ -70,7 +72,8 @@ Engine::Engine(const EngineOptions& options, std::unique_ptr<Backend> backend)
       precision_(parse_precision(options.precision)),
       hardware_(options.hardware, std::move(backend)),
       model_(options.checkpoint, precision_, hardware_),
-      offload_folder_(options.offload_folder.empty() ? user_cache_folder() / "tandem/offload" : std::filesystem::path(options.offload_folder)) {
+      offload_folder_(options.offload_folder.empty() ? user_cache_folder() / "tandem/offload"
+                                                     : std::filesystem::path(options.offload_folder)) {
   if (!policy_.no_split.empty()) check_module_types(policy_, model_.smallest_graph());
   if (policy_.map) {
     policy_.map->check_keys(model_.names());
@@ -117,7 +120,9 @@ Engine::Executables Engine::executables_for(const Group& group, std::span<const 
   Executables executables;
   const ImageShape& lead = most_demanding(shapes);
   for (const ImageShape& shape : std::set(shapes.begin(), shapes.end())) {
-    const auto plan = shape == lead ? group.plan : deploy(shape, steps, group.plan->seats, group.ids()).phases.front().groups.front().plan;
+    const auto plan = shape == lead
+                          ? group.plan
+                          : deploy(shape, steps, group.plan->seats, group.ids()).phases.front().groups.front().plan;
     executables[shape] = executables_.get(plan.get(), [&] { return std::make_shared<Executable>(plan); });
   }
   return executables;
@@ -158,7 +163,8 @@ Summary Engine::run(std::span<const Request> requests, Observer& observer) {
   for (const Group& group : deployment.phases.front().groups) totals.bytes_to_load += bytes_to_load(*group.plan);
 
   Summary summary{.predicted_seconds = deployment.seconds()};
-  for (const DeviceProfile& profile : hardware_.profiles()) summary.devices.push_back({.planned = {.profile = profile}});
+  for (const DeviceProfile& profile : hardware_.profiles())
+    summary.devices.push_back({.planned = {.profile = profile}});
   const Stopwatch watch;
   int first = 0;
   for (size_t index = 0; index < deployment.phases.size(); ++index) {

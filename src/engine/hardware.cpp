@@ -20,7 +20,8 @@ std::unique_ptr<Backend> choose_backend(const HardwareOptions& options, double l
     return load_backend(wants_cpu || !nvidia_card_present() ? BackendKind::Cpu : BackendKind::Cuda, chosen);
   }
   const BackendKind kind = parse_slices(options.slices, chosen);
-  if (wants_cpu && kind != BackendKind::Cpu) throw InputError("--devices cpu contradicts --slices {}; drop one", options.slices);
+  if (wants_cpu && kind != BackendKind::Cpu)
+    throw InputError("--devices cpu contradicts --slices {}; drop one", options.slices);
   return load_backend(kind, chosen);
 }
 
@@ -39,7 +40,8 @@ Hardware::Hardware(const HardwareOptions& options, std::unique_ptr<Backend> back
                            .limit_bytes = default_limit(device.free_bytes, device.drives_display)});
     }
   } else {
-    if (!options.slices.empty()) throw InputError("--hardware stands in for real devices, so it cannot go with --slices");
+    if (!options.slices.empty())
+      throw InputError("--hardware stands in for real devices, so it cannot go with --slices");
     profiles_ = parse_hardware(options.imagined);
     for (DeviceProfile& profile : profiles_) {
       if (link_limit_ > 0) profile.rates.upload = profile.rates.download = std::min(profile.rates.upload, link_limit_);
@@ -51,7 +53,8 @@ Hardware::Hardware(const HardwareOptions& options, std::unique_ptr<Backend> back
   const std::string list = to_lower(trim(options.devices));
   if (!list.empty() && list != "all" && (list != "cpu" || !options.imagined.empty())) {
     if (is_plain_cpu) {
-      throw InputError("--devices {}: no such device, as no NVIDIA card is visible; use --devices cpu", quote(options.devices));
+      throw InputError("--devices {}: no such device, as no NVIDIA card is visible; use --devices cpu",
+                       quote(options.devices));
     }
     select(list);
   }
@@ -74,9 +77,11 @@ void Hardware::select(std::string_view list) {
   for (const std::string_view item : split(list, ',')) {
     const auto id = parse_device_id(item);
     if (!id || *id < 0 || *id >= std::ssize(profiles_)) {
-      throw InputError("--devices: there is no device {}; the devices are {}, or all, or cpu", quote(item), join(ids()));
+      throw InputError("--devices: there is no device {}; the devices are {}, or all, or cpu", quote(item),
+                       join(ids()));
     }
-    if (std::ranges::count(profiles, *id, &DeviceProfile::id) > 0) throw InputError("--devices: {} is listed twice", *id);
+    if (std::ranges::count(profiles, *id, &DeviceProfile::id) > 0)
+      throw InputError("--devices: {} is listed twice", *id);
     profiles.push_back(profiles_[*id]);
     if (backend_) devices.push_back(devices_[*id]);
   }
@@ -109,7 +114,8 @@ void Hardware::open() {
   // One at a time, so that none measures a link or a processor that another is using.
   for (DeviceProfile& profile : profiles_) {
     Device& device = *opened.at(profile.id).device;
-    profile.rates = probe_rates(device, *backend_, profile.limit_bytes, link_limit_, user_cache_folder() / "tandem/rates");
+    profile.rates =
+        probe_rates(device, *backend_, profile.limit_bytes, link_limit_, user_cache_folder() / "tandem/rates");
     profile.peers.clear();
     for (auto& [id, other] : opened) {
       if (id != profile.id && probe_peer(device, *other.device, *backend_)) profile.peers.push_back(id);

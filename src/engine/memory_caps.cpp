@@ -33,7 +33,8 @@ MemoryCaps::MemoryCaps(std::string_view text) {
 
 void MemoryCaps::check_devices(std::span<const int> ids) const {
   for (const auto& [id, bytes] : by_id_) {
-    if (std::ranges::count(ids, id) == 0) throw InputError("--max-memory: there is no device {}; the devices are {}", id, join(ids));
+    if (std::ranges::count(ids, id) == 0)
+      throw InputError("--max-memory: there is no device {}; the devices are {}", id, join(ids));
   }
 }
 

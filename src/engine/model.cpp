@@ -7,12 +7,16 @@
 namespace tandem {
 namespace {
 
-Tokenizer read_tokenizer(const Checkpoint& checkpoint, const std::string& folder, std::string_view pad, const ClipConfig& encoder) {
+Tokenizer read_tokenizer(const Checkpoint& checkpoint, const std::string& folder, std::string_view pad,
+                         const ClipConfig& encoder) {
   const auto file = [&](const char* name) { return checkpoint.text(folder + "/" + name); };
   const std::string path = checkpoint.folder() / folder;
-  Tokenizer tokenizer({path, file("vocab.json"), file("merges.txt"), file("tokenizer_config.json"), file("special_tokens_map.json")}, pad);
+  Tokenizer tokenizer(
+      {path, file("vocab.json"), file("merges.txt"), file("tokenizer_config.json"), file("special_tokens_map.json")},
+      pad);
   if (tokenizer.size() > encoder.vocabulary) {
-    throw InputError("{}: the tokenizer has {} tokens, but its text encoder's vocab_size is {}", path, tokenizer.size(), encoder.vocabulary);
+    throw InputError("{}: the tokenizer has {} tokens, but its text encoder's vocab_size is {}", path, tokenizer.size(),
+                     encoder.vocabulary);
   }
   return tokenizer;
 }
@@ -25,7 +29,10 @@ Precisions choose_precisions(const Checkpoint& checkpoint, std::optional<DType> 
       const DType stored = checkpoint.dtype(component).value_or(DType::F16);
       return Precision{DType::F32, stored == DType::F32 ? wish.value_or(stored) : stored};
     };
-    return {{held(kTextEncoders[0], asked), held(kTextEncoders[1], asked)}, held("unet", asked), held("vae", {}), held("vae", {})};
+    return {{held(kTextEncoders[0], asked), held(kTextEncoders[1], asked)},
+            held("unet", asked),
+            held("vae", {}),
+            held("vae", {})};
   }
   const DType dtype = asked.value_or(DType::F16);
   if (!hardware.computes_in(dtype)) {
@@ -33,7 +40,10 @@ Precisions choose_precisions(const Checkpoint& checkpoint, std::optional<DType> 
   }
   // The decoder's activations pass fp16's 65,504.
   const bool has_bf16 = dtype != DType::F32 && hardware.computes_in(DType::BF16);
-  return {{in(dtype), in(dtype)}, in(dtype), in(has_bf16 ? DType::BF16 : DType::F32), in(has_bf16 ? DType::F16 : DType::F32)};
+  return {{in(dtype), in(dtype)},
+          in(dtype),
+          in(has_bf16 ? DType::BF16 : DType::F32),
+          in(has_bf16 ? DType::F16 : DType::F32)};
 }
 
 }  // namespace
@@ -76,7 +86,8 @@ std::vector<std::string> Model::names() {
 }
 
 Work Model::work(const ImageShape& shape, int steps, int images) {
-  return {[this, shape](bool split_passes) -> const Graph& { return graph(shape, split_passes); }, shape.passes, steps, images};
+  return {[this, shape](bool split_passes) -> const Graph& { return graph(shape, split_passes); }, shape.passes, steps,
+          images};
 }
 
 }  // namespace tandem

@@ -25,8 +25,9 @@ Image to_image(const Tensor& tensor, std::span<const std::byte> data) {
     }
   }
   if (!finite) {
-    throw Error("the image has values that are not finite: the model overflowed, or its weights are damaged; if it ran "
-                "in fp16, try --precision bf16 or fp32");
+    throw Error(
+        "the image has values that are not finite: the model overflowed, or its weights are damaged; if it ran "
+        "in fp16, try --precision bf16 or fp32");
   }
   return image;
 }

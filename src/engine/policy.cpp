@@ -12,7 +12,8 @@ namespace tandem {
 namespace {
 
 template <class T>
-T one_of(const std::map<std::string, T>& choices, std::string_view option, std::string_view value, std::string_view others = "") {
+T one_of(const std::map<std::string, T>& choices, std::string_view option, std::string_view value,
+         std::string_view others = "") {
   if (const auto found = choices.find(to_lower(trim(value))); found != choices.end()) return found->second;
   std::vector<std::string> names;
   names.reserve(choices.size());
@@ -26,27 +27,34 @@ Policy parse_policy(const PlacementOptions& options) {
   Policy policy{.group_size = options.group_size, .no_split = options.no_split};
   if (options.group_size < 0) throw InputError("--group-size {}: it must be at least 1", options.group_size);
   const std::string& map = options.device_map;
-  if (!options.mode.empty() && !map.empty()) throw InputError("--device-map decides the placement, so it cannot go with --mode; drop one");
+  if (!options.mode.empty() && !map.empty())
+    throw InputError("--device-map decides the placement, so it cannot go with --mode; drop one");
 
   std::error_code ignored;
   if (!options.mode.empty()) {
-    policy.mode = one_of<Mode>({{"auto", Mode::Auto}, {"replicate", Mode::Replicate}, {"shard", Mode::Shard}}, "--mode", options.mode);
+    policy.mode = one_of<Mode>({{"auto", Mode::Auto}, {"replicate", Mode::Replicate}, {"shard", Mode::Shard}}, "--mode",
+                               options.mode);
   } else if (map.find('{') != std::string::npos && !std::filesystem::exists(map, ignored)) {
     policy.map = DeviceMap::parse(map, "--device-map");
   } else if (map.find_first_of("./") != std::string::npos || std::filesystem::is_regular_file(map, ignored)) {
     policy.map = DeviceMap::parse(read_text(map, 4 * kMiB), map);
   } else if (!map.empty()) {
-    policy.mode = one_of<Mode>({{"auto", Mode::Auto}, {"balanced", Mode::Shard}, {"balanced_low_0", Mode::SpareFirst}, {"sequential", Mode::Sequential}},
+    policy.mode = one_of<Mode>({{"auto", Mode::Auto},
+                                {"balanced", Mode::Shard},
+                                {"balanced_low_0", Mode::SpareFirst},
+                                {"sequential", Mode::Sequential}},
                                "--device-map", map, "JSON, a file, or one of ");
   }
   if (policy.map) policy.mode = Mode::Map;
-  if (policy.map && policy.group_size > 0) throw InputError("--group-size cannot go with a map that names its own devices");
+  if (policy.map && policy.group_size > 0)
+    throw InputError("--group-size cannot go with a map that names its own devices");
   return policy;
 }
 
 Balance parse_balance(const PlacementOptions& options, const Policy& policy) {
   if (options.balance.empty()) return policy.mode == Mode::Auto ? Balance::SoonestFinish : Balance::LeastLoaded;
-  return one_of<Balance>({{"least-loaded", Balance::LeastLoaded}, {"round-robin", Balance::RoundRobin}}, "--balance", options.balance);
+  return one_of<Balance>({{"least-loaded", Balance::LeastLoaded}, {"round-robin", Balance::RoundRobin}}, "--balance",
+                         options.balance);
 }
 
 void check_module_types(const Policy& policy, const Graph& graph) {

@@ -9,6 +9,7 @@
 #include "backend/host_buffer.h"
 #include "base/config.h"
 #include "base/error.h"
+#include "base/format.h"
 #include "base/log.h"
 #include "base/system.h"
 #include "formats/file.h"
@@ -49,7 +50,7 @@ Graph sample_graph(bool gpu) {
   builder.begin_stage("attention");
   attention(tokens, tokens, tokens, width / 64);
   builder.begin_stage("memory");
-  wide * gelu(wide);
+  wide* gelu(wide);
   layer_norm(s["layer"], tokens, 1e-5F);
   silu(group_norm(s["group"], image, 32, 1e-5F));
 
@@ -87,7 +88,8 @@ std::optional<Rates> measure(Device& device, Backend& backend, int64_t limit_byt
   const Graph graph = sample_graph(device.info().is_gpu);
   std::vector<int64_t> offsets;
   int64_t bytes = 0;
-  for (const Tensor& tensor : graph.tensors) offsets.push_back(std::exchange(bytes, round_up(bytes + tensor.bytes(), kAlignment)));
+  for (const Tensor& tensor : graph.tensors)
+    offsets.push_back(std::exchange(bytes, round_up(bytes + tensor.bytes(), kAlignment)));
   if (round_up(bytes + can.workspace_bytes, can.page_bytes) + can.context_bytes > limit_bytes) return std::nullopt;
   device.resize_arena(bytes + can.workspace_bytes);
 
@@ -110,7 +112,11 @@ std::optional<Rates> measure(Device& device, Backend& backend, int64_t limit_byt
       }
     }
     const auto program = device.compile(calls, device.arena().slice(bytes, can.workspace_bytes));
-    const double seconds = least_seconds(device, [&] { for (int i = 0; i < kRepeats; ++i) device.run(*program); }) / kRepeats;
+    const double seconds = least_seconds(device,
+                                         [&] {
+                                           for (int i = 0; i < kRepeats; ++i) device.run(*program);
+                                         }) /
+                           kRepeats;
     return amount / std::max(seconds / 2, seconds - static_cast<double>(calls.size()) * rates.launch_seconds);
   };
   rates.launch_seconds = 1 / rate_of(Launch);
@@ -119,7 +125,8 @@ std::optional<Rates> measure(Device& device, Backend& backend, int64_t limit_byt
   rates.attention = rate_of(Attention);
   rates.memory = rate_of(Memory);
 
-  const int64_t size = link_limit > 0 ? std::clamp<int64_t>(std::llround(link_limit / 100), 1, host.buffer().bytes) : host.buffer().bytes;
+  const int64_t size = link_limit > 0 ? std::clamp<int64_t>(std::llround(link_limit / 100), 1, host.buffer().bytes)
+                                      : host.buffer().bytes;
   const auto link_rate = [&](Stream stream, const Buffer& from, const Buffer& to) {
     const auto copies = [&] {
       for (int i = 0; i < kRepeats; ++i) device.copy(stream, from.slice(0, size), to.slice(0, size));
@@ -134,7 +141,8 @@ std::optional<Rates> measure(Device& device, Backend& backend, int64_t limit_byt
 std::optional<Rates> read_cached(const std::filesystem::path& file) {
   try {
     const auto rates = parse_json(read_text(file, kMiB), file.string()).get<Rates>();
-    const bool sane = std::min({rates.linear, rates.conv, rates.attention, rates.memory, rates.upload, rates.download}) >= 1;
+    const bool sane =
+        std::min({rates.linear, rates.conv, rates.attention, rates.memory, rates.upload, rates.download}) >= 1;
     return sane ? std::optional(rates) : std::nullopt;
   } catch (const std::exception&) {
     return std::nullopt;  // Absent or damaged: measure again.
@@ -145,13 +153,14 @@ std::optional<Rates> read_cached(const std::filesystem::path& file) {
 
 Rates probe_rates(Device& device, Backend& backend, int64_t limit_bytes, double link_limit,
                   const std::filesystem::path& cache_folder) {
-  const std::string key = std::format("{} {} {}", version(), device.info().fingerprint, link_limit);
-  const auto file = cache_folder / std::format("{:016x}.json", std::hash<std::string>()(key));
+  const std::string key = formatted("{} {} {}", version(), device.info().fingerprint, link_limit);
+  const auto file = cache_folder / formatted("{:016x}.json", std::hash<std::string>()(key));
   if (const auto cached = read_cached(file)) return *cached;
 
   const std::optional<Rates> rates = measure(device, backend, limit_bytes, link_limit);
   device.resize_arena(0);
-  if (!rates) return {.linear = 1e11, .conv = 1e11, .attention = 1e11, .memory = 1e10, .upload = 1e10, .download = 1e10};
+  if (!rates)
+    return {.linear = 1e11, .conv = 1e11, .attention = 1e11, .memory = 1e10, .upload = 1e10, .download = 1e10};
   const std::string text = nlohmann::json(*rates).dump();
   log::debug("device {}: measured {}", device.info().id, text);
   try {
@@ -180,7 +189,8 @@ bool probe_peer(Device& from, Device& to, Backend& backend) {
   to.synchronize();
   const bool arrived = std::equal(sent.data, received.data, received.data);
   if (!arrived) {
-    log::warn("direct copies from device {} to device {} lose data, so they will go through the host", from.info().id, to.info().id);
+    log::warn("direct copies from device {} to device {} lose data, so they will go through the host", from.info().id,
+              to.info().id);
   }
   return arrived;
 }

@@ -2,25 +2,28 @@
 
 #include <algorithm>
 
+#include "base/format.h"
 #include "base/text.h"
 
 namespace tandem {
 namespace {
 
 /// Rounded up, so that it can be typed back in.
-std::string as_option(int64_t bytes) { return std::format("{}MiB", ceil_div(bytes, kMiB)); }
+std::string as_option(int64_t bytes) { return formatted("{}MiB", ceil_div(bytes, kMiB)); }
 
 }  // namespace
 
 std::optional<Size> largest_smaller_size(Model& model, ImageShape shape, std::span<const DeviceProfile> devices,
-                                 const HostProfile& host, const Policy& policy) {
+                                         const HostProfile& host, const Policy& policy) {
   constexpr int kStep = 64;
   const Size asked = shape.size;
   const int longer = std::max(asked.width, asked.height);
   std::optional<Size> largest;
   for (int fitting = 0, failing = static_cast<int>(ceil_div(longer, kStep)); failing - fitting > 1;) {
     const int middle = (fitting + failing) / 2;
-    const auto scaled = [&](int side) { return std::max(kMinSide, side * middle * kStep / longer / kSideMultiple * kSideMultiple); };
+    const auto scaled = [&](int side) {
+      return std::max(kMinSide, side * middle * kStep / longer / kSideMultiple * kSideMultiple);
+    };
     shape.size = {scaled(asked.width), scaled(asked.height)};
     if (fits(model.work(shape, 1, 1), devices, host, policy)) {
       fitting = middle;
@@ -37,14 +40,16 @@ DoesNotFit explain_refusal(Model& model, const ImageShape& shape, const Refusal&
   std::vector<std::string> limits;
   for (const DeviceProfile& device : devices) limits.push_back(format_bytes(device.limit_bytes));
   std::vector<std::string> needs;
-  if (refusal.minimum_bytes > 0) needs.push_back(std::format("at least {} on a device", as_option(refusal.minimum_bytes)));
+  if (refusal.minimum_bytes > 0)
+    needs.push_back(formatted("at least {} on a device", as_option(refusal.minimum_bytes)));
   if (refusal.minimum_host_bytes > host.limit_bytes) {
-    needs.push_back(std::format("{} of host memory, where the limit (cpu=) is {}", as_option(refusal.minimum_host_bytes),
-                                format_bytes(host.limit_bytes)));
+    needs.push_back(formatted("{} of host memory, where the limit (cpu=) is {}", as_option(refusal.minimum_host_bytes),
+                              format_bytes(host.limit_bytes)));
   }
   const std::optional<Size> largest = largest_smaller_size(model, shape, devices, host, policy);
-  return {std::format("{} does not fit in {}: it needs {}. {}", to_string(shape.size), join(limits, " + "), join(needs, ", or "),
-                      largest ? std::format("The largest size that fits is {}.", to_string(*largest)) : "No size fits."),
+  return {formatted("{} does not fit in {}: it needs {}. {}", to_string(shape.size), join(limits, " + "),
+                    join(needs, ", or "),
+                    largest ? formatted("The largest size that fits is {}.", to_string(*largest)) : "No size fits."),
           refusal.minimum_bytes, largest};
 }
 

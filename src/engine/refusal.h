@@ -20,7 +20,7 @@ class DoesNotFit : public MemoryError {
 
 /// The largest size that fits, of about the same proportions, with its longer side a multiple of 64.
 std::optional<Size> largest_smaller_size(Model& model, ImageShape shape, std::span<const DeviceProfile> devices,
- const HostProfile& host, const Policy& policy);
+                                         const HostProfile& host, const Policy& policy);
 
 DoesNotFit explain_refusal(Model& model, const ImageShape& shape, const Refusal& refusal,
                            std::span<const DeviceProfile> devices, const HostProfile& host, const Policy& policy);

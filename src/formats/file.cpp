@@ -14,6 +14,7 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "base/format.h"
 #include "base/system.h"
 #include "base/text.h"
 
@@ -24,7 +25,7 @@ namespace {
 /// A path that cannot work is the user's input. A disk that fails is not.
 [[noreturn]] void fail(std::string_view action, const fs::path& path, int code = errno) {
   constexpr std::array kBadPath = {ENOENT, ENOTDIR, EISDIR, EEXIST, EACCES, EPERM, EROFS, ELOOP, ENAMETOOLONG, ENXIO};
-  const std::string message = std::format("cannot {} {}: {}", action, path.string(), system_message(code));
+  const std::string message = formatted("cannot {} {}: {}", action, path.string(), system_message(code));
   if (std::ranges::find(kBadPath, code) != kBadPath.end()) throw InputError("{}", message);
   const bool full = code == ENOSPC || code == EDQUOT || code == EFBIG;
   throw Error("{}{}", message, full ? "; free some space there, or choose a folder on another disk" : "");
@@ -60,7 +61,7 @@ class Draft {
  public:
   explicit Draft(fs::path target) : target_(std::move(target)) {
     std::random_device random;
-    path_ = target_.parent_path() / std::format(".tandem-{:08x}{:08x}.tmp", random(), random());
+    path_ = target_.parent_path() / formatted(".tandem-{:08x}{:08x}.tmp", random(), random());
   }
   Draft(const Draft&) = delete;
   Draft& operator=(const Draft&) = delete;

@@ -7,6 +7,7 @@
 
 #include "base/bytes.h"
 #include "base/config.h"
+#include "base/format.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "formats/hub_blob.h"
@@ -84,7 +85,7 @@ HubRevision HubRepository::latest(Patience patience) {
   };
   const auto ask = [&] {
     listing.clear();
-    check_status(send({.url = std::format("{}/api/models/{}/revision/main", settings_.endpoint, name_),
+    check_status(send({.url = formatted("{}/api/models/{}/revision/main", settings_.endpoint, name_),
                        .timeout = settings_.metadata_timeout,
                        .deadline = patience == Patience::Brief ? std::optional(kBriefWait) : std::nullopt,
                        .on_body = collect}),
@@ -128,7 +129,7 @@ void HubRepository::download(const HubRevision& revision, const std::string& fil
 void HubRepository::adopt(const HubRevision& revision) const { cache_.set_main_commit(revision.commit); }
 
 std::string HubRepository::url_of(std::string_view revision, std::string_view file) const {
-  return std::format("{}/{}/resolve/{}/{}", settings_.endpoint, name_, revision, escape_url_path(file));
+  return formatted("{}/{}/resolve/{}/{}", settings_.endpoint, name_, revision, escape_url_path(file));
 }
 
 HubRepository::RemoteFile HubRepository::describe(std::string_view revision, const std::string& file) {
@@ -194,7 +195,7 @@ void HubRepository::check_status(const HttpResponse& response, std::string_view 
   const int status = response.status;
   const std::string said = response.header("x-error-message");
   const std::string answer =
-      std::format("{} answered HTTP {}{}", response.origin, status, said.empty() ? "" : ", " + quote(said));
+      formatted("{} answered HTTP {}{}", response.origin, status, said.empty() ? "" : ", " + quote(said));
   if (status == 408 || status == 429 || status >= 500) throw TransientError("{}", answer);
   if (response.origin != http_.home() || (status != 401 && status != 403 && status != 404)) {
     throw Error("cannot download {} {}: {}", name_, file, answer);

@@ -9,6 +9,7 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "base/format.h"
 #include "base/log.h"
 #include "base/text.h"
 
@@ -43,7 +44,7 @@ std::string hex_digest(const EVP_MD* kind, std::string_view prefix, const File& 
   unsigned length = 0;
   check(EVP_DigestFinal_ex(context.get(), digest.data(), &length));
   std::string hex;
-  for (const unsigned char byte : std::span(digest).first(length)) hex += std::format("{:02x}", byte);
+  for (const unsigned char byte : std::span(digest).first(length)) hex += formatted("{:02x}", byte);
   return hex;
 }
 
@@ -51,7 +52,7 @@ bool matches(const File& file, const std::string& etag, const std::function<void
   const bool hex = etag.find_first_not_of("0123456789abcdef") == std::string::npos;
   if (hex && etag.size() == 64) return hex_digest(EVP_sha256(), "", file, on_wait) == etag;
   if (hex && etag.size() == 40) {
-    return hex_digest(EVP_sha1(), std::format("blob {}", file.size()) + '\0', file, on_wait) == etag;
+    return hex_digest(EVP_sha1(), formatted("blob {}", file.size()) + '\0', file, on_wait) == etag;
   }
   log::warn("the server's ETag {} is not a checksum, so that download cannot be verified", quote(etag));
   return true;

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/bytes.h"
+#include "base/format.h"
 #include "base/system.h"
 #include "base/text.h"
 
@@ -109,7 +110,7 @@ void set(CURL* curl, CURLoption option, T value) {
 }
 
 void set_connection_options(CURL* curl, const HttpRequest& request) {
-  set(curl, CURLOPT_USERAGENT, std::format("tandem/{}", version()).c_str());
+  set(curl, CURLOPT_USERAGENT, formatted("tandem/{}", version()).c_str());
   set(curl, CURLOPT_NOSIGNAL, 1L);
   set(curl, CURLOPT_QUICK_EXIT, 1L);  // A timeout does not wait for a name lookup that hangs.
   set(curl, CURLOPT_BUFFERSIZE, long{512 * kKiB});
@@ -123,7 +124,7 @@ void set_connection_options(CURL* curl, const HttpRequest& request) {
 
 [[noreturn]] void fail(CURLcode code, std::string_view origin, std::string_view detail) {
   const std::string message =
-      std::format("the connection to {} failed: {}", origin, detail.empty() ? curl_easy_strerror(code) : detail);
+      formatted("the connection to {} failed: {}", origin, detail.empty() ? curl_easy_strerror(code) : detail);
   if (std::ranges::find(kTransientCodes, code) != kTransientCodes.end()) throw TransientError("{}", message);
   const bool trust = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
   throw Error("{}{}", message, trust ? "; install ca-certificates, or point SSL_CERT_FILE at a bundle" : "");
@@ -166,7 +167,7 @@ HttpResponse HttpClient::send_once(const HttpRequest& request, const std::string
   set_connection_options(curl, request);
   set(curl, CURLOPT_URL, url.c_str());
   set(curl, CURLOPT_NOBODY, request.on_body ? 0L : 1L);
-  if (request.first_byte > 0) set(curl, CURLOPT_RANGE, std::format("{}-", request.first_byte).c_str());
+  if (request.first_byte > 0) set(curl, CURLOPT_RANGE, formatted("{}-", request.first_byte).c_str());
   if (*origin == home_ && !token_.empty()) {
     set(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     set(curl, CURLOPT_XOAUTH2_BEARER, token_.c_str());

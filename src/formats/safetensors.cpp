@@ -9,6 +9,7 @@
 
 #include "base/config.h"
 #include "base/error.h"
+#include "base/format.h"
 #include "base/shape.h"
 #include "base/text.h"
 
@@ -130,7 +131,7 @@ StoredTensor parse_tensor(const std::shared_ptr<const File>& file, std::string_v
     if (__builtin_mul_overflow(bytes, extent, &bytes)) refuse_tensor(*file, name, "has no valid shape");
   }
   if (bytes != tensor.bytes) {
-    refuse_tensor(*file, name, std::format("has {} bytes, where its type and shape need {}", tensor.bytes, bytes));
+    refuse_tensor(*file, name, formatted("has {} bytes, where its type and shape need {}", tensor.bytes, bytes));
   }
   return tensor;
 }

@@ -102,7 +102,8 @@ class Bander {
     for (int i = 0; i < std::ssize(op.inputs); ++i) {
       const View& input = op.inputs[i];
       if (!input || !follows_rows(op, i)) continue;
-      bytes = std::max(bytes, is_kept(input) ? input.range().size() / height : row_bytes(ops_[uses_[input].writer], height));
+      bytes = std::max(bytes,
+                       is_kept(input) ? input.range().size() / height : row_bytes(ops_[uses_[input].writer], height));
     }
     return bytes;
   }
@@ -151,7 +152,8 @@ class Bander {
     Op op = whole;
     op.output = piece;
     for (int i = 0; i < std::ssize(op.inputs); ++i) {
-      if (op.inputs[i] && follows_rows(op, i)) op.inputs[i] = rows_of(op.inputs[i], i == 0 ? source_rows(op, range) : range);
+      if (op.inputs[i] && follows_rows(op, i))
+        op.inputs[i] = rows_of(op.inputs[i], i == 0 ? source_rows(op, range) : range);
     }
     emit(std::move(op));
   }
@@ -171,7 +173,8 @@ class Bander {
 
   void emit(Op op) {
     if (op.kind == OpKind::GroupNorm) {
-      if (const auto stats = all_stats_.find(op.inputs[1].tensor); stats != all_stats_.end()) op.inputs[1] = stats->second;
+      if (const auto stats = all_stats_.find(op.inputs[1].tensor); stats != all_stats_.end())
+        op.inputs[1] = stats->second;
     }
     graph_.ops.push_back(std::move(op));
   }

@@ -96,8 +96,8 @@ class Fuser {
       if (!together(a, b)) return false;
       const std::vector<View>& x = graph_.ops[a].inputs;
       const std::vector<View>& y = graph_.ops[b].inputs;
-      return x[kInput] == y[kInput] && x[kWeight].shape == y[kWeight].shape && !x[kBias] == !y[kBias] &&
-             !x[kAddend] && !y[kAddend] && graph_.ops[a].output.shape == operands.back().shape;
+      return x[kInput] == y[kInput] && x[kWeight].shape == y[kWeight].shape && !x[kBias] == !y[kBias] && !x[kAddend] &&
+             !y[kAddend] && graph_.ops[a].output.shape == operands.back().shape;
     };
     if (!siblings(linears[1], linears[2])) return;
     if (!siblings(linears[0], linears[1])) linears.erase(linears.begin());

@@ -1,11 +1,12 @@
 #include "graph/ops.h"
 
 #include "base/error.h"
+#include "base/format.h"
 
 namespace tandem {
 namespace {
 
-std::string describe(const Value& x) { return std::format("{} {}", name_of(x.dtype()), to_string(x.shape())); }
+std::string describe(const Value& x) { return formatted("{} {}", name_of(x.dtype()), to_string(x.shape())); }
 
 void require(bool holds, OpKind kind, const Value& a, const Value& b, std::string_view rule) {
   if (!holds) throw Error("{} of {} and {}: {}", name_of(kind), describe(a), describe(b), rule);
@@ -26,8 +27,9 @@ Value project(const Scope& s, const Value& x, const Shape& stored, bool bias) {
   const Value weight = s.weight("weight", stored, s.precision.storage).reshape({stored[0], stored[1]});
   require(x.dtype() == s.precision.compute && Rows(x.view).is_matrix(), OpKind::Linear, x, weight,
           "the input must be a matrix in the layer's precision");
-  return s.builder->emit(OpKind::Linear, {}, {x.view, weight.view, bias ? vector_weight(s, "bias", stored[0]) : View(), {}},
-                         x.dtype(), x.shape().with(-1, stored[0]), s.module);
+  return s.builder->emit(OpKind::Linear, {},
+                         {x.view, weight.view, bias ? vector_weight(s, "bias", stored[0]) : View(), {}}, x.dtype(),
+                         x.shape().with(-1, stored[0]), s.module);
 }
 
 }  // namespace
@@ -99,7 +101,8 @@ Value conv(const Scope& s, const Value& x, int64_t channels, int stride) {
           "the input must be a dense image in the layer's precision");
   return s.builder->emit(OpKind::Conv, {.stride = stride, .padding = {1, 1, 1, 1}},
                          {x.view, weight.view, vector_weight(s, "bias", channels), {}}, x.dtype(),
-                         {x.batch(), ceil_div(x.shape()[1], stride), ceil_div(x.shape()[2], stride), channels}, s.module);
+                         {x.batch(), ceil_div(x.shape()[1], stride), ceil_div(x.shape()[2], stride), channels},
+                         s.module);
 }
 
 Value layer_norm(const Scope& s, const Value& x, float epsilon) {

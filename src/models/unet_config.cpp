@@ -1,8 +1,9 @@
 #include <array>
-#include <format>
 #include <utility>
 
 #include "models/unet.h"
+
+#include "base/format.h"
 
 namespace tandem {
 namespace {
@@ -15,7 +16,7 @@ std::vector<bool> read_blocks(Config& config, const std::string& key, const std:
   std::vector<bool> attends;
   for (const std::string& type : config.texts(key)) {
     if (type != plain && type != "CrossAttn" + plain) {
-      config.refuse(key, std::format("Tandem supports only {0} and CrossAttn{0}", plain));
+      config.refuse(key, formatted("Tandem supports only {0} and CrossAttn{0}", plain));
     }
     attends.push_back(type != plain);
   }
@@ -27,7 +28,7 @@ std::vector<UNetConfig::Level> read_levels(Config& config, int64_t groups) {
   const std::vector<int64_t> channels = config.integers("block_out_channels");
   const size_t count = channels.size();
   if (count < 1 || count > kMostLevels) {
-    config.refuse("block_out_channels", std::format("expected 1 to {} levels", kMostLevels));
+    config.refuse("block_out_channels", formatted("expected 1 to {} levels", kMostLevels));
   }
   const auto down = read_blocks(config, "down_block_types", "DownBlock2D", count);
   const auto up = read_blocks(config, "up_block_types", "UpBlock2D", count);
@@ -39,7 +40,7 @@ std::vector<UNetConfig::Level> read_levels(Config& config, int64_t groups) {
   for (size_t i = 0; i < count; ++i) {
     if (channels[i] % groups != 0) config.refuse("norm_num_groups", "it must divide each of block_out_channels");
     if (channels[i] % heads[i] != 0) config.refuse("attention_head_dim", "it must divide block_out_channels");
-    if (depths[i] > kMostRepeats) config.refuse("transformer_layers_per_block", std::format("at most {}", kMostRepeats));
+    if (depths[i] > kMostRepeats) config.refuse("transformer_layers_per_block", formatted("at most {}", kMostRepeats));
     levels.push_back({channels[i], resnets, heads[i], depths[i], down[i], up[count - 1 - i]});
   }
   if (channels.front() % 2 != 0) config.refuse("block_out_channels", "the first must be even");

@@ -1,8 +1,8 @@
 #include "models/vae.h"
 
 #include <algorithm>
-#include <format>
 
+#include "base/format.h"
 #include "graph/ops.h"
 
 namespace tandem {
@@ -13,7 +13,7 @@ constexpr int64_t kColours = 3;
 
 void require_blocks(Config& config, const std::string& key, const std::string& type, size_t levels) {
   if (config.texts(key) != std::vector(levels, type)) {
-    config.refuse(key, std::format("expected {} for each of block_out_channels", type));
+    config.refuse(key, formatted("expected {} for each of block_out_channels", type));
   }
 }
 
@@ -63,7 +63,7 @@ VaeConfig VaeConfig::read(Config config) {
               .attends = config.flag("mid_block_add_attention", true),
               .post_quant_conv = config.flag("use_post_quant_conv", true)};
   if (c.channels.empty() || c.channels.size() > kMostLevels) {
-    config.refuse("block_out_channels", std::format("expected 1 to {} levels", kMostLevels));
+    config.refuse("block_out_channels", formatted("expected 1 to {} levels", kMostLevels));
   }
   if (std::ranges::any_of(c.channels, [&](int64_t channels) { return channels % c.norm.groups != 0; })) {
     config.refuse("norm_num_groups", "it must divide each of block_out_channels");

@@ -10,7 +10,8 @@ namespace {
 
 template <class T>
 void put(const std::vector<T>& values, std::span<std::byte> target) {
-  if (values.size() * sizeof(T) != target.size()) throw Error("an input of {} bytes got {} values", target.size(), values.size());
+  if (values.size() * sizeof(T) != target.size())
+    throw Error("an input of {} bytes got {} values", target.size(), values.size());
   std::memcpy(target.data(), values.data(), target.size());
 }
 
@@ -57,7 +58,8 @@ void ImageJob::lay_out_tokens(const Tokenizers& tokenizers) {
     }
   }
   for (int64_t pass = 0; pass < shape_.passes; ++pass) {
-    const auto end = std::find(tokens_[1].begin() + pass * shape_.chunks * positions, tokens_[1].end(), tokenizers[1].end());
+    const auto end =
+        std::find(tokens_[1].begin() + pass * shape_.chunks * positions, tokens_[1].end(), tokenizers[1].end());
     ends_.push_back(static_cast<int32_t>(end - tokens_[1].begin()));
   }
 }

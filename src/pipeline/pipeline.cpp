@@ -1,6 +1,7 @@
 #include "pipeline/pipeline.h"
 
 #include "base/error.h"
+#include "base/format.h"
 #include "graph/ops.h"
 #include "graph/passes.h"
 
@@ -53,8 +54,10 @@ class PipelineWriter {
     };
     const Value first = hidden(0);
     const Value second = hidden(1);
-    const Value pooled = clip_pooled(scope(1), config_.text[1], second, input(port::kEnds, {passes, 1}, Role::Input, DType::I32));
-    const Value context = concat(first, second, -1).reshape({passes, shape_.chunks * positions, config_.unet.context_width});
+    const Value pooled =
+        clip_pooled(scope(1), config_.text[1], second, input(port::kEnds, {passes, 1}, Role::Input, DType::I32));
+    const Value context =
+        concat(first, second, -1).reshape({passes, shape_.chunks * positions, config_.unet.context_width});
 
     // An absent negative prompt is a weight of zero rather than another graph.
     const Value weights = cast(input(port::kPassWeights, {passes, 1}), context.dtype());
@@ -68,11 +71,12 @@ class PipelineWriter {
     };
 
     const int64_t batch = shape_.passes / lanes_;
-    const Value scaled = cast(latents * coefficient(Coefficient::InputScale), precisions_.unet.compute);
-    const Value x = batch == 1 ? scaled : concat(scaled, scaled, 0);
     std::vector<Value> predictions;
     for (int lane = 0; lane < lanes_; ++lane) {
       builder_.begin_lane(lane);
+      // Each lane scales the latents for itself, so that none waits for another to start.
+      const Value scaled = cast(latents * coefficient(Coefficient::InputScale), precisions_.unet.compute);
+      const Value x = batch == 1 ? scaled : concat(scaled, scaled, 0);
       const auto own = [&](const Value& all) { return all.slice(0, lane * batch, (lane + 1) * batch); };
       const UNetInputs inputs{x, coefficient(Coefficient::Timestep), own(conditions.context), own(conditions.pooled),
                               own(conditions.time_ids)};
@@ -81,7 +85,8 @@ class PipelineWriter {
     }
 
     Value prediction = predictions.back();
-    if (shape_.passes == 2) prediction = predictions[0] + (prediction - predictions[0]) * coefficient(Coefficient::Guidance);
+    if (shape_.passes == 2)
+      prediction = predictions[0] + (prediction - predictions[0]) * coefficient(Coefficient::Guidance);
     const Value moved = prediction * coefficient(Coefficient::Prediction);
     const Value next = moved + latents * coefficient(Coefficient::Keep);
     if (!shape_.adds_noise) return next;
@@ -112,20 +117,22 @@ PipelineConfig PipelineConfig::read(const std::function<Config(std::string_view)
   Config index = config_of("model_index");
   index.require("add_watermarker", "false");
   index.require("requires_aesthetics_score", "false");
-  PipelineConfig c{.text = {ClipConfig::read(config_of(kTextEncoders[0])), ClipConfig::read(config_of(kTextEncoders[1]))},
-                   .unet = UNetConfig::read(config_of("unet")),
-                   .vae = VaeConfig::read(config_of("vae")),
-                   .scheduler = SchedulerConfig::read(config_of("scheduler")),
-                   .zeros_for_absent_negative = index.flag("force_zeros_for_empty_prompt", true)};
+  PipelineConfig c{
+      .text = {ClipConfig::read(config_of(kTextEncoders[0])), ClipConfig::read(config_of(kTextEncoders[1]))},
+      .unet = UNetConfig::read(config_of("unet")),
+      .vae = VaeConfig::read(config_of("vae")),
+      .scheduler = SchedulerConfig::read(config_of("scheduler")),
+      .zeros_for_absent_negative = index.flag("force_zeros_for_empty_prompt", true)};
 
   const auto expect = [&](const std::string& key, int64_t value, int64_t wanted, std::string_view why) {
-    if (value != wanted) config_of("unet").refuse(key, std::format("it must be {}, {}", wanted, why));
+    if (value != wanted) config_of("unet").refuse(key, formatted("it must be {}, {}", wanted, why));
   };
   expect("in_channels", c.unet.in_channels, c.vae.latent_channels, "the VAE's latent channels");
   expect("out_channels", c.unet.out_channels, c.vae.latent_channels, "the VAE's latent channels");
   expect("cross_attention_dim", c.unet.context_width, c.text[0].width + c.text[1].width, "both text encoders' widths");
   expect("projection_class_embeddings_input_dim", c.unet.conditions_width,
-         c.text[1].projection_width + kTimeIds * c.unet.size_embedding_width, "the pooled text and six size conditions");
+         c.text[1].projection_width + kTimeIds * c.unet.size_embedding_width,
+         "the pooled text and six size conditions");
   return c;
 }
 

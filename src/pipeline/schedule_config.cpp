@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "base/error.h"
+#include "base/format.h"
 #include "pipeline/schedule.h"
 #include "request/names.h"
 
@@ -91,7 +92,7 @@ std::vector<float> read_betas(Config& config) {
     config.ignore({"beta_schedule"});
     const std::vector<double> betas = config.numbers("trained_betas");
     if (std::ssize(betas) != count) {
-      config.refuse("trained_betas", std::format("expected {} values, as num_train_timesteps says", count));
+      config.refuse("trained_betas", formatted("expected {} values, as num_train_timesteps says", count));
     }
     return {betas.begin(), betas.end()};
   }
@@ -146,7 +147,7 @@ std::optional<double> read_sigma(Config& config, const std::string& key) {
   constexpr double kMost = 1e6;
   if (!config.has(key)) return std::nullopt;
   const double sigma = config.number(key, 0);
-  if (sigma < kLeast || sigma > kMost) config.refuse(key, std::format("expected {} to {}", kLeast, kMost));
+  if (sigma < kLeast || sigma > kMost) config.refuse(key, formatted("expected {} to {}", kLeast, kMost));
   return sigma;
 }
 
@@ -155,7 +156,7 @@ std::optional<double> read_sigma(Config& config, const std::string& key) {
 SchedulerConfig SchedulerConfig::read(Config config) {
   SchedulerConfig result{.source = config.source(), .class_name = config.text("_class_name", kEuler)};
   if (std::ranges::find(kClasses, result.class_name) == std::end(kClasses)) {
-    config.refuse("_class_name", std::format("Tandem supports only models with the noise schedule of {}", kEuler));
+    config.refuse("_class_name", formatted("Tandem supports only models with the noise schedule of {}", kEuler));
   }
   if (result.class_name == kEuler) result.sampler = Sampler::Euler;
   if (result.class_name == kEulerAncestral) result.sampler = Sampler::EulerAncestral;

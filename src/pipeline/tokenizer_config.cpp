@@ -5,6 +5,7 @@
 
 #include "base/config.h"
 #include "base/error.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "pipeline/tokenizer_text.h"
 
@@ -76,12 +77,12 @@ TokenizerConfig TokenizerConfig::read(const TokenizerFiles& files, std::string_v
                                       const Vocabulary& vocabulary) {
   const json settings = merged_settings(files, default_pad);
   const Tokens listed =
-      read_listed(settings.value(kListed, json::object()), std::format("{}: {}", files.folder, kListed));
+      read_listed(settings.value(kListed, json::object()), formatted("{}: {}", files.folder, kListed));
 
   // Where a token is declared several times, the list's flags win, and otherwise the last one's.
   Tokens tokens = listed;
   const auto declare = [&](std::string_view key, const json& declared) {
-    const std::string source = std::format("{}: {}", files.folder, key);
+    const std::string source = formatted("{}: {}", files.folder, key);
     AddedToken token = read_token(declared, source);
     if (listed.contains(token.text)) return listed.at(token.text).id;
     const auto id = vocabulary.find(token.text);

@@ -8,6 +8,7 @@
 
 #include "base/config.h"
 #include "base/error.h"
+#include "base/format.h"
 #include "base/text.h"
 
 namespace tandem {
@@ -53,7 +54,7 @@ uint64_t pair_key(int32_t left, int32_t right) { return static_cast<uint64_t>(le
 }  // namespace
 
 Vocabulary Vocabulary::read(std::string_view vocab, std::string_view merges, std::string_view folder) {
-  const std::string vocab_source = std::format("{}/vocab.json", folder);
+  const std::string vocab_source = formatted("{}/vocab.json", folder);
   const nlohmann::json tokens = parse_json(vocab, vocab_source);
   if (!tokens.is_object()) throw InputError("{}: expected a JSON object, not {}", vocab_source, tokens.type_name());
   Vocabulary vocabulary(tokens.size());
@@ -66,7 +67,7 @@ Vocabulary Vocabulary::read(std::string_view vocab, std::string_view merges, std
   }
   vocabulary.index_bytes();
 
-  const std::string merges_source = std::format("{}/merges.txt", folder);
+  const std::string merges_source = formatted("{}/merges.txt", folder);
   const auto id_of = [&](const std::string& token) {
     if (const auto id = vocabulary.find(token)) return *id;
     throw InputError("{}: {} is not in vocab.json; take both files from one model", merges_source, quote(token));

@@ -9,6 +9,9 @@
 namespace tandem {
 namespace {
 
+constexpr int64_t kLeastBounce = 64 * kKiB;
+constexpr int64_t kMostBounce = 32 * kMiB;
+
 void rewrite(Graph& graph, std::span<const DeviceProfile> devices, const Choices& choices) {
   std::vector<Site> sites;
   for (Op& op : graph.ops) {
@@ -123,7 +126,8 @@ void choose_sources(Plan& plan, const Draft& draft, int64_t host_bytes) {
 
 }  // namespace
 
-Assembly assemble(Graph graph, std::span<const DeviceProfile> devices, const HostProfile& host, const Choices& choices) {
+Assembly assemble(Graph graph, std::span<const DeviceProfile> devices, const HostProfile& host,
+                  const Choices& choices) {
   rewrite(graph, devices, choices);
   Plan plan{.graph = std::move(graph), .seats = choices.seats};
   for (const DeviceProfile& device : devices) plan.devices.push_back({.profile = device});
@@ -133,7 +137,8 @@ Assembly assemble(Graph graph, std::span<const DeviceProfile> devices, const Hos
 
   const Space host_space = pack_place(draft.timeline, kHost);
   plan.host_bytes = host_space.fixed_bytes + std::ranges::max(host_space.activation_bytes);
-  Needs needs{std::vector<int64_t>(devices.size()), std::vector<int64_t>(devices.size()), fixed_host_bytes(plan)};
+  plan.bounce_bytes = kLeastBounce;
+  Needs needs{std::vector<int64_t>(devices.size()), std::vector<int64_t>(devices.size()), plan.fixed_host_bytes()};
   bool fits = needs.host_bytes <= host.limit_bytes;
   std::vector<Space> spaces;
   for (int device = 0; device < std::ssize(devices); ++device) {
@@ -160,7 +165,12 @@ Assembly assemble(Graph graph, std::span<const DeviceProfile> devices, const Hos
     anchor(draft.timeline, device, spaces[device], residence.arena_bytes);
     draft.rings.push_back(std::move(residence.rings));
   }
-  choose_sources(plan, draft, host.limit_bytes - needs.host_bytes);
+  // A small part of what is spare, since other groups need theirs, and weights that stream want the rest.
+  const int64_t spare = (host.limit_bytes - plan.host_bytes) / (32 * std::ssize(devices)) / kAlignment * kAlignment;
+  for (const Bundle& bundle : plan.bundles) {
+    plan.bounce_bytes = std::max(plan.bounce_bytes, std::min({bundle.bytes, kMostBounce, spare}));
+  }
+  choose_sources(plan, draft, host.limit_bytes - plan.fixed_host_bytes());
   emit_instructions(plan, draft, host);
   return {std::move(needs), std::move(plan)};
 }

@@ -42,7 +42,8 @@ std::optional<DeviceMap::Target> parse_target(const nlohmann::json& value) {
   const std::string word = value.is_string() ? to_lower(trim(value.get<std::string>())) : value.dump();
   if (word == "cpu") return DeviceMap::Target{.storage = Source::Host};
   if (word == "disk") return DeviceMap::Target{.storage = Source::Disk};
-  const auto id = word == "cuda" ? 0 : parse_integer(word.starts_with("cuda:") ? word.substr(word.find(':') + 1) : word);
+  const auto id =
+      word == "cuda" ? 0 : parse_integer(word.starts_with("cuda:") ? word.substr(word.find(':') + 1) : word);
   if (!id || *id < 0 || *id > kLargestId) return std::nullopt;
   return DeviceMap::Target{.id = static_cast<int>(*id)};
 }
@@ -151,16 +152,22 @@ Placement DeviceMap::place(const Graph& graph, std::span<const int> group) const
 DeviceMap::Entries DeviceMap::describe(const Graph& graph, const Placement& placement, std::span<const int> group) {
   const std::vector<Module>& modules = *graph.modules;
   const std::vector<bool> used = modules_with_ops(graph);
-  std::vector<std::set<Target>> within(modules.size());
+  // Each module takes the target that most of its children have, and is listed only where its parent has another.
+  std::vector<std::map<Target, int>> votes(modules.size());
+  std::vector<std::optional<Target>> targets(modules.size());
   for (int i = static_cast<int>(modules.size()) - 1; i >= 0; --i) {
     const Site site = placement.modules.empty() ? Site() : placement.modules[i];
-    if (used[i]) within[i].insert({site.storage == Source::Checkpoint ? group[site.device] : -1, site.storage});
-    if (modules[i].parent >= 0) within[modules[i].parent].insert(within[i].begin(), within[i].end());
+    if (used[i]) {
+      targets[i] = {site.storage == Source::Checkpoint ? group[site.device] : -1, site.storage};
+    } else if (!votes[i].empty()) {
+      targets[i] = std::ranges::max_element(votes[i], {}, [](const auto& vote) { return vote.second; })->first;
+    }
+    if (targets[i] && modules[i].parent >= 0) ++votes[modules[i].parent][*targets[i]];
   }
   Entries entries;
   for (size_t i = 0; i < modules.size(); ++i) {
-    const bool parent_is_mixed = modules[i].parent < 0 || within[modules[i].parent].size() > 1;
-    if (within[i].size() == 1 && parent_is_mixed) entries.emplace_back(modules[i].path, *within[i].begin());
+    const int parent = modules[i].parent;
+    if (targets[i] && (parent < 0 || targets[i] != targets[parent])) entries.emplace_back(modules[i].path, *targets[i]);
   }
   return entries;
 }

@@ -31,7 +31,7 @@ class DeviceMap {
   /// `group` has the ids of the plan's devices. A module that no key covers goes beside the one before it.
   Placement place(const Graph& graph, std::span<const int> group) const;
 
-  /// The fewest entries, each naming its component, that give this placement again.
+  /// Entries, each naming its component, that give this placement again.
   static Entries describe(const Graph& graph, const Placement& placement, std::span<const int> group);
 
  private:

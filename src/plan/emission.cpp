@@ -131,13 +131,14 @@ class Emitter {
     run.launches.push_back(launch);
     run.seconds += plan_.devices[step.device].profile.rates.seconds(op);
     run.writes.push_back(output);
-    std::ranges::copy_if(reads, std::back_inserter(run.reads), [](const Region& read) { return read.range.size() > 0; });
+    std::ranges::copy_if(reads, std::back_inserter(run.reads),
+                         [](const Region& read) { return read.range.size() > 0; });
   }
 
   /// Ops join the Run before them unless something has come between.
   Instruction& open_run(const Step& step) {
     std::vector<Instruction>& all = plan_.instructions;
-    if (std::ssize(all) == plan_.stage_starts.back() || all.back().action != Action::Run ||
+    if (step.begins_run || std::ssize(all) == plan_.stage_starts.back() || all.back().action != Action::Run ||
         all.back().device != step.device || all.back().seat != step.seat) {
       all.push_back({.device = step.device, .seat = step.seat, .seconds = kInstructionSeconds});
     }

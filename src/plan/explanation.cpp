@@ -5,13 +5,14 @@
 #include <utility>
 
 #include "base/bytes.h"
+#include "base/format.h"
 #include "base/text.h"
 
 namespace tandem {
 namespace {
 
 std::string name_devices(const std::vector<int>& ids) {
-  return std::format("{} {}", ids.size() == 1 ? "Device" : "Devices", join(ids));
+  return formatted("{} {}", ids.size() == 1 ? "Device" : "Devices", join(ids));
 }
 
 /// How many runs on one device the first lane makes in a step.
@@ -21,18 +22,19 @@ int count_segments(const Plan& plan) {
   for (const Instruction& run : plan.instructions) {
     if (run.action != Action::Run || run.seat != 0) continue;
     const Op& op = plan.graph.ops[run.launches.front().op];
-    if (plan.graph.stages[op.stage].loops && op.lane == 0) segments += std::exchange(device, run.device) != run.device ? 1 : 0;
+    if (plan.graph.stages[op.stage].loops && op.lane == 0)
+      segments += std::exchange(device, run.device) != run.device ? 1 : 0;
   }
   return segments;
 }
 
 std::string describe_strategy(const Group& group) {
-  const std::string flight = group.plan->seats > 1 ? std::format(", with {} images in flight", group.plan->seats) : "";
+  const std::string flight = group.plan->seats > 1 ? formatted(", with {} images in flight", group.plan->seats) : "";
   switch (group.strategy) {
     case Strategy::Whole: return "the whole model";
     case Strategy::GuidanceSplit: return "one guidance pass each, side by side";
     case Strategy::Interleaved:
-      return std::format("the UNet in {} segments that alternate between them{}", count_segments(*group.plan), flight);
+      return formatted("the UNet in {} segments that alternate between them{}", count_segments(*group.plan), flight);
     case Strategy::Placed: break;
   }
   return "the modules that the map gives" + flight;
@@ -44,14 +46,18 @@ std::string describe_economies(const Plan& plan) {
   for (const DevicePlan& device : plan.devices) streamed += device.streamed_bytes_per_step;
   const bool from_disk = std::ranges::count(plan.bundles, Source::Disk, &Bundle::source) > 0;
   if (streamed > 0) {
-    text += std::format(" {} of weights stream from {} in each step.", format_bytes(streamed), from_disk ? "RAM and disk" : "RAM");
+    text += formatted(" {} of weights stream from {} in each step.", format_bytes(streamed),
+                      from_disk ? "RAM and disk" : "RAM");
   } else if (!std::ranges::all_of(plan.bundles, [](const Bundle& b) { return b.source == Source::Checkpoint; })) {
     text += " The stages share memory, so some weights are fetched once for each image.";
   }
-  const auto is_band = [&](const Op& op) { return op.output.range().size() < plan.graph.tensors[op.output.tensor].bytes(); };
+  const auto is_band = [&](const Op& op) {
+    return op.output.range().size() < plan.graph.tensors[op.output.tensor].bytes();
+  };
   if (std::ranges::any_of(plan.graph.ops, is_band)) {
     const bool spills = std::ranges::count(plan.graph.tensors, Role::Spilled, &Tensor::role) > 0;
-    text += spills ? " The decoder works in bands, and keeps its largest tensors in RAM." : " The decoder works in bands.";
+    text +=
+        spills ? " The decoder works in bands, and keeps its largest tensors in RAM." : " The decoder works in bands.";
   }
   return text;
 }
@@ -65,12 +71,14 @@ std::vector<std::string> explain(const Deployment& deployment, std::span<const D
   int images = 0;
   for (const Phase& phase : deployment.phases) {
     if (images > 0) {
-      reasons.push_back(std::format("The last {} would leave devices idle, so then:",
-                                    phase.images == 1 ? "image" : std::format("{} images", phase.images)));
+      reasons.push_back(formatted("The last {} would leave devices idle, so then:",
+                                  phase.images == 1 ? "image" : formatted("{} images", phase.images)));
     }
-    if (phase.groups.size() > 1) reasons.push_back(std::format("{} replicas share {} images.", phase.groups.size(), phase.images));
+    if (phase.groups.size() > 1)
+      reasons.push_back(formatted("{} replicas share {} images.", phase.groups.size(), phase.images));
     for (const Group& group : phase.groups) {
-      reasons.push_back(std::format("{}: {}.{}", name_devices(group.ids()), describe_strategy(group), describe_economies(*group.plan)));
+      reasons.push_back(
+          formatted("{}: {}.{}", name_devices(group.ids()), describe_strategy(group), describe_economies(*group.plan)));
       for (const int id : group.ids()) used.insert(id);
     }
     images += phase.images;
@@ -84,11 +92,11 @@ std::vector<std::string> explain(const Deployment& deployment, std::span<const D
     const char* why = policy.mode == Mode::Map    ? "not in the map"
                       : policy.mode == Mode::Auto ? "no plan with more devices is predicted to be faster"
                                                   : "there are too few images, or too little memory";
-    reasons.push_back(std::format("{}: left out, as {}.", name_devices(idle), why));
+    reasons.push_back(formatted("{}: left out, as {}.", name_devices(idle), why));
   }
   if (policy.mode == Mode::Auto && used.size() > 1) {
-    reasons.push_back(alone ? std::format("That is predicted to be {:.2f}x as fast as device {} alone.",
-                                          images * alone->seconds.front() / deployment.seconds(), alone->ids().front())
+    reasons.push_back(alone ? formatted("That is predicted to be {:.2f}x as fast as device {} alone.",
+                                        images * alone->seconds.front() / deployment.seconds(), alone->ids().front())
                             : "The fastest device alone has too little memory.");
   }
   return reasons;

@@ -21,7 +21,7 @@ std::vector<std::optional<Banding>> bandings_for(const Graph& graph) {
     if (!graph.stages[op.stage].loops) largest = std::max(largest, op.output.range().size());
   }
   const auto part = [&](int64_t divisor) { return std::min(largest / divisor, kLargestBand); };
-  std::vector<std::optional<Banding>> bandings = {Banding{part(8), kNever}, Banding{part(16), largest / 4},
+  std::vector<std::optional<Banding>> bandings = {Banding{part(8), kNever}, Banding{part(16), largest / 2},
                                                   Banding{part(32), largest / 16}};
   if (largest <= kLargestWholeImage) bandings.insert(bandings.begin(), std::nullopt);
   return bandings;
@@ -42,11 +42,7 @@ bool alike(const DeviceProfile& a, const DeviceProfile& b) {
 
 GroupSearch::GroupSearch(const Work& work, std::span<const DeviceProfile> devices, const HostProfile& host,
                          const Policy& policy)
-    : work_(work),
-      devices_(devices),
-      host_(host),
-      policy_(policy),
-      bandings_(bandings_for(work.graph(false))) {
+    : work_(work), devices_(devices), host_(host), policy_(policy), bandings_(bandings_for(work.graph(false))) {
   for (const DeviceProfile& device : devices) step_seconds_.push_back(loop_seconds(work.graph(false), device.rates));
 }
 
@@ -106,10 +102,10 @@ void GroupSearch::try_interleaved(const Profiles& group, int seats, std::optiona
     int rounds;
   };
   const bool guided = work_.passes == 2;
-  const std::vector<Cutting> cuttings =
-      seats > 1 ? std::vector<Cutting>{{false, 1}, {false, 2}, {guided, 1}, {guided, 3}}
-      : guided  ? std::vector<Cutting>{{true, 2}, {true, 4}, {true, 6}, {true, 8}}
-                : std::vector<Cutting>{{false, 1}, {false, 3}};
+  const std::vector<Cutting> cuttings = seats > 1
+                                            ? std::vector<Cutting>{{false, 1}, {false, 2}, {guided, 1}, {guided, 3}}
+                                        : guided ? std::vector<Cutting>{{true, 2}, {true, 4}, {true, 6}, {true, 8}}
+                                                 : std::vector<Cutting>{{false, 1}, {false, 3}};
   for (const std::vector<double>& shares : sharings) {
     bool resident = false;
     for (const auto [split_passes, rounds] : cuttings) {
@@ -129,7 +125,8 @@ void GroupSearch::try_placed(const Profiles& group, int seats, std::optional<Gro
   const Placement placement =
       policy_.map ? policy_.map->place(graph, ids) : fill_in_order(graph, room_for_weights(group), policy_.no_split);
   consider(group, {Strategy::Placed, false, {placement, seats}}, best);
-  if (work_.passes == 2 && (group.size() > 1 || !best)) consider(group, {Strategy::Placed, true, {placement, seats}}, best);
+  if (work_.passes == 2 && (group.size() > 1 || !best))
+    consider(group, {Strategy::Placed, true, {placement, seats}}, best);
 }
 
 // What each device has left beside the activations of the whole pipeline, decoded in the plainest way that it can.
@@ -158,7 +155,8 @@ bool GroupSearch::consider(const Profiles& group, Candidate candidate, std::opti
     resident = !tried.streams();
     const bool faster = !best || seconds < kClearlyFaster * best->seconds.back();
     if (faster) {
-      for (int images = 1; images < seats; ++images) tried.seconds.push_back(predict_seconds(*tried.plan, work_.steps, images));
+      for (int images = 1; images < seats; ++images)
+        tried.seconds.push_back(predict_seconds(*tried.plan, work_.steps, images));
       tried.seconds.push_back(seconds);
       best = std::move(tried);
     }

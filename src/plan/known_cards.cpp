@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/format.h"
 #include "base/text.h"
 
 namespace tandem {
@@ -22,18 +23,30 @@ struct KnownCard {
 };
 
 constexpr std::array<KnownCard, 25> kCards = {{
-    {"RTX 3060", 12, 28, 23, 360, 25},        {"RTX 2060", 6, 30, 22, 336, 12, true},
-    {"RTX 2070", 8, 36, 26, 448, 12, true},   {"RTX 2080", 8, 46, 35, 448, 12, true},
-    {"RTX 2080 Ti", 11, 68, 47, 616, 12, true}, {"T4", 15, 40, 25, 320, 12, true},
-    {"RTX 3050", 8, 20, 16, 224, 12},         {"RTX 3060 Ti", 8, 38, 29, 448, 25},
-    {"RTX 3070", 8, 46, 36, 448, 25},         {"RTX 3080", 10, 68, 53, 760, 25},
-    {"RTX 3090", 24, 82, 63, 936, 25},        {"RTX 4060", 8, 24, 27, 272, 12},
-    {"RTX 4060 Ti", 8, 34, 39, 288, 12},      {"RTX 4070", 12, 46, 52, 504, 25},
-    {"RTX 4070 Ti", 12, 60, 71, 504, 25},     {"RTX 4080", 16, 76, 87, 717, 25},
-    {"RTX 4090", 24, 128, 147, 1008, 25},     {"RTX 5060 Ti", 16, 36, 42, 448, 25},
-    {"RTX 5070", 12, 48, 55, 672, 45},        {"RTX 5080", 16, 84, 100, 960, 45},
-    {"RTX 5090", 32, 170, 186, 1792, 45},     {"L4", 22, 58, 60, 300, 25},
-    {"A10", 22, 72, 75, 600, 25},             {"A100", 40, 108, 220, 1555, 25},
+    {"RTX 3060", 12, 28, 23, 360, 25},
+    {"RTX 2060", 6, 30, 22, 336, 12, true},
+    {"RTX 2070", 8, 36, 26, 448, 12, true},
+    {"RTX 2080", 8, 46, 35, 448, 12, true},
+    {"RTX 2080 Ti", 11, 68, 47, 616, 12, true},
+    {"T4", 15, 40, 25, 320, 12, true},
+    {"RTX 3050", 8, 20, 16, 224, 12},
+    {"RTX 3060 Ti", 8, 38, 29, 448, 25},
+    {"RTX 3070", 8, 46, 36, 448, 25},
+    {"RTX 3080", 10, 68, 53, 760, 25},
+    {"RTX 3090", 24, 82, 63, 936, 25},
+    {"RTX 4060", 8, 24, 27, 272, 12},
+    {"RTX 4060 Ti", 8, 34, 39, 288, 12},
+    {"RTX 4070", 12, 46, 52, 504, 25},
+    {"RTX 4070 Ti", 12, 60, 71, 504, 25},
+    {"RTX 4080", 16, 76, 87, 717, 25},
+    {"RTX 4090", 24, 128, 147, 1008, 25},
+    {"RTX 5060 Ti", 16, 36, 42, 448, 25},
+    {"RTX 5070", 12, 48, 55, 672, 45},
+    {"RTX 5080", 16, 84, 100, 960, 45},
+    {"RTX 5090", 32, 170, 186, 1792, 45},
+    {"L4", 22, 58, 60, 300, 25},
+    {"A10", 22, 72, 75, 600, 25},
+    {"A100", 40, 108, 220, 1555, 25},
     {"H100", 79, 132, 620, 3350, 45},
 }};
 
@@ -74,7 +87,7 @@ DeviceProfile parse_card(std::string_view text) {
     throw InputError("--hardware {}: neither a size such as 8GiB nor one of {}", quote(text), join(names));
   }
   DeviceProfile profile = profile_of(is_size ? kCards.front() : *card);
-  if (is_size) profile.name = std::format("like an {}", profile.name);
+  if (is_size) profile.name = formatted("like an {}", profile.name);
   if (is_size || name != text) profile.limit_bytes = parse_bytes(text.substr(text.find(':') + 1), "--hardware");
   return profile;
 }

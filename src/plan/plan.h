@@ -105,11 +105,11 @@ struct Plan {
 
   /// The host buffer: inputs, outputs, copies on their way between devices, and spilled tensors.
   int64_t host_bytes = 0;
-};
+  /// Each device reads weights from files through two pinned buffers of this size.
+  int64_t bounce_bytes = 0;
 
-/// Each device reads weights from files through two pinned buffers of this size.
-int64_t bounce_bytes(const Plan& plan);
-/// The host memory that running the plan takes, apart from weights that are kept there.
-int64_t fixed_host_bytes(const Plan& plan);
+  /// The host memory that running the plan takes, apart from weights that are kept there.
+  int64_t fixed_host_bytes() const { return host_bytes + 2 * bounce_bytes * std::ssize(devices); }
+};
 
 }  // namespace tandem

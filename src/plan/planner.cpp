@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
-#include <utility>
 #include <set>
+#include <utility>
 
 #include "base/error.h"
 #include "plan/explanation.h"
@@ -56,7 +57,8 @@ double switch_seconds(const Phase& from, const Phase& to, const HostProfile& hos
   std::set<std::pair<int, ByteRange>> present;
   double bytes = 0;
   each_kept(from, [&](const auto& place) { present.insert(place); });
-  each_kept(to, [&](const auto& place) { bytes += present.contains(place) ? 0 : static_cast<double>(place.second.size()); });
+  each_kept(
+      to, [&](const auto& place) { bytes += present.contains(place) ? 0 : static_cast<double>(place.second.size()); });
   return kSwitchSeconds + bytes / host.disk_rate;
 }
 
@@ -71,7 +73,8 @@ class Planner {
     if (policy.map) keep_those_mapped();
     if (policy.mode != Mode::Auto && policy.mode != Mode::Replicate) return;
     // Fastest first, so that neighbours are alike. Equal cards never measure quite the same.
-    const double fastest = search_.step_seconds(std::ranges::min(order_, {}, [&](int i) { return search_.step_seconds(i); }));
+    const double fastest =
+        search_.step_seconds(std::ranges::min(order_, {}, [&](int i) { return search_.step_seconds(i); }));
     std::ranges::stable_sort(order_, {}, [&](int i) {
       return std::pair(std::floor(5 * std::log(search_.step_seconds(i) / fastest)), -(devices[i].limit_bytes >> 29));
     });
@@ -79,40 +82,26 @@ class Planner {
 
   const Refusal& refusal() const { return search_.least_needs(); }
 
-  /// The fastest way to make these images with one arrangement of groups.
-  std::optional<Phase> best_phase(int images) {
-    std::optional<Phase> best;
+  /// The fastest way to make these images. Simpler arrangements are tried first, and win ties.
+  std::optional<Deployment> best(int images) {
+    std::optional<Deployment> best;
     const int count = static_cast<int>(order_.size());
     const int fixed = policy_.group_size > 0 ? policy_.group_size : policy_.mode == Mode::Replicate ? 1 : count;
     const bool is_free = policy_.mode == Mode::Auto && policy_.group_size == 0;
     bool short_of_memory = true;
     for (int size = is_free ? 1 : fixed; size <= (is_free ? count : fixed); ++size) {
       // Beyond two, for the guidance passes, a larger group gains only memory.
-      if (is_free && !short_of_memory && size > 2) break;
-      const bool replicas_suffice = is_free && !short_of_memory;
+      const bool memory_suffices = is_free && !short_of_memory;
+      if (memory_suffices && size > 2) break;
       short_of_memory = false;
       for (const int seats : std::set{1, std::min(2, size), std::min(size, kMostSeats)}) {
-        if (seats > 1 && (replicas_suffice || seats > images)) continue;
-        std::optional<Phase> phase = arrange(size, seats, images, short_of_memory);
-        if (phase && (!best || phase->seconds < kWorthwhile * best->seconds)) best = std::move(phase);
-        if (best && policy_.any_plan) return best;
+        if (seats > 1 && (memory_suffices || seats > images)) continue;
+        const std::optional<Phase> phase = arrange(size, seats, images, short_of_memory);
+        if (!phase) continue;
+        Deployment tried = with_tail(*phase);
+        if (!best || tried.seconds() < kWorthwhile * best->seconds()) best = std::move(tried);
+        if (policy_.any_plan) return best;
       }
-    }
-    return best;
-  }
-
-  /// Hands the last few images, which would leave devices idle, to another arrangement if that is quicker.
-  std::vector<Phase> with_tail(Phase whole) {
-    std::vector<Phase> best = {whole};
-    double least = kWorthwhile * whole.seconds;
-    for (int last = 1; last < std::ssize(whole.groups) && last < whole.images && policy_.mode == Mode::Auto; ++last) {
-      Phase bulk = share_out(whole.groups, whole.images - last, /*use_all=*/false);
-      if (bulk.seconds + kSwitchSeconds >= least) continue;
-      Phase tail = best_phase(last).value();
-      tail.seconds += switch_seconds(bulk, tail, host_);
-      if (bulk.seconds + tail.seconds >= least) continue;
-      least = bulk.seconds + tail.seconds;
-      best = {std::move(bulk), std::move(tail)};
     }
     return best;
   }
@@ -121,11 +110,29 @@ class Planner {
   std::optional<Group> alone() { return policy_.mode == Mode::Auto ? search_.best({order_.front()}, 1) : std::nullopt; }
 
  private:
+  /// Hands the last few images, which would leave groups idle, to another arrangement if that is quicker.
+  Deployment with_tail(const Phase& whole) {
+    Deployment quickest{{whole}};
+    const int groups = static_cast<int>(whole.groups.size());
+    for (int last = 1; last < groups && last < whole.images && policy_.mode == Mode::Auto; ++last) {
+      const Phase bulk = share_out(whole.groups, whole.images - last, /*use_all=*/false);
+      if (bulk.seconds + kSwitchSeconds >= kWorthwhile * quickest.seconds()) continue;
+      auto [entry, is_new] = tails_.try_emplace(last);
+      if (is_new) entry->second = best(last).value();
+      Deployment tried = entry->second;
+      tried.phases.front().seconds += switch_seconds(bulk, tried.phases.front(), host_);
+      tried.phases.insert(tried.phases.begin(), bulk);
+      if (tried.seconds() < kWorthwhile * quickest.seconds()) quickest = std::move(tried);
+    }
+    return quickest;
+  }
+
   void keep_those_mapped() {
     std::vector<int> ids;
     for (const DeviceProfile& device : devices_) ids.push_back(device.id);
     order_.clear();
-    for (const int id : policy_.map->devices(ids)) order_.push_back(static_cast<int>(std::ranges::find(ids, id) - ids.begin()));
+    for (const int id : policy_.map->devices(ids))
+      order_.push_back(static_cast<int>(std::ranges::find(ids, id) - ids.begin()));
   }
 
   /// Neighbours form groups of `size`, and those left over a smaller one.
@@ -137,8 +144,8 @@ class Planner {
       first += std::ssize(members);
       const std::optional<Group> group = search_.best(members, std::min(seats, static_cast<int>(members.size())));
       if (std::ssize(members) == size && seats == 1) short_of_memory |= !group || group->streams();
-      if (!group || host_bytes + fixed_host_bytes(*group->plan) > host_.limit_bytes) continue;
-      host_bytes += fixed_host_bytes(*group->plan);
+      if (!group || host_bytes + group->plan->fixed_host_bytes() > host_.limit_bytes) continue;
+      host_bytes += group->plan->fixed_host_bytes();
       groups.push_back(*group);
     }
     if (groups.empty()) return std::nullopt;
@@ -150,6 +157,7 @@ class Planner {
   const Policy& policy_;
   GroupSearch search_;
   std::vector<int> order_;
+  std::map<int, Deployment> tails_;  // By the number of images.
 };
 
 }  // namespace
@@ -161,7 +169,8 @@ std::vector<int> Group::ids() const {
 }
 
 bool Group::streams() const {
-  return std::ranges::any_of(plan->devices, [](const DevicePlan& device) { return device.streamed_bytes_per_step > 0; });
+  return std::ranges::any_of(plan->devices,
+                             [](const DevicePlan& device) { return device.streamed_bytes_per_step > 0; });
 }
 
 double Deployment::seconds() const {
@@ -171,9 +180,9 @@ double Deployment::seconds() const {
 std::variant<Deployment, Refusal> choose_plan(const Work& work, std::span<const DeviceProfile> devices,
                                               const HostProfile& host, const Policy& policy) {
   Planner planner(work, devices, host, policy);
-  std::optional<Phase> whole = planner.best_phase(work.images);
-  if (!whole) return planner.refusal();
-  Deployment deployment{.phases = planner.with_tail(std::move(*whole))};
+  std::optional<Deployment> found = planner.best(work.images);
+  if (!found) return planner.refusal();
+  Deployment deployment = std::move(*found);
   for (const Phase& phase : deployment.phases) {
     for (const Group& group : phase.groups) verify(*group.plan);
   }
@@ -184,7 +193,7 @@ std::variant<Deployment, Refusal> choose_plan(const Work& work, std::span<const 
 bool fits(const Work& work, std::span<const DeviceProfile> devices, const HostProfile& host, const Policy& policy) {
   Policy hasty = policy;
   hasty.any_plan = true;
-  return Planner(work, devices, host, hasty).best_phase(1).has_value();
+  return Planner(work, devices, host, hasty).best(1).has_value();
 }
 
 }  // namespace tandem

@@ -16,7 +16,8 @@ class RangeMap {
   template <class Visit>
   void each(const ByteRange& range, Visit visit) {
     const auto last = split(range.end);
-    for (auto run = split(range.begin); run != last; ++run) visit(ByteRange{run->first, std::next(run)->first}, run->second);
+    for (auto run = split(range.begin); run != last; ++run)
+      visit(ByteRange{run->first, std::next(run)->first}, run->second);
   }
 
   void assign(const ByteRange& range, const T& value) {

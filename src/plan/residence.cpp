@@ -42,7 +42,8 @@ std::vector<Demand*> by_priority(std::span<const Stage> stages, std::span<Demand
     // Each level of the UNet has a quarter of the pixels of the one above, give or take an odd side.
     const double levels_down = std::min(2.0, std::round(std::log2(most_rows / static_cast<double>(demand.rows)) / 2));
     const bool in_loop = distance(demand) == 0;
-    const double rank = in_loop ? std::fmod(++position * std::numbers::phi, 1) / std::exp2(2 * levels_down) : demand.stages.front();
+    const double rank =
+        in_loop ? std::fmod(++position * std::numbers::phi, 1) / std::exp2(2 * levels_down) : demand.stages.front();
     keyed.emplace_back(distance(demand), rank, &demand);
   }
   std::ranges::sort(keyed);
@@ -55,7 +56,8 @@ std::vector<Demand*> by_priority(std::span<const Stage> stages, std::span<Demand
 }  // namespace
 
 std::vector<int64_t> least_arena(const Space& space, std::span<const Demand> demands) {
-  std::vector<int64_t> least = largest_bundles(space.activation_bytes.size(), demands, [](const Demand&) { return true; });
+  std::vector<int64_t> least =
+      largest_bundles(space.activation_bytes.size(), demands, [](const Demand&) { return true; });
   for (size_t stage = 0; stage < least.size(); ++stage) {
     least[stage] = round_up(least[stage] + space.activation_bytes[stage] + space.fixed_bytes, space.page_bytes);
   }
@@ -81,7 +83,8 @@ Residence settle(const Space& space, std::span<const Stage> stages, std::span<De
   const auto largest_forced = largest_bundles(stages.size(), demands, [](const Demand& d) { return d.must_stream; });
   int64_t ample = 0;
   for (size_t stage = 0; stage < stages.size(); ++stage) {
-    ample = std::max(ample, all_bytes + ring_size(stage, largest_forced[stage]) + space.activation_bytes[stage] + space.fixed_bytes);
+    ample = std::max(
+        ample, all_bytes + ring_size(stage, largest_forced[stage]) + space.activation_bytes[stage] + space.fixed_bytes);
   }
   Residence residence{.arena_bytes = std::min(round_up(ample, space.page_bytes), space.capacity)};
 
@@ -90,7 +93,8 @@ Residence settle(const Space& space, std::span<const Stage> stages, std::span<De
     const int64_t end = residence.arena_bytes - space.fixed_bytes - space.activation_bytes[stage];
     const int64_t forced_ring = ring_size(stage, largest_forced[stage]);
     const bool holds_all = ample <= residence.arena_bytes || (stages[stage].loops && loop_bytes + forced_ring <= end);
-    residence.rings.push_back({std::max<int64_t>(0, end - (holds_all ? forced_ring : ring_size(stage, largest[stage]))), end});
+    residence.rings.push_back(
+        {std::max<int64_t>(0, end - (holds_all ? forced_ring : ring_size(stage, largest[stage]))), end});
     untouched = std::min(untouched, residence.rings.back().begin);
   }
 

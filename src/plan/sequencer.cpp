@@ -76,7 +76,8 @@ void Sequencer::note(int index) {
     });
   }
   for (const Region& region : instruction.writes) {
-    memory(region.place).assign(region.range, {.write = access, .bundle = instruction.bundle, .bundle_address = region.range.begin});
+    memory(region.place)
+        .assign(region.range, {.write = access, .bundle = instruction.bundle, .bundle_address = region.range.begin});
   }
 }
 

@@ -52,7 +52,8 @@ class TimelineMaker {
     for (int stage = 0; stage < std::ssize(graph_.stages); ++stage) {
       const std::vector<Turn> turns = order(stage);
       for (size_t i = 0; i < turns.size(); ++i) {
-        add(turns[i].op, turns[i].seat, i == 0 || turns[i].round != turns[i - 1].round || turns[i].lane != turns[i - 1].lane);
+        add(turns[i].op, turns[i].seat,
+            i == 0 || turns[i].round != turns[i - 1].round || turns[i].lane != turns[i - 1].lane);
       }
     }
     for (int stage = 0; stage < std::ssize(graph_.stages); ++stage) flatten(stage);
@@ -74,13 +75,13 @@ class TimelineMaker {
   /// before any takes the next: so while one lane is on the second device, another is on the first. Elsewhere seats
   /// take turns, to share their scratch memory, and lanes keep together block by block, to share their fetches.
   std::vector<Turn> order(int stage) const {
-    struct Lane {
+    struct Mark {
       int round = 0;
-      const Op* previous = nullptr;
+      const Op* latest = nullptr;
     };
     const bool loops = graph_.stages[stage].loops;
-    std::vector<Lane> lanes;
-    std::vector<int> written(graph_.tensors.size());
+    std::vector<Mark> lanes;
+    std::vector<Mark> written(graph_.tensors.size());
     std::vector<int> read(graph_.tensors.size());
     std::vector<Turn> turns;
     for (int i = 0; i < std::ssize(graph_.ops); ++i) {
@@ -94,11 +95,16 @@ class TimelineMaker {
       }
       previous = &op;
       round = std::max(round, read[op.output.tensor]);
-      for (const View& input : op.inputs) round = input ? std::max(round, written[input.tensor]) : round;
+      for (const View& input : op.inputs) {
+        if (!input || written[input.tensor].latest == nullptr) continue;
+        // A segment waits for all that is copied to it, so what needs another lane's result starts a new one.
+        const bool copied = device_of(*written[input.tensor].latest, 0) != device_of(op, 0);
+        round = std::max(round, written[input.tensor].round + (copied ? 1 : 0));
+      }
       for (const View& input : op.inputs) {
         if (input) read[input.tensor] = std::max(read[input.tensor], round);
       }
-      written[op.output.tensor] = round;
+      written[op.output.tensor] = {round, &op};
       for (int seat = 0; seat < seats_; ++seat) turns.push_back({round, seat, op.lane, i});
     }
     std::ranges::sort(turns);
@@ -113,11 +119,13 @@ class TimelineMaker {
       segments_.push_back({.stage = op.stage, .device = device, .seat = seat});
     }
     Step step{.device = device, .seat = seat, .op = index};
+    const size_t blocks = timeline_.blocks.size();
     for (size_t i = 0; i < op.inputs.size(); ++i) {
       if (op.inputs[i] && !graph_.is_weight(op.inputs[i])) step.inputs.at(i) = read(op.inputs[i]);
     }
-    step.output = write(op.output);
     Segment& segment = segments_.back();
+    step.begins_run = segment.runs.empty() && timeline_.blocks.size() > blocks;
+    step.output = write(op.output);
     segment.runs.push_back(step);
     segment.full |= segment.touches_host && op.output.range().size() < graph_.tensors[op.output.tensor].bytes();
   }
@@ -274,7 +282,8 @@ class TimelineMaker {
 
 }  // namespace
 
-Timeline make_timeline(const Graph& graph, const Placement& placement, std::span<const DeviceProfile> devices, int seats) {
+Timeline make_timeline(const Graph& graph, const Placement& placement, std::span<const DeviceProfile> devices,
+                       int seats) {
   return TimelineMaker(graph, placement, devices, seats).make();
 }
 

@@ -31,6 +31,8 @@ struct Step {
   int device = 0;
   int seat = 0;
   int op = -1;
+  /// It waits for a copy, which the ops before it need not do.
+  bool begins_run = false;
   TensorId tensor = -1;
   int64_t bytes = 0;
   /// A Copy or an Input has one input.
@@ -50,6 +52,7 @@ struct Timeline {
   std::vector<Result> results;
 };
 
-Timeline make_timeline(const Graph& graph, const Placement& placement, std::span<const DeviceProfile> devices, int seats);
+Timeline make_timeline(const Graph& graph, const Placement& placement, std::span<const DeviceProfile> devices,
+                       int seats);
 
 }  // namespace tandem

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/format.h"
 #include "plan/sequencer.h"
 
 namespace tandem {
@@ -58,7 +59,7 @@ class Rehearsal {
 
   [[noreturn]] void fail(std::string_view fault) const {
     throw Error("internal error, the plan is unsafe: instruction {}{} {}", index_,
-                op_ != nullptr ? std::format(" ({} of {})", name_of(op_->kind), plan_.graph.path(*op_)) : "", fault);
+                op_ != nullptr ? formatted(" ({} of {})", name_of(op_->kind), plan_.graph.path(*op_)) : "", fault);
   }
 
   void run(int index, std::span<const int> waits) {
@@ -98,7 +99,8 @@ class Rehearsal {
       const Region input{run.device, {launch.inputs[i], launch.inputs[i] + view.range().size()}};
       if (input.range.overlaps(output.range)) fail("overwrites its own input");
       load(input, [&](ByteRange, const Content& content) {
-        expect(content, view.tensor, plan_.graph.is_weight(view) ? kEverySeat : run.seat, input.range.begin - view.range().begin);
+        expect(content, view.tensor, plan_.graph.is_weight(view) ? kEverySeat : run.seat,
+               input.range.begin - view.range().begin);
       });
     }
     define(output, op_->output.tensor, run.seat, op_->output.range().begin);
@@ -121,7 +123,8 @@ class Rehearsal {
     store(instruction.to, {});
     for (size_t i = 0; i < bundle.weights.size(); ++i) {
       const int64_t begin = instruction.to.range.begin + bundle.offsets[i];
-      define({instruction.device, {begin, begin + plan_.graph.tensors[bundle.weights[i]].bytes()}}, bundle.weights[i], kEverySeat, 0);
+      define({instruction.device, {begin, begin + plan_.graph.tensors[bundle.weights[i]].bytes()}}, bundle.weights[i],
+             kEverySeat, 0);
     }
   }
 

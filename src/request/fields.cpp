@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "request/names.h"
 #include "request/unicode.h"
@@ -81,7 +82,7 @@ std::optional<std::string> show(const T& value) {
   if constexpr (std::is_enum_v<T>) {
     return std::string(name_of(value));
   } else {
-    return std::format("{}", value);
+    return formatted("{}", value);
   }
 }
 
@@ -101,27 +102,27 @@ std::vector<Field> make_fields() {
   const Request usual;
   return {
       field<&Request::prompt, parse_prompt>("prompt", "TEXT",
-                                            std::format("What to draw, in at most {} KiB", kMaxPromptBytes / kKiB)),
+                                            formatted("What to draw, in at most {} KiB", kMaxPromptBytes / kKiB)),
       field<&Request::negative, parse_negative>("negative", "TEXT", "What to keep out of the picture"),
       field<&Request::size, parse_size>("size", "WxH",
-                                        std::format("Pixels, in multiples of {} from {} to {} (default: the model's)",
-                                                    kSideMultiple, kMinSide, kMaxSide)),
+                                        formatted("Pixels, in multiples of {} from {} to {} (default: the model's)",
+                                                  kSideMultiple, kMinSide, kMaxSide)),
       field<&Request::steps, parse_count<kMaxSteps>>(
-          "steps", "N", std::format("Denoising steps, up to {} (default: {})", kMaxSteps, usual.steps)),
+          "steps", "N", formatted("Denoising steps, up to {} (default: {})", kMaxSteps, usual.steps)),
       field<&Request::guidance, parse_guidance>(
           "guidance", "X",
-          std::format("How closely to follow the prompt, up to {}; 1 or less turns guidance off (default: {})",
-                      kMaxGuidance, usual.guidance)),
+          formatted("How closely to follow the prompt, up to {}; 1 or less turns guidance off (default: {})",
+                    kMaxGuidance, usual.guidance)),
       field<&Request::seed, parse_seed>("seed", "N", "The first image's seed; image i has N+i (default: -1, random)"),
       field<&Request::count, parse_count<kMaxImages>>(
-          "count", "N", std::format("Images for each prompt, up to {} (default: {})", kMaxImages, usual.count)),
+          "count", "N", formatted("Images for each prompt, up to {} (default: {})", kMaxImages, usual.count)),
       field<&Request::sampler, parse_sampler>("sampler", "NAME",
-                                              std::format("One of {} (default: the model's)", sampler_names())),
+                                              formatted("One of {} (default: the model's)", sampler_names())),
       field<&Request::schedule, parse_schedule>("schedule", "NAME",
-                                                std::format("One of {} (default: the model's)", schedule_names())),
+                                                formatted("One of {} (default: the model's)", schedule_names())),
       field<&Request::rng, parse_rng>(
           "rng", "cpu|cuda",
-          std::format("Whose noise a seed gives: PyTorch's on a CPU, or A1111's (default: {})", name_of(usual.rng))),
+          formatted("Whose noise a seed gives: PyTorch's on a CPU, or A1111's (default: {})", name_of(usual.rng))),
   };
 }
 

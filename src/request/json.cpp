@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "request/fields.h"
 
@@ -29,7 +30,7 @@ std::string text_for(const Field& field, const json& value) {
   if (value.is_number_float()) {
     // Spreadsheets write 30 as 30.0. From 2^53 on, such a number may have lost digits, so it is not taken as whole.
     const auto number = value.get<double>();
-    if (number == std::trunc(number) && std::abs(number) < 0x1p53) return std::format("{:.0f}", number);
+    if (number == std::trunc(number) && std::abs(number) < 0x1p53) return formatted("{:.0f}", number);
   }
   // No field reads a list, an object or a boolean, so the field itself says what it expects.
   return value.dump();

@@ -1,9 +1,9 @@
 #include "request/parameters.h"
 
-#include <format>
 #include <nlohmann/json.hpp>
 #include <vector>
 
+#include "base/format.h"
 #include "base/system.h"
 #include "base/text.h"
 #include "request/names.h"
@@ -26,11 +26,11 @@ std::string a1111_parameters(const Request& resolved, std::string_view model_nam
   if (!resolved.prompt.empty()) lines.push_back(resolved.prompt);
   if (resolved.negative && !resolved.negative->empty()) lines.push_back("Negative prompt: " + *resolved.negative);
   lines.push_back(
-      std::format("Steps: {}, Sampler: {}, Schedule type: {}, CFG scale: {}, Seed: {}, Size: {}, Model: {}, RNG: {}, "
-                  "Version: Tandem {}",
-                  resolved.steps, a1111_name(resolved.sampler.value()), a1111_name(resolved.schedule.value()),
-                  resolved.guidance, resolved.seed.value(), to_string(resolved.size.value()),
-                  quote_if_needed(model_name), a1111_name(resolved.rng), version()));
+      formatted("Steps: {}, Sampler: {}, Schedule type: {}, CFG scale: {}, Seed: {}, Size: {}, Model: {}, RNG: {}, "
+                "Version: Tandem {}",
+                resolved.steps, a1111_name(resolved.sampler.value()), a1111_name(resolved.schedule.value()),
+                resolved.guidance, resolved.seed.value(), to_string(resolved.size.value()), quote_if_needed(model_name),
+                a1111_name(resolved.rng), version()));
   return join(lines, "\n");
 }
 

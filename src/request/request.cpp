@@ -3,6 +3,7 @@
 #include <random>
 
 #include "base/error.h"
+#include "base/format.h"
 #include "request/fields.h"
 
 namespace tandem {
@@ -15,7 +16,7 @@ uint64_t random_first_seed(int count) {
 
 }  // namespace
 
-std::string to_string(Size size) { return std::format("{}x{}", size.width, size.height); }
+std::string to_string(Size size) { return formatted("{}x{}", size.width, size.height); }
 
 void check(const Request& request) {
   // A value is valid if it could have been typed, so each limit is written once, in its field.

@@ -24,7 +24,7 @@ Runner::Runner(Executable& executable, std::vector<OpenDevice*> devices, Backend
     present.push_back(std::exchange(devices_[i]->weights, {}));
     const int64_t kept = device(i).resize_arena(plan_.devices[i].arena_bytes);
     std::erase_if(present.back(), [&](const auto& entry) { return entry.first.end > kept; });
-    uploaders_.push_back(std::make_unique<Uploader>(device(i), backend, bounce_bytes(plan_)));
+    uploaders_.push_back(std::make_unique<Uploader>(device(i), backend, plan_.bounce_bytes));
   }
   for (const Instruction& instruction : plan_.instructions) events_.push_back(device(instruction.device).make_event());
 
@@ -83,7 +83,8 @@ void Runner::compile(int device_index) {
       Call& call = calls.emplace_back(Call{.op = &op, .output = at(op.output, launch.output)});
       for (size_t k = 0; k < op.inputs.size(); ++k) call.inputs.push_back(at(op.inputs[k], launch.inputs[k]));
     }
-    executable_.programs[i] = device(device_index).compile(calls, buffer({device_index, plan_.devices[device_index].workspace}));
+    executable_.programs[i] =
+        device(device_index).compile(calls, buffer({device_index, plan_.devices[device_index].workspace}));
   }
   log::debug("device {}: compiled", plan_.devices[device_index].profile.id);
 }
@@ -138,7 +139,8 @@ Runner::Result Runner::output(std::string_view name, int seat) {
   if (output == plan_.outputs.end()) throw Error("the graph has no output {}", name);
   for (size_t i = 0; i < plan_.instructions.size(); ++i) {
     const Instruction& copy = plan_.instructions[i];
-    if (copy.action == Action::Copy && copy.to.place == kHost && copy.to.range.overlaps(output->range)) events_[i]->synchronize();
+    if (copy.action == Action::Copy && copy.to.place == kHost && copy.to.range.overlaps(output->range))
+      events_[i]->synchronize();
   }
   const Buffer data = buffer({kHost, output->range});
   return {plan_.graph.tensors[output->tensor], {data.data, data.data + data.bytes}};

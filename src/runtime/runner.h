@@ -64,7 +64,7 @@ class Runner {
   WeightStore& store_;
   Sequencer sequencer_;
   HostBuffer host_;
-  std::vector<std::shared_ptr<const Supply>> supplies_;     // By instruction, as are the next two.
+  std::vector<std::shared_ptr<const Supply>> supplies_;  // By instruction, as are the next two.
   std::vector<char> loaded_;
   std::vector<std::unique_ptr<Event>> events_;
   std::vector<std::unique_ptr<Uploader>> uploaders_;  // By device.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/bytes.h"
+#include "base/format.h"
 #include "base/parallel.h"
 #include "base/text.h"
 
@@ -19,7 +20,7 @@ Supply::Supply(const Checkpoint& checkpoint, const Graph& graph, const Bundle& b
   for (const TensorId id : bundle.weights) {
     const Tensor& weight = graph.tensors[id];
     recipes_.emplace_back(checkpoint, weight);
-    key_ += std::format("{} {};", join(weight.source->names, "+"), name_of(weight.dtype));
+    key_ += formatted("{} {};", join(weight.source->names, "+"), name_of(weight.dtype));
   }
 }
 
@@ -34,9 +35,7 @@ void Supply::read(int64_t offset, const Buffer& target) const {
   });
 }
 
-void Supply::keep_in_memory(Backend& backend) {
-  read(0, memory_.emplace(backend, bytes_).buffer());
-}
+void Supply::keep_in_memory(Backend& backend) { read(0, memory_.emplace(backend, bytes_).buffer()); }
 
 void Supply::keep_in_file(const std::shared_ptr<File>& file) {
   parallel_for(bytes_, kPieceBytes, [&](int64_t begin, int64_t end) {

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/format.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "weights/checkpoint_files.h"
@@ -55,7 +56,7 @@ std::optional<std::string> Checkpoint::text(std::string_view relative) const {
 }
 
 std::optional<DType> Checkpoint::dtype(std::string_view component) const {
-  const std::string prefix = std::format("{}.", component);
+  const std::string prefix = formatted("{}.", component);
   std::optional<DType> common;
   for (const auto& [name, tensor] : tensors_) {
     if (!name.starts_with(prefix) || tensor.shape.size() < 2 || !tensor.dtype || tensor.dtype == DType::I32) continue;

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/format.h"
 #include "base/log.h"
 #include "base/system.h"
 #include "base/text.h"
@@ -197,7 +198,7 @@ CheckpointFiles find_checkpoint_files(const CheckpointOptions& options) {
 
 std::string config_file(std::string_view component) {
   if (component == "model_index") return "model_index.json";
-  return std::format("{}/{}", component, component == "scheduler" ? "scheduler_config.json" : "config.json");
+  return formatted("{}/{}", component, component == "scheduler" ? "scheduler_config.json" : "config.json");
 }
 
 }  // namespace tandem

@@ -1,8 +1,9 @@
 #include "weights/checkpoint_names.h"
 
 #include <array>
-#include <format>
 #include <utility>
+
+#include "base/format.h"
 
 namespace tandem {
 namespace {
@@ -26,7 +27,7 @@ std::string canonical_name(std::string_view component, std::string stored) {
       if (const size_t place = stored.find(old); place != std::string::npos) stored.replace(place, old.size(), present);
     }
   }
-  return std::format("{}.{}", component, stored);
+  return formatted("{}.{}", component, stored);
 }
 
 }  // namespace tandem

@@ -8,6 +8,7 @@
 
 #include "base/config.h"
 #include "base/error.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "formats/file.h"
 
@@ -45,7 +46,7 @@ std::map<std::string, Variant> find_variants(const Listing& listing, const std::
       if (!shards.empty()) continue;
       const size_t place = stem.size() + part.position(2);
       const int count = std::max(1, std::stoi(part.str(3)));
-      for (int n = 1; n <= count; ++n) shards.push_back(std::string(file).replace(place, 5, std::format("{:05}", n)));
+      for (int n = 1; n <= count; ++n) shards.push_back(std::string(file).replace(place, 5, formatted("{:05}", n)));
     } else if (std::regex_match(rest, part, whole)) {
       variants[to_lower(part.str(1))].whole = file;
     } else if (std::regex_match(rest, part, index)) {
@@ -70,7 +71,7 @@ std::vector<std::string> shards_in_index(const Listing& listing, const std::stri
       throw InputError("{} names the shard {}; a shard must be a .safetensors file beside its index", source,
                        quote(name));
     }
-    shards.insert(std::format("{}/{}", component, name));
+    shards.insert(formatted("{}/{}", component, name));
   }
   return {shards.begin(), shards.end()};
 }

@@ -54,7 +54,8 @@ Recipe::Recipe(const Checkpoint& checkpoint, const Tensor& weight) : dtype_(weig
 }
 
 bool Recipe::verbatim() const {
-  return taps_ == 1 && std::ranges::all_of(sources_, [&](const StoredTensor& source) { return source.dtype == dtype_; });
+  return taps_ == 1 &&
+         std::ranges::all_of(sources_, [&](const StoredTensor& source) { return source.dtype == dtype_; });
 }
 
 void Recipe::make(const ByteRange& part, std::byte* target) const {
@@ -79,7 +80,8 @@ void Recipe::make_from(const StoredTensor& source, const ByteRange& part, std::b
   std::vector<std::byte> stored(rows * row_elements_ * stored_size);
   source.file->read(source.offset + first_row * row_elements_ * stored_size, stored);
   if (taps_ > 1) {
-    (stored_size == 2 ? put_channels_last<uint16_t> : put_channels_last<uint32_t>)(stored.data(), rows, row_elements_ / taps_, taps_);
+    (stored_size == 2 ? put_channels_last<uint16_t> : put_channels_last<uint32_t>)(stored.data(), rows,
+                                                                                   row_elements_ / taps_, taps_);
   }
   const int64_t skipped = part.begin / size - first_row * row_elements_;
   convert(stored.data() + skipped * stored_size, *source.dtype, target, dtype_, part.size() / size);

@@ -40,7 +40,8 @@ class Ops : public test::OnTarget {
     const auto device = backend->open(0);
     std::vector<int64_t> offsets;
     int64_t bytes = 0;
-    for (const Tensor& tensor : graph.tensors) offsets.push_back(std::exchange(bytes, round_up(bytes + tensor.bytes(), 256)));
+    for (const Tensor& tensor : graph.tensors)
+      offsets.push_back(std::exchange(bytes, round_up(bytes + tensor.bytes(), 256)));
     const HostBuffer host(*backend, bytes);
     std::fill_n(host.buffer().data, bytes, std::byte{0xff});
     for (size_t id = 0; id < graph.tensors.size(); ++id) fill(graph.tensors[id], host.buffer().data + offsets[id]);
@@ -73,7 +74,8 @@ class Ops : public test::OnTarget {
     if (tensor.dtype == DType::I32) {
       std::ranges::copy(values, reinterpret_cast<int32_t*>(target));
     } else {
-      convert(std::vector<float>(values.begin(), values.end()).data(), DType::F32, target, tensor.dtype, std::ssize(values));
+      convert(std::vector<float>(values.begin(), values.end()).data(), DType::F32, target, tensor.dtype,
+              std::ssize(values));
     }
   }
 };
@@ -85,7 +87,8 @@ TEST_P(Ops, Activations) {
 
 TEST_P(Ops, ArithmeticBroadcasts) {
   const Value x = input("x", {2, 3, 5, 16});
-  expect_right((x + input("each_image", {2, 1, 1, 16})) * input("scalar", {3}).slice(0, 1, 2) - input("channels", {16}));
+  expect_right((x + input("each_image", {2, 1, 1, 16})) * input("scalar", {3}).slice(0, 1, 2) -
+               input("channels", {16}));
 }
 
 TEST_P(Ops, GatedGelu) {

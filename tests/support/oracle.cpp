@@ -120,11 +120,13 @@ double element(const Operands& x, int64_t i) {
       if (op.attributes.axis == 0) return i < in.elements() ? x.in[0][i] : x.in[1][i - in.elements()];
       return c < in[-1] ? x.in[0][row * in[-1] + c] : x.in[1][row * (out[-1] - in[-1]) + c - in[-1]];
     case OpKind::Upsample:
-      return x.in[0][((row / out[2] / out[1] * in[1] + row / out[2] % out[1] / 2) * in[2] + row % out[2] / 2) * in[3] + c];
+      return x
+          .in[0][((row / out[2] / out[1] * in[1] + row / out[2] % out[1] / 2) * in[2] + row % out[2] / 2) * in[3] + c];
     case OpKind::Gather: return x.in[0].at(std::llround(x.in[1][row]) * x.channels() + c);
     case OpKind::Sinusoid: {
       const int64_t half = x.channels() / 2;
-      const double angle = x.in[0][row] * std::pow(10000.0, -(c % half) / (half - double{op.attributes.frequency_shift}));
+      const double angle =
+          x.in[0][row] * std::pow(10000.0, -(c % half) / (half - double{op.attributes.frequency_shift}));
       return (c < half) == op.attributes.cosines_first ? std::cos(angle) : std::sin(angle);
     }
     case OpKind::Linear:
@@ -146,7 +148,8 @@ Values compute(const Operands& x) {
   }
   Values out(x.op.output.shape.elements());
   if (x.op.kind == OpKind::LayerNorm) {
-    const Values stats = statistics(x.in[0], std::ssize(out) / x.channels(), [&](int64_t i) { return i / x.channels(); });
+    const Values stats =
+        statistics(x.in[0], std::ssize(out) / x.channels(), [&](int64_t i) { return i / x.channels(); });
     for (int64_t i = 0; i < std::ssize(out); ++i) {
       const double* f = &stats[i / x.channels() * kStatsFields];
       out[i] = (x.in[0][i] - f[0]) / std::sqrt(f[1] + x.op.attributes.epsilon) * x.in[1][i % x.channels()] +
@@ -188,7 +191,8 @@ std::map<std::string, Values> evaluate(const Graph& graph) {
     for (const View& input : op.inputs) operands.in.push_back(input ? read(input, tensors[input.tensor]) : Values());
     Values& target = tensors[op.output.tensor];
     std::ranges::copy(compute(operands), target.begin() + op.output.offset);
-    if (const Tensor& tensor = graph.tensors[op.output.tensor]; tensor.role == Role::Output) outputs[tensor.name] = target;
+    if (const Tensor& tensor = graph.tensors[op.output.tensor]; tensor.role == Role::Output)
+      outputs[tensor.name] = target;
   }
   return outputs;
 }

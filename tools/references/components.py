@@ -108,6 +108,7 @@ def main() -> None:
     parser.add_argument("output", type=Path, help="the safetensors file to write")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--size", type=parse_size, metavar="WxH", help="of the image (default: the model's)")
+    parser.add_argument("--only", metavar="NETWORK", help="just this one, such as vae")
     arguments = parser.parse_args()
 
     torch.backends.cuda.matmul.allow_tf32 = False
@@ -115,6 +116,8 @@ def main() -> None:
     torch.manual_seed(0)
     tensors: Tensors = {}
     for name, (run, inputs) in cases(arguments.model, arguments.size).items():
+        if arguments.only not in (None, name):
+            continue
         results = record(load_network(arguments.model, name).to(arguments.device), run, inputs)
         tensors |= {f"{name}.{key}": value for key, value in (inputs | results).items()}
     save_file(tensors, arguments.output)

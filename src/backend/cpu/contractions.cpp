@@ -24,24 +24,26 @@ Kernel unpack(const Call& call, const dnnl::memory::dims& dims, Tag stored, cons
   const DType dtype = call.op->inputs[kWeight].dtype;
   const Type type = dtype == DType::F32 ? Type::f32 : dtype == DType::F16 ? Type::f16 : Type::bf16;
   const dnnl::memory source = wrap(Layout(dims, type, stored), call.inputs[kWeight]);
-  return kernel_of(dnnl::reorder::primitive_desc(source, unpacked, portable()), {{DNNL_ARG_FROM, source}, {DNNL_ARG_TO, unpacked}});
+  return kernel_of(dnnl::reorder::primitive_desc(source, unpacked, portable()),
+                   {{DNNL_ARG_FROM, source}, {DNNL_ARG_TO, unpacked}});
 }
 
-Kernel contract(const Call& call, const dnnl::primitive_desc& description, Tag stored, const Buffer& workspace, Kernel seed) {
+Kernel contract(const Call& call, const dnnl::primitive_desc& description, Tag stored, const Buffer& workspace,
+                Kernel seed) {
   const Layout layout = description.weights_desc(0);
   const dnnl::memory weight = wrap(layout, workspace.slice(0, static_cast<int64_t>(layout.get_size())));
   std::unordered_map<int, dnnl::memory> arguments = {{DNNL_ARG_SRC, wrap(description.src_desc(0), call.inputs[kInput])},
                                                      {DNNL_ARG_WEIGHTS, weight},
                                                      {DNNL_ARG_DST, wrap(description.dst_desc(0), call.output)}};
   if (call.op->inputs[kBias]) arguments[DNNL_ARG_BIAS] = wrap(description.weights_desc(1), call.inputs[kBias]);
-  return sequence({std::move(seed), unpack(call, layout.get_dims(), stored, weight),
-                   kernel_of(description, std::move(arguments))});
+  return sequence(
+      {std::move(seed), unpack(call, layout.get_dims(), stored, weight), kernel_of(description, std::move(arguments))});
 }
 
 void multiply(bool transposed, int64_t rows, int64_t columns, int64_t inner, float scale, const float* a,
               int64_t a_stride, const float* b, int64_t b_stride, float* out, int64_t out_stride) {
-  const dnnl::status status =
-      dnnl::sgemm('N', transposed ? 'T' : 'N', rows, columns, inner, scale, a, a_stride, b, b_stride, 0, out, out_stride);
+  const dnnl::status status = dnnl::sgemm('N', transposed ? 'T' : 'N', rows, columns, inner, scale, a, a_stride, b,
+                                          b_stride, 0, out, out_stride);
   if (status != dnnl::status::success) throw Error("dnnl::sgemm failed with status {}", static_cast<int>(status));
 }
 
@@ -49,8 +51,7 @@ Kernel softmax(int64_t rows, int64_t columns, const Buffer& scores) {
   const Layout layout({rows, columns}, kFloat, Tag::ab);
   const dnnl::softmax_forward::primitive_desc description(engine(), kInference, dnnl::algorithm::softmax_accurate,
                                                           layout, layout, 1, portable());
-  return kernel_of(description,
-                   {{DNNL_ARG_SRC, wrap(layout, scores)}, {DNNL_ARG_DST, wrap(layout, scores)}});
+  return kernel_of(description, {{DNNL_ARG_SRC, wrap(layout, scores)}, {DNNL_ARG_DST, wrap(layout, scores)}});
 }
 
 }  // namespace
@@ -62,10 +63,10 @@ Kernel linear(const Call& call, const Buffer& workspace) {
   const int64_t channels = op.output.shape[-1];
   dnnl::primitive_attr attributes = portable();
   Kernel seed = seed_with_addend(call, attributes);
-  const dnnl::matmul::primitive_desc description(
-      engine(), Layout({rows, x.columns}, kFloat, {x.row_stride, 1}), Layout({x.columns, channels}, kFloat, Tag::any),
-      op.inputs[kBias] ? Layout({1, channels}, kFloat, Tag::ab) : Layout(), Layout({rows, channels}, kFloat, Tag::ab),
-      attributes);
+  const dnnl::matmul::primitive_desc description(engine(), Layout({rows, x.columns}, kFloat, {x.row_stride, 1}),
+                                                 Layout({x.columns, channels}, kFloat, Tag::any),
+                                                 op.inputs[kBias] ? Layout({1, channels}, kFloat, Tag::ab) : Layout(),
+                                                 Layout({rows, channels}, kFloat, Tag::ab), attributes);
   return contract(call, description, Tag::ba, workspace, std::move(seed));
 }
 
@@ -112,8 +113,9 @@ Kernel attention(const Call& call, const Buffer& workspace) {
                       std::numeric_limits<float>::lowest());
           }
           (rows == chunk ? full : last)();
-          multiply(false, rows, width, k.rows, 1, scores, k.rows, call.inputs[2].as<float>() + n * v.batch_stride + head,
-                   v.row_stride, call.output.as<float>() + (n * q.rows + first) * q.columns + head, q.columns);
+          multiply(false, rows, width, k.rows, 1, scores, k.rows,
+                   call.inputs[2].as<float>() + n * v.batch_stride + head, v.row_stride,
+                   call.output.as<float>() + (n * q.rows + first) * q.columns + head, q.columns);
         }
       }
     }

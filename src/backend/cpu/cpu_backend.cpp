@@ -3,11 +3,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <format>
 #include <fstream>
 
 #include "backend/cpu/cpu_device.h"
 #include "base/bytes.h"
+#include "base/format.h"
 #include "base/parallel.h"
 #include "base/system.h"
 #include "base/text.h"
@@ -31,7 +31,7 @@ CpuBackend::CpuBackend(const BackendOptions& options)
   const HostMemory memory = host_memory();
   for (int id = 0; id < count; ++id) {
     if (threads_[id] == 0) threads_[id] = std::max(1, thread_count() / count);
-    const std::string name = std::format("{} ({} thread{})", processor_name(), threads_[id], threads_[id] > 1 ? "s" : "");
+    const std::string name = formatted("{} ({} thread{})", processor_name(), threads_[id], threads_[id] > 1 ? "s" : "");
     devices_.push_back({.id = id,
                         .name = name,
                         .total_bytes = memory.total / count,

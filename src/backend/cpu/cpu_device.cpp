@@ -78,12 +78,14 @@ Device::Resized CpuDevice::do_resize(int64_t bytes) {
 
 std::unique_ptr<Program> CpuDevice::do_compile(std::span<const Call> calls, const Buffer& workspace) {
   // oneDNN divides a primitive's work when it is made, for as many threads as the maker has.
-  return std::async(std::launch::async, [&] {
-           set_thread_count(threads_);
-           auto program = std::make_unique<CpuProgram>();
-           for (const Call& call : calls) program->kernels.push_back(prepare(call, workspace));
-           return program;
-         }).get();
+  return std::async(std::launch::async,
+                    [&] {
+                      set_thread_count(threads_);
+                      auto program = std::make_unique<CpuProgram>();
+                      for (const Call& call : calls) program->kernels.push_back(prepare(call, workspace));
+                      return program;
+                    })
+      .get();
 }
 
 void CpuDevice::do_run(const Program& program) {

@@ -58,9 +58,9 @@ Kernel activate(OpKind kind, const Buffer& values) {
   const Layout layout({values.bytes / size_of(DType::F32)}, kFloat, Tag::a);
   const auto algorithm = kind == OpKind::Gelu ? dnnl::algorithm::eltwise_gelu_erf : dnnl::algorithm::eltwise_swish;
   const float slope = kind == OpKind::QuickGelu ? 1.702F : 1.0F;
-  const dnnl::eltwise_forward::primitive_desc description(engine(), kInference, algorithm, layout, layout, slope, 0.0F, portable());
-  return kernel_of(description,
-                   {{DNNL_ARG_SRC, wrap(layout, values)}, {DNNL_ARG_DST, wrap(layout, values)}});
+  const dnnl::eltwise_forward::primitive_desc description(engine(), kInference, algorithm, layout, layout, slope, 0.0F,
+                                                          portable());
+  return kernel_of(description, {{DNNL_ARG_SRC, wrap(layout, values)}, {DNNL_ARG_DST, wrap(layout, values)}});
 }
 
 Kernel unary(const Call& call) {
@@ -118,7 +118,8 @@ Kernel sinusoid(const Call& call) {
     out.for_each_row([&](int64_t index) {
       for (int64_t i = 0; i < half; ++i) {
         const float exponent = -std::log(10000.0F) * static_cast<float>(i);
-        const float angle = positions[index] * std::exp(exponent / (static_cast<float>(half) - attributes.frequency_shift));
+        const float angle =
+            positions[index] * std::exp(exponent / (static_cast<float>(half) - attributes.frequency_shift));
         out.row(index)[attributes.cosines_first ? half + i : i] = std::sin(angle);
         out.row(index)[attributes.cosines_first ? i : half + i] = std::cos(angle);
       }

@@ -67,9 +67,9 @@ Kernel layer_norm(const Call& call) {
       engine(), kInference, matrix, matrix, call.op->attributes.epsilon,
       dnnl::normalization_flags::use_scale | dnnl::normalization_flags::use_shift, portable());
   return kernel_of(description, {{DNNL_ARG_SRC, wrap(matrix, call.inputs[0])},
-                                                                    {DNNL_ARG_SCALE, wrap(vector, call.inputs[1])},
-                                                                    {DNNL_ARG_SHIFT, wrap(vector, call.inputs[2])},
-                                                                    {DNNL_ARG_DST, wrap(matrix, call.output)}});
+                                 {DNNL_ARG_SCALE, wrap(vector, call.inputs[1])},
+                                 {DNNL_ARG_SHIFT, wrap(vector, call.inputs[2])},
+                                 {DNNL_ARG_DST, wrap(matrix, call.output)}});
 }
 
 Kernel group_stats(const Call& call) {
@@ -94,7 +94,8 @@ Kernel group_norm(const Call& call) {
     const int64_t width = x.columns / stats[2];
     for (int64_t n = 0; n < x.batch; ++n) {
       for (int64_t group = 0; group < stats[2]; ++group) {
-        const Moments moments = merge(call.inputs[1].as<float>() + n * stats.dense_strides()[0], stats[1], stats[2], group);
+        const Moments moments =
+            merge(call.inputs[1].as<float>() + n * stats.dense_strides()[0], stats[1], stats[2], group);
         for (int64_t c = group * width; c < (group + 1) * width; ++c) {
           mean[c] = static_cast<float>(moments.mean());
           scale[c] = static_cast<float>(call.inputs[2].as<float>()[c] / std::sqrt(moments.variance() + epsilon));

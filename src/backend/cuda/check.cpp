@@ -29,7 +29,8 @@ void check(CUresult status, const char* call) {
 }
 
 void check(cublasStatus_t status, const char* call) {
-  if (status != CUBLAS_STATUS_SUCCESS) fail(status == CUBLAS_STATUS_ALLOC_FAILED, cublasLtGetStatusString(status), call);
+  if (status != CUBLAS_STATUS_SUCCESS)
+    fail(status == CUBLAS_STATUS_ALLOC_FAILED, cublasLtGetStatusString(status), call);
 }
 
 }  // namespace tandem::cuda

@@ -19,7 +19,8 @@ Launcher chunked_attention(const Call& call, const Buffer& workspace, Gemm& gemm
 
   // An eighth of the workspace is cuBLASLt's, which splits a long sum over the keys when there are few queries.
   const Buffer reserve = workspace.slice(0, workspace.bytes / 8 / kAlignment * kAlignment);
-  const int64_t rows_that_fit = (workspace.bytes - reserve.bytes - kAlignment) / (stride * (size_of(DType::F32) + size));
+  const int64_t rows_that_fit =
+      (workspace.bytes - reserve.bytes - kAlignment) / (stride * (size_of(DType::F32) + size));
   const int64_t chunk = std::clamp<int64_t>(rows_that_fit > 128 ? rows_that_fit / 128 * 128 : rows_that_fit, 1, q.rows);
   const int64_t most_heads = std::clamp<int64_t>(rows_that_fit / chunk, 1, all_heads);
   const int64_t cells = most_heads * chunk * stride;
@@ -35,10 +36,17 @@ Launcher chunked_attention(const Call& call, const Buffer& workspace, Gemm& gemm
         const auto at = [&](const Buffer& buffer, const Rows& x, int64_t row) {
           return buffer.data + (n * x.batch_stride + row * x.row_stride + head * width) * size;
         };
-        launchers.push_back(gemm.prepare(
-            {heads, rows, k.rows, width, {dtype, q.row_stride, width}, {dtype, k.row_stride, width},
-             {DType::F32, stride, rows * stride}, /*transposed=*/true, 1 / std::sqrt(static_cast<float>(width))},
-            {at(call.inputs[0], q, first), at(call.inputs[1], k, 0), scores.data}, reserve));
+        launchers.push_back(gemm.prepare({heads,
+                                          rows,
+                                          k.rows,
+                                          width,
+                                          {dtype, q.row_stride, width},
+                                          {dtype, k.row_stride, width},
+                                          {DType::F32, stride, rows * stride},
+                                          /*transposed=*/true,
+                                          1 / std::sqrt(static_cast<float>(width))},
+                                         {at(call.inputs[0], q, first), at(call.inputs[1], k, 0), scores.data},
+                                         reserve));
         const Softmax problem{.scores = scores.as<float>(),
                               .probabilities = probabilities.data,
                               .dtype = dtype,
@@ -49,8 +57,14 @@ Launcher chunked_attention(const Call& call, const Buffer& workspace, Gemm& gemm
                               .visible = static_cast<int>(op.attributes.causal ? first + 1 : k.rows)};
         launchers.emplace_back([problem](cudaStream_t stream) { softmax(problem, stream); });
         launchers.push_back(gemm.prepare(
-            {heads, rows, width, k.rows, {dtype, stride, rows * stride}, {dtype, v.row_stride, width},
-             {dtype, q.columns, width}, /*transposed=*/false},
+            {heads,
+             rows,
+             width,
+             k.rows,
+             {dtype, stride, rows * stride},
+             {dtype, v.row_stride, width},
+             {dtype, q.columns, width},
+             /*transposed=*/false},
             {probabilities.data, at(call.inputs[2], v, 0), at(call.output, Rows(op.output), first)}, reserve));
       }
     }

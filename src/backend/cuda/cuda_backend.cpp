@@ -1,12 +1,11 @@
 // NVIDIA cards, or slices of the first one.
 #include <cudnn.h>
 
-#include <format>
-
 #include "backend/backend.h"
 #include "backend/cuda/cuda_device.h"
 #include "backend/nvidia_driver.h"
 #include "base/error.h"
+#include "base/format.h"
 
 namespace tandem::cuda {
 namespace {
@@ -28,9 +27,10 @@ class CudaBackend : public Backend {
   std::unique_ptr<Device> open(int id) override {
     const Card card = card_of(id);
     if (card.capability < kTuring) {
-      throw Error("device {} ({}) has compute capability {}.{}, and CUDA 13 needs 7.5 (Turing) or later; leave it out "
-                  "with --devices, {}",
-                  id, card.name, card.capability / 10, card.capability % 10, kCpuInstead);
+      throw Error(
+          "device {} ({}) has compute capability {}.{}, and CUDA 13 needs 7.5 (Turing) or later; leave it out "
+          "with --devices, {}",
+          id, card.name, card.capability / 10, card.capability % 10, kCpuInstead);
     }
     const Share share{.sms = partition_ ? options_.slices.at(id) : card.sms,
                       .compute = partition_ ? partition_->slice(id) : nullptr,
@@ -58,7 +58,7 @@ class CudaBackend : public Backend {
 
   DeviceInfo describe(int id, const Card& card) const {
     const int64_t shares = partition_ ? std::ssize(options_.slices) : 1;
-    const std::string name = partition_ ? std::format("{} ({} SMs)", card.name, options_.slices[id]) : card.name;
+    const std::string name = partition_ ? formatted("{} ({} SMs)", card.name, options_.slices[id]) : card.name;
     Capabilities capabilities = nvidia_capabilities(card.sms, card.capability >= kAmpere && !switched_off("bf16"));
     capabilities.page_bytes = Arena::page_bytes(card.ordinal);
     return {.id = id,
@@ -68,8 +68,8 @@ class CudaBackend : public Backend {
             .total_bytes = card.total_bytes / shares,
             .free_bytes = card.free_bytes / shares,
             .drives_display = card.drives_display,
-            .fingerprint = std::format("{} at {}, cuBLAS {}, cuDNN {}", name, card.slot, cublasLtGetVersion(),
-                                       cudnnGetVersion()),
+            .fingerprint =
+                formatted("{} at {}, cuBLAS {}, cuDNN {}", name, card.slot, cublasLtGetVersion(), cudnnGetVersion()),
             .capabilities = capabilities};
   }
 

@@ -88,7 +88,8 @@ GraphPointer describe(const Problem& problem) {
                                 .set_dilation({1, 1}));
   } else {
     const float scale = 1 / std::sqrt(static_cast<float>(problem.operands[0].extents[3]));
-    out = graph->sdpa(in[0], in[1], in[2], fe::graph::SDPA_attributes().set_generate_stats(false).set_attn_scale(scale))[0];
+    out = graph->sdpa(in[0], in[1], in[2],
+                      fe::graph::SDPA_attributes().set_generate_stats(false).set_attn_scale(scale))[0];
   }
   problem.operands.back().apply(out->set_output(true), kOutputId);
   return graph;
@@ -101,7 +102,8 @@ fe::error_t build(fe::graph::Graph& graph, const Problem& problem, cudnnHandle_t
   if (status.is_bad()) return status;
 
   graph.deselect_workspace_greater_than(problem.workspace_bytes);
-  graph.deselect_numeric_notes({fe::NumericalNote_t::NONDETERMINISTIC, fe::NumericalNote_t::REDUCED_PRECISION_REDUCTION});
+  graph.deselect_numeric_notes(
+      {fe::NumericalNote_t::NONDETERMINISTIC, fe::NumericalNote_t::REDUCED_PRECISION_REDUCTION});
   // On fp32, tensor cores mean TF32. Compiling a convolution takes a second for each of some forty shapes.
   if (problem.dtype == DType::F32) graph.deselect_numeric_notes({fe::NumericalNote_t::TENSOR_CORE});
   if (problem.kind == OpKind::Conv) graph.deselect_behavior_notes({fe::BehaviorNote_t::RUNTIME_COMPILATION});
@@ -114,14 +116,15 @@ fe::error_t build(fe::graph::Graph& graph, const Problem& problem, cudnnHandle_t
 struct Cudnn::State {
   /// Null where cuDNN has no kernel.
   GraphPointer make(const Problem& problem) const {
-    // Not every engine takes a number of SMs.
-    for (const int target : {sms, 0}) {
+    // Only some engines take a number of SMs, and none of attention's.
+    for (const int target : {problem.kind == OpKind::Conv ? sms : 0, 0}) {
       GraphPointer graph = describe(problem);
       if (target > 0) graph->set_sm_count(target);
       fe::error_t status = build(*graph, problem, handle.get());
       std::string outcome = status.get_message();
       if (status.is_good()) status = graph->get_plan_name(outcome);
-      log::debug("cuDNN {} of {} for {} SMs: {}", name_of(problem.kind), to_string(problem.operands[0].extents), target, outcome);
+      log::debug("cuDNN {} of {} for {} SMs: {}", name_of(problem.kind), to_string(problem.operands[0].extents), target,
+                 outcome);
       if (status.is_good()) return graph;
       if (target == 0) break;
     }
@@ -132,7 +135,8 @@ struct Cudnn::State {
     const GraphPointer graph = graphs.get(problem, [&] { return make(problem); });
     if (!graph) return {};
     Pointers pointers = {{kOutputId, call.output.data}};
-    for (size_t i = 0; i + 1 < problem.operands.size(); ++i) pointers[static_cast<int64_t>(i) + 1] = call.inputs[i].data;
+    for (size_t i = 0; i + 1 < problem.operands.size(); ++i)
+      pointers[static_cast<int64_t>(i) + 1] = call.inputs[i].data;
     return [=, cudnn = handle.get()](cudaStream_t stream) {
       if (cudnnSetStream(cudnn, stream) != CUDNN_STATUS_SUCCESS) throw Error("cudnnSetStream failed");
       Pointers scratch = pointers;  // cuDNN adds to it.

@@ -107,7 +107,8 @@ Launcher apply(const std::array<Operand, N>& inputs, const Operand& output) {
 
 Launcher copy(const Operand& from, const Operand& to) {
   return with_type(from.view.dtype, [&]<class In>(In) {
-    return with_type(to.view.dtype, [&]<class Out>(Out) { return launch_map<In, Out, Identity>(std::array{from}, to); });
+    return with_type(to.view.dtype,
+                     [&]<class Out>(Out) { return launch_map<In, Out, Identity>(std::array{from}, to); });
   });
 }
 

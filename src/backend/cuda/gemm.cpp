@@ -19,12 +19,16 @@ void set(cublasStatus_t (*setter)(Object, Attribute, const void*, size_t), Objec
 }
 
 Layout make_layout(const Matrix& matrix, int64_t batch, int64_t rows, int64_t columns) {
-  const cudaDataType type = matrix.dtype == DType::F32 ? CUDA_R_32F : matrix.dtype == DType::F16 ? CUDA_R_16F : CUDA_R_16BF;
+  const cudaDataType type = matrix.dtype == DType::F32   ? CUDA_R_32F
+                            : matrix.dtype == DType::F16 ? CUDA_R_16F
+                                                         : CUDA_R_16BF;
   Layout layout;
   TANDEM_CHECK(cublasLtMatrixLayoutCreate(layout.out(), type, columns, rows, matrix.row_stride));
   if (batch > 1) {
-    set(cublasLtMatrixLayoutSetAttribute, layout.get(), CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(batch));
-    set(cublasLtMatrixLayoutSetAttribute, layout.get(), CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix.batch_stride);
+    set(cublasLtMatrixLayoutSetAttribute, layout.get(), CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+        static_cast<int32_t>(batch));
+    set(cublasLtMatrixLayoutSetAttribute, layout.get(), CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+        matrix.batch_stride);
   }
   return layout;
 }
@@ -65,7 +69,8 @@ std::shared_ptr<Gemm::Choice> Gemm::choose(const Key& key, const Factors& factor
     describe(CUBLASLT_MATMUL_DESC_BIAS_POINTER, factors.bias);
   }
   choice->a = make_layout(p.a, p.batch, p.rows, p.inner);
-  choice->b = p.transposed ? make_layout(p.b, p.batch, p.columns, p.inner) : make_layout(p.b, p.batch, p.inner, p.columns);
+  choice->b =
+      p.transposed ? make_layout(p.b, p.batch, p.columns, p.inner) : make_layout(p.b, p.batch, p.inner, p.columns);
   choice->out = make_layout(p.out, p.batch, p.rows, p.columns);
 
   Handle<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> preference;
@@ -76,8 +81,9 @@ std::shared_ptr<Gemm::Choice> Gemm::choose(const Key& key, const Factors& factor
   prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, static_cast<uint64_t>(workspace_bytes));
   // The other schemes add the parts of a split product in fp16.
   prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
-  for (const auto attribute : {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
-                               CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
+  for (const auto attribute :
+       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+        CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
     prefer(attribute, alignment);
   }
 
@@ -97,13 +103,14 @@ std::shared_ptr<Gemm::Choice> Gemm::choose(const Key& key, const Factors& factor
 Launcher Gemm::prepare(const Product& product, const Factors& factors, const Buffer& workspace) {
   const Key key{product, factors.bias != nullptr, factors.addend != nullptr, alignment_of(product, factors),
                 workspace.bytes};
-  return [=, handle = handle_.get(), choice = choices_.get(key, [&] { return choose(key, factors); })](cudaStream_t stream) {
+  return [=, handle = handle_.get(),
+          choice = choices_.get(key, [&] { return choose(key, factors); })](cudaStream_t stream) {
     const float beta = factors.addend != nullptr ? 1 : 0;
     set(cublasLtMatmulDescSetAttribute, choice->description.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, factors.bias);
-    TANDEM_CHECK(cublasLtMatmul(handle, choice->description.get(), &product.scale, factors.b, choice->b.get(), factors.a,
-                                choice->a.get(), &beta, factors.addend != nullptr ? factors.addend : factors.out,
-                                choice->out.get(), factors.out, choice->out.get(), &choice->algorithm, workspace.data,
-                                workspace.bytes, stream));
+    TANDEM_CHECK(cublasLtMatmul(
+        handle, choice->description.get(), &product.scale, factors.b, choice->b.get(), factors.a, choice->a.get(),
+        &beta, factors.addend != nullptr ? factors.addend : factors.out, choice->out.get(), factors.out,
+        choice->out.get(), &choice->algorithm, workspace.data, workspace.bytes, stream));
   };
 }
 

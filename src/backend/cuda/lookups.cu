@@ -18,7 +18,8 @@ __global__ void upsample_rows(const T* in, T* out, int in_height, int in_width, 
 template <class T>
 __global__ void gather_rows(const T* table, const int32_t* indices, T* out, int rows, int channels) {
   const int64_t row = min(max(indices[blockIdx.x], 0), rows - 1);
-  for (int c = threadIdx.x; c < channels; c += kBlock) out[int64_t{blockIdx.x} * channels + c] = table[row * channels + c];
+  for (int c = threadIdx.x; c < channels; c += kBlock)
+    out[int64_t{blockIdx.x} * channels + c] = table[row * channels + c];
 }
 
 template <class T>

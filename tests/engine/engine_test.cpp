@@ -1,0 +1,157 @@
+#include <sys/resource.h>
+
+#include <csignal>
+#include <future>
+
+#include "engine/harness.h"
+#include "support/throws.h"
+
+namespace tandem {
+namespace {
+
+using Engines = test::EngineTest;
+using Peers = test::WatchedBackend::Peers;
+
+TEST_F(Engines, CopyStraightBetweenPeersThatPassATest) {
+  options.placement.mode = "shard";
+  start(2, Peers::Working);
+  expect_right_pictures(requests(1));
+  EXPECT_GT(backend->slices[0].peer_copies, 1);
+}
+
+TEST_F(Engines, GoThroughTheHostWherePeerCopiesDeliverZeros) {
+  options.placement.mode = "shard";
+  start(2, Peers::DeliverZeros);
+  expect_right_pictures(requests(1));
+  EXPECT_EQ(backend->slices[0].peer_copies, 1);
+}
+
+TEST_F(Engines, AFastDeviceDoesNotWaitForASlowOne) {
+  options.placement.mode = "replicate";
+  start(2).hardware().profiles();
+  // Device 1 is stuck in its first image until five others are done.
+  std::promise<void> release;
+  backend->slices[1].before_run = [released = release.get_future().share()] { released.wait(); };
+  test::Gallery gallery;
+  gallery.after_picture = [&] {
+    if (gallery.pictures.size() == 5) release.set_value();
+  };
+  engine->generate(requests(6), gallery);
+  for (const auto& [index, picture] : gallery.pictures) EXPECT_EQ(picture.devices, std::vector{index == 1 ? 1 : 0});
+  expect_as_on_one_device(requests(6), gallery);
+}
+
+TEST_F(Engines, ANewSizeUploadsNoWeightAgain) {
+  start(1);
+  expect_right_pictures(requests(1));
+  const int64_t uploaded = backend->slices[0].uploaded_bytes;
+  expect_right_pictures(requests(1, {128, 96}));
+  expect_right_pictures(requests(1));
+  EXPECT_EQ(backend->slices[0].uploaded_bytes, uploaded);
+}
+
+TEST_F(Engines, WeightsThatJustFitMakeWayForALargerSize) {
+  const int64_t just_enough = start(1).plan(requests(1)).phases[0].groups[0].plan->devices[0].planned_bytes();
+  options.hardware.max_memory = std::to_string(just_enough);
+  start(1);
+  const int64_t resident = expect_right_pictures(requests(1)).devices[0].planned.resident_weight_bytes;
+  EXPECT_LT(expect_right_pictures(requests(1, {256, 256})).devices[0].planned.resident_weight_bytes, resident);
+  EXPECT_LE(backend->slices[0].peak_arena_bytes, just_enough);
+}
+
+TEST_F(Engines, UnequalCapsAndTheHostCapHoldAtEveryMoment) {
+  options.placement.mode = "shard";
+  options.hardware.max_memory = "0=6MiB,1=9MiB,cpu=14MiB";
+  start(2);
+  expect_right_pictures(requests(3));
+  EXPECT_LE(backend->slices[0].peak_arena_bytes, 6 * kMiB);
+  EXPECT_LE(backend->slices[1].peak_arena_bytes, 9 * kMiB);
+  EXPECT_LE(backend->peak_host_bytes, 14 * kMiB);
+}
+
+TEST_F(Engines, AHostCapFarBelowTheCheckpointHolds) {
+  options.hardware.max_memory = "7MiB,cpu=2MiB";
+  options.offload_folder = cache / "offload";
+  start(1);
+  expect_right_pictures(requests(1));
+  EXPECT_LE(backend->peak_host_bytes, 2 * kMiB);
+  EXPECT_TRUE(std::filesystem::is_empty(options.offload_folder));
+}
+
+TEST_F(Engines, AFullOffloadFolderIsAClearError) {
+  options.placement.device_map = R"({"": "disk"})";
+  options.offload_folder = cache / "offload";
+  start(1).hardware().profiles();
+  rlimit before{};
+  getrlimit(RLIMIT_FSIZE, &before);
+  const rlimit small{4096, before.rlim_max};
+  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &small);
+  std::string message;
+  try {
+    expect_right_pictures(requests(1));
+  } catch (const Error& error) {
+    message = error.what();
+  }
+  setrlimit(RLIMIT_FSIZE, &before);
+  std::signal(SIGXFSZ, handler);
+  EXPECT_THAT(message, ::testing::HasSubstr(options.offload_folder));
+  expect_right_pictures(requests(1));
+}
+
+TEST_F(Engines, PlanAgainWhenAnotherProgramTakesMemory) {
+  start(1).plan(requests(2));
+  backend->slices[0].free_bytes = 8 * kMiB;
+  EXPECT_LE(expect_right_pictures(requests(2)).devices[0].peak_bytes, 8 * kMiB);
+
+  backend->slices[0].free_bytes = kMiB;
+  test::Gallery gallery;
+  EXPECT_THROWS(DoesNotFit, engine->generate(requests(1, {512, 512}), gallery), "needs at least");
+}
+
+TEST_F(Engines, RefuseBeforeLoadingAndSayWhatFits) {
+  options.hardware.max_memory = "7MiB";
+  start(1).hardware().profiles();
+  const int64_t uploaded = backend->slices[0].uploaded_bytes;
+  test::Gallery gallery;
+  try {
+    engine->generate(requests(1, {1024, 512}), gallery);
+    FAIL() << "it fitted";
+  } catch (const DoesNotFit& refusal) {
+    EXPECT_EQ(backend->slices[0].uploaded_bytes, uploaded);
+    const Size largest = refusal.largest_size.value();
+    EXPECT_NO_THROW(engine->plan(requests(1, largest)));
+    EXPECT_THROW(engine->plan(requests(1, {largest.width + 64, largest.height + 32})), DoesNotFit);
+  }
+}
+
+TEST_F(Engines, StopWhenToldAndWorkAgainAfterwards) {
+  options.placement.mode = "shard";
+  start(2);
+  test::Gallery gallery;
+  gallery.after_picture = [] { throw Cancelled(); };
+  EXPECT_THROW(engine->generate(requests(200), gallery), Cancelled);
+  EXPECT_LT(gallery.pictures.size(), 200);
+  expect_right_pictures(requests(2));
+}
+
+TEST(Dispatchers, RoundRobinIgnoresWhoIsFree) {
+  Dispatcher dispatcher(0, 5, {1, 1}, Balance::RoundRobin);
+  const auto any = [](int) { return true; };
+  for (const int image : {0, 2, 4}) EXPECT_EQ(dispatcher.take(0, any), image);
+  EXPECT_EQ(dispatcher.take(0, any), std::nullopt);
+  EXPECT_EQ(dispatcher.take(1, [](int) { return false; }), std::nullopt);
+  EXPECT_EQ(dispatcher.take(1, any), 1);
+}
+
+TEST(Dispatchers, ASlowGroupLeavesTheLastImageToAFastOne) {
+  const auto any = [](int) { return true; };
+  for (const Balance balance : {Balance::SoonestFinish, Balance::LeastLoaded}) {
+    Dispatcher dispatcher(0, 3, {5, 1}, balance);
+    EXPECT_EQ(dispatcher.take(1, any), 1);
+    EXPECT_EQ(dispatcher.take(1, any).has_value(), balance == Balance::LeastLoaded);
+  }
+}
+
+}  // namespace
+}  // namespace tandem

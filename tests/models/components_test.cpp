@@ -1,0 +1,111 @@
+// Each component's tensors against diffusers in fp32, since the miniature's pictures would forgive small mistakes.
+// TANDEM_TEST_MODEL=FOLDER checks that model instead, with its references in FOLDER.safetensors: the full-size check.
+#include <algorithm>
+#include <iostream>
+
+#include "base/format.h"
+#include "base/system.h"
+#include "pipeline/pipeline.h"
+#include "support/references.h"
+#include "support/rig.h"
+#include "support/targets.h"
+
+namespace tandem {
+namespace {
+
+class Components : public test::OnTarget {
+ protected:
+  /// Builds outputs named as their references are, and returns the narrowest type that it used.
+  using Build = std::function<DType(Builder&, const PipelineConfig&, const test::References&)>;
+
+  void expect_as_diffusers(const Build& build) {
+    if (const auto folder = environment("TANDEM_TEST_MODEL")) return check(*folder, *folder + ".safetensors", build);
+    check(test::data_file("second"), test::data_file("second.safetensors"), build);
+    check(test::miniature_folder(), test::data_file("miniature.safetensors"), build);
+  }
+
+  void expect_decoder_as_diffusers() {
+    // As the engine does, it never runs in fp16.
+    const DType safe = backend->devices().front().capabilities.bf16 ? DType::BF16 : DType::F32;
+    const Precision body = precision.compute == DType::F32 ? precision : Precision{safe, safe};
+    const Precision last = body.compute == DType::BF16 ? Precision{DType::F16, DType::F16} : body;
+    expect_as_diffusers([&](Builder& b, const PipelineConfig& config, const test::References& r) {
+      b.output("vae.output",
+               vae_decode(b.component("vae", body), config.vae, r.input(b, "vae.latents", body.compute), last));
+      return body.storage;
+    });
+  }
+
+  const Precision precision = GetParam().precision;
+  std::optional<Banding> banding;
+
+ private:
+  void check(const std::filesystem::path& model, const std::filesystem::path& file, const Build& build) {
+    const test::References references(file);
+    test::Rig rig(*backend, model);
+    Builder builder;
+    builder.begin_stage("test");
+    const DType dtype =
+        build(builder, PipelineConfig::read([&](std::string_view name) { return rig.checkpoint().config(name); }),
+              references);
+    rig.start(builder.finish(), {.banding = banding})
+        .run_stage(0, 1, [&](int, const Tensor& input, std::span<std::byte> target) {
+          if (input.name != "ends") return references.fill(input.name, target);
+          const test::Values ids = references.values<int32_t>("text_encoder_2.ids");
+          for (int64_t row = 0; row < input.shape[0]; ++row) {
+            const auto first = ids.begin() + row * 77;
+            reinterpret_cast<int32_t*>(target.data())[row] =
+                static_cast<int32_t>(std::max_element(first, first + 77) - ids.begin());
+          }
+        });
+    for (const Output& output : rig.plan().outputs) {
+      const std::string& name = rig.plan().graph.tensors[output.tensor].name;
+      const double error = test::relative_error(rig.output(name), references.values(name));
+      const double tolerance = references.tolerance(name, dtype);
+      std::cout << formatted("{} {} in {}: error {:.2e}, allowed {:.2e}\n", file.stem().string(), name, name_of(dtype),
+                             error, tolerance);
+      EXPECT_LE(error, tolerance) << model << ' ' << name;
+    }
+  }
+};
+
+TEST_P(Components, FirstTextEncoder) {
+  expect_as_diffusers([&](Builder& b, const PipelineConfig& config, const test::References& r) {
+    const Value ids = r.input(b, "text_encoder.ids", DType::I32);
+    b.output("text_encoder.hidden", clip_hidden(b.component("text_encoder", precision), config.text[0], ids));
+    return precision.storage;
+  });
+}
+
+TEST_P(Components, SecondTextEncoder) {
+  expect_as_diffusers([&](Builder& b, const PipelineConfig& config, const test::References& r) {
+    const Scope s = b.component("text_encoder_2", precision);
+    const Value hidden = clip_hidden(s, config.text[1], r.input(b, "text_encoder_2.ids", DType::I32));
+    b.output("text_encoder_2.pooled", clip_pooled(s, config.text[1], hidden, b.input("ends", DType::I32, {2, 1})));
+    b.output("text_encoder_2.hidden", hidden);
+    return precision.storage;
+  });
+}
+
+TEST_P(Components, UNet) {
+  expect_as_diffusers([&](Builder& b, const PipelineConfig& config, const test::References& r) {
+    const UNetInputs inputs{r.input(b, "unet.latents", precision.compute), r.input(b, "unet.timestep", DType::F32),
+                            r.input(b, "unet.context", precision.compute), r.input(b, "unet.pooled", precision.compute),
+                            r.input(b, "unet.time_ids", DType::F32)};
+    b.output("unet.output", unet(b.component("unet", precision), config.unet, inputs));
+    return precision.storage;
+  });
+}
+
+TEST_P(Components, Decoder) { expect_decoder_as_diffusers(); }
+
+TEST_P(Components, DecoderInBandsThatSpill) {
+  const int64_t band_bytes = environment("TANDEM_TEST_MODEL") ? 128 * kMiB : 24 * kKiB;
+  banding = Banding{band_bytes, band_bytes};
+  expect_decoder_as_diffusers();
+}
+
+INSTANTIATE_TEST_SUITE_P(, Components, ::testing::ValuesIn(test::all_targets()), ::testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace tandem

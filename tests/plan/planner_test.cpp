@@ -1,0 +1,188 @@
+// The planner's choices for full-size SDXL on imagined cards. Its times are predictions, so they repeat exactly.
+#include "plan/planner.h"
+
+#include <algorithm>
+#include <random>
+#include <set>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "plan/known_cards.h"
+#include "support/sdxl.h"
+#include "support/throws.h"
+
+namespace tandem {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+struct Case {
+  std::string hardware;
+  int images = 1;
+  Size size = {1024, 1024};
+  Policy policy;
+  HostProfile host = {64 * kGiB};
+
+  std::variant<Deployment, Refusal> choose() const {
+    const std::array graphs = {test::sdxl_graph(size, false), test::sdxl_graph(size, true)};
+    const Work work{[&](bool split) -> const Graph& { return graphs.at(split ? 1 : 0); }, 2, 30, images};
+    return choose_plan(work, parse_hardware(hardware), host, policy);
+  }
+  Deployment plan() const { return std::get<Deployment>(choose()); }
+  Group group() const { return plan().phases.at(0).groups.at(0); }
+  double speedup() const { return images * Case{"24GiB", 1, size}.plan().seconds() / plan().seconds(); }
+};
+
+TEST(Planner, OneLargeCardHoldsEverythingAndRunsAStepAsOneGraph) {
+  const Group group = Case{"24GiB"}.group();
+  const Plan& plan = *group.plan;
+  EXPECT_LT(plan.devices[0].planned_bytes(), 9 * kGiB);
+  const std::span loop(plan.instructions.begin() + plan.stage_starts[2],
+                       plan.instructions.begin() + plan.stage_starts[3]);
+  EXPECT_EQ(std::ranges::count(loop, Action::Run, &Instruction::action), 1);
+  EXPECT_TRUE(std::ranges::all_of(plan.instructions,
+                                  [](const Instruction& i) { return i.action != Action::Fetch || i.permanent; }));
+}
+
+TEST(Planner, TwoLargeCardsSplitTheGuidanceOfOneImage) {
+  const Case two{"12GiB,12GiB"};
+  EXPECT_EQ(two.group().strategy, Strategy::GuidanceSplit);
+  EXPECT_GT(two.speedup(), 1.8);
+}
+
+TEST(Planner, TheOddLastImageUsesBothCards) {
+  const Deployment deployment = Case{"12GiB,12GiB", 5}.plan();
+  ASSERT_EQ(deployment.phases.size(), 2);
+  EXPECT_EQ(deployment.phases[0].groups.size(), 2);
+  EXPECT_EQ(deployment.phases[1].images, 1);
+  EXPECT_THAT(deployment.phases[1].groups.at(0).ids(), ElementsAre(0, 1));
+}
+
+TEST(Planner, ShardsHoldHalfTheWeightsEachAndAreFasterThanOneCard) {
+  const Case one_image{"4GiB,4GiB", 1, {1024, 1024}, {Mode::Shard}};
+  EXPECT_FALSE(one_image.group().streams());
+  EXPECT_GT(one_image.speedup(), 1.6);
+  const Case eight{"4GiB,4GiB", 8, {1024, 1024}, {Mode::Shard}};
+  EXPECT_EQ(eight.group().plan->seats, 2);
+  EXPECT_GT(eight.speedup(), 1.85);
+}
+
+TEST(Planner, ACardThatWouldOnlySlowTheImageIsLeftOut) {
+  const Deployment deployment = Case{"rtx2060,h100"}.plan();
+  EXPECT_THAT(deployment.phases.at(0).groups.at(0).ids(), ElementsAre(1));
+  EXPECT_THAT(join(deployment.reasons), HasSubstr("Device 0: left out"));
+}
+
+TEST(Planner, GroupsHaveTheSizeAskedFor) {
+  const Phase phase = Case{"4x4GiB", 4, {1024, 1024}, {Mode::Shard, 2}}.plan().phases.at(0);
+  ASSERT_EQ(phase.groups.size(), 2);
+  EXPECT_THAT(phase.groups[1].ids(), ElementsAre(2, 3));
+  EXPECT_THROWS(InputError, (Case{"8GiB", 1, {512, 512}, {Mode::Shard, 2}}.plan()), "--group-size 2");
+}
+
+TEST(Planner, KeepsWholeTheClassesNamed) {
+  const Group group = Case{"4GiB,4GiB", 1, {1024, 1024}, {Mode::Shard, 0, {"CrossAttnUpBlock2D"}}}.group();
+  std::set<int> devices;
+  for (const Op& op : group.plan->graph.ops) {
+    if (group.plan->graph.path(op).starts_with("unet.up_blocks.0.")) devices.insert(group.placement.site_of(op).device);
+  }
+  EXPECT_EQ(devices.size(), 1);
+}
+
+TEST(Planner, AcceleratesNamesFillAndSpareTheFirstCard) {
+  const auto first_and_second = [](Mode mode) {
+    const Group group = Case{"7GiB,7GiB", 1, {1024, 1024}, {mode}}.group();
+    return std::pair(group.plan->devices[0].resident_weight_bytes, group.plan->devices[1].resident_weight_bytes);
+  };
+  const auto [filled, rest] = first_and_second(Mode::Sequential);
+  EXPECT_GT(filled, 2 * rest);
+  EXPECT_EQ(first_and_second(Mode::SpareFirst).first, 0);
+}
+
+TEST(Planner, PastTheHostCapWeightsStreamFromDisk) {
+  const Group group = Case{"3GiB", 1, {1024, 1024}, {}, {2 * kGiB}}.group();
+  int64_t in_memory = group.plan->fixed_host_bytes();
+  for (const Bundle& bundle : group.plan->bundles) in_memory += bundle.source == Source::Host ? bundle.bytes : 0;
+  EXPECT_LE(in_memory, 2 * kGiB);
+  EXPECT_GT(std::ranges::count(group.plan->bundles, Source::Disk, &Bundle::source), 0);
+}
+
+TEST(Planner, ANewSizeLeavesMostWeightsWhereTheyAre) {
+  const auto held = [](Size size) {
+    const Group group = Case{"4GiB", 1, size}.group();
+    std::set<std::pair<ByteRange, std::string>> places;
+    for (const Instruction& fetch : group.plan->instructions) {
+      if (!fetch.permanent) continue;
+      places.emplace(fetch.to.range,
+                     group.plan->graph.tensors[group.plan->bundles[fetch.bundle].weights[0]].source->names[0]);
+    }
+    return places;
+  };
+  const auto small = held({768, 768});
+  const auto large = held({1216, 840});
+  ASSERT_GT(large.size(), 20);
+  EXPECT_GT(std::ranges::count_if(large, [&](const auto& place) { return small.contains(place); }),
+            large.size() * 3 / 4);
+}
+
+TEST(Planner, ARefusalNamesTheVeryLeastCap) {
+  for (const Mode mode : {Mode::Auto, Mode::Shard}) {
+    const auto with = [mode](int64_t bytes) {
+      return Case{formatted("2x{}", bytes), 1, {1536, 1536}, {mode}}.choose();
+    };
+    const int64_t least = std::get<Refusal>(with(600 * kMiB)).minimum_bytes;
+    EXPECT_TRUE(std::holds_alternative<Deployment>(with(least)));
+    EXPECT_TRUE(std::holds_alternative<Refusal>(with(least - 1)));
+  }
+}
+
+// choose_plan runs the verifier on whatever it returns.
+TEST(Planner, DrawnCasesAreRefusedOrSafeAndWithinTheirLimits) {
+  std::mt19937 random(1);
+  const auto draw = [&](int least, int most) { return least + static_cast<int>(random() % (most - least + 1)); };
+  int planned = 0;
+  for (int trial = 0; trial < 24; ++trial) {
+    Case drawn{.images = draw(1, 9),
+               .size = {8 * draw(8, 300), 8 * draw(8, 300)},
+               .policy = {static_cast<Mode>(draw(0, 4))},
+               .host = {draw(1, 16) * kGiB}};
+    std::vector<std::string> cards(draw(1, 4));
+    for (std::string& card : cards)
+      card = formatted("{}:{}MiB", std::array{"3060", "4090", "2060"}.at(draw(0, 2)), draw(800, 8000));
+    drawn.hardware = join(cards, ",");
+    SCOPED_TRACE(
+        formatted("{} at {}, mode {}", drawn.hardware, to_string(drawn.size), static_cast<int>(drawn.policy.mode)));
+
+    const auto outcome = drawn.choose();
+    if (std::holds_alternative<Refusal>(outcome)) continue;
+    ++planned;
+    int images = 0;
+    for (const Phase& phase : std::get<Deployment>(outcome).phases) {
+      images += phase.images;
+      std::vector<int> ids;
+      for (const Group& group : phase.groups) {
+        for (const DevicePlan& device : group.plan->devices) {
+          EXPECT_LE(device.planned_bytes(), parse_hardware(drawn.hardware).at(device.profile.id).limit_bytes);
+          EXPECT_EQ(std::ranges::count(ids, device.profile.id), 0);
+          ids.push_back(device.profile.id);
+        }
+      }
+    }
+    EXPECT_EQ(images, drawn.images);
+  }
+  EXPECT_GT(planned, 12);
+}
+
+TEST(KnownCards, ReadNamesAsPeopleWriteThem) {
+  const auto cards = parse_hardware("NVIDIA GeForce RTX 3060 Ti, 2x rtx4090, 3080:12GiB, 6gb");
+  ASSERT_EQ(cards.size(), 5);
+  EXPECT_EQ(cards[0].name, "RTX 3060 Ti");
+  EXPECT_EQ(cards[2].name, "RTX 4090");
+  EXPECT_EQ(cards[3].limit_bytes, 12 * kGiB);
+  EXPECT_EQ(cards[4].limit_bytes, 6'000'000'000);
+  EXPECT_THROWS(InputError, parse_hardware("voodoo2"), "'voodoo2'");
+}
+
+}  // namespace
+}  // namespace tandem

@@ -1,0 +1,57 @@
+// Runs any graph through assembly and the runtime, without the engine above them.
+#pragma once
+
+#include "plan/assembly.h"
+#include "plan/verifier.h"
+#include "runtime/runner.h"
+#include "support/files.h"
+
+namespace tandem::test {
+
+class Rig {
+ public:
+  /// Opens every device of the back end.
+  Rig(Backend& backend, const std::filesystem::path& model)
+      : backend_(backend), checkpoint_(Checkpoint::open({model})), store_(checkpoint_, backend, offload_.path()) {
+    for (const DeviceInfo& info : backend.devices()) {
+      devices_.push_back({backend.open(info.id)});
+      profiles.push_back({.id = info.id, .capabilities = info.capabilities, .limit_bytes = info.free_bytes});
+    }
+  }
+
+  const Checkpoint& checkpoint() const { return checkpoint_; }
+  const Plan& plan() const { return *executable_.plan; }
+
+  /// Replaces the plan before, and so may find weights in place.
+  Runner& start(const Graph& graph, const Choices& choices) {
+    runner_.reset();
+    executable_ = {std::make_shared<Plan>(assemble(graph, profiles, host, choices).plan.value())};
+    verify(plan());
+    store_.set_limit(host.limit_bytes);
+    std::vector<OpenDevice*> devices;
+    devices.reserve(devices_.size());
+    for (OpenDevice& device : devices_) devices.push_back(&device);
+    return runner_.emplace(executable_, devices, backend_, store_, [](int64_t) {});
+  }
+
+  std::vector<float> output(std::string_view name, int seat = 0) {
+    const Runner::Result result = runner_->output(name, seat);
+    std::vector<float> values(result.tensor.shape.elements());
+    convert(result.data.data(), result.tensor.dtype, values.data(), DType::F32, std::ssize(values));
+    return values;
+  }
+
+  std::vector<DeviceProfile> profiles;
+  HostProfile host{64 * kGiB};
+
+ private:
+  Backend& backend_;
+  TempFolder offload_;
+  Checkpoint checkpoint_;
+  WeightStore store_;
+  std::vector<OpenDevice> devices_;
+  Executable executable_;
+  std::optional<Runner> runner_;
+};
+
+}  // namespace tandem::test
