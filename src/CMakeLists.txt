@@ -1,7 +1,6 @@
 find_package(CLI11 CONFIG REQUIRED)
 find_package(CURL REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
-find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(OpenSSL REQUIRED)
 find_package(PNG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
@@ -9,7 +8,7 @@ find_package(Threads REQUIRED)
 find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
 find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
 
-tandem_layer(base LINKS spdlog::spdlog OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+tandem_layer(base LINKS spdlog::spdlog ${CMAKE_DL_LIBS})
 target_link_libraries(tandem_base PUBLIC nlohmann_json::nlohmann_json Threads::Threads)
 target_compile_definitions(tandem_base PRIVATE TANDEM_VERSION="${PROJECT_VERSION}")
 

@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <cstdlib>
+
 #include "backend/nvidia_driver.h"
 #include "base/error.h"
 #include "base/system.h"
@@ -31,6 +33,10 @@ std::unique_ptr<Backend> load_backend(BackendKind kind, const BackendOptions& op
   if (kind == BackendKind::Cuda && !nvidia_card_present()) {
     throw InputError("CUDA was asked for, but no NVIDIA card is visible; check CUDA_VISIBLE_DEVICES, {}", kCpuInstead);
   }
+  // libgomp reads this as it loads. Its threads would spin for milliseconds between loops, which slows an image
+  // tenfold as soon as another program wants a core.
+  if (!environment("OMP_WAIT_POLICY"))
+    setenv("GOMP_SPINCOUNT", "1000", /*replace=*/0);  // NOLINT(concurrency-mt-unsafe)
   const auto file = install_folder() / "lib" / (kind == BackendKind::Cpu ? "libtandem-cpu.so" : "libtandem-cuda.so");
   // Never closed: its threads and exceptions may outlive the back end.
   void* library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);

@@ -1,31 +1,27 @@
 #include "base/parallel.h"
 
-#include <omp.h>
-
 #include <algorithm>
-#include <exception>
-#include <mutex>
+#include <atomic>
+#include <future>
+#include <thread>
+#include <vector>
+
+#include "base/shape.h"
 
 namespace tandem {
 
 void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& body) {
-  grain = std::max<int64_t>(grain, 1);
-  std::exception_ptr failure;
-  std::mutex mutex;
-#pragma omp parallel for schedule(dynamic) if (count > grain)
-  for (int64_t begin = 0; begin < count; begin += grain) {
-    try {
-      body(begin, std::min(begin + grain, count));
-    } catch (...) {
-      const std::scoped_lock lock(mutex);
-      if (!failure) failure = std::current_exception();
-    }
-  }
-  if (failure) std::rethrow_exception(failure);
+  constexpr int64_t kMostThreads = 8;  // Enough to fill a disk's queue or the memory bus.
+  std::atomic<int64_t> next = 0;
+  const auto work = [&] {
+    for (int64_t begin = 0; (begin = next.fetch_add(grain)) < count;) body(begin, std::min(begin + grain, count));
+  };
+  const int64_t threads =
+      std::min({kMostThreads, ceil_div(count, grain), int64_t{std::thread::hardware_concurrency()}});
+  std::vector<std::future<void>> helpers;
+  for (int64_t i = 1; i < threads; ++i) helpers.push_back(std::async(std::launch::async, work));
+  work();
+  for (std::future<void>& helper : helpers) helper.get();
 }
-
-int thread_count() { return omp_get_max_threads(); }
-
-void set_thread_count(int threads) { omp_set_num_threads(threads); }
 
 }  // namespace tandem

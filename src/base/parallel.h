@@ -1,4 +1,4 @@
-// A loop shared among the calling thread's OpenMP team, the same threads that oneDNN uses.
+// A loop on several short-lived threads, for reading and converting files. It is too slow to start for a kernel.
 #pragma once
 
 #include <cstdint>
@@ -6,12 +6,8 @@
 
 namespace tandem {
 
-/// Calls `body(begin, end)` on pieces of [0, count), each `grain` long but the last. The pieces do not depend on the
-/// number of threads. The first exception is rethrown when all have ended.
+/// Calls `body(begin, end)` on pieces of [0, count), each `grain` long but the last. A failure is rethrown once every
+/// thread has ended.
 void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& body);
-
-/// How many threads a loop started from this thread uses.
-int thread_count();
-void set_thread_count(int threads);
 
 }  // namespace tandem

@@ -102,6 +102,7 @@ void describe(CLI::App& app, Arguments& arguments) {
   app.set_version_flag("--version", formatted("tandem {}", version()));
   app.footer("Try: tandem generate \"a red circle on a blue background\" --model miniature");
   app.require_subcommand(0, 1);
+  app.get_formatter()->enable_footer_formatting(false);  // Wrapped examples could not be pasted.
   const auto command = [&](const char* name, const char* help, void (*action)(const Arguments&)) -> CLI::App& {
     CLI::App& sub = *app.add_subcommand(name, help)->callback([&arguments, action] { action(arguments); });
     sub.add_flag_callback("-q,--quiet", [] { log::set_level(log::Level::Warning); }, "Show only warnings and errors");

@@ -22,6 +22,12 @@ int mean_steps(std::span<const Request> requests) {
   return static_cast<int>(steps / std::ssize(requests));
 }
 
+bool reads_the_disk(const Deployment& deployment) {
+  return std::ranges::any_of(deployment.phases.front().groups, [](const Group& group) {
+    return std::ranges::count(group.plan->bundles, Source::Disk, &Bundle::source) > 0;
+  });
+}
+
 int64_t bytes_to_load(const Plan& plan) {
   std::set<std::pair<int, int>> seen;
   int64_t bytes = 0;
@@ -107,7 +113,17 @@ const Deployment& Engine::deploy(const ImageShape& shape, int steps, int images,
       std::erase_if(devices, [&](const DeviceProfile& device) { return std::ranges::count(ids, device.id) == 0; });
       policy.group_size = policy.map ? 0 : static_cast<int>(ids.size());
     }
-    auto outcome = choose_plan(model_.work(shape, steps, images), devices, hardware_.host(), policy);
+    const auto choose = [&] {
+      return choose_plan(model_.work(shape, steps, images), devices, hardware_.host(), policy);
+    };
+    auto outcome = choose();
+    const auto& tensors = model_.checkpoint().tensors();
+    const auto unet = tensors.lower_bound("unet.");
+    if (const auto* found = std::get_if<Deployment>(&outcome); found != nullptr && reads_the_disk(*found) &&
+                                                               unet != tensors.end() &&
+                                                               hardware_.calibrate_disk(*unet->second.file)) {
+      outcome = choose();
+    }
     if (const auto* refusal = std::get_if<Refusal>(&outcome)) {
       throw explain_refusal(model_, shape, *refusal, devices, hardware_.host(), policy);
     }

@@ -13,6 +13,8 @@
 namespace tandem {
 namespace {
 
+std::filesystem::path rates_folder() { return user_cache_folder() / "tandem/rates"; }
+
 std::unique_ptr<Backend> choose_backend(const HardwareOptions& options, double link_limit) {
   BackendOptions chosen{.link_limit = link_limit};
   const bool wants_cpu = to_lower(trim(options.devices)) == "cpu";
@@ -114,14 +116,20 @@ void Hardware::open() {
   // One at a time, so that none measures a link or a processor that another is using.
   for (DeviceProfile& profile : profiles_) {
     Device& device = *opened.at(profile.id).device;
-    profile.rates =
-        probe_rates(device, *backend_, profile.limit_bytes, link_limit_, user_cache_folder() / "tandem/rates");
+    profile.rates = probe_rates(device, *backend_, profile.limit_bytes, link_limit_, rates_folder());
     profile.peers.clear();
     for (auto& [id, other] : opened) {
       if (id != profile.id && probe_peer(device, *other.device, *backend_)) profile.peers.push_back(id);
     }
   }
   open_ = std::move(opened);
+}
+
+bool Hardware::calibrate_disk(const File& file) {
+  if (!backend_ || std::exchange(disk_measured_, true)) return false;
+  const std::optional<double> rate = probe_disk(file, rates_folder());
+  host_.disk_rate = rate.value_or(host_.disk_rate);
+  return rate.has_value();
 }
 
 bool Hardware::shrink_to_free_memory() {

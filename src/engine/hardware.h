@@ -21,6 +21,8 @@ class Hardware {
   /// The first call opens and probes the devices.
   const std::vector<DeviceProfile>& profiles();
   const HostProfile& host() const { return host_; }
+  /// Measures the disk that holds `file`. Returns whether that changed the host's profile.
+  bool calibrate_disk(const File& file);
   /// After an allocation has failed: gives back every arena, and lowers the limits to what is free now.
   /// Returns whether any limit fell.
   bool shrink_to_free_memory();
@@ -38,6 +40,7 @@ class Hardware {
   std::vector<DeviceInfo> devices_;
   std::vector<DeviceProfile> profiles_;
   HostProfile host_;
+  bool disk_measured_ = false;
   std::map<int, OpenDevice> open_;
 };
 

@@ -11,8 +11,8 @@
 #include "base/error.h"
 #include "base/format.h"
 #include "base/log.h"
+#include "base/parallel.h"
 #include "base/system.h"
-#include "formats/file.h"
 #include "graph/ops.h"
 #include "graph/passes.h"
 #include "plan/plan.h"
@@ -25,6 +25,7 @@ namespace {
 
 constexpr int kTrials = 3;
 constexpr int kRepeats = 4;
+constexpr int64_t kDiskSampleBytes = 512 * kMiB;
 
 enum Sample : uint8_t { Launch, Linear, Conv, Attention, Memory };
 
@@ -138,38 +139,62 @@ std::optional<Rates> measure(Device& device, Backend& backend, int64_t limit_byt
   return rates;
 }
 
-std::optional<Rates> read_cached(const std::filesystem::path& file) {
-  try {
-    const auto rates = parse_json(read_text(file, kMiB), file.string()).get<Rates>();
-    const bool sane =
-        std::min({rates.linear, rates.conv, rates.attention, rates.memory, rates.upload, rates.download}) >= 1;
-    return sane ? std::optional(rates) : std::nullopt;
-  } catch (const std::exception&) {
-    return std::nullopt;  // Absent or damaged: measure again.
+/// Reads as a fetch does: a buffer at a time, each in pieces on several threads.
+double measure_disk(const File& file) {
+  constexpr int64_t kBuffer = 32 * kMiB;
+  file.drop_from_cache(0, kDiskSampleBytes);
+  const Stopwatch watch;
+  for (int64_t offset = 0; offset < kDiskSampleBytes; offset += kBuffer) {
+    parallel_for(kBuffer, kMiB, [&](int64_t begin, int64_t end) {
+      std::vector<std::byte> piece(end - begin);
+      file.read(offset + begin, piece);
+    });
   }
+  return kDiskSampleBytes / watch.seconds();
+}
+
+bool is_sane(double rate) { return rate >= 1; }
+bool is_sane(const Rates& r) {
+  return is_sane(std::min({r.linear, r.conv, r.attention, r.memory, r.upload, r.download}));
+}
+
+/// The value kept under `key`, or else what `measure` gives, which is then kept.
+template <class T, class Measure>
+std::optional<T> cached(const std::filesystem::path& folder, const std::string& key, Measure measure) {
+  const auto file = folder / formatted("{:016x}.json", std::hash<std::string>()(formatted("{} {}", version(), key)));
+  try {
+    if (const auto value = parse_json(read_text(file, kMiB), file.string()).get<T>(); is_sane(value)) return value;
+  } catch (const std::exception& error) {
+    log::debug("measuring {}: {}", key, error.what());
+  }
+  const std::optional<T> value = measure();
+  if (!value) return value;
+  const std::string text = nlohmann::json(*value).dump();
+  log::debug("measured {}", text);
+  try {
+    make_folder(folder);
+    write_atomically(file, text);
+  } catch (const Error& error) {
+    log::debug("the measurement is not kept: {}", error.what());
+  }
+  return value;
 }
 
 }  // namespace
 
 Rates probe_rates(Device& device, Backend& backend, int64_t limit_bytes, double link_limit,
                   const std::filesystem::path& cache_folder) {
-  const std::string key = formatted("{} {} {}", version(), device.info().fingerprint, link_limit);
-  const auto file = cache_folder / formatted("{:016x}.json", std::hash<std::string>()(key));
-  if (const auto cached = read_cached(file)) return *cached;
-
-  const std::optional<Rates> rates = measure(device, backend, limit_bytes, link_limit);
+  constexpr Rates kGuess{
+      .linear = 1e11, .conv = 1e11, .attention = 1e11, .memory = 1e10, .upload = 1e10, .download = 1e10};
+  const auto rates = cached<Rates>(cache_folder, formatted("{} {}", device.info().fingerprint, link_limit),
+                                   [&] { return measure(device, backend, limit_bytes, link_limit); });
   device.resize_arena(0);
-  if (!rates)
-    return {.linear = 1e11, .conv = 1e11, .attention = 1e11, .memory = 1e10, .upload = 1e10, .download = 1e10};
-  const std::string text = nlohmann::json(*rates).dump();
-  log::debug("device {}: measured {}", device.info().id, text);
-  try {
-    make_folder(cache_folder);
-    write_atomically(file, text);
-  } catch (const Error& error) {
-    log::debug("the measurements are not kept: {}", error.what());
-  }
-  return *rates;
+  return rates.value_or(kGuess);
+}
+
+std::optional<double> probe_disk(const File& file, const std::filesystem::path& cache_folder) {
+  if (file.size() < kDiskSampleBytes) return std::nullopt;
+  return cached<double>(cache_folder, std::filesystem::absolute(file.path()), [&] { return measure_disk(file); });
 }
 
 bool probe_peer(Device& from, Device& to, Backend& backend) {

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "backend/backend.h"
+#include "formats/file.h"
 #include "plan/profile.h"
 
 namespace tandem {
@@ -13,6 +14,9 @@ namespace tandem {
 /// It stays within `limit_bytes`; where that is too little to measure in, the rates are a guess.
 Rates probe_rates(Device& device, Backend& backend, int64_t limit_bytes, double link_limit,
                   const std::filesystem::path& cache_folder);
+
+/// Bytes a second from the disk that holds `file`, kept in the same way. Empty if the file is too small to tell.
+std::optional<double> probe_disk(const File& file, const std::filesystem::path& cache_folder);
 
 /// Whether `from` can copy straight to `to`, and the bytes arrive. Some hosts claim the first and deliver zeros.
 bool probe_peer(Device& from, Device& to, Backend& backend);

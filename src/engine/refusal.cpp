@@ -42,15 +42,17 @@ DoesNotFit explain_refusal(Model& model, const ImageShape& shape, const Refusal&
   std::vector<std::string> needs;
   if (refusal.minimum_bytes > 0)
     needs.push_back(formatted("at least {} on a device", as_option(refusal.minimum_bytes)));
-  if (refusal.minimum_host_bytes > host.limit_bytes) {
-    needs.push_back(formatted("{} of host memory, where the limit (cpu=) is {}", as_option(refusal.minimum_host_bytes),
+  const auto& other = refusal.with_more_host;
+  if (other && (refusal.minimum_bytes == 0 || other->device_bytes < refusal.minimum_bytes)) {
+    const std::string device = other->device_bytes > 0 ? as_option(other->device_bytes) + " on a device with " : "";
+    needs.push_back(formatted("{}{} of host memory, where the limit (cpu=) is {}", device, as_option(other->host_bytes),
                               format_bytes(host.limit_bytes)));
   }
   const std::optional<Size> largest = largest_smaller_size(model, shape, devices, host, policy);
   return {formatted("{} does not fit in {}: it needs {}. {}", to_string(shape.size), join(limits, " + "),
                     join(needs, ", or "),
                     largest ? formatted("The largest size that fits is {}.", to_string(*largest)) : "No size fits."),
-          refusal.minimum_bytes, largest};
+          refusal.minimum_bytes > 0 || !other ? refusal.minimum_bytes : other->device_bytes, largest};
 }
 
 }  // namespace tandem

@@ -156,6 +156,10 @@ void File::write(int64_t offset, std::span<const std::byte> source) {
   }
 }
 
+void File::drop_from_cache(int64_t offset, int64_t bytes) const {
+  posix_fadvise(descriptor_.get(), offset, bytes, POSIX_FADV_DONTNEED);
+}
+
 void File::clear() {
   if (ftruncate(descriptor_.get(), 0) != 0) fail("write", path_);
 }

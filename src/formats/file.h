@@ -33,6 +33,8 @@ class File {
 
   /// Fills all of `target`, or throws.
   void read(int64_t offset, std::span<std::byte> target) const;
+  /// Asks the system to forget its copy of these bytes, so that the next read is from the disk.
+  void drop_from_cache(int64_t offset, int64_t bytes) const;
   /// The file grows as needed.
   void write(int64_t offset, std::span<const std::byte> source);
   void clear();

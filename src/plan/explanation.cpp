@@ -30,7 +30,7 @@ int count_segments(const Plan& plan) {
 
 std::string describe_strategy(const Group& group) {
   const std::string flight = group.plan->seats > 1 ? formatted(", with {} images in flight", group.plan->seats) : "";
-  switch (group.strategy) {
+  switch (group.plan->devices.size() == 1 ? Strategy::Whole : group.strategy) {
     case Strategy::Whole: return "the whole model";
     case Strategy::GuidanceSplit: return "one guidance pass each, side by side";
     case Strategy::Interleaved:
@@ -91,8 +91,8 @@ std::vector<std::string> explain(const Deployment& deployment, std::span<const D
   if (!idle.empty()) {
     const char* why = policy.mode == Mode::Map    ? "not in the map"
                       : policy.mode == Mode::Auto ? "no plan with more devices is predicted to be faster"
-                                                  : "there are too few images, or too little memory";
-    reasons.push_back(formatted("{}: left out, as {}.", name_devices(idle), why));
+                                                  : "not needed, or too small";
+    reasons.push_back(formatted("{}: left out ({}).", name_devices(idle), why));
   }
   if (policy.mode == Mode::Auto && used.size() > 1) {
     reasons.push_back(alone ? formatted("That is predicted to be {:.2f}x as fast as device {} alone.",

@@ -33,6 +33,21 @@ double loop_seconds(const Graph& graph, const Rates& rates) {
   return seconds;
 }
 
+/// The devices that a placement gives work to. It renumbers the placement to match.
+std::vector<DeviceProfile> drop_idle(const std::vector<DeviceProfile>& devices, const Graph& graph,
+                                     Placement& placement) {
+  std::vector<bool> works(devices.size());
+  for (const Op& op : graph.ops) works[placement.site_of(op).device] = true;
+  std::vector<DeviceProfile> kept;
+  std::vector<int> index;
+  for (size_t i = 0; i < devices.size(); ++i) {
+    index.push_back(works[i] ? static_cast<int>(kept.size()) : 0);
+    if (works[i]) kept.push_back(devices[i]);
+  }
+  for (Site& site : placement.modules) site.device = index[site.device];
+  return kept;
+}
+
 bool alike(const DeviceProfile& a, const DeviceProfile& b) {
   return a.capabilities == b.capabilities && a.rates == b.rates && a.limit_bytes == b.limit_bytes &&
          (a.id == b.id || (a.peers.empty() && b.peers.empty()));
@@ -53,7 +68,9 @@ std::optional<Group> GroupSearch::best(const std::vector<int>& members, int seat
     if (searched_seats != seats || !std::ranges::equal(profiles, group, alike)) continue;
     if (!found || std::ranges::equal(profiles, group, {}, &DeviceProfile::id, &DeviceProfile::id)) return found;
     auto plan = std::make_shared<Plan>(*found->plan);
-    for (size_t i = 0; i < group.size(); ++i) plan->devices[i].profile = group[i];
+    for (DevicePlan& device : plan->devices) {
+      device.profile = group[std::ranges::find(profiles, device.profile.id, &DeviceProfile::id) - profiles.begin()];
+    }
     return Group{found->strategy, found->placement, plan, found->seconds};
   }
   return std::get<2>(searched_.emplace_back(group, seats, search(group, seats)));
@@ -142,7 +159,8 @@ std::vector<int64_t> GroupSearch::room_for_weights(const Profiles& group) {
   return room;
 }
 
-bool GroupSearch::consider(const Profiles& group, Candidate candidate, std::optional<Group>& best) {
+bool GroupSearch::consider(const Profiles& offered, Candidate candidate, std::optional<Group>& best) {
+  const Profiles group = drop_idle(offered, work_.graph(candidate.split_passes), candidate.choices.placement);
   bool resident = false;
   // A longer ring hides more of the fetching, and leaves less room for weights to stay.
   for (const int ring_bundles : {4, 8}) {
@@ -179,9 +197,12 @@ std::optional<Plan> GroupSearch::fit(const Profiles& group, Candidate& candidate
       devices_suffice = devices_suffice && needs.device_bytes(i) <= group[i].limit_bytes;
       bands_would_help |= needs.elsewhere[i] > std::max(needs.in_loops[i], group[i].limit_bytes);
     }
-    const auto lower = [](int64_t& least, int64_t value) { least = least == 0 ? value : std::min(least, value); };
-    if (needs.host_bytes <= host_.limit_bytes) lower(least_.minimum_bytes, most);
-    if (devices_suffice || least_.minimum_bytes == 0) lower(least_.minimum_host_bytes, needs.host_bytes);
+    if (needs.host_bytes > host_.limit_bytes) {
+      const Refusal::WithMoreHost way{devices_suffice ? 0 : most, needs.host_bytes};
+      least_.with_more_host = std::min(least_.with_more_host.value_or(way), way);
+    } else if (least_.minimum_bytes == 0 || most < least_.minimum_bytes) {
+      least_.minimum_bytes = most;
+    }
     if (!bands_would_help) break;
   }
   return std::nullopt;

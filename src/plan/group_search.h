@@ -36,7 +36,7 @@ class GroupSearch {
   void try_interleaved(const Profiles& group, int seats, std::optional<Group>& best);
   void try_placed(const Profiles& group, int seats, std::optional<Group>& best);
   /// Keeps the candidate in `best` if it fits and is clearly faster. Returns whether it fits without streaming.
-  bool consider(const Profiles& group, Candidate candidate, std::optional<Group>& best);
+  bool consider(const Profiles& offered, Candidate candidate, std::optional<Group>& best);
   std::optional<Plan> fit(const Profiles& group, Candidate& candidate);
   std::vector<int64_t> room_for_weights(const Profiles& group);
 

@@ -70,10 +70,18 @@ struct Deployment {
 };
 
 struct Refusal {
-  /// The least limit, the same on every device, under which the work would fit.
+  /// The least limit, the same on every device, under which the work would fit. Zero if the host's limit allows none.
   int64_t minimum_bytes = 0;
-  /// Where the host's limit is what is too small: the least that would do.
-  int64_t minimum_host_bytes = 0;
+
+  /// The way that asks least of the devices, among those that need more of the host than its limit.
+  struct WithMoreHost {
+    /// Zero where the devices' limits are enough.
+    int64_t device_bytes = 0;
+    int64_t host_bytes = 0;
+
+    auto operator<=>(const WithMoreHost&) const = default;
+  };
+  std::optional<WithMoreHost> with_more_host;
 };
 
 /// Every plan that it returns has passed the verifier.

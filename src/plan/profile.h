@@ -37,7 +37,7 @@ int64_t default_limit(int64_t free_bytes, bool drives_display);
 
 struct HostProfile {
   int64_t limit_bytes = 0;
-  /// Bytes a second from a checkpoint's files. A guess, since the page cache can make it anything.
+  /// Bytes a second from a checkpoint's files. A guess, until a plan needs the disk and it is measured.
   double disk_rate = 2e9;
 };
 

@@ -8,6 +8,10 @@
 namespace tandem {
 namespace {
 
+/// Launching blocks once about a thousand kernels are queued on a device. So lanes that run side by side are issued in
+/// turns of this many ops, or the second would start late in every step.
+constexpr int kOpsInTurn = 128;
+
 /// Ops that run one after another on one device for one seat, with the copies to issue around them.
 struct Segment {
   int stage = 0;
@@ -83,6 +87,7 @@ class TimelineMaker {
     std::vector<Mark> lanes;
     std::vector<Mark> written(graph_.tensors.size());
     std::vector<int> read(graph_.tensors.size());
+    std::vector<int> lane_ops(devices_.size());
     std::vector<Turn> turns;
     for (int i = 0; i < std::ssize(graph_.ops); ++i) {
       const Op& op = graph_.ops[i];
@@ -93,6 +98,7 @@ class TimelineMaker {
                                   (!loops && unit_of_[previous->module] != unit_of_[op.module]))) {
         ++round;
       }
+      if (placement_.splits_lanes && ++lane_ops[op.lane] % kOpsInTurn == 0) ++round;
       previous = &op;
       round = std::max(round, read[op.output.tensor]);
       for (const View& input : op.inputs) {

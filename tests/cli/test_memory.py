@@ -65,8 +65,7 @@ def test_a_refusal_names_a_host_cap_that_fits(tandem, processor):
 
 
 def test_past_the_host_cap_weights_stream_from_disk(tandem, processor, assert_unchanged):
-    # Two staging buffers, each of the largest embedding table's 3 MiB, leave less than a MiB for weights.
-    device, host_cap = processor.slices(1), "cpu=7MiB"
+    device, host_cap = processor.slices(1), "cpu=1MiB"
     refusal = tandem.plan(QUICK, device, f"--max-memory=0=1KiB,{host_cap}", status=DOES_NOT_FIT)
     caps = f"--max-memory=0={refusal['minimum_bytes']},{host_cap}"
     drawing = tandem.draw(QUICK, device, caps, "--offload-folder=offload")

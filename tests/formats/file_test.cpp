@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/format.h"
 #include "formats/safetensors_bytes.h"
 #include "support/files.h"
 #include "support/throws.h"
@@ -172,7 +173,7 @@ TEST_F(Files, AnAtomicWriteFollowsALink) {
 TEST_F(Files, ALinkToADescriptorAppendsAsTheShellAsked) {
   test::write_file(folder / "log", "one ");
   const Descriptor log(open((folder / "log").c_str(), O_WRONLY | O_APPEND));
-  fs::create_symlink(std::format("/proc/self/fd/{}", log.get()), path);  // As /dev/stdout is.
+  fs::create_symlink(formatted("/proc/self/fd/{}", log.get()), path);  // As /dev/stdout is.
   write_atomically(path, "two");
   EXPECT_EQ(test::read_file(folder / "log"), "one two");
 }

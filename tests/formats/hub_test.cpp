@@ -2,6 +2,7 @@
 
 #include <sys/file.h>
 
+#include "base/format.h"
 #include "formats/mock_hub.h"
 #include "support/throws.h"
 
@@ -28,7 +29,7 @@ struct DeadPort {
     if (bind(holder.get(), generic, size) != 0 || getsockname(holder.get(), generic, &size) != 0) {
       throw Error("cannot bind a port");
     }
-    address = std::format("127.0.0.1:{}", ntohs(name.sin_port));
+    address = formatted("127.0.0.1:{}", ntohs(name.sin_port));
   }
 
   Descriptor holder{socket(AF_INET, SOCK_STREAM, 0)};
@@ -213,7 +214,7 @@ TEST_F(Hub, CancellingLeavesAFileToResume) {
   };
   EXPECT_TRUE(download("large.safetensors", watch) == large);
   EXPECT_EQ(reached, std::ssize(large));
-  EXPECT_THAT(take_ranges(), ElementsAre("", std::format("bytes={}-", kept)));
+  EXPECT_THAT(take_ranges(), ElementsAre("", formatted("bytes={}-", kept)));
 }
 
 TEST_F(Hub, WaitsForWhoeverHoldsTheLock) {

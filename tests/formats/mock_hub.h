@@ -7,7 +7,6 @@
 #include <openssl/evp.h>
 
 #include <array>
-#include <format>
 #include <list>
 #include <map>
 #include <mutex>
@@ -17,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/format.h"
 #include "support/files.h"
 
 namespace tandem::test {
@@ -101,7 +101,7 @@ class MockHub {
     ~Server() { server.stop(); }
 
     void start() {
-      url = std::format("http://127.0.0.1:{}", server.bind_to_any_port("127.0.0.1"));
+      url = formatted("http://127.0.0.1:{}", server.bind_to_any_port("127.0.0.1"));
       server.set_tcp_nodelay(true);
       thread = std::jthread([this] { server.listen_after_bind(); });
       server.wait_until_ready();
@@ -117,12 +117,12 @@ class MockHub {
   std::string etag_of(const std::string& file) const {
     if (state_.etags.contains(file)) return state_.etags.at(file);
     std::string data = state_.files.at(file);
-    if (!is_large(file)) data.insert(0, std::format("blob {}", data.size()) + '\0');
+    if (!is_large(file)) data.insert(0, formatted("blob {}", data.size()) + '\0');
     std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
     unsigned length = 0;
     EVP_Digest(data.data(), data.size(), digest.data(), &length, is_large(file) ? EVP_sha256() : EVP_sha1(), nullptr);
     std::string hex;
-    for (unsigned i = 0; i < length; ++i) hex += std::format("{:02x}", digest[i]);
+    for (unsigned i = 0; i < length; ++i) hex += formatted("{:02x}", digest[i]);
     return hex;
   }
 

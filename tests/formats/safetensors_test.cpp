@@ -1,6 +1,7 @@
 #include "formats/safetensors.h"
 
 #include "base/error.h"
+#include "base/format.h"
 #include "formats/safetensors_bytes.h"
 #include "support/files.h"
 #include "support/throws.h"
@@ -18,7 +19,7 @@ Safetensors read_bytes(std::string_view bytes) {
 }
 
 Safetensors read_entry(std::string_view entry) {
-  return read_bytes(safetensors_bytes(std::format(R"({{"w":{}}})", entry), "12345678"));
+  return read_bytes(safetensors_bytes(formatted(R"({{"w":{}}})", entry), "12345678"));
 }
 
 const std::string sound = safetensors_bytes(R"({"__metadata__": {"format": "pt", "step": 3},
@@ -80,7 +81,7 @@ TEST(Safetensors, RefusesAHugeHeaderUnread) {
 
 TEST(Safetensors, RefusesDamagedEntries) {
   const auto read = [](std::string_view shape, std::string_view offsets) {
-    read_entry(std::format(R"({{"dtype": "F32", "shape": {}, "data_offsets": {}}})", shape, offsets));
+    read_entry(formatted(R"({{"dtype": "F32", "shape": {}, "data_offsets": {}}})", shape, offsets));
   };
   EXPECT_THROWS(InputError, read("[3]", "[0, 8]"), "'w' has 8 bytes, where its type and shape need 12");
   for (const char* shape : {"2", "[-1, -2]", "[2.0]", "[4294967296, 4294967296]", "[18446744073709551615]"}) {

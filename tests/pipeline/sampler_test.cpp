@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/format.h"
 #include "request/names.h"
 #include "support/files.h"
 #include "support/throws.h"
@@ -31,7 +32,7 @@ TEST(Sampling, HasTheCoefficientsOfDiffusersStep) {
     const std::string sampler = reference.at("sampler");
     const std::string schedule = reference.at("schedule");
     const std::vector<std::array<double, 5>> rows = reference.at("steps");
-    SCOPED_TRACE(std::format("{} {} {} {}", reference.at("config").dump(), sampler, schedule, rows.size()));
+    SCOPED_TRACE(formatted("{} {} {} {}", reference.at("config").dump(), sampler, schedule, rows.size()));
     const Sampling sampling = plan_sampling(read(reference.at("config").dump()), *parse_sampler(sampler),
                                             *parse_schedule(schedule), static_cast<int>(rows.size()));
     expect_close(sampling.initial_scale, reference.at("initial_scale"), "initial_scale");
@@ -115,7 +116,7 @@ TEST(SchedulerConfig, RefusesWhatItCannotFollow) {
         R"("sigma_min": 2, "sigma_max": 1)", R"("use_karras_sigmas": true, "use_exponential_sigmas": true)",
         R"("snr_shift_scale": 3)"}) {
     const std::string_view key(setting + 1, std::string_view(setting + 1).find('"'));
-    EXPECT_THROWS(InputError, read(std::format("{{{}}}", setting)), std::format("scheduler.json: '{}' is ", key));
+    EXPECT_THROWS(InputError, read(formatted("{{{}}}", setting)), formatted("scheduler.json: '{}' is ", key));
   }
   for (const char* betas : {R"({"beta_start": 0})", R"({"beta_end": 2})", R"({"beta_end": -0.01})"}) {
     EXPECT_THROWS(InputError, read(betas), "the betas give a noise level of");

@@ -1,6 +1,7 @@
 #include "weights/checkpoint.h"
 
 #include "base/error.h"
+#include "base/format.h"
 #include "formats/mock_hub.h"
 #include "formats/safetensors_bytes.h"
 #include "support/files.h"
@@ -133,7 +134,7 @@ TEST_F(Checkpoints, LoadsShardsInEverySpellingAndNamesAMissingOne) {
                              {"-00001-of-00002.fp16", "-00002-of-00002.fp16", ".safetensors.fp16.index.json"},
                              {".fp16-00001-of-00002", ".fp16-00002-of-00002", ".fp16.safetensors.index.json"},
                              {"-00001-of-00002.fp16", "-00002-of-00002.fp16", ".no-index"}}) {
-    const auto shard = [](const std::string& part) { return std::format("{}{}.safetensors", unet, part); };
+    const auto shard = [](const std::string& part) { return formatted("{}{}.safetensors", unet, part); };
     files = before;
     files[shard(first)] = weight("a");
     files[shard(second)] = weight("b");
@@ -218,7 +219,7 @@ TEST_F(Checkpoints, SaysWhatIsWrongWithAFolder) {
 TEST_F(Checkpoints, SaysWhatIsWrongWithAPath) {
   const auto open_path = [](const std::string& model) { Checkpoint::open({.model = model}); };
   for (const char* model : {"", "minature", "./no/folder", "models/sdxl.safetensors"}) {
-    EXPECT_THROWS(InputError, open_path(model), std::format("--model '{}': No such file", model));
+    EXPECT_THROWS(InputError, open_path(model), formatted("--model '{}': No such file", model));
   }
   const fs::path single = temp / "single.safetensors";
   test::write_file(single, weight("w"));

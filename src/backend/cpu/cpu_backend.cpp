@@ -6,9 +6,9 @@
 #include <fstream>
 
 #include "backend/cpu/cpu_device.h"
+#include "backend/cpu/team.h"
 #include "base/bytes.h"
 #include "base/format.h"
-#include "base/parallel.h"
 #include "base/system.h"
 #include "base/text.h"
 

@@ -6,9 +6,9 @@
 #include <cstring>
 
 #include "backend/cpu/kernels.h"
+#include "backend/cpu/team.h"
 #include "base/bytes.h"
 #include "base/error.h"
-#include "base/parallel.h"
 
 namespace tandem::cpu {
 namespace {

@@ -2,8 +2,8 @@
 #include <cstring>
 
 #include "backend/cpu/onednn.h"
+#include "backend/cpu/team.h"
 #include "backend/parts.h"
-#include "base/parallel.h"
 
 namespace tandem::cpu {
 namespace {
@@ -21,7 +21,7 @@ struct RowWalk : Rows {
 
   template <class Body>
   void for_each_row(Body body) const {
-    parallel_for(batch * rows, kGrainElements / columns, [&](int64_t begin, int64_t end) {
+    share_loop(batch * rows, kGrainElements / columns, [&](int64_t begin, int64_t end) {
       for (int64_t index = begin; index < end; ++index) body(index);
     });
   }

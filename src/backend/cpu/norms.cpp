@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "backend/cpu/onednn.h"
-#include "base/parallel.h"
+#include "backend/cpu/team.h"
 
 namespace tandem::cpu {
 namespace {
@@ -21,7 +21,7 @@ std::vector<Moments> measure(const float* image, const Rows& x, int64_t groups) 
   const int64_t grain = ceil_div(x.rows, kPieces);
   const int64_t width = x.columns / groups;
   std::vector<Moments> pieces(kPieces * groups);
-  parallel_for(x.rows, grain, [&](int64_t begin, int64_t end) {
+  share_loop(x.rows, grain, [&](int64_t begin, int64_t end) {
     std::vector<double> sums(x.columns);
     std::vector<double> squares(x.columns);
     for (int64_t row = begin; row < end; ++row) {
@@ -101,7 +101,7 @@ Kernel group_norm(const Call& call) {
           scale[c] = static_cast<float>(call.inputs[2].as<float>()[c] / std::sqrt(moments.variance() + epsilon));
         }
       }
-      parallel_for(x.rows, ceil_div(x.rows, kPieces), [&](int64_t begin, int64_t end) {
+      share_loop(x.rows, ceil_div(x.rows, kPieces), [&](int64_t begin, int64_t end) {
         const float* bias = call.inputs[3].as<float>();
         for (int64_t row = n * x.rows + begin; row < n * x.rows + end; ++row) {
           const float* in = call.inputs[0].as<float>() + row * x.columns;

@@ -1,6 +1,6 @@
 #include "backend/cpu/worker.h"
 
-#include "base/parallel.h"
+#include "backend/cpu/team.h"
 
 namespace tandem::cpu {
 namespace {

@@ -1,0 +1,17 @@
+// Loops shared among the calling thread's OpenMP team, the same threads that oneDNN uses.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace tandem::cpu {
+
+/// Calls `body(begin, end)` on pieces of [0, count), each `grain` long but the last. The pieces do not depend on the
+/// number of threads. `body` must not throw.
+void share_loop(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& body);
+
+/// How many threads a loop started from this thread uses.
+int thread_count();
+void set_thread_count(int threads);
+
+}  // namespace tandem::cpu
