@@ -26,6 +26,8 @@ struct DeviceInfo {
   int64_t total_bytes = 0;
   int64_t free_bytes = 0;
   bool drives_display = false;
+  /// Another program is computing on it, so what is measured now says little about later.
+  bool busy = false;
   /// Equal for devices that measure the same: the model, its slot, its share and the versions of its libraries.
   std::string fingerprint;
   Capabilities capabilities;

@@ -158,9 +158,9 @@ bool is_sane(const Rates& r) {
   return is_sane(std::min({r.linear, r.conv, r.attention, r.memory, r.upload, r.download}));
 }
 
-/// The value kept under `key`, or else what `measure` gives, which is then kept.
+/// The value kept under `key`, or else what `measure` gives, which is then kept if it is `typical`.
 template <class T, class Measure>
-std::optional<T> cached(const std::filesystem::path& folder, const std::string& key, Measure measure) {
+std::optional<T> cached(const std::filesystem::path& folder, const std::string& key, bool typical, Measure measure) {
   const auto file = folder / formatted("{:016x}.json", std::hash<std::string>()(formatted("{} {}", version(), key)));
   try {
     if (const auto value = parse_json(read_text(file, kMiB), file.string()).get<T>(); is_sane(value)) return value;
@@ -168,7 +168,7 @@ std::optional<T> cached(const std::filesystem::path& folder, const std::string& 
     log::debug("measuring {}: {}", key, error.what());
   }
   const std::optional<T> value = measure();
-  if (!value) return value;
+  if (!value || !typical) return value;
   const std::string text = nlohmann::json(*value).dump();
   log::debug("measured {}", text);
   try {
@@ -186,15 +186,17 @@ Rates probe_rates(Device& device, Backend& backend, int64_t limit_bytes, double 
                   const std::filesystem::path& cache_folder) {
   constexpr Rates kGuess{
       .linear = 1e11, .conv = 1e11, .attention = 1e11, .memory = 1e10, .upload = 1e10, .download = 1e10};
-  const auto rates = cached<Rates>(cache_folder, formatted("{} {}", device.info().fingerprint, link_limit),
-                                   [&] { return measure(device, backend, limit_bytes, link_limit); });
+  const auto rates =
+      cached<Rates>(cache_folder, formatted("{} {}", device.info().fingerprint, link_limit), !device.info().busy,
+                    [&] { return measure(device, backend, limit_bytes, link_limit); });
   device.resize_arena(0);
   return rates.value_or(kGuess);
 }
 
 std::optional<double> probe_disk(const File& file, const std::filesystem::path& cache_folder) {
   if (file.size() < kDiskSampleBytes) return std::nullopt;
-  return cached<double>(cache_folder, std::filesystem::absolute(file.path()), [&] { return measure_disk(file); });
+  return cached<double>(cache_folder, std::filesystem::absolute(file.path()), /*typical=*/true,
+                        [&] { return measure_disk(file); });
 }
 
 bool probe_peer(Device& from, Device& to, Backend& backend) {

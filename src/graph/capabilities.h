@@ -41,20 +41,10 @@ struct Capabilities {
   auto operator<=>(const Capabilities&) const = default;
 };
 
-/// Of an NVIDIA card, real or imagined. The driver reserves stack for every thread that a card can run, which is why
-/// the context grows with the SMs.
-inline Capabilities nvidia_capabilities(int sms, bool bf16) {
-  return {.fp16 = true,
-          .bf16 = bf16,
-          .workspace_bytes = 64 * kMiB,
-          .context_bytes = 320 * kMiB + sms * 7 * kMiB / 2,
-          .page_bytes = 2 * kMiB};
-}
+/// Of an NVIDIA card, real or imagined.
+Capabilities nvidia_capabilities(int sms, bool bf16);
 
 /// The most that a weight [out, ..., in] takes in fp32, with both ends padded to whole blocks.
-inline int64_t unpacked_bytes(const Shape& weight) {
-  constexpr int64_t kBlock = 64;
-  return weight.with(0, round_up(weight[0], kBlock)).with(-1, round_up(weight[-1], kBlock)).elements() * 4;
-}
+int64_t unpacked_bytes(const Shape& weight);
 
 }  // namespace tandem

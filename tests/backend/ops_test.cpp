@@ -46,7 +46,11 @@ class Ops : public test::OnTarget {
     std::fill_n(host.buffer().data, bytes, std::byte{0xff});
     for (size_t id = 0; id < graph.tensors.size(); ++id) fill(graph.tensors[id], host.buffer().data + offsets[id]);
 
-    const int64_t workspace = device->info().capabilities.workspace_bytes + 16 * kMiB;
+    int64_t workspace = device->info().capabilities.workspace_bytes;
+    for (const Tensor& tensor : graph.tensors) {
+      if (tensor.role == Role::Weight && tensor.shape.rank() > 1)
+        workspace = std::max(workspace, unpacked_bytes(tensor.shape));
+    }
     device->resize_arena(bytes + workspace);
     const auto buffer = [&](const View& view) {
       return view ? device->arena().slice(offsets[view.tensor] + view.range().begin, view.range().size()) : Buffer();
@@ -129,6 +133,8 @@ TEST_P(Ops, ConvWithAResidual) {
 
 TEST_P(Ops, ConvStridedOnOddSides) { expect_right(conv(s, input("x", {2, 9, 6, 16}), 16, 2)); }
 
+TEST_P(Ops, ConvWhoseChannelsFillNoWholeBlocks) { expect_right(conv(s, input("x", {1, 4, 4, 128}), 1280)); }
+
 TEST_P(Ops, ConvOfFewChannels) { expect_right(conv(s["out"], conv(s["in"], input("x", {1, 5, 5, 4}), 32), 3)); }
 
 TEST_P(Ops, SelfAttentionOnJoinedProjections) {
@@ -144,6 +150,10 @@ TEST_P(Ops, CrossAttention) {
 
 TEST_P(Ops, AttentionOfOneQuery) {
   expect_right(attention(input("q", {2, 1, 32}), input("k", {2, 1, 32}), input("v", {2, 1, 32}), 2));
+}
+
+TEST_P(Ops, AttentionOfFewerQueriesThanATile) {
+  expect_right(attention(input("q", {2, 4, 64}), input("k", {2, 4, 64}), input("v", {2, 4, 64}), 4));
 }
 
 TEST_P(Ops, CausalAttention) {

@@ -18,6 +18,9 @@ class Nvml {
   struct Memory {
     unsigned long long total, free, used;
   };
+  struct Load {
+    unsigned compute, memory;
+  };
 
   Nvml() : library_(dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL)) {
     if (!call("nvmlInit_v2")) library_ = nullptr;
@@ -39,6 +42,9 @@ bool read_from_nvml(Card& card) {
   if (!nvml.call("nvmlDeviceGetHandleByPciBusId_v2", card.slot.c_str(), &handle)) return false;
   if (unsigned index = 0; nvml.call("nvmlDeviceGetIndex", handle, &index)) card.nvidia_smi_index = index;
   if (int active = 0; nvml.call("nvmlDeviceGetDisplayActive", handle, &active)) card.drives_display = active != 0;
+  constexpr unsigned kDesktopPercent = 20;
+  if (Nvml::Load load{}; nvml.call("nvmlDeviceGetUtilizationRates", handle, &load))
+    card.busy = load.compute > kDesktopPercent;
   Nvml::Memory memory{};
   if (!nvml.call("nvmlDeviceGetMemoryInfo", handle, &memory)) return false;
   card.free_bytes = std::min(card.total_bytes, static_cast<int64_t>(memory.free));

@@ -21,6 +21,7 @@ struct Card {
   int64_t free_bytes = 0;
   std::optional<int> nvidia_smi_index;
   bool drives_display = false;
+  bool busy = false;
 
   static Card read(int ordinal);
 };

@@ -68,6 +68,7 @@ class CudaBackend : public Backend {
             .total_bytes = card.total_bytes / shares,
             .free_bytes = card.free_bytes / shares,
             .drives_display = card.drives_display,
+            .busy = card.busy,
             .fingerprint =
                 formatted("{} at {}, cuBLAS {}, cuDNN {}", name, card.slot, cublasLtGetVersion(), cudnnGetVersion()),
             .capabilities = capabilities};

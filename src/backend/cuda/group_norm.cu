@@ -136,6 +136,7 @@ Launcher group_stats(const Call& call, const Buffer& workspace, int sms) {
   const Rows x(call.op->inputs[0]);
   const int64_t groups = call.op->output.shape[2];
   const bool wide = allows_wide(call.op->inputs[0], call.inputs[0]);
+  const int64_t count = x.rows * x.columns / groups;
   const Tiling tiling(x, wide, sms);
   auto* partials = workspace.slice(0, x.batch * groups * tiling.grid.x * sizeof(float2)).as<float2>();
   return with_type(call.op->inputs[0].dtype, [&]<class T>(T) -> Launcher {
@@ -143,7 +144,7 @@ Launcher group_stats(const Call& call, const Buffer& workspace, int sms) {
     return [=](cudaStream_t stream) {
       kernel<<<tiling.grid, tiling.block, 0, stream>>>(call.inputs[0].as<T>(), partials, x.rows, x.columns, groups);
       finish_groups<<<x.batch * groups, kWarp, 0, stream>>>(partials, call.output.as<float>(), tiling.grid.x,
-                                                            static_cast<double>(x.rows * x.columns / groups));
+                                                            static_cast<double>(count));
     };
   });
 }

@@ -1,0 +1,20 @@
+#include "graph/capabilities.h"
+
+namespace tandem {
+
+// The driver reserves stack for every thread that a card can run, which is why the context grows with the SMs.
+Capabilities nvidia_capabilities(int sms, bool bf16) {
+  return {.fp16 = true,
+          .bf16 = bf16,
+          .workspace_bytes = 64 * kMiB,
+          .context_bytes = 320 * kMiB + sms * 7 * kMiB / 2,
+          .page_bytes = 2 * kMiB};
+}
+
+// oneDNN's blocks are up to 64 channels wide, and not always a power of two.
+int64_t unpacked_bytes(const Shape& weight) {
+  constexpr int64_t kBlock = 64;
+  return weight.with(0, weight[0] + kBlock).with(-1, weight[-1] + kBlock).elements() * size_of(DType::F32);
+}
+
+}  // namespace tandem
