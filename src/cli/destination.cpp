@@ -47,6 +47,7 @@ void check_writable(const fs::path& folder, std::string_view option) {
 }
 
 Destination::Destination(const std::string& output, int images) : folder_(output) {
+  if (output == "-") throw InputError("-o -: images cannot go to stdout; name a .png file or a folder");
   std::error_code ignored;
   const fs::path path = output;
   const std::string extension = fs::is_directory(path, ignored) ? "" : to_lower(path.extension().string());

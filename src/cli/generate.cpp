@@ -1,6 +1,7 @@
 #include <iostream>
 
 #include "base/log.h"
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/destination.h"
 #include "cli/interrupt.h"
@@ -60,6 +61,8 @@ void generate(const Arguments& arguments) {
   const std::filesystem::path report = arguments.report;
   if (std::filesystem::is_directory(report))
     throw InputError("--report {}: that is a folder; name a file", report.string());
+  if (to_lower(report.extension().string()) == ".png")
+    throw InputError("--report {}: the report is JSON, and would replace a picture", report.string());
   if (!report.empty() && !std::filesystem::exists(report)) check_writable(report.parent_path(), "--report");
 
   catch_interrupts();

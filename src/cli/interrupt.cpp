@@ -2,8 +2,10 @@
 
 #include <atomic>
 #include <csignal>
+#include <mutex>
 
 #include "base/error.h"
+#include "base/log.h"
 
 namespace tandem::cli {
 namespace {
@@ -21,7 +23,10 @@ void catch_interrupts() {
 }
 
 void check_interrupt() {
-  if (caught != 0) throw Cancelled();
+  if (caught == 0) return;
+  static std::once_flag told;
+  std::call_once(told, [] { log::info("Stopping. Ctrl-C again stops at once."); });
+  throw Cancelled();
 }
 
 int end_as_interrupted() { return 128 + caught; }

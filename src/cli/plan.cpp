@@ -11,6 +11,7 @@ namespace tandem::cli {
 namespace {
 
 constexpr int kBarWidth = 40;
+constexpr std::array kStrategies = {"whole", "guidance-split", "interleaved", "placed"};
 
 /// Every device with the largest plan that it gets, which for an idle one is empty.
 std::vector<DevicePlan> device_plans(const Deployment& deployment, std::span<const DeviceProfile> profiles) {
@@ -41,6 +42,7 @@ Json as_json(const Deployment& deployment, std::span<const DevicePlan> devices, 
   const Phase& first = deployment.phases.front();
   Json json = {{"fits", true},
                {"groups", Json::array()},
+               {"strategy", kStrategies.at(static_cast<size_t>(first.groups.front().strategy))},
                {"device_map", device_map(first.groups.front())},
                {"seconds_per_image", deployment.seconds() / images},
                {"devices", Json::array()},

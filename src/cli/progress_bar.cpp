@@ -76,7 +76,7 @@ void ProgressBar::update(std::string_view label, int64_t done, int64_t total, Un
 }
 
 void ProgressBar::update(const Progress& progress) {
-  if (progress.steps_done == 0) {
+  if (!progress.drawing) {
     update("loading", progress.loaded_bytes, progress.bytes_to_load, Unit::Bytes);
   } else {
     update("drawing", progress.steps_done, progress.steps, Unit::Steps);

@@ -2,12 +2,18 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "engine/pixels.h"
 
 namespace tandem {
+namespace {
 
-Crew::Crew(const Batch& batch, std::map<ImageShape, std::shared_ptr<Executable>> executables)
-    : batch_(batch), executables_(std::move(executables)) {}
+/// When a step has been queued, those this far behind it are known to be done.
+constexpr int kStepsAhead = 2;
+
+}  // namespace
+
+Crew::Crew(const Batch& batch, Executables executables) : batch_(batch), executables_(std::move(executables)) {}
 
 void Crew::load(const ImageShape& shape) {
   if (runner_ && shape == shape_) return;
@@ -41,18 +47,28 @@ void Crew::add_usage(std::span<Usage> devices) const {
   }
 }
 
-// Each turn of this loop runs one step for every seated image. The last stage's result is collected a turn late, when
-// the next image's first step is already queued, so the devices never wait for the host.
+bool Crew::is_idle() const {
+  return std::ranges::none_of(seats_, [](const Seat& seat) { return seat.job.has_value(); });
+}
+
 void Crew::work(Dispatcher& dispatcher, int group) {
-  for (;;) {
-    fill_seats(dispatcher, group);
-    if (std::ranges::none_of(seats_, [](const Seat& seat) { return seat.job.has_value(); })) return deliver();
-    const int stages = static_cast<int>(plan().graph.stages.size());
-    for (int stage = 0; stage < stages; ++stage) {
-      if (stage + 1 == stages) deliver();
-      batch_.mailbox.check();
-      advance(stage);
-    }
+  try {
+    for (fill_seats(dispatcher, group); !is_idle(); fill_seats(dispatcher, group)) take_turn();
+  } catch (const Cancelled&) {
+    deliver();  // An image that is being decoded is as good as made.
+    throw;
+  }
+  deliver();
+}
+
+// One step for every seated image. The last stage's result is collected a turn late, when the next image's first step
+// is already queued, so the devices never wait for the host.
+void Crew::take_turn() {
+  const int stages = static_cast<int>(plan().graph.stages.size());
+  for (int stage = 0; stage < stages; ++stage) {
+    if (stage + 1 == stages) deliver();
+    batch_.mailbox.check();
+    advance(stage);
   }
 }
 
@@ -60,13 +76,13 @@ void Crew::fill_seats(Dispatcher& dispatcher, int group) {
   for (size_t index = 0; index < seats_.size(); ++index) {
     if (seats_[index].job) continue;
     // Another shape needs another plan, so it waits for the seats to empty.
-    const bool empty = std::ranges::none_of(seats_, [](const Seat& seat) { return seat.job.has_value(); });
-    const auto image = dispatcher.take(group, [&](int next) { return empty || batch_.shapes[next] == shape_; });
+    const auto image =
+        dispatcher.take(group, [&](int next) { return is_idle() || batch_.tasks[next].shape == shape_; });
     if (!image) return;
-    load(batch_.shapes[*image]);
+    load(batch_.tasks[*image].shape);
     Seat& seat = seats_[index];
-    seat.job.emplace(batch_.model.make_job(batch_.requests[*image]));
-    seat.image = *image;
+    seat.job.emplace(batch_.model.make_job(batch_.tasks[*image].request));
+    seat.image = batch_.tasks[*image].index;
     seat.stage = seat.step = 0;
     seat.watch = {};
   }
@@ -84,7 +100,7 @@ void Crew::advance(int stage) {
     Seat& seat = seats_[i];
     if ((due >> i & 1) == 0) continue;
     if (plan().graph.stages[stage].loops) {
-      ++batch_.mailbox.steps_done;
+      batch_.mailbox.steps_done += seat.step >= kStepsAhead ? 1 : 0;
       if (++seat.step < seat.job->request().steps) continue;
     }
     if (++seat.stage < std::ssize(plan().graph.stages)) continue;
@@ -99,6 +115,7 @@ void Crew::deliver() {
     seats_[seat].watch = {};  // Its successor's work was only queued until now.
     picture.image = to_image(result.tensor, result.data);
     picture.seconds = watch.seconds();
+    batch_.mailbox.steps_done += std::min(kStepsAhead, picture.request.steps);
     for (const DevicePlan& device : plan().devices) picture.devices.push_back(device.profile.id);
     batch_.mailbox.post(std::move(picture));
   }

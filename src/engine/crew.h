@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/system.h"
+#include "engine/agenda.h"
 #include "engine/dispatcher.h"
 #include "engine/events.h"
 #include "engine/hardware.h"
@@ -14,8 +15,7 @@ namespace tandem {
 /// What the crews of a batch have in common.
 struct Batch {
   const Model& model;
-  std::span<const Request> requests;
-  std::span<const ImageShape> shapes;  ///< By request.
+  std::span<const Task> tasks;
   Hardware& hardware;
   WeightStore& store;
   Mailbox& mailbox;
@@ -30,8 +30,10 @@ struct Usage {
 
 class Crew {
  public:
-  /// `executables` has this group's plan for every shape in the batch, all on the same devices.
-  Crew(const Batch& batch, std::map<ImageShape, std::shared_ptr<Executable>> executables);
+  using Executables = std::map<ImageShape, std::shared_ptr<Executable>>;
+
+  /// `executables` has this group's plan for every shape that it may be handed.
+  Crew(const Batch& batch, Executables executables);
 
   /// Makes the devices ready for images of this shape.
   void load(const ImageShape& shape);
@@ -59,12 +61,14 @@ class Crew {
   };
 
   const Plan& plan() const { return *executables_.at(shape_)->plan; }
+  bool is_idle() const;
+  void take_turn();
   void fill_seats(Dispatcher& dispatcher, int group);
   void advance(int stage);
   void deliver();
 
   const Batch& batch_;
-  std::map<ImageShape, std::shared_ptr<Executable>> executables_;
+  Executables executables_;
   ImageShape shape_;
   std::optional<Runner> runner_;
   std::vector<Seat> seats_;

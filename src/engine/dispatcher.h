@@ -7,16 +7,9 @@
 #include <optional>
 #include <vector>
 
-namespace tandem {
+#include "plan/planner.h"
 
-enum class Balance {
-  /// Whichever group is free takes the next image.
-  LeastLoaded,
-  /// Image i goes to group i modulo the number of groups.
-  RoundRobin,
-  /// As LeastLoaded, but a slow group leaves the last images to faster ones that would finish them all sooner.
-  SoonestFinish,
-};
+namespace tandem {
 
 /// Thread-safe.
 class Dispatcher {

@@ -29,7 +29,7 @@ class Engine {
   const Model& model() const { return model_; }
   Hardware& hardware() { return hardware_; }
 
-  /// Requests are each for one image, as from `expand`. Of several shapes, the plan is for the most demanding.
+  /// Requests are each for one image, as from `expand`. Throws DoesNotFit as `generate` would.
   Deployment plan(std::span<const Request> requests);
   /// Pictures arrive as they are finished, in any order. If it throws, those that were finished have been handed over.
   Summary generate(std::span<const Request> requests, Observer& observer);
@@ -38,22 +38,17 @@ class Engine {
   std::optional<Size> largest_square(const Request& request);
 
  private:
-  using Executables = std::map<ImageShape, std::shared_ptr<Executable>>;
-
-  /// `ids` makes it for one given group of devices.
-  const Deployment& deploy(const ImageShape& shape, int steps, int images, const std::vector<int>& ids = {});
-  std::vector<ImageShape> shapes_of(std::span<const Request> requests) const;
-  Executables executables_for(const Group& group, std::span<const ImageShape> shapes, int steps);
-  Summary run(std::span<const Request> requests, Observer& observer);
+  std::vector<Task> tasks_of(std::span<const Request> requests) const;
+  Crew::Executables executables_of(const PlansByShape& plans);
+  Summary run(const Agenda& agenda, Observer& observer);
 
   Policy policy_;
-  Balance balance_;
   std::optional<DType> precision_;
   Hardware hardware_;
   Model model_;
-  std::optional<WeightStore> store_;
+  AgendaMaker agendas_;
   std::filesystem::path offload_folder_;
-  LruCache<std::tuple<ImageShape, int, int, std::vector<int>>, Deployment> deployments_{32};
+  std::optional<WeightStore> store_;
   LruCache<const Plan*, std::shared_ptr<Executable>> executables_{16};
 };
 

@@ -27,6 +27,8 @@ struct Picture {
 struct Progress {
   int64_t loaded_bytes = 0;
   int64_t bytes_to_load = 0;
+  /// The first plan has been loaded.
+  bool drawing = false;
   /// Through all the images.
   int64_t steps_done = 0;
   int64_t steps = 0;

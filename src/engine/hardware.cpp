@@ -13,6 +13,10 @@
 namespace tandem {
 namespace {
 
+/// For a device with too little memory to be measured in.
+constexpr Rates kGuessedRates{
+    .linear = 1e11, .conv = 1e11, .attention = 1e11, .memory = 1e10, .upload = 1e10, .download = 1e10};
+
 std::filesystem::path rates_folder() { return user_cache_folder() / "tandem/rates"; }
 
 std::unique_ptr<Backend> choose_backend(const HardwareOptions& options, double link_limit) {
@@ -69,8 +73,10 @@ std::vector<int> Hardware::ids() const {
   return ids;
 }
 
-bool Hardware::computes_in(DType dtype) const {
-  return std::ranges::all_of(profiles_, [&](const DeviceProfile& p) { return p.capabilities.computes_in(dtype); });
+const DeviceProfile* Hardware::first_without(DType dtype) const {
+  const auto found =
+      std::ranges::find_if(profiles_, [&](const DeviceProfile& p) { return !p.capabilities.computes_in(dtype); });
+  return found == profiles_.end() ? nullptr : &*found;
 }
 
 void Hardware::select(std::string_view list) {
@@ -112,11 +118,19 @@ const std::vector<DeviceProfile>& Hardware::profiles() {
 
 void Hardware::open() {
   std::map<int, OpenDevice> opened;
-  for (const DeviceProfile& profile : profiles_) opened[profile.id].device = backend_->open(profile.id);
+  for (DeviceProfile& profile : profiles_) {
+    profile.rates = kGuessedRates;
+    // No plan can use a card whose limit is below this, and its context alone might pass the limit or fail.
+    const Capabilities& can = profile.capabilities;
+    if (profile.limit_bytes > can.context_bytes + can.workspace_bytes)
+      opened[profile.id].device = backend_->open(profile.id);
+  }
   // One at a time, so that none measures a link or a processor that another is using.
   for (DeviceProfile& profile : profiles_) {
+    if (!opened.contains(profile.id)) continue;
     Device& device = *opened.at(profile.id).device;
-    profile.rates = probe_rates(device, *backend_, profile.limit_bytes, link_limit_, rates_folder());
+    profile.rates =
+        probe_rates(device, *backend_, profile.limit_bytes, link_limit_, rates_folder()).value_or(kGuessedRates);
     profile.peers.clear();
     for (auto& [id, other] : opened) {
       if (id != profile.id && probe_peer(device, *other.device, *backend_)) profile.peers.push_back(id);
@@ -140,6 +154,7 @@ bool Hardware::shrink_to_free_memory() {
   const std::vector<DeviceInfo> now = backend_->devices();
   bool fell = false;
   for (DeviceProfile& profile : profiles_) {
+    if (!open_.contains(profile.id)) continue;
     // The context is ours already, so it is not among the free bytes.
     const DeviceInfo& device = now.at(profile.id);
     const int64_t limit = default_limit(device.free_bytes + profile.capabilities.context_bytes, device.drives_display);

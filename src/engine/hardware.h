@@ -15,8 +15,8 @@ class Hardware {
   /// As they were at the start. Empty for imagined cards.
   const std::vector<DeviceInfo>& devices() const { return devices_; }
   std::vector<int> ids() const;
-  /// Whether every device computes in this type.
-  bool computes_in(DType dtype) const;
+  /// A device that does not compute in this type, if there is one.
+  const DeviceProfile* first_without(DType dtype) const;
 
   /// The first call opens and probes the devices.
   const std::vector<DeviceProfile>& profiles();

@@ -18,6 +18,9 @@ MemoryCaps::MemoryCaps(std::string_view text) {
   for (const std::string_view item : split(text, ',')) {
     const auto sides = split(item, '=');
     const int64_t bytes = parse_bytes(sides.back(), "--max-memory");
+    if (const auto bare = parse_integer(sides.back()); bare > 0 && bare < kKiB) {
+      throw InputError("--max-memory {0}: that is {0} bytes; did you mean {0}GiB?", *bare);
+    }
     const auto id = parse_device_id(sides.front());
     if (sides.size() == 1) {
       every_device_ = bytes;

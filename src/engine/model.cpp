@@ -23,7 +23,7 @@ Tokenizer read_tokenizer(const Checkpoint& checkpoint, const std::string& folder
 
 Precisions choose_precisions(const Checkpoint& checkpoint, std::optional<DType> asked, const Hardware& hardware) {
   const auto in = [](DType dtype) { return Precision{dtype, dtype}; };
-  if (!hardware.computes_in(DType::F16)) {
+  if (hardware.first_without(DType::F16) != nullptr) {
     // The CPU computes in fp32 whatever is asked. Holding weights as narrow as the files have them loses nothing.
     const auto held = [&](std::string_view component, std::optional<DType> wish) {
       const DType stored = checkpoint.dtype(component).value_or(DType::F16);
@@ -35,11 +35,12 @@ Precisions choose_precisions(const Checkpoint& checkpoint, std::optional<DType> 
             held("vae", {})};
   }
   const DType dtype = asked.value_or(DType::F16);
-  if (!hardware.computes_in(dtype)) {
-    throw InputError("--precision {}: cards older than Ampere do not have it; use fp16 or fp32", name_of(dtype));
+  if (const DeviceProfile* old = hardware.first_without(dtype)) {
+    throw InputError("--precision {}: device {} ({}) does not have it; use fp16, or leave that card out with --devices",
+                     name_of(dtype), old->id, old->name);
   }
   // The decoder's activations pass fp16's 65,504.
-  const bool has_bf16 = dtype != DType::F32 && hardware.computes_in(DType::BF16);
+  const bool has_bf16 = dtype != DType::F32 && hardware.first_without(DType::BF16) == nullptr;
   return {{in(dtype), in(dtype)},
           in(dtype),
           in(has_bf16 ? DType::BF16 : DType::F32),

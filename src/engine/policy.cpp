@@ -48,13 +48,13 @@ Policy parse_policy(const PlacementOptions& options) {
   if (policy.map) policy.mode = Mode::Map;
   if (policy.map && policy.group_size > 0)
     throw InputError("--group-size cannot go with a map that names its own devices");
+  if (!options.balance.empty()) {
+    policy.balance = one_of<Balance>({{"least-loaded", Balance::LeastLoaded}, {"round-robin", Balance::RoundRobin}},
+                                     "--balance", options.balance);
+  } else if (policy.mode != Mode::Auto) {
+    policy.balance = Balance::LeastLoaded;
+  }
   return policy;
-}
-
-Balance parse_balance(const PlacementOptions& options, const Policy& policy) {
-  if (options.balance.empty()) return policy.mode == Mode::Auto ? Balance::SoonestFinish : Balance::LeastLoaded;
-  return one_of<Balance>({{"least-loaded", Balance::LeastLoaded}, {"round-robin", Balance::RoundRobin}}, "--balance",
-                         options.balance);
 }
 
 void check_module_types(const Policy& policy, const Graph& graph) {

@@ -1,7 +1,6 @@
-// The placement options as the planner and the dispatcher take them.
+// The placement options as the planner takes them.
 #pragma once
 
-#include "engine/dispatcher.h"
 #include "engine/options.h"
 #include "plan/planner.h"
 
@@ -9,7 +8,6 @@ namespace tandem {
 
 /// Reads a map's file, if it is one. It needs no model, so a slip is caught before anything is downloaded.
 Policy parse_policy(const PlacementOptions& options);
-Balance parse_balance(const PlacementOptions& options, const Policy& policy);
 
 /// Throws an InputError for a class in `no_split` that the graph does not have.
 void check_module_types(const Policy& policy, const Graph& graph);

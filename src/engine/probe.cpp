@@ -19,7 +19,7 @@
 
 namespace tandem {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rates, linear, conv, attention, memory, upload, download, launch_seconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rates, linear, conv, attention, memory, upload, download, launch_seconds, fp32)
 
 namespace {
 
@@ -27,7 +27,7 @@ constexpr int kTrials = 3;
 constexpr int kRepeats = 4;
 constexpr int64_t kDiskSampleBytes = 512 * kMiB;
 
-enum Sample : uint8_t { Launch, Linear, Conv, Attention, Memory };
+enum Sample : uint8_t { Launch, Linear, Conv, Attention, Memory, Fp32 };
 
 /// A stage for each Sample. On a GPU the shapes are those of SDXL's deepest level at 1024x1024, where most time goes.
 Graph sample_graph(bool gpu) {
@@ -51,9 +51,11 @@ Graph sample_graph(bool gpu) {
   builder.begin_stage("attention");
   attention(tokens, tokens, tokens, width / 64);
   builder.begin_stage("memory");
-  wide* gelu(wide);
+  (wide * gelu(wide));
   layer_norm(s["layer"], tokens, 1e-5F);
   silu(group_norm(s["group"], image, 32, 1e-5F));
+  builder.begin_stage("fp32");
+  linear(builder.component("fp32", {}), builder.input("", DType::F32, {1, side * side, width}), width);
 
   Graph graph = builder.finish();
   fuse(graph, [](int) { return Fusions(); });
@@ -125,6 +127,7 @@ std::optional<Rates> measure(Device& device, Backend& backend, int64_t limit_byt
   rates.conv = rate_of(Conv);
   rates.attention = rate_of(Attention);
   rates.memory = rate_of(Memory);
+  if (device.info().is_gpu) rates.fp32 = rate_of(Fp32);
 
   const int64_t size = link_limit > 0 ? std::clamp<int64_t>(std::llround(link_limit / 100), 1, host.buffer().bytes)
                                       : host.buffer().bytes;
@@ -151,6 +154,23 @@ double measure_disk(const File& file) {
     });
   }
   return kDiskSampleBytes / watch.seconds();
+}
+
+bool copy_arrives(Device& from, Device& to, Backend& backend) {
+  constexpr int64_t kBytes = 256 * kKiB;
+  const HostBuffer host(backend, 2 * kBytes);
+  const Buffer sent = host.buffer().slice(0, kBytes);
+  const Buffer received = host.buffer().slice(kBytes, kBytes);
+  std::iota(sent.as<uint32_t>(), received.as<uint32_t>(), std::random_device{}());
+
+  from.resize_arena(kBytes);
+  to.resize_arena(kBytes);
+  from.copy(Stream::Download, sent, from.arena().slice(0, kBytes));
+  from.copy(Stream::Download, from.arena().slice(0, kBytes), to.arena().slice(0, kBytes));
+  from.synchronize();
+  to.copy(Stream::Download, to.arena().slice(0, kBytes), received);
+  to.synchronize();
+  return std::equal(sent.data, received.data, received.data);
 }
 
 bool is_sane(double rate) { return rate >= 1; }
@@ -182,15 +202,13 @@ std::optional<T> cached(const std::filesystem::path& folder, const std::string& 
 
 }  // namespace
 
-Rates probe_rates(Device& device, Backend& backend, int64_t limit_bytes, double link_limit,
-                  const std::filesystem::path& cache_folder) {
-  constexpr Rates kGuess{
-      .linear = 1e11, .conv = 1e11, .attention = 1e11, .memory = 1e10, .upload = 1e10, .download = 1e10};
+std::optional<Rates> probe_rates(Device& device, Backend& backend, int64_t limit_bytes, double link_limit,
+                                 const std::filesystem::path& cache_folder) {
   const auto rates =
       cached<Rates>(cache_folder, formatted("{} {}", device.info().fingerprint, link_limit), !device.info().busy,
                     [&] { return measure(device, backend, limit_bytes, link_limit); });
   device.resize_arena(0);
-  return rates.value_or(kGuess);
+  return rates;
 }
 
 std::optional<double> probe_disk(const File& file, const std::filesystem::path& cache_folder) {
@@ -200,26 +218,16 @@ std::optional<double> probe_disk(const File& file, const std::filesystem::path& 
 }
 
 bool probe_peer(Device& from, Device& to, Backend& backend) {
-  if (!from.connect(to)) return false;
-  constexpr int64_t kBytes = 256 * kKiB;
-  const HostBuffer host(backend, 2 * kBytes);
-  const Buffer sent = host.buffer().slice(0, kBytes);
-  const Buffer received = host.buffer().slice(kBytes, kBytes);
-  std::iota(sent.as<uint32_t>(), received.as<uint32_t>(), std::random_device{}());
-
-  from.resize_arena(kBytes);
-  to.resize_arena(kBytes);
-  from.copy(Stream::Download, sent, from.arena().slice(0, kBytes));
-  from.copy(Stream::Download, from.arena().slice(0, kBytes), to.arena().slice(0, kBytes));
-  from.synchronize();
-  to.copy(Stream::Download, to.arena().slice(0, kBytes), received);
-  to.synchronize();
-  const bool arrived = std::equal(sent.data, received.data, received.data);
-  if (!arrived) {
-    log::warn("direct copies from device {} to device {} lose data, so they will go through the host", from.info().id,
-              to.info().id);
+  std::string fault = "they lose data";
+  try {
+    if (!from.connect(to)) return false;
+    if (copy_arrives(from, to, backend)) return true;
+  } catch (const Error& error) {
+    fault = error.what();
   }
-  return arrived;
+  log::warn("copies from device {} to device {} will go through the host, as direct ones fail: {}", from.info().id,
+            to.info().id, fault);
+  return false;
 }
 
 }  // namespace tandem

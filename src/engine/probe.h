@@ -11,9 +11,9 @@
 namespace tandem {
 
 /// The rates kept in `cache_folder` for such a device, or else fresh ones, which take a second or so and are kept.
-/// It stays within `limit_bytes`; where that is too little to measure in, the rates are a guess.
-Rates probe_rates(Device& device, Backend& backend, int64_t limit_bytes, double link_limit,
-                  const std::filesystem::path& cache_folder);
+/// It stays within `limit_bytes`; where that is too little to measure in, there are none.
+std::optional<Rates> probe_rates(Device& device, Backend& backend, int64_t limit_bytes, double link_limit,
+                                 const std::filesystem::path& cache_folder);
 
 /// Bytes a second from the disk that holds `file`, kept in the same way. Empty if the file is too small to tell.
 std::optional<double> probe_disk(const File& file, const std::filesystem::path& cache_folder);

@@ -37,7 +37,7 @@ std::string describe_strategy(const Group& group) {
       return formatted("the UNet in {} segments that alternate between them{}", count_segments(*group.plan), flight);
     case Strategy::Placed: break;
   }
-  return "the modules that the map gives" + flight;
+  return "each its own part of the model" + flight;
 }
 
 std::string describe_economies(const Plan& plan) {

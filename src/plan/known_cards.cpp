@@ -70,7 +70,8 @@ DeviceProfile profile_of(const KnownCard& card) {
                     .memory = 0.8e9 * card.memory_gbs,
                     .upload = 1e9 * card.link_gbs,
                     .download = 1e9 * card.link_gbs,
-                    .launch_seconds = 2e-6},
+                    .launch_seconds = 2e-6,
+                    .fp32 = card.sms * (card.turing ? 0.15e12 : 0.3e12)},
           .limit_bytes = default_limit(card.gib * kGiB, /*drives_display=*/false)};
 }
 

@@ -27,16 +27,18 @@ double seconds_for(const Group& group, int images) {
   return full_waves * group.seconds.back() + (images % seats > 0 ? group.seconds[images % seats - 1] : 0);
 }
 
-/// Gives each image to the group that would finish it first. Groups that get none are dropped.
-Phase share_out(const std::vector<Group>& groups, int images, bool use_all) {
+/// Hands out the images as the dispatcher will. Groups that get none are dropped.
+Phase share_out(const std::vector<Group>& groups, int images, Balance balance) {
   std::vector<int> counts(groups.size());
+  // The group that would finish one more image first, or else the one that is free first.
+  const int ahead = balance == Balance::SoonestFinish ? 1 : 0;
   Phase phase{.images = images};
   for (size_t image = 0; std::cmp_less(image, images); ++image) {
     size_t first = 0;
     for (size_t i = 1; i < groups.size(); ++i) {
-      if (seconds_for(groups[i], counts[i] + 1) < seconds_for(groups[first], counts[first] + 1)) first = i;
+      if (seconds_for(groups[i], counts[i] + ahead) < seconds_for(groups[first], counts[first] + ahead)) first = i;
     }
-    if (use_all && image < groups.size()) first = image;
+    if (balance == Balance::RoundRobin) first = image % groups.size();
     phase.seconds = std::max(phase.seconds, seconds_for(groups[first], ++counts[first]));
   }
   for (size_t i = 0; i < groups.size(); ++i) {
@@ -96,11 +98,16 @@ class Planner {
       short_of_memory = false;
       for (const int seats : std::set{1, std::min(2, size), std::min(size, kMostSeats)}) {
         if (seats > 1 && (memory_suffices || seats > images)) continue;
-        const std::optional<Phase> phase = arrange(size, seats, images, short_of_memory);
-        if (!phase) continue;
-        Deployment tried = with_tail(*phase);
-        if (!best || tried.seconds() < kWorthwhile * best->seconds()) best = std::move(tried);
-        if (policy_.any_plan) return best;
+        // A fast card with little memory would hold back any group that it leads, so try without it too.
+        for (int skipped = 0; skipped == 0 || (is_free && skipped + size <= count && is_cramped(skipped - 1));
+             ++skipped) {
+          const std::optional<Phase> phase =
+              arrange(std::span(order_).subspan(skipped), size, seats, images, short_of_memory);
+          if (!phase) continue;
+          Deployment tried = with_tail(*phase);
+          if (!best || tried.seconds() < kWorthwhile * best->seconds()) best = std::move(tried);
+          if (policy_.any_plan) return best;
+        }
       }
     }
     return best;
@@ -115,7 +122,7 @@ class Planner {
     Deployment quickest{{whole}};
     const int groups = static_cast<int>(whole.groups.size());
     for (int last = 1; last < groups && last < whole.images && policy_.mode == Mode::Auto; ++last) {
-      const Phase bulk = share_out(whole.groups, whole.images - last, /*use_all=*/false);
+      const Phase bulk = share_out(whole.groups, whole.images - last, policy_.balance);
       if (bulk.seconds + kSwitchSeconds >= kWorthwhile * quickest.seconds()) continue;
       auto [entry, is_new] = tails_.try_emplace(last);
       if (is_new) entry->second = best(last).value();
@@ -127,6 +134,16 @@ class Planner {
     return quickest;
   }
 
+  /// Whether the device at this place in the order cannot hold the loop's weights, and a slower one has clearly more.
+  bool is_cramped(int place) {
+    const auto limit = [&](int device) { return devices_[device].limit_bytes; };
+    if (std::ranges::none_of(std::span(order_).subspan(place),
+                             [&](int other) { return limit(other) > 5 * limit(order_[place]) / 4; }))
+      return false;
+    const std::optional<Group> alone = search_.best({order_[place]}, 1);
+    return !alone || alone->streams();
+  }
+
   void keep_those_mapped() {
     std::vector<int> ids;
     for (const DeviceProfile& device : devices_) ids.push_back(device.id);
@@ -136,11 +153,11 @@ class Planner {
   }
 
   /// Neighbours form groups of `size`, and those left over a smaller one.
-  std::optional<Phase> arrange(int size, int seats, int images, bool& short_of_memory) {
+  std::optional<Phase> arrange(std::span<const int> order, int size, int seats, int images, bool& short_of_memory) {
     std::vector<Group> groups;
     int64_t host_bytes = 0;
-    for (auto first = order_.begin(); first != order_.end() && std::ssize(groups) < images;) {
-      const std::vector<int> members(first, first + std::min<int64_t>(size, order_.end() - first));
+    for (auto first = order.begin(); first != order.end() && std::ssize(groups) < images;) {
+      const std::vector<int> members(first, first + std::min<int64_t>(size, order.end() - first));
       first += std::ssize(members);
       const std::optional<Group> group = search_.best(members, std::min(seats, static_cast<int>(members.size())));
       if (std::ssize(members) == size && seats == 1) short_of_memory |= !group || group->streams();
@@ -149,7 +166,7 @@ class Planner {
       groups.push_back(*group);
     }
     if (groups.empty()) return std::nullopt;
-    return share_out(groups, images, /*use_all=*/policy_.mode != Mode::Auto && seats == 1);
+    return share_out(groups, images, policy_.balance);
   }
 
   std::span<const DeviceProfile> devices_;

@@ -29,12 +29,23 @@ enum class Mode {
   Map,         ///< As `Policy::map` says.
 };
 
+/// How groups share images.
+enum class Balance {
+  /// Whichever group is free takes the next image.
+  LeastLoaded,
+  /// Image i goes to group i modulo the number of groups.
+  RoundRobin,
+  /// As LeastLoaded, but a slow group leaves the last images to faster ones that would finish them all sooner.
+  SoonestFinish,
+};
+
 struct Policy {
   Mode mode = Mode::Auto;
   /// Devices in each group. Zero leaves it to the mode.
   int group_size = 0;
   std::vector<std::string> no_split;
   std::optional<DeviceMap> map;
+  Balance balance = Balance::SoonestFinish;
   /// Stop at the first plan that fits, however slow.
   bool any_plan = false;
 };

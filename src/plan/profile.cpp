@@ -5,7 +5,8 @@
 namespace tandem {
 
 double Rates::seconds(const Op& op) const {
-  const double rate = op.kind == OpKind::Linear ? linear : op.kind == OpKind::Conv ? conv : attention;
+  double rate = op.kind == OpKind::Linear ? linear : op.kind == OpKind::Conv ? conv : attention;
+  if (fp32 > 0 && op.output.dtype == DType::F32) rate = fp32;
   return launch_seconds + std::max(flops(op) / rate, static_cast<double>(bytes_moved(op)) / memory);
 }
 

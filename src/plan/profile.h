@@ -16,6 +16,8 @@ struct Rates {
   double memory = 1, upload = 1, download = 1;
   /// What the smallest op takes.
   double launch_seconds = 0;
+  /// Replaces the first three for ops in fp32, which on a GPU have no tensor cores. Zero where they hold for fp32.
+  double fp32 = 0;
 
   double seconds(const Op& op) const;
   auto operator<=>(const Rates&) const = default;

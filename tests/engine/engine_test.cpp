@@ -125,6 +125,30 @@ TEST_F(Engines, RefuseBeforeLoadingAndSayWhatFits) {
   }
 }
 
+TEST_F(Engines, EachShapeOfABatchGoesWhereItFits) {
+  std::vector<Request> asked = requests(2);
+  asked[0].size = {72, 64};
+  asked[0].guidance = 0;
+  for (int word = 0; word < 1000; ++word) asked[1].prompt += " red";  // Smaller, yet it needs more memory.
+
+  options.hardware.max_memory = "7MiB";
+  EXPECT_THROW(start(1).plan(asked), DoesNotFit);
+  options.hardware.max_memory = "0=7MiB";
+  start(2);
+  expect_right_pictures(asked);
+  options.hardware.max_memory = "";
+  options.placement.device_map = R"({"": 0, "vae.encoder": 1, "up_blocks": 2})";
+  start(3);
+  expect_right_pictures(asked);
+}
+
+TEST_F(Engines, ADeviceWithoutMemoryIsLeftAlone) {
+  options.hardware.max_memory = "0=1MiB";
+  start(2);
+  expect_right_pictures(requests(2));
+  EXPECT_EQ(backend->slices[0].peak_arena_bytes, 0);
+}
+
 TEST_F(Engines, StopWhenToldAndWorkAgainAfterwards) {
   options.placement.mode = "shard";
   start(2);

@@ -74,8 +74,24 @@ TEST(Planner, ACardThatWouldOnlySlowTheImageIsLeftOut) {
   EXPECT_THAT(join(deployment.reasons), HasSubstr("Device 0: left out"));
 }
 
+TEST(Planner, AFastCardWithLittleMemoryDoesNotSpoilAGoodPair) {
+  const double pair = Case{"3090,3090"}.plan().seconds();
+  for (const char* hardware : {"4090:600MiB,3090,3090", "4090:2GiB,3090,3090"})
+    EXPECT_LE(Case{hardware}.plan().seconds(), pair);
+}
+
+TEST(Planner, RoundRobinIsPredictedToWaitForTheSlowCard) {
+  const auto seconds = [](Balance balance) {
+    return Case{"4090,3060", 20, {1024, 1024}, {.mode = Mode::Replicate, .balance = balance}}.plan().seconds();
+  };
+  EXPECT_GT(seconds(Balance::RoundRobin), 2 * seconds(Balance::LeastLoaded));
+}
+
 TEST(Planner, GroupsHaveTheSizeAskedFor) {
-  const Phase phase = Case{"4x4GiB", 4, {1024, 1024}, {Mode::Shard, 2}}.plan().phases.at(0);
+  const Phase phase =
+      Case{"4x4GiB", 4, {1024, 1024}, {.mode = Mode::Shard, .group_size = 2, .balance = Balance::LeastLoaded}}
+          .plan()
+          .phases.at(0);
   ASSERT_EQ(phase.groups.size(), 2);
   EXPECT_THAT(phase.groups[1].ids(), ElementsAre(2, 3));
   EXPECT_THROWS(InputError, (Case{"8GiB", 1, {512, 512}, {Mode::Shard, 2}}.plan()), "--group-size 2");

@@ -70,7 +70,10 @@ void Arena::unmap_past(int64_t bytes) {
 void Arena::grant(int64_t offset, int64_t bytes) {
   for (const int ordinal : users_) {
     const CUmemAccessDesc access{.location = on_card(ordinal).location, .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    TANDEM_CHECK(cuMemSetAccess(base_ + offset, bytes, &access, 1));
+    const CUresult status = cuMemSetAccess(base_ + offset, bytes, &access, 1);
+    // A peer that cannot be let in must not fail every later resize too.
+    if (status != CUDA_SUCCESS && ordinal != users_.front()) std::erase(users_, ordinal);
+    check(status, "cuMemSetAccess");
   }
 }
 

@@ -81,8 +81,10 @@ Card Card::read(int ordinal) {
   return card;
 }
 
+std::string features_switched_off() { return environment("TANDEM_CUDA_WITHOUT").value_or(""); }
+
 bool switched_off(std::string_view feature) {
-  const std::string list = environment("TANDEM_CUDA_WITHOUT").value_or("");
+  const std::string list = features_switched_off();
   return std::ranges::count(split(list, ','), feature) > 0;
 }
 

@@ -27,7 +27,8 @@ struct Card {
 };
 
 /// Whether TANDEM_CUDA_WITHOUT lists this feature, which makes any card take the path of one that lacks it:
-/// "bf16", "fused-attention" or "pinning".
+/// "bf16", "fused-attention", "pinning" or "peers".
 bool switched_off(std::string_view feature);
+std::string features_switched_off();
 
 }  // namespace tandem::cuda

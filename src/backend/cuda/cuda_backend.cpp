@@ -69,8 +69,8 @@ class CudaBackend : public Backend {
             .free_bytes = card.free_bytes / shares,
             .drives_display = card.drives_display,
             .busy = card.busy,
-            .fingerprint =
-                formatted("{} at {}, cuBLAS {}, cuDNN {}", name, card.slot, cublasLtGetVersion(), cudnnGetVersion()),
+            .fingerprint = formatted("{} at {}, cuBLAS {}, cuDNN {} {}", name, card.slot, cublasLtGetVersion(),
+                                     cudnnGetVersion(), features_switched_off()),
             .capabilities = capabilities};
   }
 

@@ -87,7 +87,7 @@ void CudaDevice::do_copy(Stream stream, const Buffer& from, const Buffer& to) {
 bool CudaDevice::do_connect(Device& peer) {
   auto* other = dynamic_cast<CudaDevice*>(&peer);
   int possible = 0;
-  if (other == nullptr || other->ordinal_ == ordinal_) return false;
+  if (other == nullptr || other->ordinal_ == ordinal_ || switched_off("peers")) return false;
   TANDEM_CHECK(cudaDeviceCanAccessPeer(&possible, ordinal_, other->ordinal_));
   if (possible == 0) return false;
   enter(other->ordinal_);

@@ -126,6 +126,8 @@ struct Cudnn::State {
       log::debug("cuDNN {} of {} for {} SMs: {}", name_of(problem.kind), to_string(problem.operands[0].extents), target,
                  outcome);
       if (status.is_good()) return graph;
+      if (outcome.find("ALLOCATION_FAILED") != std::string::npos)
+        throw MemoryError("the GPU is out of memory in cuDNN");
       if (target == 0) break;
     }
     return nullptr;
@@ -158,6 +160,8 @@ Cudnn::Cudnn(int sms) : state_(std::make_unique<State>()) {
                 kCpuInstead);
   }
   if (const cudnnStatus_t status = cudnnCreate(state_->handle.out()); status != CUDNN_STATUS_SUCCESS) {
+    if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED)
+      throw MemoryError("the GPU is out of memory in cudnnCreate");
     throw Error("cuDNN {} failed to start with {}; reinstall cuDNN 9 for CUDA 13, {}", cudnnGetVersion(),
                 cudnnGetErrorString(status), kCpuInstead);
   }
