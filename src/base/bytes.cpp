@@ -22,7 +22,7 @@ int64_t parse_bytes(std::string_view text, std::string_view what) {
   const size_t prefix = unit.size() == 1 ? std::string_view("kmgt").find(unit) : std::string_view::npos;
   const bool known_unit = unit.empty() || prefix != std::string_view::npos;
   const double bytes = number * std::pow(binary ? 1024 : 1000, unit.empty() ? 0 : prefix + 1);
-  if (error != std::errc() || !known_unit || !(bytes >= 0 && bytes < 0x1p60)) {
+  if (error != std::errc() || !known_unit || std::isnan(bytes) || bytes < 0 || bytes >= 0x1p60) {
     throw InputError("{} {}: not a size in bytes; write it like 6GiB, 6GB or 512MiB", what, quote(text));
   }
   return std::llround(bytes);

@@ -73,6 +73,7 @@ void Crew::take_turn() {
 }
 
 void Crew::fill_seats(Dispatcher& dispatcher, int group) {
+  // NOLINTNEXTLINE(modernize-loop-convert): loading another plan replaces the seats.
   for (size_t index = 0; index < seats_.size(); ++index) {
     if (seats_[index].job) continue;
     // Another shape needs another plan, so it waits for the seats to empty.

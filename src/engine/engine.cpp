@@ -9,6 +9,8 @@
 namespace tandem {
 namespace {
 
+constexpr double kFarTooSlow = 4;
+
 int64_t bytes_to_load(const Plan& plan) {
   std::set<std::pair<int, int>> seen;
   int64_t bytes = 0;
@@ -88,7 +90,8 @@ Summary Engine::generate(std::span<const Request> requests, Observer& observer) 
 Crew::Executables Engine::executables_of(const PlansByShape& plans) {
   Crew::Executables executables;
   for (const auto& [shape, plan] : plans) {
-    executables[shape] = executables_.get(plan.get(), [&] { return std::make_shared<Executable>(plan); });
+    const auto make = [given = plan] { return std::make_shared<Executable>(given); };
+    executables[shape] = executables_.get(plan.get(), make);
   }
   return executables;
 }
@@ -103,7 +106,7 @@ Summary Engine::run(const Agenda& agenda, Observer& observer) {
   for (const Task& task : agenda.tasks) totals.steps += task.request.steps;
   for (const Group& group : deployment.phases.front().groups) totals.bytes_to_load += bytes_to_load(*group.plan);
   Summary summary{.predicted_seconds = deployment.seconds()};
-  for (const DeviceProfile& profile : hardware_.profiles()) summary.devices.push_back({{profile}});
+  for (const DeviceProfile& profile : hardware_.profiles()) summary.devices.emplace_back().planned.profile = profile;
 
   const Stopwatch watch;
   int first = 0;
@@ -127,6 +130,8 @@ Summary Engine::run(const Agenda& agenda, Observer& observer) {
     first += phase.images;
     summary.seconds = watch.seconds() - summary.load_seconds;
   }
+  // Only rates that were taken under a debugger or some other load can be so far out.
+  if (kFarTooSlow * summary.seconds < summary.predicted_seconds) hardware_.forget_rates();
   return summary;
 }
 

@@ -146,6 +146,10 @@ bool Hardware::calibrate_disk(const File& file) {
   return rate.has_value();
 }
 
+void Hardware::forget_rates() const {
+  for (const DeviceInfo& device : devices_) forget_probe(device, link_limit_, rates_folder());
+}
+
 bool Hardware::shrink_to_free_memory() {
   for (auto& [id, each] : open_) {
     each.weights.clear();

@@ -23,6 +23,8 @@ class Hardware {
   const HostProfile& host() const { return host_; }
   /// Measures the disk that holds `file`. Returns whether that changed the host's profile.
   bool calibrate_disk(const File& file);
+  /// Makes the next process measure these devices again.
+  void forget_rates() const;
   /// After an allocation has failed: gives back every arena, and lowers the limits to what is free now.
   /// Returns whether any limit fell.
   bool shrink_to_free_memory();

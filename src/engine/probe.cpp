@@ -178,10 +178,18 @@ bool is_sane(const Rates& r) {
   return is_sane(std::min({r.linear, r.conv, r.attention, r.memory, r.upload, r.download}));
 }
 
+std::string key_of(const DeviceInfo& device, double link_limit) {
+  return formatted("{} {}", device.fingerprint, link_limit);
+}
+
+std::filesystem::path file_for(const std::filesystem::path& folder, const std::string& key) {
+  return folder / formatted("{:016x}.json", std::hash<std::string>()(formatted("{} {}", version(), key)));
+}
+
 /// The value kept under `key`, or else what `measure` gives, which is then kept if it is `typical`.
 template <class T, class Measure>
 std::optional<T> cached(const std::filesystem::path& folder, const std::string& key, bool typical, Measure measure) {
-  const auto file = folder / formatted("{:016x}.json", std::hash<std::string>()(formatted("{} {}", version(), key)));
+  const auto file = file_for(folder, key);
   try {
     if (const auto value = parse_json(read_text(file, kMiB), file.string()).get<T>(); is_sane(value)) return value;
   } catch (const std::exception& error) {
@@ -204,11 +212,15 @@ std::optional<T> cached(const std::filesystem::path& folder, const std::string& 
 
 std::optional<Rates> probe_rates(Device& device, Backend& backend, int64_t limit_bytes, double link_limit,
                                  const std::filesystem::path& cache_folder) {
-  const auto rates =
-      cached<Rates>(cache_folder, formatted("{} {}", device.info().fingerprint, link_limit), !device.info().busy,
-                    [&] { return measure(device, backend, limit_bytes, link_limit); });
+  const auto rates = cached<Rates>(cache_folder, key_of(device.info(), link_limit), !device.info().busy,
+                                   [&] { return measure(device, backend, limit_bytes, link_limit); });
   device.resize_arena(0);
   return rates;
+}
+
+void forget_probe(const DeviceInfo& device, double link_limit, const std::filesystem::path& cache_folder) {
+  std::error_code ignored;
+  std::filesystem::remove(file_for(cache_folder, key_of(device, link_limit)), ignored);
 }
 
 std::optional<double> probe_disk(const File& file, const std::filesystem::path& cache_folder) {

@@ -148,6 +148,10 @@ TEST_P(Ops, CrossAttention) {
   expect_right(attention(input("q", {2, 200, 96}), input("k", {2, 77, 96}), input("v", {2, 77, 96}), 3));
 }
 
+TEST_P(Ops, CrossAttentionOverTwoChunks) {
+  expect_right(attention(input("q", {2, 64, 64}), input("k", {2, 154, 64}), input("v", {2, 154, 64}), 4));
+}
+
 TEST_P(Ops, AttentionOfOneQuery) {
   expect_right(attention(input("q", {2, 1, 32}), input("k", {2, 1, 32}), input("v", {2, 1, 32}), 2));
 }

@@ -17,6 +17,7 @@ class Case:
     prompt: str
     options: dict
     scheduler_config: dict = field(default_factory=dict)
+    needs_fp32: bool = False
 
     def but(self, model=None, **options):
         return replace(self, model=model or self.model, options=self.options | options)

@@ -6,15 +6,22 @@ from pictures import CASES, assert_near
 
 # The usual request, odd sides, and another architecture.
 FEW = ["default", "wide", "second"]
+POISED = [name for name, case in CASES.items() if case.needs_fp32]
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name in CASES if name not in POISED])
 def test_picture_matches_diffusers(processor, alone, model, name):
     case = CASES[name]
     if case.scheduler_config:
         edit_config(model / "scheduler/scheduler_config.json", case.scheduler_config)
         case = case.but(model=model)
     processor.assert_matches_diffusers(alone(processor, case), case)
+
+
+@pytest.mark.parametrize("name", POISED)
+def test_seeds_that_magnify_any_error_match_in_fp32(tandem, processor, name):
+    picture = tandem.draw(CASES[name], processor.single, "--precision=fp32").picture
+    assert_near(picture, CASES[name].reference(), 60, f"{name} in fp32")
 
 
 @pytest.mark.parametrize("name", FEW)

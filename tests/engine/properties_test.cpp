@@ -53,7 +53,7 @@ class Properties : public test::EngineTest, public ::testing::WithParamInterface
 TEST_P(Properties, ACaseIsRefusedUpFrontOrKeepsToItsCapsAndGivesTheSamePicture) {
   const int slices = draw(1, 4);
   std::vector<int64_t> caps(slices);
-  const int64_t host_cap = pick<int64_t>({8 * kMiB, 16 * kMiB, kGiB});
+  const auto host_cap = pick<int64_t>({8 * kMiB, 16 * kMiB, kGiB});
   options.hardware.max_memory = formatted("cpu={}", host_cap);
   for (int id = 0; id < slices; ++id) {
     caps[id] = draw(5000, pick<int>({7000, 12000, 40000})) * kKiB;

@@ -107,13 +107,10 @@ TEST(Planner, KeepsWholeTheClassesNamed) {
 }
 
 TEST(Planner, AcceleratesNamesFillAndSpareTheFirstCard) {
-  const auto first_and_second = [](Mode mode) {
-    const Group group = Case{"7GiB,7GiB", 1, {1024, 1024}, {mode}}.group();
-    return std::pair(group.plan->devices[0].resident_weight_bytes, group.plan->devices[1].resident_weight_bytes);
-  };
-  const auto [filled, rest] = first_and_second(Mode::Sequential);
-  EXPECT_GT(filled, 2 * rest);
-  EXPECT_EQ(first_and_second(Mode::SpareFirst).first, 0);
+  const auto group = [](Mode mode) { return Case{"7GiB,7GiB", 1, {1024, 1024}, {mode}}.group(); };
+  const std::vector<DevicePlan> filled = group(Mode::Sequential).plan->devices;
+  EXPECT_GT(filled.at(0).resident_weight_bytes, 2 * filled.at(1).resident_weight_bytes);
+  EXPECT_THAT(group(Mode::SpareFirst).ids(), ElementsAre(1));
 }
 
 TEST(Planner, PastTheHostCapWeightsStreamFromDisk) {

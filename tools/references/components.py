@@ -8,19 +8,25 @@ Beside each output, `.error.fp16` and `.error.bf16` hold |out - ref| / |ref| for
 """
 
 import argparse
+import itertools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from diffusers import UNet2DConditionModel
 from folders import load_network
 from safetensors.torch import save_file
+from torch.overrides import TorchFunctionMode
 
 type Tensors = dict[str, torch.Tensor]
 type Run = Callable[[torch.nn.Module, Tensors], Tensors]
 
 PRECISIONS = {"fp16": torch.float16, "bf16": torch.bfloat16}
+LARGE = 2**29
+PIECES = 16
 
 
 def noise(*shape: int) -> torch.Tensor:
@@ -49,8 +55,44 @@ def run_unet(unet: UNet2DConditionModel, inputs: Tensors) -> Tensors:
     return {"output": output.permute(0, 2, 3, 1)}
 
 
+class InPieces(TorchFunctionMode):
+    """Runs PyTorch's image ops on pieces of a large tensor, which is exact. Past 2^31 elements they crawl or fail."""
+
+    def __torch_function__(self, op: Any, _types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if op not in (torch.conv2d, F.group_norm, F.interpolate) or args[0].numel() < LARGE:
+            return op(*args, **kwargs)
+        x = args[0]
+        if op is F.interpolate:
+            pieces = (op(part, *args[1:], **kwargs) for part in x.chunk(PIECES, 1))
+            return join(pieces, 1, x.shape[1])
+        if op is F.group_norm:
+            groups = zip(
+                *(t.chunk(args[1], -min(t.dim(), 3)) for t in (x, kwargs["weight"], kwargs["bias"])), strict=True
+            )
+            return join((op(part, 1, weight, bias, kwargs["eps"]) for part, weight, bias in groups), 1, x.shape[1])
+        # The decoder's convolutions keep the size, so each band needs only its neighbours' nearest rows.
+        height, halo = x.shape[2], args[1].shape[2] // 2
+        rows = -(-height // PIECES)
+        bands = (
+            op(x[:, :, max(0, top - halo) : top + rows + halo], *args[1:])[:, :, min(top, halo) :][:, :, :rows]
+            for top in range(0, height, rows)
+        )
+        return join(bands, 2, height)
+
+
+def join(pieces: Iterator[torch.Tensor], axis: int, length: int) -> torch.Tensor:
+    """Like torch.cat, without holding every piece beside the result."""
+    first = next(pieces)
+    whole = first.new_empty((*first.shape[:axis], length, *first.shape[axis + 1 :]))
+    for place, piece in zip(whole.split(first.shape[axis], axis), itertools.chain([first], pieces), strict=True):
+        place.copy_(piece)
+    return whole
+
+
 def run_vae(vae: torch.nn.Module, inputs: Tensors) -> Tensors:
-    return {"output": vae.decode(inputs["latents"].permute(0, 3, 1, 2).contiguous()).sample.permute(0, 2, 3, 1)}
+    with InPieces():
+        return {"output": vae.decode(inputs["latents"].permute(0, 3, 1, 2).contiguous()).sample.permute(0, 2, 3, 1)}
 
 
 def cases(model: Path, size: tuple[int, int] | None) -> dict[str, tuple[Run, Tensors]]:

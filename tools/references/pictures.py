@@ -37,14 +37,18 @@ CASES = [
     case("default", CIRCLE, steps=30),
     *(case(f"quick-{i}", SQUARE, size="128x128", steps=6, seed=10 + i) for i in range(6)),
     case("negative", "a triangle on a black background", negative="red, green, blue", guidance=5, seed=1),
-    case("euler-a", "a white cross on a green background", sampler="euler-a", seed=2),
+    case("euler-a", "a white cross on a green background", sampler="euler-a"),
     case("karras", "an orange triangle on a black background", schedule="karras", seed=3),
     case("one-step", CIRCLE, steps=1, guidance=0),
     case("wide", SQUARE, size="200x136", seed=4),
     case("tall", CIRCLE, size="800x1200", steps=2),
     case("non-ascii", "très 中 a green circle on a yellow background 🙂", seed=5),
     case("v-prediction", CIRCLE, size="128x128", steps=6) | {"scheduler_config": {"prediction_type": "v_prediction"}},
-    case("long", LONG, seed=6),
+    case("long", LONG),
+    # These seeds fall between two pictures: noise of fp16's size in each layer moves diffusers' own by 21 to 48 dB.
+    # That makes them the sharpest tests of fp32, and no test of anything narrower.
+    case("euler-a-poised", "a white cross on a green background", sampler="euler-a", seed=2) | {"needs_fp32": True},
+    case("long-poised", LONG, seed=6) | {"needs_fp32": True},
     case("second", LIGHTHOUSE, "second", size="96x96", steps=4, guidance=3),
     case("second-euler", LIGHTHOUSE, "second", size="104x72", steps=4, guidance=3, sampler="euler", negative="red"),
 ]
