@@ -11,10 +11,13 @@ Capabilities nvidia_capabilities(int sms, bool bf16) {
           .page_bytes = 2 * kMiB};
 }
 
-// oneDNN's blocks are up to 64 channels wide, and not always a power of two.
+// A matrix is used as it is. A filter is then copied into oneDNN's blocks, which are up to 64 channels wide and not
+// always a power of two.
 int64_t unpacked_bytes(const Shape& weight) {
   constexpr int64_t kBlock = 64;
-  return weight.with(0, weight[0] + kBlock).with(-1, weight[-1] + kBlock).elements() * size_of(DType::F32);
+  const int64_t blocked =
+      weight.rank() == 4 ? weight.with(0, weight[0] + kBlock).with(-1, weight[-1] + kBlock).elements() : 0;
+  return round_up((weight.elements() + blocked) * size_of(DType::F32), 4 * kKiB);
 }
 
 }  // namespace tandem

@@ -17,27 +17,36 @@ Kernel seed_with_addend(const Call& call, dnnl::primitive_attr& attributes) {
   return copy(call.op->inputs[kAddend], call.inputs[kAddend], call.op->output, call.output);
 }
 
-/// Brings the weight into the workspace as fp32 in oneDNN's blocked layout. That costs one pass over it at each use,
-/// against thousands of multiplications for each element, and lets it stay as small as the checkpoint has it.
-Kernel unpack(const Call& call, const dnnl::memory::dims& dims, Tag stored, const dnnl::memory& unpacked) {
-  using Type = dnnl::memory::data_type;
-  const DType dtype = call.op->inputs[kWeight].dtype;
-  const Type type = dtype == DType::F32 ? Type::f32 : dtype == DType::F16 ? Type::f16 : Type::bf16;
-  const dnnl::memory source = wrap(Layout(dims, type, stored), call.inputs[kWeight]);
-  return kernel_of(dnnl::reorder::primitive_desc(source, unpacked, portable()),
-                   {{DNNL_ARG_FROM, source}, {DNNL_ARG_TO, unpacked}});
+/// Brings the weight to fp32 in the layout that the primitive wants, through the workspace. That costs a pass or two
+/// over it at each use, against thousands of multiplications for each element, and lets it stay as small as the
+/// checkpoint has it. oneDNN's own reorder could widen too, but on most processors only element by element.
+Kernel unpack(const Call& call, const Layout& wanted, Tag stored, const Buffer& workspace, dnnl::memory& unpacked) {
+  const View& weight = call.op->inputs[kWeight];
+  const Layout plain(wanted.get_dims(), kFloat, stored);
+  const auto plain_bytes = static_cast<int64_t>(plain.get_size());
+  const bool widens = weight.dtype != DType::F32;
+  const Buffer wide = widens ? workspace.slice(workspace.bytes - plain_bytes, plain_bytes) : call.inputs[kWeight];
+  const Kernel widen =
+      widens ? copy(weight, call.inputs[kWeight], View::whole(0, DType::F32, weight.shape), wide) : Kernel();
+  unpacked = wrap(plain, wide);
+  if (wanted == plain) return widen;
+
+  const dnnl::memory source = unpacked;
+  const Buffer rest = workspace.slice(0, workspace.bytes - plain_bytes);
+  unpacked = wrap(wanted, rest.slice(0, static_cast<int64_t>(wanted.get_size())));
+  return sequence({widen, kernel_of(dnnl::reorder::primitive_desc(source, unpacked, portable()),
+                                    {{DNNL_ARG_FROM, source}, {DNNL_ARG_TO, unpacked}})});
 }
 
 Kernel contract(const Call& call, const dnnl::primitive_desc& description, Tag stored, const Buffer& workspace,
                 Kernel seed) {
-  const Layout layout = description.weights_desc(0);
-  const dnnl::memory weight = wrap(layout, workspace.slice(0, static_cast<int64_t>(layout.get_size())));
+  dnnl::memory weight;
+  Kernel prepare = unpack(call, description.weights_desc(0), stored, workspace, weight);
   std::unordered_map<int, dnnl::memory> arguments = {{DNNL_ARG_SRC, wrap(description.src_desc(0), call.inputs[kInput])},
                                                      {DNNL_ARG_WEIGHTS, weight},
                                                      {DNNL_ARG_DST, wrap(description.dst_desc(0), call.output)}};
   if (call.op->inputs[kBias]) arguments[DNNL_ARG_BIAS] = wrap(description.weights_desc(1), call.inputs[kBias]);
-  return sequence(
-      {std::move(seed), unpack(call, layout.get_dims(), stored, weight), kernel_of(description, std::move(arguments))});
+  return sequence({std::move(seed), std::move(prepare), kernel_of(description, std::move(arguments))});
 }
 
 void multiply(bool transposed, int64_t rows, int64_t columns, int64_t inner, float scale, const float* a,
@@ -64,7 +73,7 @@ Kernel linear(const Call& call, const Buffer& workspace) {
   dnnl::primitive_attr attributes = portable();
   Kernel seed = seed_with_addend(call, attributes);
   const dnnl::matmul::primitive_desc description(engine(), Layout({rows, x.columns}, kFloat, {x.row_stride, 1}),
-                                                 Layout({x.columns, channels}, kFloat, Tag::any),
+                                                 Layout({x.columns, channels}, kFloat, Tag::ba),
                                                  op.inputs[kBias] ? Layout({1, channels}, kFloat, Tag::ab) : Layout(),
                                                  Layout({rows, channels}, kFloat, Tag::ab), attributes);
   return contract(call, description, Tag::ba, workspace, std::move(seed));
