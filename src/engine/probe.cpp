@@ -31,7 +31,7 @@ enum Sample : uint8_t { Launch, Linear, Conv, Attention, Memory, Fp32 };
 
 /// A stage for each Sample. On a GPU the shapes are those of SDXL's deepest level at 1024x1024, where most time goes.
 Graph sample_graph(bool gpu) {
-  const int64_t width = gpu ? 1280 : 192;
+  const int64_t width = gpu ? 1280 : 128;
   const int64_t side = gpu ? 32 : 12;
   const DType dtype = gpu ? DType::F16 : DType::F32;
   Builder builder;
@@ -93,8 +93,10 @@ std::optional<Rates> measure(Device& device, Backend& backend, int64_t limit_byt
   int64_t bytes = 0;
   for (const Tensor& tensor : graph.tensors)
     offsets.push_back(std::exchange(bytes, round_up(bytes + tensor.bytes(), kAlignment)));
-  if (round_up(bytes + can.workspace_bytes, can.page_bytes) + can.context_bytes > limit_bytes) return std::nullopt;
-  device.resize_arena(bytes + can.workspace_bytes);
+  int64_t workspace = 0;
+  for (const Op& op : graph.ops) workspace = std::max(workspace, workspace_for(op, can));
+  if (round_up(bytes + workspace, can.page_bytes) + can.context_bytes > limit_bytes) return std::nullopt;
+  device.resize_arena(bytes + workspace);
 
   const HostBuffer host(backend, std::min(8 * kMiB, bytes / 4 / kAlignment * kAlignment));
   fill_with_noise(device, host.buffer(), graph.tensors.front().dtype);
@@ -114,7 +116,7 @@ std::optional<Rates> measure(Device& device, Backend& backend, int64_t limit_byt
         amount += sample == Launch ? 1 : sample == Memory ? static_cast<double>(bytes_moved(op)) : flops(op);
       }
     }
-    const auto program = device.compile(calls, device.arena().slice(bytes, can.workspace_bytes));
+    const auto program = device.compile(calls, device.arena().slice(bytes, workspace));
     const double seconds = least_seconds(device,
                                          [&] {
                                            for (int i = 0; i < kRepeats; ++i) device.run(*program);

@@ -27,7 +27,7 @@ struct Capabilities {
   bool fp16 = false;
   bool bf16 = false;
   /// It takes the weights of Linear, Conv and Gather in any float type, and unpacks each to fp32 as it uses it.
-  /// That needs workspace beyond the budget: see `unpacked_bytes`.
+  /// That needs workspace beyond the budget: see `workspace_for`.
   bool unpacks_weights = false;
   Fusions fusions;
   /// The scratch memory that its kernels keep within.
@@ -44,7 +44,9 @@ struct Capabilities {
 /// Of an NVIDIA card, real or imagined.
 Capabilities nvidia_capabilities(int sms, bool bf16);
 
-/// The most that a weight [out, ..., in] takes in fp32, with both ends padded to whole blocks.
-int64_t unpacked_bytes(const Shape& weight);
+struct Op;
+
+/// The budget, or more where the device must unpack this op's weight.
+int64_t workspace_for(const Op& op, const Capabilities& device);
 
 }  // namespace tandem

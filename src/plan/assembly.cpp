@@ -47,16 +47,14 @@ std::vector<WeightHome> make_bundles(Plan& plan, const Placement& placement) {
 
 /// Finds the bundles that each device uses, in the order of first use, and the workspace that it needs.
 void gather_demands(Plan& plan, Draft& draft) {
-  std::vector<int64_t> unpacked(plan.devices.size());
   draft.demands.resize(plan.devices.size());
   draft.demand_of.assign(plan.devices.size(), std::vector<int>(plan.bundles.size(), -1));
   for (int stage = 0; stage < std::ssize(draft.timeline.stages); ++stage) {
     for (const Step& step : draft.timeline.stages[stage]) {
       if (step.action != Action::Run) continue;
       const Op& op = plan.graph.ops[step.op];
-      if (op.kind == OpKind::Linear || op.kind == OpKind::Conv) {
-        unpacked[step.device] = std::max(unpacked[step.device], unpacked_bytes(op.inputs[kWeight].shape));
-      }
+      DevicePlan& device = plan.devices[step.device];
+      device.workspace.end = std::max(device.workspace.end, workspace_for(op, device.profile.capabilities));
       for (const View& input : op.inputs) {
         if (!plan.graph.is_weight(input)) continue;
         const int bundle = draft.homes[input.tensor].bundle;
@@ -73,10 +71,6 @@ void gather_demands(Plan& plan, Draft& draft) {
         demand.rows = std::max(demand.rows, op.output.shape.elements() / op.output.shape[-1]);
       }
     }
-  }
-  for (size_t device = 0; device < plan.devices.size(); ++device) {
-    const Capabilities& can = plan.devices[device].profile.capabilities;
-    plan.devices[device].workspace.end = std::max(can.workspace_bytes, can.unpacks_weights ? unpacked[device] : 0);
   }
 }
 

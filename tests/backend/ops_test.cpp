@@ -46,11 +46,8 @@ class Ops : public test::OnTarget {
     std::fill_n(host.buffer().data, bytes, std::byte{0xff});
     for (size_t id = 0; id < graph.tensors.size(); ++id) fill(graph.tensors[id], host.buffer().data + offsets[id]);
 
-    int64_t workspace = device->info().capabilities.workspace_bytes;
-    for (const Tensor& tensor : graph.tensors) {
-      if (tensor.role == Role::Weight && tensor.shape.rank() > 1)
-        workspace = std::max(workspace, unpacked_bytes(tensor.shape));
-    }
+    int64_t workspace = 0;
+    for (const Op& op : graph.ops) workspace = std::max(workspace, workspace_for(op, device->info().capabilities));
     device->resize_arena(bytes + workspace);
     const auto buffer = [&](const View& view) {
       return view ? device->arena().slice(offsets[view.tensor] + view.range().begin, view.range().size()) : Buffer();

@@ -77,6 +77,9 @@ Device::Resized CpuDevice::do_resize(int64_t bytes) {
 }
 
 std::unique_ptr<Program> CpuDevice::do_compile(std::span<const Call> calls, const Buffer& workspace) {
+  // One slice at a time. It is quick, and ThreadSanitizer cannot see how oneDNN guards the cache that they share.
+  static std::mutex compiling;
+  const std::scoped_lock lock(compiling);
   // oneDNN divides a primitive's work when it is made, for as many threads as the maker has.
   return std::async(std::launch::async,
                     [&] {
