@@ -99,9 +99,24 @@ void GroupSearch::try_whole(const Profiles& group, std::optional<Group>& best) {
   if (!best && work_.passes == 2) consider(group, {.split_passes = true}, best);
 }
 
+// Measured rates move the cuts, and the cuts move the memory needed. So whether shards fit at all is settled on cuts
+// for fixed rates: the least cap that a refusal names then still holds after the devices are measured again.
 void GroupSearch::try_interleaved(const Profiles& group, int seats, std::optional<Group>& best) {
+  constexpr Rates kFixed{.linear = 1e13, .conv = 1e13, .attention = 1e13, .memory = 1e11};
+  std::optional<Group> fallback;
+  if (!best) try_cuttings(group, std::vector(group.size(), kFixed), seats, /*until_one_fits=*/true, fallback);
+  if (!best && !fallback) return;
+
+  std::vector<Rates> measured;
+  for (const DeviceProfile& device : group) measured.push_back(device.rates);
+  if (!policy_.any_plan) try_cuttings(group, measured, seats, /*until_one_fits=*/false, best);
+  if (!best) best = std::move(fallback);
+}
+
+void GroupSearch::try_cuttings(const Profiles& group, const std::vector<Rates>& rates, int seats, bool until_one_fits,
+                               std::optional<Group>& best) {
   std::vector<double> by_speed;
-  for (const DeviceProfile& device : group) by_speed.push_back(1 / loop_seconds(work_.graph(false), device.rates));
+  for (const Rates& each : rates) by_speed.push_back(1 / loop_seconds(work_.graph(false), each));
   std::vector<std::vector<double>> sharings = {by_speed};
   if (policy_.mode == Mode::SpareFirst) {
     sharings.insert(sharings.begin(), 2, by_speed);
@@ -126,8 +141,8 @@ void GroupSearch::try_interleaved(const Profiles& group, int seats, std::optiona
   for (const std::vector<double>& shares : sharings) {
     bool resident = false;
     for (const auto [split_passes, rounds] : cuttings) {
-      if (policy_.any_plan && best) return;
-      Placement placement = interleave(work_.graph(split_passes), group[0].rates, {shares, rounds, policy_.no_split});
+      if (until_one_fits && best) return;
+      Placement placement = interleave(work_.graph(split_passes), rates[0], {shares, rounds, policy_.no_split});
       placement.rotates_last_stage = seats > 1 && policy_.mode != Mode::SpareFirst;
       resident |= consider(group, {Strategy::Interleaved, split_passes, {std::move(placement), seats}}, best);
     }

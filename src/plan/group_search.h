@@ -34,6 +34,8 @@ class GroupSearch {
   std::optional<Group> search(const Profiles& group, int seats);
   void try_whole(const Profiles& group, std::optional<Group>& best);
   void try_interleaved(const Profiles& group, int seats, std::optional<Group>& best);
+  void try_cuttings(const Profiles& group, const std::vector<Rates>& rates, int seats, bool until_one_fits,
+                    std::optional<Group>& best);
   void try_placed(const Profiles& group, int seats, std::optional<Group>& best);
   /// Keeps the candidate in `best` if it fits and is clearly faster. Returns whether it fits without streaming.
   bool consider(const Profiles& offered, Candidate candidate, std::optional<Group>& best);

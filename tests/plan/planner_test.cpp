@@ -150,6 +150,14 @@ TEST(Planner, ARefusalNamesTheVeryLeastCap) {
   }
 }
 
+TEST(Planner, TheLeastCapDoesNotDependOnMeasuredRates) {
+  const auto least = [](const char* hardware) {
+    return std::get<Refusal>(Case{hardware, 1, {1536, 1536}, {Mode::Shard}}.choose()).minimum_bytes;
+  };
+  // These two have the same number of SMs, and so the same context.
+  EXPECT_EQ(least("2x3070:600MiB"), least("3070:600MiB,4070:600MiB"));
+}
+
 // choose_plan runs the verifier on whatever it returns.
 TEST(Planner, DrawnCasesAreRefusedOrSafeAndWithinTheirLimits) {
   std::mt19937 random(1);
