@@ -35,15 +35,23 @@ void Supply::read(int64_t offset, const Buffer& target) const {
   });
 }
 
-void Supply::keep_in_memory(Backend& backend) { read(0, memory_.emplace(backend, bytes_).buffer()); }
+void Supply::keep_in_memory(Backend& backend) {
+  const std::scoped_lock lock(making_);
+  if (made_) return;
+  read(0, memory_.emplace(backend, bytes_).buffer());
+  made_ = true;
+}
 
 void Supply::keep_in_file(const std::shared_ptr<File>& file) {
+  const std::scoped_lock lock(making_);
+  if (made_) return;
   parallel_for(bytes_, kPieceBytes, [&](int64_t begin, int64_t end) {
     std::vector<std::byte> piece(end - begin);
     read(begin, {.data = piece.data(), .bytes = end - begin});
     file->write(file_offset_ + begin, piece);
   });
   file_ = file;
+  made_ = true;
 }
 
 WeightStore::WeightStore(const Checkpoint& checkpoint, Backend& backend, std::filesystem::path offload_folder)
@@ -75,14 +83,14 @@ std::shared_ptr<const Supply> WeightStore::prepare(const Graph& graph, const Bun
     kept_bytes_ += is_new ? supply->bytes() : 0;
     supply = entry->second;
     lock.unlock();
-    std::call_once(supply->made_, [&] { supply->keep_in_memory(backend_); });
+    supply->keep_in_memory(backend_);
   } else if (!std::ranges::all_of(supply->recipes_, &Recipe::verbatim)) {
     if (!file_) file_ = std::make_shared<File>(File::scratch(offload_folder_));
     const auto [entry, is_new] = on_disk_.try_emplace(supply->key(), supply);
     if (is_new) supply->file_offset_ = std::exchange(file_bytes_, file_bytes_ + supply->bytes());
     supply = entry->second;
     lock.unlock();
-    std::call_once(supply->made_, [&] { supply->keep_in_file(file_); });
+    supply->keep_in_file(file_);
   }
   return supply;
 }

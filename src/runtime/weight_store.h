@@ -38,7 +38,9 @@ class Supply {
   std::vector<Recipe> recipes_;
   std::vector<int64_t> offsets_;
 
-  std::once_flag made_;
+  // Not a once_flag, which under ThreadSanitizer never recovers from a first try that throws.
+  std::mutex making_;
+  bool made_ = false;
   std::optional<HostBuffer> memory_;
   std::shared_ptr<File> file_;
   int64_t file_offset_ = 0;
