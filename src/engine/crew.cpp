@@ -22,10 +22,11 @@ void Crew::load(const ImageShape& shape) {
   shape_ = shape;
   std::vector<OpenDevice*> devices;
   for (const DevicePlan& device : plan().devices) devices.push_back(&batch_.hardware.device(device.profile.id));
-  runner_.emplace(*executables_.at(shape), devices, batch_.hardware.backend(), batch_.store, [&](int64_t bytes) {
-    batch_.mailbox.check();
-    batch_.mailbox.loaded_bytes += bytes;
-  });
+  runner_.emplace(*executables_.at(shape), batch_.model.weights(), devices, batch_.hardware.backend(), batch_.store,
+                  [&](int64_t bytes) {
+                    batch_.mailbox.check();
+                    batch_.mailbox.loaded_bytes += bytes;
+                  });
   seats_ = std::vector<Seat>(plan().seats);
   for (size_t i = 0; i < devices.size(); ++i) {
     const Device& device = *devices[i]->device;

@@ -71,7 +71,7 @@ Deployment Engine::plan(std::span<const Request> requests) { return agendas_.mak
 
 Summary Engine::generate(std::span<const Request> requests, Observer& observer) {
   if (hardware_.devices().empty()) throw InputError("imagined hardware can be planned for, but cannot draw");
-  if (!store_) store_.emplace(model_.checkpoint(), hardware_.backend(), offload_folder_);
+  if (!store_) store_.emplace(hardware_.backend(), offload_folder_);
   std::vector<Task> tasks = tasks_of(requests);
   Tally tally(observer);
   for (;;) {

@@ -59,13 +59,14 @@ std::optional<DType> parse_precision(std::string_view name) {
 
 Model::Model(const CheckpointOptions& options, std::optional<DType> precision, const Hardware& hardware)
     : checkpoint_(Checkpoint::open(options)),
+      weights_(std::make_shared<TensorMap>(checkpoint_.tensors()), checkpoint_.folder()),
       config_(PipelineConfig::read([this](std::string_view component) { return checkpoint_.config(component); })),
       tokenizers_{read_tokenizer(checkpoint_, "tokenizer", "<|endoftext|>", config_.text[0]),
                   read_tokenizer(checkpoint_, "tokenizer_2", "!", config_.text[1])},
       precisions_(choose_precisions(checkpoint_, precision, hardware)) {
   if (!options.need_weights) return;
   for (const Tensor& tensor : smallest_graph().tensors) {
-    if (tensor.role == Role::Weight) Recipe::check(checkpoint_, tensor);
+    if (tensor.role == Role::Weight) Recipe::check(weights_, tensor);
   }
 }
 

@@ -19,6 +19,7 @@ class Model {
   Model(const CheckpointOptions& options, std::optional<DType> precision, const Hardware& hardware);
 
   const Checkpoint& checkpoint() const { return checkpoint_; }
+  const WeightSet& weights() const { return weights_; }
   const Precisions& precisions() const { return precisions_; }
   /// What a device map's keys may name: the checkpoint's tensors, or without weights the pipeline's modules.
   std::vector<std::string> names();
@@ -34,6 +35,7 @@ class Model {
   const Graph& graph(const ImageShape& shape, bool split_passes);
 
   Checkpoint checkpoint_;
+  WeightSet weights_;
   PipelineConfig config_;
   Tokenizers tokenizers_;
   Precisions precisions_;

@@ -104,7 +104,13 @@ fs::path follow_links(const fs::path& start) {
 
 }  // namespace
 
-File::File(Descriptor descriptor, fs::path path) : descriptor_(std::move(descriptor)), path_(std::move(path)) {}
+File::File(Descriptor descriptor, fs::path path) : descriptor_(std::move(descriptor)), path_(std::move(path)) {
+  struct stat status{};
+  if (::fstat(descriptor_.get(), &status) != 0)
+    throw Error("cannot examine {}: {}", path_.string(), system_message(errno));
+  identity_ = formatted("{:x}.{:x}.{:x}.{:x}.{:x}", status.st_dev, status.st_ino, status.st_size, status.st_ctim.tv_sec,
+                        status.st_ctim.tv_nsec);
+}
 
 File File::open(const fs::path& path) {
   // Without O_NONBLOCK, opening a pipe would wait for a writer.

@@ -30,6 +30,8 @@ class File {
   /// For a scratch file, its folder.
   const std::filesystem::path& path() const { return path_; }
   int64_t size() const;
+  /// As it was when opened: equal for one file under any name, and different once that has been changed or replaced.
+  const std::string& identity() const { return identity_; }
 
   /// Fills all of `target`, or throws.
   void read(int64_t offset, std::span<std::byte> target) const;
@@ -46,6 +48,7 @@ class File {
 
   Descriptor descriptor_;
   std::filesystem::path path_;
+  std::string identity_;
 };
 
 /// Makes the folders above it too. One that exists is left alone.

@@ -34,8 +34,8 @@ Value Scope::weight(std::string_view name, const Shape& stored, DType dtype) con
   return {builder, graph.view(entry->second)};
 }
 
-void Builder::begin_stage(std::string name, bool loops) {
-  graph_.stages.push_back({std::move(name), loops});
+void Builder::begin_stage(Stage stage) {
+  graph_.stages.push_back(std::move(stage));
   lane_ = 0;
 }
 

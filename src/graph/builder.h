@@ -53,7 +53,8 @@ struct Scope {
 class Builder {
  public:
   /// Ops from here on belong to a new stage, and to lane 0.
-  void begin_stage(std::string name, bool loops = false);
+  void begin_stage(Stage stage);
+  void begin_stage(std::string name, bool loops = false) { begin_stage(Stage{std::move(name), loops}); }
   /// Ops from here on belong to this lane.
   void begin_lane(int lane) { lane_ = lane; }
 

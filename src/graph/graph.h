@@ -48,6 +48,8 @@ struct Module {
 struct Stage {
   std::string name;
   bool loops = false;
+  /// It has few weights and huge activations, so a cut between devices would only cost.
+  bool whole = false;
 };
 
 /// Ops are in an order in which they can run, stage by stage. Most tensors have one writer. A variable of a loop and

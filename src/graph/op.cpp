@@ -6,9 +6,10 @@
 namespace tandem {
 
 std::string_view name_of(OpKind kind) {
-  constexpr std::array kNames = {"copy",     "silu",       "gelu",      "quick_gelu", "add",         "subtract",
-                                 "multiply", "gated_gelu", "concat",    "upsample",   "gather",      "sinusoid",
-                                 "linear",   "conv",       "attention", "layer_norm", "group_stats", "group_norm"};
+  constexpr std::array kNames = {"copy",       "silu",        "gelu",      "quick_gelu", "exp",        "sqrt",
+                                 "add",        "subtract",    "multiply",  "divide",     "gated_gelu", "concat",
+                                 "upsample",   "gather",      "sinusoid",  "linear",     "conv",       "attention",
+                                 "layer_norm", "group_stats", "group_norm"};
   return kNames.at(static_cast<size_t>(kind));
 }
 

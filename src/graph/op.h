@@ -15,9 +15,12 @@ enum class OpKind : uint8_t {
   Silu,        ///< x
   Gelu,        ///< x. The exact form, with erf.
   QuickGelu,   ///< x
-  Add,         ///< a, b, both broadcast to the output's shape; and so for the next three.
+  Exp,         ///< x
+  Sqrt,        ///< x
+  Add,         ///< a, b, both broadcast to the output's shape; and so for the next four.
   Subtract,    ///< a, b
   Multiply,    ///< a, b
+  Divide,      ///< a, b
   GatedGelu,   ///< a, b. Fused: a * gelu(b).
   Concat,      ///< a, b, along `axis`.
   Upsample,    ///< x. Repeats each pixel twice both ways, cropped to the output's size.

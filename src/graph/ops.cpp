@@ -24,12 +24,22 @@ View vector_weight(const Scope& s, std::string_view name, int64_t channels) {
 }
 
 Value project(const Scope& s, const Value& x, const Shape& stored, bool bias) {
-  const Value weight = s.weight("weight", stored, s.precision.storage).reshape({stored[0], stored[1]});
+  const Value weight = s.weight("weight", stored, s.precision.storage).reshape({stored[0], x.channels()});
   require(x.dtype() == s.precision.compute && Rows(x.view).is_matrix(), OpKind::Linear, x, weight,
           "the input must be a matrix in the layer's precision");
   return s.builder->emit(OpKind::Linear, {},
                          {x.view, weight.view, bias ? vector_weight(s, "bias", stored[0]) : View(), {}}, x.dtype(),
                          x.shape().with(-1, stored[0]), s.module);
+}
+
+Value convolve(const Scope& s, const Value& x, int64_t channels, int stride, Padding padding) {
+  const Value weight = s.weight("weight", {channels, x.channels(), 3, 3}, s.precision.storage);
+  require(x.dtype() == s.precision.compute && x.shape().rank() == 4 && x.view.dense(), OpKind::Conv, x, weight,
+          "the input must be a dense image in the layer's precision");
+  return s.builder->emit(OpKind::Conv, {.stride = stride, .padding = padding},
+                         {x.view, weight.view, vector_weight(s, "bias", channels), {}}, x.dtype(),
+                         {x.batch(), ceil_div(x.shape()[1], stride), ceil_div(x.shape()[2], stride), channels},
+                         s.module);
 }
 
 }  // namespace
@@ -39,9 +49,13 @@ Value silu(const Value& x) { return unary(OpKind::Silu, x, x.dtype()); }
 Value gelu(const Value& x) { return unary(OpKind::Gelu, x, x.dtype()); }
 Value quick_gelu(const Value& x) { return unary(OpKind::QuickGelu, x, x.dtype()); }
 
+Value exp(const Value& x) { return unary(OpKind::Exp, x, x.dtype()); }
+Value sqrt(const Value& x) { return unary(OpKind::Sqrt, x, x.dtype()); }
+
 Value operator+(const Value& a, const Value& b) { return binary(OpKind::Add, a, b); }
 Value operator-(const Value& a, const Value& b) { return binary(OpKind::Subtract, a, b); }
 Value operator*(const Value& a, const Value& b) { return binary(OpKind::Multiply, a, b); }
+Value operator/(const Value& a, const Value& b) { return binary(OpKind::Divide, a, b); }
 
 Value concat(const Value& a, const Value& b, int axis) {
   require(a.dtype() == b.dtype() && a.shape().with(axis, 1) == b.shape().with(axis, 1) && (axis == 0 || axis == -1),
@@ -96,13 +110,25 @@ Value pointwise_conv(const Scope& s, const Value& x, int64_t channels) {
 }
 
 Value conv(const Scope& s, const Value& x, int64_t channels, int stride) {
-  const Value weight = s.weight("weight", {channels, x.channels(), 3, 3}, s.precision.storage);
-  require(x.dtype() == s.precision.compute && x.shape().rank() == 4 && x.view.dense(), OpKind::Conv, x, weight,
-          "the input must be a dense image in the layer's precision");
-  return s.builder->emit(OpKind::Conv, {.stride = stride, .padding = {1, 1, 1, 1}},
-                         {x.view, weight.view, vector_weight(s, "bias", channels), {}}, x.dtype(),
-                         {x.batch(), ceil_div(x.shape()[1], stride), ceil_div(x.shape()[2], stride), channels},
-                         s.module);
+  return convolve(s, x, channels, stride, {1, 1, 1, 1});
+}
+
+Value halving_conv(const Scope& s, const Value& x, int64_t channels) {
+  if (x.shape()[1] % 2 != 0 || x.shape()[2] % 2 != 0) throw Error("halving_conv of {}: a side is odd", describe(x));
+  return convolve(s, x, channels, 2, {.bottom = 1, .right = 1});
+}
+
+Value patch_conv(const Scope& s, const Value& patches, int64_t side, int64_t channels) {
+  return project(s, patches, {channels, patches.channels() / (side * side), side, side}, false);
+}
+
+Statistics statistics(const Value& x) {
+  if (!x.view.dense()) throw Error("statistics of {}: the input must be dense", describe(x));
+  Shape shape = x.shape();
+  for (int axis = 1; axis < shape.rank(); ++axis) shape[axis] = 1;
+  const Value stats = x.builder->emit(OpKind::GroupStats, {}, {x.view}, DType::F32, {x.batch(), 1, 1, kStatsFields})
+                          .reshape(shape.with(-1, kStatsFields));
+  return {stats.slice(-1, 0, 1), stats.slice(-1, 1, 2)};
 }
 
 Value layer_norm(const Scope& s, const Value& x, float epsilon) {

@@ -9,11 +9,14 @@ Value cast(const Value& x, DType dtype);
 Value silu(const Value& x);
 Value gelu(const Value& x);
 Value quick_gelu(const Value& x);
+Value exp(const Value& x);
+Value sqrt(const Value& x);
 
 /// The right operand is broadcast to the left one's shape.
 Value operator+(const Value& a, const Value& b);
 Value operator-(const Value& a, const Value& b);
 Value operator*(const Value& a, const Value& b);
+Value operator/(const Value& a, const Value& b);
 
 Value concat(const Value& a, const Value& b, int axis);
 /// Nearest-neighbour doubling. Each side of the result is twice the input's, or one less.
@@ -30,6 +33,17 @@ Value linear(const Scope& s, const Value& x, int64_t channels, bool bias = true)
 Value pointwise_conv(const Scope& s, const Value& x, int64_t channels);
 /// A 3x3 convolution, with one pixel of zeros on every side.
 Value conv(const Scope& s, const Value& x, int64_t channels, int stride = 1);
+/// The same with a stride of 2, and zeros only below and to the right. The sides must be even.
+Value halving_conv(const Scope& s, const Value& x, int64_t channels);
+/// A convolution whose stride is its size, without a bias, of [batch, patches, side * side * colours].
+Value patch_conv(const Scope& s, const Value& patches, int64_t side, int64_t channels);
+
+struct Statistics {
+  Value mean, variance;
+};
+/// Of all that each member of the batch holds, in fp32, shaped to broadcast against `x`.
+Statistics statistics(const Value& x);
+
 Value layer_norm(const Scope& s, const Value& x, float epsilon);
 /// The result is in the scope's precision, which need not be that of `x`.
 Value group_norm(const Scope& s, const Value& x, int64_t groups, float epsilon);

@@ -8,8 +8,8 @@
 
 namespace tandem {
 
-Runner::Runner(Executable& executable, std::vector<OpenDevice*> devices, Backend& backend, WeightStore& store,
-               const OnLoad& on_load)
+Runner::Runner(Executable& executable, const WeightSet& weights, std::vector<OpenDevice*> devices, Backend& backend,
+               WeightStore& store, const OnLoad& on_load)
     : executable_(executable),
       plan_(*executable.plan),
       devices_(std::move(devices)),
@@ -32,7 +32,7 @@ Runner::Runner(Executable& executable, std::vector<OpenDevice*> devices, Backend
   try {
     std::vector<std::future<void>> tasks;
     for (int i = 0; i < std::ssize(devices_); ++i) {
-      tasks.push_back(std::async(std::launch::async, [&, i] { load(i, present[i], on_load); }));
+      tasks.push_back(std::async(std::launch::async, [&, i] { load(i, weights, present[i], on_load); }));
       tasks.push_back(std::async(std::launch::async, [&, i] { compile(i); }));
     }
     for (std::future<void>& task : tasks) task.get();
@@ -89,14 +89,15 @@ void Runner::compile(int device_index) {
   log::debug("device {}: compiled", plan_.devices[device_index].profile.id);
 }
 
-void Runner::load(int device_index, const std::map<ByteRange, std::string>& present, const OnLoad& on_load) {
+void Runner::load(int device_index, const WeightSet& weights, const std::map<ByteRange, std::string>& present,
+                  const OnLoad& on_load) {
   std::map<int, std::shared_ptr<const Supply>> prepared;
   for (size_t i = 0; i < plan_.instructions.size(); ++i) {
     const Instruction& fetch = plan_.instructions[i];
     if (fetch.action != Action::Fetch || fetch.device != device_index) continue;
     const Bundle& bundle = plan_.bundles[fetch.bundle];
     const auto [entry, is_new] = prepared.try_emplace(fetch.bundle);
-    if (is_new) entry->second = store_.prepare(plan_.graph, bundle);
+    if (is_new) entry->second = store_.prepare(weights, plan_.graph, bundle);
     supplies_[i] = entry->second;
     if (!is_new) continue;
 

@@ -32,8 +32,8 @@ class Runner {
 
   /// Sizes the arenas, compiles, and loads the weights that stay, less those that are in place already. After this
   /// nothing is allocated. `devices` are in the plan's order.
-  Runner(Executable& executable, std::vector<OpenDevice*> devices, Backend& backend, WeightStore& store,
-         const OnLoad& on_load);
+  Runner(Executable& executable, const WeightSet& weights, std::vector<OpenDevice*> devices, Backend& backend,
+         WeightStore& store, const OnLoad& on_load);
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
   /// Waits for the devices.
@@ -55,7 +55,8 @@ class Runner {
   /// Waits until nothing uses the host memory that it is about to free. False if a device has failed.
   bool drain();
   void compile(int device_index);
-  void load(int device_index, const std::map<ByteRange, std::string>& present, const OnLoad& on_load);
+  void load(int device_index, const WeightSet& weights, const std::map<ByteRange, std::string>& present,
+            const OnLoad& on_load);
   void issue(int index, std::span<const int> waits, const Feed& feed);
 
   Executable& executable_;

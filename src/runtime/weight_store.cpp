@@ -15,11 +15,11 @@ constexpr int64_t kPieceBytes = kMiB;
 
 }  // namespace
 
-Supply::Supply(const Checkpoint& checkpoint, const Graph& graph, const Bundle& bundle)
+Supply::Supply(const WeightSet& weights, const Graph& graph, const Bundle& bundle)
     : bytes_(bundle.bytes), offsets_(bundle.offsets) {
   for (const TensorId id : bundle.weights) {
     const Tensor& weight = graph.tensors[id];
-    recipes_.emplace_back(checkpoint, weight);
+    recipes_.emplace_back(weights, weight);
     key_ += formatted("{} {};", join(weight.source->names, "+"), name_of(weight.dtype));
   }
 }
@@ -54,8 +54,8 @@ void Supply::keep_in_file(const std::shared_ptr<File>& file) {
   made_ = true;
 }
 
-WeightStore::WeightStore(const Checkpoint& checkpoint, Backend& backend, std::filesystem::path offload_folder)
-    : checkpoint_(checkpoint), backend_(backend), offload_folder_(std::move(offload_folder)) {}
+WeightStore::WeightStore(Backend& backend, std::filesystem::path offload_folder)
+    : backend_(backend), offload_folder_(std::move(offload_folder)) {}
 
 void WeightStore::set_limit(int64_t bytes) {
   const std::scoped_lock lock(mutex_);
@@ -72,8 +72,8 @@ bool WeightStore::make_room(int64_t bytes) {
   return kept_bytes_ + bytes <= limit_;
 }
 
-std::shared_ptr<const Supply> WeightStore::prepare(const Graph& graph, const Bundle& bundle) {
-  auto supply = std::make_shared<Supply>(checkpoint_, graph, bundle);
+std::shared_ptr<const Supply> WeightStore::prepare(const WeightSet& weights, const Graph& graph, const Bundle& bundle) {
+  auto supply = std::make_shared<Supply>(weights, graph, bundle);
   if (bundle.source == Source::Checkpoint) return supply;
 
   // The place is claimed under the lock and filled outside it, so devices prepare different bundles side by side.

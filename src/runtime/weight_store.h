@@ -17,7 +17,7 @@ namespace tandem {
 /// One bundle's bytes: kept in pinned memory, kept in the offload file, or else made from the checkpoint each time.
 class Supply {
  public:
-  Supply(const Checkpoint& checkpoint, const Graph& graph, const Bundle& bundle);
+  Supply(const WeightSet& weights, const Graph& graph, const Bundle& bundle);
 
   /// Equal for bundles of equal bytes, whatever plan they are from.
   const std::string& key() const { return key_; }
@@ -49,19 +49,18 @@ class Supply {
 /// Thread-safe.
 class WeightStore {
  public:
-  /// The checkpoint and the back end must outlive it.
-  WeightStore(const Checkpoint& checkpoint, Backend& backend, std::filesystem::path offload_folder);
+  /// The back end must outlive it.
+  WeightStore(Backend& backend, std::filesystem::path offload_folder);
 
   /// Bounds the memory that it keeps, and drops what is unused to get within that.
   void set_limit(int64_t bytes);
 
   /// A supply where the bundle's `source` asks. Past the limit, Host becomes Disk.
-  std::shared_ptr<const Supply> prepare(const Graph& graph, const Bundle& bundle);
+  std::shared_ptr<const Supply> prepare(const WeightSet& weights, const Graph& graph, const Bundle& bundle);
 
  private:
   bool make_room(int64_t bytes);
 
-  const Checkpoint& checkpoint_;
   Backend& backend_;
   std::filesystem::path offload_folder_;
 

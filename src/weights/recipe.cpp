@@ -9,11 +9,10 @@
 namespace tandem {
 namespace {
 
-const StoredTensor& find_tensor(const Checkpoint& checkpoint, const std::string& name, const Shape& shape) {
-  const auto found = checkpoint.tensors().find(name);
-  if (found == checkpoint.tensors().end()) {
-    throw InputError("{}: the weights have no tensor {}, which the config calls for", checkpoint.folder().string(),
-                     quote(name));
+const StoredTensor& find_tensor(const WeightSet& weights, const std::string& name, const Shape& shape) {
+  const auto found = weights.tensors().find(name);
+  if (found == weights.tensors().end()) {
+    throw InputError("{}: the weights have no tensor {}, which the config calls for", weights.origin(), quote(name));
   }
   const StoredTensor& tensor = found->second;
   if (!std::ranges::equal(tensor.shape, shape)) {
@@ -41,13 +40,13 @@ void put_channels_last(std::byte* data, int64_t rows, int64_t channels, int64_t 
 
 }  // namespace
 
-void Recipe::check(const Checkpoint& checkpoint, const Tensor& weight) {
-  for (const std::string& name : weight.source->names) find_tensor(checkpoint, name, weight.source->stored);
+void Recipe::check(const WeightSet& weights, const Tensor& weight) {
+  for (const std::string& name : weight.source->names) find_tensor(weights, name, weight.source->stored);
 }
 
-Recipe::Recipe(const Checkpoint& checkpoint, const Tensor& weight) : dtype_(weight.dtype) {
+Recipe::Recipe(const WeightSet& weights, const Tensor& weight) : dtype_(weight.dtype) {
   const Shape& stored = weight.source->stored;
-  for (const std::string& name : weight.source->names) sources_.push_back(find_tensor(checkpoint, name, stored));
+  for (const std::string& name : weight.source->names) sources_.push_back(find_tensor(weights, name, stored));
   source_bytes_ = stored.elements() * size_of(dtype_);
   taps_ = stored.rank() == 4 ? stored[2] * stored[3] : 1;
   row_elements_ = stored.elements() / stored[0];

@@ -5,17 +5,17 @@
 #include <vector>
 
 #include "graph/graph.h"
-#include "weights/checkpoint.h"
+#include "weights/weight_set.h"
 
 namespace tandem {
 
 class Recipe {
  public:
   /// Throws an InputError where the checkpoint lacks a tensor, or has it in another shape or an unusable type.
-  static void check(const Checkpoint& checkpoint, const Tensor& weight);
+  static void check(const WeightSet& weights, const Tensor& weight);
 
   /// Checks it too.
-  Recipe(const Checkpoint& checkpoint, const Tensor& weight);
+  Recipe(const WeightSet& weights, const Tensor& weight);
 
   int64_t bytes() const { return source_bytes_ * std::ssize(sources_); }
   /// Whether the files hold the very bytes, so that making them is only reading.

@@ -92,6 +92,27 @@ TEST_P(Ops, ArithmeticBroadcasts) {
                input("channels", {16}));
 }
 
+TEST_P(Ops, ExponentialRootAndQuotient) { expect_right(input("x", {2, 5, 48}) / sqrt(exp(input("y", {2, 1, 48})))); }
+
+TEST_P(Ops, StatisticsOfEachImage) {
+  const Value x = input("x", {2, 7, 5, 4});
+  const Statistics of_x = statistics(x);
+  expect_right((cast(x, DType::F32) - of_x.mean) / sqrt(of_x.variance));
+}
+
+TEST_P(Ops, StatisticsOfWideTokens) {
+  const Value x = input("x", {3, 77, 1280});
+  expect_right(cast(x, DType::F32) * statistics(x).variance);
+}
+
+TEST_P(Ops, HalvingConv) { expect_right(halving_conv(s, input("x", {1, 12, 6, 16}), 24)); }
+
+TEST_P(Ops, HalvingConvInBands) {
+  expect_right(halving_conv(s["b"], conv(s["a"], input("x", {1, 20, 6, 3}), 16), 24), Banding{kKiB, kGiB});
+}
+
+TEST_P(Ops, PatchConv) { expect_right(patch_conv(s, input("x", {2, 9, 14 * 14 * 3}), 14, 32)); }
+
 TEST_P(Ops, GatedGelu) {
   const Value h = input("h", {2, 33, 160});
   expect_right(h.slice(-1, 0, 80) * gelu(h.slice(-1, 80, 160)));

@@ -113,9 +113,12 @@ double element(const Operands& x, int64_t i) {
     case OpKind::Silu: return x.in[0][i] / (1 + std::exp(-x.in[0][i]));
     case OpKind::Gelu: return x.in[0][i] * (1 + std::erf(x.in[0][i] / std::numbers::sqrt2)) / 2;
     case OpKind::QuickGelu: return x.in[0][i] / (1 + std::exp(-1.702 * x.in[0][i]));
+    case OpKind::Exp: return std::exp(x.in[0][i]);
+    case OpKind::Sqrt: return std::sqrt(x.in[0][i]);
     case OpKind::Add: return x.in[0][i] + x.in[1][i];
     case OpKind::Subtract: return x.in[0][i] - x.in[1][i];
     case OpKind::Multiply: return x.in[0][i] * x.in[1][i];
+    case OpKind::Divide: return x.in[0][i] / x.in[1][i];
     case OpKind::Concat:
       if (op.attributes.axis == 0) return i < in.elements() ? x.in[0][i] : x.in[1][i - in.elements()];
       return c < in[-1] ? x.in[0][row * in[-1] + c] : x.in[1][row * (out[-1] - in[-1]) + c - in[-1]];

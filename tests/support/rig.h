@@ -5,6 +5,7 @@
 #include "plan/verifier.h"
 #include "runtime/runner.h"
 #include "support/files.h"
+#include "weights/checkpoint.h"
 
 namespace tandem::test {
 
@@ -12,7 +13,7 @@ class Rig {
  public:
   /// Opens every device of the back end.
   Rig(Backend& backend, const std::filesystem::path& model)
-      : backend_(backend), checkpoint_(Checkpoint::open({model})), store_(checkpoint_, backend, offload_.path()) {
+      : backend_(backend), checkpoint_(Checkpoint::open({model})), store_(backend, offload_.path()) {
     for (const DeviceInfo& info : backend.devices()) {
       devices_.push_back({backend.open(info.id)});
       profiles.push_back({.id = info.id, .capabilities = info.capabilities, .limit_bytes = info.free_bytes});
@@ -31,7 +32,8 @@ class Rig {
     std::vector<OpenDevice*> devices;
     devices.reserve(devices_.size());
     for (OpenDevice& device : devices_) devices.push_back(&device);
-    return runner_.emplace(executable_, devices, backend_, store_, [](int64_t) {});
+    const WeightSet weights(std::make_shared<TensorMap>(checkpoint_.tensors()), checkpoint_.name());
+    return runner_.emplace(executable_, weights, devices, backend_, store_, [](int64_t) {});
   }
 
   std::vector<float> output(std::string_view name, int seat = 0) {

@@ -29,10 +29,13 @@ Kernel prepare(const Call& call, const Buffer& workspace) {
     case OpKind::Copy:
     case OpKind::Silu:
     case OpKind::Gelu:
+    case OpKind::Exp:
+    case OpKind::Sqrt:
     case OpKind::QuickGelu: return unary(call);
     case OpKind::Add:
     case OpKind::Subtract:
     case OpKind::Multiply:
+    case OpKind::Divide:
     case OpKind::GatedGelu: return binary(call);
     case OpKind::Concat: return concat(call);
     case OpKind::Upsample: return upsample(call);

@@ -56,7 +56,10 @@ Kernel copy(const View& from, const Buffer& source, const View& to, const Buffer
 
 Kernel activate(OpKind kind, const Buffer& values) {
   const Layout layout({values.bytes / size_of(DType::F32)}, kFloat, Tag::a);
-  const auto algorithm = kind == OpKind::Gelu ? dnnl::algorithm::eltwise_gelu_erf : dnnl::algorithm::eltwise_swish;
+  const auto algorithm = kind == OpKind::Gelu   ? dnnl::algorithm::eltwise_gelu_erf
+                         : kind == OpKind::Exp  ? dnnl::algorithm::eltwise_exp
+                         : kind == OpKind::Sqrt ? dnnl::algorithm::eltwise_sqrt
+                                                : dnnl::algorithm::eltwise_swish;
   const float slope = kind == OpKind::QuickGelu ? 1.702F : 1.0F;
   const dnnl::eltwise_forward::primitive_desc description(engine(), kInference, algorithm, layout, layout, slope, 0.0F,
                                                           portable());
@@ -78,6 +81,7 @@ Kernel binary(const Call& call) {
     case OpKind::Add: return combine(a, b, out, std::plus<>());
     case OpKind::Subtract: return combine(a, b, out, std::minus<>());
     case OpKind::Multiply: return combine(a, b, out, std::multiplies<>());
+    case OpKind::Divide: return combine(a, b, out, std::divides<>());
     default:
       return sequence({copy(op.inputs[1], call.inputs[1], op.output, call.output), activate(OpKind::Gelu, call.output),
                        combine(a, out, out, std::multiplies<>())});

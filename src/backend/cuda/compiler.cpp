@@ -16,10 +16,13 @@ Launcher Compiler::prepare(const Call& call, const Buffer& workspace) {
     case OpKind::Copy:
     case OpKind::Silu:
     case OpKind::Gelu:
+    case OpKind::Exp:
+    case OpKind::Sqrt:
     case OpKind::QuickGelu:
     case OpKind::Add:
     case OpKind::Subtract:
     case OpKind::Multiply:
+    case OpKind::Divide:
     case OpKind::GatedGelu: return elementwise(call);
     case OpKind::Concat: return concat(call);
     case OpKind::Upsample: return upsample(call);

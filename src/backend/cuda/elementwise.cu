@@ -22,6 +22,12 @@ struct Gelu {
 struct QuickGelu {
   __device__ float operator()(const float* x) const { return x[0] * sigmoid(1.702F * x[0]); }
 };
+struct Exp {
+  __device__ float operator()(const float* x) const { return expf(x[0]); }
+};
+struct Sqrt {
+  __device__ float operator()(const float* x) const { return sqrtf(x[0]); }
+};
 struct Add {
   __device__ float operator()(const float* x) const { return x[0] + x[1]; }
 };
@@ -33,6 +39,9 @@ struct Subtract {
 };
 struct Multiply {
   __device__ float operator()(const float* x) const { return x[0] * x[1]; }
+};
+struct Divide {
+  __device__ float operator()(const float* x) const { return x[0] / x[1]; }
 };
 struct GatedGelu {
   __device__ float operator()(const float* x) const { return x[0] * gelu(x[1]); }
@@ -124,9 +133,12 @@ Launcher elementwise(const Call& call) {
     case OpKind::Silu: return apply<Silu>(one, out);
     case OpKind::Gelu: return apply<Gelu>(one, out);
     case OpKind::QuickGelu: return apply<QuickGelu>(one, out);
+    case OpKind::Exp: return apply<Exp>(one, out);
+    case OpKind::Sqrt: return apply<Sqrt>(one, out);
     case OpKind::Add: return apply<Add>(two, out);
     case OpKind::Subtract: return apply<Subtract>(two, out);
     case OpKind::Multiply: return apply<Multiply>(two, out);
+    case OpKind::Divide: return apply<Divide>(two, out);
     case OpKind::GatedGelu: return apply<GatedGelu>(two, out);
     default: throw Error("{} is not elementwise", name_of(op.kind));
   }
