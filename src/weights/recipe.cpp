@@ -54,7 +54,7 @@ Recipe::Recipe(const WeightSet& weights, const Tensor& weight) : dtype_(weight.d
 
 bool Recipe::verbatim() const {
   return taps_ == 1 &&
-         std::ranges::all_of(sources_, [&](const StoredTensor& source) { return source.dtype == dtype_; });
+         std::ranges::all_of(sources_, [&](const StoredTensor& source) { return source.is_plain(dtype_); });
 }
 
 void Recipe::make(const ByteRange& part, std::byte* target) const {
@@ -68,22 +68,15 @@ void Recipe::make(const ByteRange& part, std::byte* target) const {
 }
 
 void Recipe::make_from(const StoredTensor& source, const ByteRange& part, std::byte* target) const {
-  if (taps_ == 1 && source.dtype == dtype_) {
-    source.file->read(source.offset + part.begin, {target, static_cast<size_t>(part.size())});
-    return;
-  }
   const int64_t size = size_of(dtype_);
-  const int64_t stored_size = size_of(*source.dtype);
+  if (taps_ == 1) return source.read(part.begin / size, part.size() / size, dtype_, target);
   const int64_t first_row = part.begin / size / row_elements_;
   const int64_t rows = ceil_div(part.end / size, row_elements_) - first_row;
-  std::vector<std::byte> stored(rows * row_elements_ * stored_size);
-  source.file->read(source.offset + first_row * row_elements_ * stored_size, stored);
-  if (taps_ > 1) {
-    (stored_size == 2 ? put_channels_last<uint16_t> : put_channels_last<uint32_t>)(stored.data(), rows,
-                                                                                   row_elements_ / taps_, taps_);
-  }
-  const int64_t skipped = part.begin / size - first_row * row_elements_;
-  convert(stored.data() + skipped * stored_size, *source.dtype, target, dtype_, part.size() / size);
+  std::vector<std::byte> whole_rows(rows * row_elements_ * size);
+  source.read(first_row * row_elements_, rows * row_elements_, dtype_, whole_rows.data());
+  (size == 2 ? put_channels_last<uint16_t> : put_channels_last<uint32_t>)(whole_rows.data(), rows,
+                                                                          row_elements_ / taps_, taps_);
+  std::memcpy(target, whole_rows.data() + part.begin - first_row * row_elements_ * size, part.size());
 }
 
 }  // namespace tandem

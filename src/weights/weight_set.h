@@ -3,11 +3,27 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
-#include "formats/stored_tensor.h"
+#include "weights/lora.h"
 
 namespace tandem {
 
+/// How strongly a LoRA acts on the UNet, and on both text encoders.
+struct LoraScales {
+  double unet = 1;
+  double text = 1;
+
+  bool operator==(const LoraScales&) const = default;
+};
+
+/// A patch at the strength that a request gives it. It keeps its LoRA alive.
+struct ScaledPatch {
+  std::shared_ptr<const LoraPatch> patch;
+  double scale = 1;
+};
+
+/// Cheap to copy and to add to.
 class WeightSet {
  public:
   /// `tensors` are by the graph's names: "unet.conv_in.weight". `origin` names the model in errors.
@@ -17,9 +33,15 @@ class WeightSet {
   const TensorMap& tensors() const { return *tensors_; }
   const std::string& origin() const { return origin_; }
 
+  /// `lora` must have been matched against these tensors.
+  void add(std::shared_ptr<const Lora> lora, LoraScales scales);
+  /// What is to be merged into a tensor, in the order of `add`. A scale of 0 leaves its patch out.
+  std::vector<ScaledPatch> patches(const std::string& name) const;
+
  private:
   std::shared_ptr<const TensorMap> tensors_;
   std::string origin_;
+  std::vector<std::pair<std::shared_ptr<const Lora>, LoraScales>> loras_;
 };
 
 }  // namespace tandem

@@ -1,0 +1,19 @@
+#include "weights/weight_set.h"
+
+namespace tandem {
+
+void WeightSet::add(std::shared_ptr<const Lora> lora, LoraScales scales) {
+  loras_.emplace_back(std::move(lora), scales);
+}
+
+std::vector<ScaledPatch> WeightSet::patches(const std::string& name) const {
+  std::vector<ScaledPatch> patches;
+  for (const auto& [lora, scales] : loras_) {
+    const double scale = name.starts_with("unet.") ? scales.unet : scales.text;
+    const auto found = lora->patches().find(name);
+    if (scale != 0 && found != lora->patches().end()) patches.push_back({{lora, &found->second}, scale});
+  }
+  return patches;
+}
+
+}  // namespace tandem
