@@ -15,6 +15,7 @@ target_compile_definitions(tandem_base PRIVATE TANDEM_VERSION="${PROJECT_VERSION
 tandem_layer(formats LINKS CURL::libcurl OpenSSL::Crypto PNG::PNG)
 tandem_layer(request)
 tandem_layer(graph)
+tandem_layer(vision USES formats LINKS ${CMAKE_DL_LIBS})
 tandem_layer(weights USES formats graph)
 tandem_layer(models USES graph)
 tandem_layer(plan USES graph)
