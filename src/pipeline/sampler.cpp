@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/error.h"
+
 namespace tandem {
 namespace {
 
 /// An Euler step from `level` down to the sigma `landing`, after which noise of deviation `noise` is added.
-SamplerStep euler_step(Prediction prediction, NoiseLevel level, double landing, double noise) {
+Turn euler_step(Prediction prediction, NoiseLevel level, double landing, double noise) {
   const double sigma = level.sigma;
   const double input_scale = 1 / std::hypot(sigma, 1);
   // The slope dx/dsigma is the noise in x: the output itself, or for v-prediction a mix of x and the output.
@@ -17,33 +19,48 @@ SamplerStep euler_step(Prediction prediction, NoiseLevel level, double landing, 
   const double distance = landing - sigma;
   return {.timestep = level.timestep,
           .input_scale = static_cast<float>(input_scale),
-          .keep = static_cast<float>(1 + distance * slope_of_x),
-          .prediction = static_cast<float>(distance * slope_of_output),
-          .noise = static_cast<float>(noise)};
+          .matrix = {static_cast<float>(1 + distance * slope_of_x), static_cast<float>(distance * slope_of_output),
+                     static_cast<float>(noise)},
+          .estimate = {static_cast<float>(1 - sigma * slope_of_x), static_cast<float>(-sigma * slope_of_output)}};
 }
 
 /// Steps past `next`, and adds the fresh noise that brings the level back up to it.
-SamplerStep ancestral_step(Prediction prediction, NoiseLevel level, double next) {
+Turn ancestral_step(Prediction prediction, NoiseLevel level, double next) {
   const double ratio = next / level.sigma;
   return euler_step(prediction, level, next * ratio, next * std::sqrt(std::max(0.0, 1 - ratio * ratio)));
 }
 
 }  // namespace
 
-Sampling plan_sampling(const SchedulerConfig& config, Sampler sampler, Schedule schedule, int steps) {
+Sampling plan_sampling(const SchedulerConfig& config, Sampler sampler, Schedule schedule, int steps, StepRange range) {
+  if (sampler > Sampler::EulerAncestral || schedule > Schedule::Exponential) {
+    throw InputError("Tandem lacks {} with {}", name_of(sampler), name_of(schedule));
+  }
   const std::vector<NoiseLevel> levels = noise_levels(config, schedule, steps);
   const bool ancestral = sampler == Sampler::EulerAncestral;
   const float final_sigma = ancestral ? 0 : config.final_sigma;
   const float highest = levels.front().sigma;
 
   // Only with leading timesteps does diffusers count the image's own unit variance into the first x.
-  Sampling sampling{spacing_of(config, schedule) == Schedule::Leading ? std::hypot(highest, 1.0F) : highest};
-  for (int i = 0; i < steps; ++i) {
+  const float scale = spacing_of(config, schedule) == Schedule::Leading ? std::hypot(highest, 1.0F) : highest;
+  Sampling sampling{.adds_noise = ancestral, .initial_scale = scale, .start = {1, levels.at(range.begin).sigma}};
+  for (int i = range.begin; i < range.end; ++i) {
     const float next = i + 1 < steps ? levels[i + 1].sigma : final_sigma;
-    sampling.steps.push_back(ancestral ? ancestral_step(config.prediction, levels[i], next)
-                                       : euler_step(config.prediction, levels[i], next, 0));
+    Turn turn = ancestral ? ancestral_step(config.prediction, levels[i], next)
+                          : euler_step(config.prediction, levels[i], next, 0);
+    turn.draws = ancestral;
+    turn.landing = {1, i + 1 < steps ? next : 0};
+    turn.step = i - range.begin;
+    sampling.turns.push_back(turn);
   }
   return sampling;
+}
+
+int first_step_after(const SchedulerConfig& config, Sampler, Schedule schedule, int steps, double fraction) {
+  const auto trained = static_cast<double>(config.training_sigmas.size());
+  const double cutoff = std::nearbyint(trained - fraction * trained);
+  return static_cast<int>(std::ranges::count_if(noise_levels(config, schedule, steps),
+                                                [&](NoiseLevel level) { return level.timestep >= cutoff; }));
 }
 
 }  // namespace tandem

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/config.h"
-#include "request/request.h"
+#include "request/names.h"
 
 namespace tandem {
 

@@ -1,13 +1,20 @@
-// The names of samplers, schedules and noise generators: Tandem's own, and A1111's spellings of them.
+// The names of samplers, schedules and noise generators: Tandem's own, and A1111's and ComfyUI's spellings of them.
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
-#include "request/request.h"
-
 namespace tandem {
+
+enum class Sampler { Euler, EulerAncestral, Dpm2m, DpmSde, Dpm2mSde, Dpm3mSde, Ddim, UniPc, Lcm };
+enum class Schedule { Leading, Trailing, Linspace, Karras, Exponential, SgmUniform, Ays };
+/// Whose noise a seed stands for. It says nothing of the device that computes.
+enum class Rng { Cpu, Cuda };
+
+std::span<const Sampler> all_samplers();
+std::span<const Schedule> all_schedules();
 
 /// "euler-a"
 std::string_view name_of(Sampler sampler);
@@ -19,7 +26,7 @@ std::string_view a1111_name(Sampler sampler);
 std::string_view a1111_name(Schedule schedule);
 std::string_view a1111_name(Rng rng);
 
-/// "euler, euler-a"
+/// "euler, euler-a, ..."
 std::string sampler_names();
 std::string schedule_names();
 
@@ -28,5 +35,9 @@ std::string schedule_names();
 std::optional<Sampler> parse_sampler(std::string_view text);
 std::optional<Schedule> parse_schedule(std::string_view text);
 Rng parse_rng(std::string_view text);
+
+/// A1111 once named both at once, as in "DPM++ 2M Karras". `parse_sampler` accepts such a name, and this gives its
+/// other half. It throws nothing.
+std::optional<Schedule> schedule_in_sampler_name(std::string_view text);
 
 }  // namespace tandem

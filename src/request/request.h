@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/bytes.h"
+#include "request/names.h"
 
 namespace tandem {
 
@@ -27,11 +28,6 @@ struct Size {
 
   auto operator<=>(const Size&) const = default;
 };
-
-enum class Sampler { Euler, EulerAncestral };
-enum class Schedule { Leading, Trailing, Linspace, Karras, Exponential };
-/// Whose noise a seed stands for. It says nothing of the device that computes.
-enum class Rng { Cpu, Cuda };
 
 struct Request {
   std::string prompt;
