@@ -151,12 +151,12 @@ void check_extents(const File& file, const std::map<std::string, StoredTensor>& 
 
 }  // namespace
 
-Safetensors read_safetensors(const std::filesystem::path& path) {
+TensorFile read_safetensors(const std::filesystem::path& path) {
   const auto file = std::make_shared<const File>(File::open(path));
   const int64_t length = header_length(*file);
   const json header = parse_json(read_string(*file, kLengthBytes, length), path.string());
 
-  Safetensors result;
+  TensorFile result;
   for (const auto& [name, entry] : header.items()) {
     if (name != "__metadata__") {
       result.tensors.emplace(name, parse_tensor(file, name, entry, kLengthBytes + length));

@@ -25,13 +25,17 @@ Checkpoint Checkpoint::open(const CheckpointOptions& options) {
   Checkpoint checkpoint;
   checkpoint.name_ = last_part(options.model);
   checkpoint.folder_ = found.folder;
+  for (const char* component : {"model_index", "scheduler", "text_encoder", "text_encoder_2", "vae", "unet"}) {
+    if (const auto text = checkpoint.text(config_file(component))) checkpoint.configs_[component] = *text;
+  }
 
   std::vector<std::string> substitutes;
   for (const auto& [component, weights] : found.weights) {
     for (const std::string& file : weights.files) {
       if (!options.variant.empty() && weights.variant.empty()) substitutes.push_back(file);
-      for (auto& [name, tensor] : read_safetensors(found.folder / file).tensors) {
-        const auto [entry, added] = checkpoint.tensors_.try_emplace(canonical_name(component, name), std::move(tensor));
+      for (auto& [name, tensor] : read_tensor_file(found.folder / file).tensors) {
+        const auto [entry, added] =
+            checkpoint.tensors_.try_emplace(component + "." + canonical_name(component, name), std::move(tensor));
         if (!added) {
           throw InputError("tensor {} is in both {} and {}; save the model again into an empty folder",
                            quote(entry->first), entry->second.file->path().string(), (found.folder / file).string());
@@ -45,8 +49,13 @@ Checkpoint Checkpoint::open(const CheckpointOptions& options) {
 }
 
 Config Checkpoint::config(std::string_view component) const {
-  const fs::path file = folder_ / config_file(component);
-  return Config(read_text(file, kLargestCheckpointText), file);
+  return {config_text(component), single_file_ ? folder_ : folder_ / config_file(component)};
+}
+
+std::string Checkpoint::config_text(std::string_view component) const {
+  const auto found = configs_.find(component);
+  if (found == configs_.end()) throw InputError("{} has no {}", folder_.string(), component);
+  return found->second;
 }
 
 std::optional<std::string> Checkpoint::text(std::string_view relative) const {

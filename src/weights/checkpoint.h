@@ -1,5 +1,5 @@
-// An SDXL model in diffusers' layout: its configs, and where each tensor is stored. It reads no tensor's data, and
-// does not know which tensors a model needs.
+// An SDXL model, from a folder or a single file, as diffusers would see it: its configs, and where each tensor is
+// stored. It reads no tensor's data, and does not know which tensors a model needs.
 #pragma once
 
 #include <cstdint>
@@ -12,12 +12,12 @@
 
 #include "base/config.h"
 #include "base/dtype.h"
-#include "formats/safetensors.h"
+#include "formats/tensor_file.h"
 
 namespace tandem {
 
 struct CheckpointOptions {
-  /// A folder, a hub name or "miniature".
+  /// A folder, a file, a hub name or "miniature".
   std::string model;
   /// Such as "fp16". If empty, each component takes its fp16 files, else its plain ones, else its only variant.
   std::string variant;
@@ -32,17 +32,25 @@ class Checkpoint {
  public:
   static Checkpoint open(const CheckpointOptions& options);
 
-  /// Short, for an image's metadata: the last part of the folder's path or of the hub name.
+  /// Short, for an image's metadata: the last part of the path or of the hub name, without a file's extension.
   const std::string& name() const { return name_; }
+  /// For a single file, that file.
   const std::filesystem::path& folder() const { return folder_; }
+  /// Where NAME.tandem.json would be: beside the file or the folder. Empty for a model from the hub.
+  const std::filesystem::path& defaults_file() const { return defaults_file_; }
 
   /// `component` is "model_index", "scheduler", "unet", "vae", "text_encoder" or "text_encoder_2".
+  /// Only "vae" and "text_encoder" can be absent.
+  bool has(std::string_view component) const { return configs_.contains(component); }
+  /// For a single file it is inferred from the tensors. An absent component is an InputError.
   Config config(std::string_view component) const;
+  /// The JSON behind `config`.
+  std::string config_text(std::string_view component) const;
   /// A file such as "tokenizer/vocab.json", if the folder has it.
   std::optional<std::string> text(std::string_view relative) const;
 
   /// By component and diffusers' name: "unet.conv_in.weight", "text_encoder.text_model.final_layer_norm.bias".
-  const std::map<std::string, StoredTensor>& tensors() const { return tensors_; }
+  const TensorMap& tensors() const { return tensors_; }
   /// The narrowest type that holds every matrix and filter of the component exactly. Empty without weights.
   std::optional<DType> dtype(std::string_view component) const;
 
@@ -51,7 +59,10 @@ class Checkpoint {
 
   std::string name_;
   std::filesystem::path folder_;
-  std::map<std::string, StoredTensor> tensors_;
+  std::filesystem::path defaults_file_;
+  bool single_file_ = false;
+  std::map<std::string, std::string, std::less<>> configs_;
+  TensorMap tensors_;
 };
 
 }  // namespace tandem

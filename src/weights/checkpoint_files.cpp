@@ -9,6 +9,7 @@
 #include "base/system.h"
 #include "base/text.h"
 #include "formats/hub.h"
+#include "formats/safetensors.h"
 
 namespace tandem {
 namespace fs = std::filesystem;

@@ -12,13 +12,13 @@ using test::safetensors_bytes;
 using testing::ElementsAre;
 using testing::Pair;
 
-Safetensors read_bytes(std::string_view bytes) {
+TensorFile read_bytes(std::string_view bytes) {
   const test::TempFolder folder;
   test::write_file(folder / "x.safetensors", bytes);
   return read_safetensors(folder / "x.safetensors");
 }
 
-Safetensors read_entry(std::string_view entry) {
+TensorFile read_entry(std::string_view entry) {
   return read_bytes(safetensors_bytes(formatted(R"({{"w":{}}})", entry), "12345678"));
 }
 
