@@ -36,7 +36,7 @@ class References {
   }
 
  private:
-  Safetensors file_;
+  TensorFile file_;
 };
 
 }  // namespace tandem::test
