@@ -2,65 +2,146 @@
 
 #include <algorithm>
 #include <cmath>
+#include <stdexcept>
 
 #include "base/error.h"
+#include "pipeline/sampler_rule.h"
 
 namespace tandem {
-namespace {
+namespace sampling {
 
-/// An Euler step from `level` down to the sigma `landing`, after which noise of deviation `noise` is added.
-Turn euler_step(Prediction prediction, NoiseLevel level, double landing, double noise) {
-  const double sigma = level.sigma;
-  const double input_scale = 1 / std::hypot(sigma, 1);
-  // The slope dx/dsigma is the noise in x: the output itself, or for v-prediction a mix of x and the output.
-  const bool velocity = prediction == Prediction::Velocity;
-  const double slope_of_x = velocity ? sigma * input_scale * input_scale : 0;
-  const double slope_of_output = velocity ? input_scale : 1;
-  const double distance = landing - sigma;
-  return {.timestep = level.timestep,
-          .input_scale = static_cast<float>(input_scale),
-          .matrix = {static_cast<float>(1 + distance * slope_of_x), static_cast<float>(distance * slope_of_output),
-                     static_cast<float>(noise)},
-          .estimate = {static_cast<float>(1 - sigma * slope_of_x), static_cast<float>(-sigma * slope_of_output)}};
+int Run::known_steps(int i, int most) const {
+  int known = 0;
+  while (known < std::min(most, i - begin) && length(i - 1 - known) > 0) ++known;
+  return known;
 }
 
-/// Steps past `next`, and adds the fresh noise that brings the level back up to it.
-Turn ancestral_step(Prediction prediction, NoiseLevel level, double next) {
-  const double ratio = next / level.sigma;
-  return euler_step(prediction, level, next * ratio, next * std::sqrt(std::max(0.0, 1 - ratio * ratio)));
+Form Run::clean(Level at) const {
+  if (config.prediction == Prediction::Epsilon) return 1 / at.signal * (kX - at.noise * kOutput);
+  return 1 / at.deviation() * (at.signal / at.deviation() * kX - at.noise * kOutput);
+}
+
+Form Run::noise(Level at) const {
+  if (config.prediction == Prediction::Epsilon) return kOutput;
+  return 1 / at.deviation() * (at.noise / at.deviation() * kX + at.signal * kOutput);
+}
+
+namespace {
+
+struct Method {
+  Rule* rule;
+  int history = 0;
+  bool adds_noise = false;
+  /// Whether x keeps a variance of 1, rather than a signal of 1.
+  bool unit_variance = false;
+  bool reads_final_sigma = false;
+};
+
+// In the order of the enum.
+constexpr Method kMethods[] = {
+    {.rule = euler, .reads_final_sigma = true},
+    {.rule = euler_ancestral, .adds_noise = true},
+    {.rule = dpm_2m, .history = 1, .unit_variance = true, .reads_final_sigma = true},
+    {.rule = dpm_sde, .history = 1, .adds_noise = true},
+    {.rule = dpm_2m_sde, .history = 1, .adds_noise = true, .unit_variance = true, .reads_final_sigma = true},
+    {.rule = dpm_3m_sde, .history = 2, .adds_noise = true, .reads_final_sigma = true},
+    {.rule = ddim, .unit_variance = true},
+    {.rule = unipc, .history = 2, .unit_variance = true, .reads_final_sigma = true},
+    {.rule = lcm, .adds_noise = true, .unit_variance = true},
+};
+
+/// Between arbitrary sigmas DDIM is Euler's method.
+const Method& method_of(Sampler sampler, Schedule schedule) {
+  const bool as_euler = sampler == Sampler::Ddim && !spaces_timesteps(schedule);
+  return kMethods[static_cast<size_t>(as_euler ? Sampler::Euler : sampler)];
+}
+
+std::vector<Level> levels_of(const SchedulerConfig& config, Sampler sampler, Schedule schedule, int steps) {
+  const Method& method = method_of(sampler, schedule);
+  std::vector<NoiseLevel> visited = noise_levels(config, sampler, schedule, steps);
+  const bool curved = schedule == Schedule::Karras || schedule == Schedule::Exponential;
+  const double lowest = sampler == Sampler::UniPc && curved ? visited.back().sigma : config.training_sigmas.front();
+  visited.push_back({0, method.reads_final_sigma && config.settings.ends_at_sigma_min ? lowest : 0});
+
+  std::vector<Level> levels(visited.size());
+  std::ranges::transform(visited, levels.begin(),
+                         method.unit_variance ? Level::with_unit_variance : Level::with_unit_signal);
+  // These two never divide by the signal, so they need no stand-in for a terminal SNR of zero.
+  if ((sampler == Sampler::Ddim || sampler == Sampler::Lcm) && spaces_timesteps(schedule) && config.zero_terminal_snr &&
+      config.prediction == Prediction::Velocity && visited.front().sigma == config.training_sigmas.back()) {
+    levels.front() = {visited.front().timestep, 0, 1};
+  }
+  return levels;
+}
+
+/// With a signal of 1, diffusers counts the image's own variance into the first x only under leading timesteps.
+double initial_scale(const Run& run, const Method& method, Schedule schedule) {
+  const Schedule spacing = spaces_timesteps(schedule) ? schedule : run.config.spacing;
+  const Level first = run.levels.front();
+  return method.unit_variance || spacing == Schedule::Leading ? first.deviation() : first.noise;
+}
+
+Mix mix_of(Level level) { return {static_cast<float>(level.signal), static_cast<float>(level.noise)}; }
+
+/// The weight in `form` of one of the tensors, such as kX.
+float weight_of(const Form& tensor, const Form& form) {
+  return static_cast<float>(form.weights[std::ranges::find(tensor.weights, 1) - tensor.weights.begin()]);
+}
+
+std::vector<float> matrix_of(const Move& move, int history) {
+  std::vector<float> matrix;
+  for (int row = 0; row <= history; ++row) {
+    const Form& form = row == 0 ? move.x : move.history[row - 1];
+    matrix.push_back(weight_of(kX, form));
+    for (int i = 0; i < history; ++i) matrix.push_back(weight_of(kHistory[i], form));
+    matrix.push_back(weight_of(kOutput, form));
+    matrix.push_back(weight_of(kFresh, form));
+  }
+  return matrix;
 }
 
 }  // namespace
+}  // namespace sampling
 
 Sampling plan_sampling(const SchedulerConfig& config, Sampler sampler, Schedule schedule, int steps, StepRange range) {
-  if (sampler > Sampler::EulerAncestral || schedule > Schedule::Exponential) {
-    throw InputError("Tandem lacks {} with {}", name_of(sampler), name_of(schedule));
+  using namespace sampling;
+  if (const auto refusal = config.refusals.find(sampler); refusal != config.refusals.end()) {
+    throw InputError("{}. Choose another sampler than {}, or change that file", refusal->second, name_of(sampler));
   }
-  const std::vector<NoiseLevel> levels = noise_levels(config, schedule, steps);
-  const bool ancestral = sampler == Sampler::EulerAncestral;
-  const float final_sigma = ancestral ? 0 : config.final_sigma;
-  const float highest = levels.front().sigma;
+  const Method& method = method_of(sampler, schedule);
+  const Run run{config, levels_of(config, sampler, schedule, steps), range.begin};
+  if (range.begin < 0 || range.begin > range.end || range.end > steps) {
+    throw std::out_of_range(formatted("steps {} to {} of {}", range.begin, range.end, steps));
+  }
+  const auto mix_before = [&](int i) { return i < steps ? mix_of(run.levels[i]) : Mix{1, 0}; };
 
-  // Only with leading timesteps does diffusers count the image's own unit variance into the first x.
-  const float scale = spacing_of(config, schedule) == Schedule::Leading ? std::hypot(highest, 1.0F) : highest;
-  Sampling sampling{.adds_noise = ancestral, .initial_scale = scale, .start = {1, levels.at(range.begin).sigma}};
+  Sampling result{.history = method.history,
+                  .adds_noise = method.adds_noise,
+                  .initial_scale = static_cast<float>(initial_scale(run, method, schedule)),
+                  .start = mix_before(range.begin)};
   for (int i = range.begin; i < range.end; ++i) {
-    const float next = i + 1 < steps ? levels[i + 1].sigma : final_sigma;
-    Turn turn = ancestral ? ancestral_step(config.prediction, levels[i], next)
-                          : euler_step(config.prediction, levels[i], next, 0);
-    turn.draws = ancestral;
-    turn.landing = {1, i + 1 < steps ? next : 0};
-    turn.step = i - range.begin;
-    sampling.turns.push_back(turn);
+    for (const Move& move : method.rule(run, i)) {
+      const Form clean = run.clean(move.at);
+      result.turns.push_back({.timestep = static_cast<float>(move.at.timestep),
+                              .input_scale = static_cast<float>(1 / move.at.deviation()),
+                              .matrix = matrix_of(move, method.history),
+                              .draws = move.draws,
+                              // diffusers takes the end of the step for a midpoint too.
+                              .landing = mix_before(i + 1),
+                              .estimate = {weight_of(kX, clean), weight_of(kOutput, clean)},
+                              .step = i - range.begin});
+    }
   }
-  return sampling;
+  return result;
 }
 
-int first_step_after(const SchedulerConfig& config, Sampler, Schedule schedule, int steps, double fraction) {
+int first_step_after(const SchedulerConfig& config, Sampler sampler, Schedule schedule, int steps, double fraction) {
   const auto trained = static_cast<double>(config.training_sigmas.size());
   const double cutoff = std::nearbyint(trained - fraction * trained);
-  return static_cast<int>(std::ranges::count_if(noise_levels(config, schedule, steps),
-                                                [&](NoiseLevel level) { return level.timestep >= cutoff; }));
+  const std::vector<Turn> turns = plan_sampling(config, sampler, schedule, steps, {0, steps}).turns;
+  const auto before = std::ranges::count_if(turns, [&](const Turn& turn) { return turn.timestep >= cutoff; });
+  // A step of two turns is never split: the refiner takes all of it.
+  return static_cast<int>(sampler == Sampler::DpmSde ? before / 2 : before);
 }
 
 }  // namespace tandem

@@ -9,33 +9,73 @@
 namespace tandem {
 namespace {
 
-/// The timestep of step `i`, before it is held within the model's.
-double spaced_timestep(const SchedulerConfig& config, Schedule spacing, int steps, int i) {
-  const auto trained = static_cast<int>(config.training_sigmas.size());
-  const int remaining = steps - 1 - i;
-  if (spacing == Schedule::Leading) {
-    const int stride = trained / steps;
-    return remaining * stride + config.steps_offset;
+/// SDXL's ten steps and where they end, from Sabour et al., "Align Your Steps".
+constexpr double kAlignedSigmas[] = {14.615, 6.315, 3.771, 2.181, 1.342, 0.862, 0.555, 0.380, 0.234, 0.113, 0.029};
+
+bool is_multistep(Sampler sampler) {
+  return sampler == Sampler::Dpm2m || sampler == Sampler::Dpm2mSde || sampler == Sampler::Dpm3mSde ||
+         sampler == Sampler::UniPc;
+}
+
+/// LCM picks evenly among the timesteps that it was distilled on, whatever the spacing.
+double distilled_timestep(const SchedulerConfig& config, int steps, int i) {
+  const int distilled = config.settings.original_inference_steps;
+  if (steps > distilled) {
+    throw InputError("steps {}: lcm takes at most {}, the original_inference_steps of {}", steps, distilled,
+                     config.source);
   }
+  const int stride = static_cast<int>(config.training_sigmas.size()) / distilled;
+  return (distilled - std::floor(i * (static_cast<double>(distilled) / steps))) * stride - 1;
+}
+
+/// The timestep of step `i`, before it is held within the model's.
+double spaced_timestep(const SchedulerConfig& config, Sampler sampler, Schedule spacing, int steps, int i) {
+  const auto trained = static_cast<int>(config.training_sigmas.size());
   if (spacing == Schedule::Trailing) {
     // numpy.arange's stride is the difference of its first two values. Its last bit decides how halves round.
     const double stride = trained - (trained - static_cast<double>(trained) / steps);
     return std::nearbyint(trained - i * stride) - 1;
   }
-  return remaining * ((trained - 1.0) / std::max(steps - 1, 1));
+  // The multistep classes space one timestep more, and leave out the lowest.
+  const int count = is_multistep(sampler) ? steps + 1 : steps;
+  const int remaining = count - 1 - i;
+  if (spacing == Schedule::Leading) return remaining * std::max(trained / count, 1) + config.steps_offset;
+  const double timestep = remaining * ((trained - 1.0) / std::max(count - 1, 1));
+  return is_multistep(sampler) || sampler == Sampler::Ddim ? std::nearbyint(timestep) : timestep;
 }
 
-float sigma_at(std::span<const float> sigmas, double timestep) {
-  const size_t below = std::min(static_cast<size_t>(timestep), sigmas.size() - 2);
-  return static_cast<float>(std::lerp(sigmas[below], sigmas[below + 1], timestep - static_cast<double>(below)));
+/// The two entries of `table` around a fractional index, and how far the index is from the first to the second.
+struct Between {
+  template <class Table>
+  Between(const Table& table, double index) {
+    const size_t below = std::min(static_cast<size_t>(index), std::size(table) - 2);
+    first = table[below];
+    second = table[below + 1];
+    fraction = index - static_cast<double>(below);
+  }
+
+  double linear() const { return std::lerp(first, second, fraction); }
+  double logarithmic() const { return first * std::pow(second / first, fraction); }
+
+  double first, second, fraction;
+};
+
+NoiseLevel level_at(const SchedulerConfig& config, double timestep) {
+  timestep = std::min(timestep, static_cast<double>(config.training_sigmas.size() - 1));
+  return {timestep, Between(config.training_sigmas, timestep).linear()};
 }
 
-/// Not quite the inverse of `sigma_at`: this direction interpolates logarithms.
-float timestep_at(std::span<const float> sigmas, double sigma) {
-  const auto above = std::upper_bound(sigmas.begin() + 1, sigmas.end() - 1, sigma);
-  const double low = *(above - 1);
-  const double fraction = std::clamp(std::log(sigma / low) / std::log(*above / low), 0.0, 1.0);
-  return static_cast<float>(static_cast<double>(above - 1 - sigmas.begin()) + fraction);
+/// The highest and lowest of the Karras or exponential sigmas.
+std::pair<double, double> sigma_range(const SchedulerConfig& config, Sampler sampler, Schedule schedule, int steps) {
+  const auto spaced = [&](int i) {
+    return level_at(config, spaced_timestep(config, Sampler::Euler, config.spacing, steps, i)).sigma;
+  };
+  const double high = is_multistep(sampler) ? config.training_sigmas.back() : spaced(0);
+  const double low = is_multistep(sampler) ? config.training_sigmas.front() : spaced(steps - 1);
+  // The one pair for which diffusers has no sigma_min or sigma_max.
+  if (sampler == Sampler::DpmSde && schedule == Schedule::Karras) return {high, low};
+  const double highest = config.sigma_max.value_or(high);
+  return {highest, std::min(highest, config.sigma_min.value_or(low))};
 }
 
 /// The sigma at `progress` from `high` to `low`. Karras et al., "Elucidating the Design Space", equation 5.
@@ -44,37 +84,66 @@ double karras_sigma(double high, double low, double progress) {
   return std::pow(std::lerp(std::pow(high, 1 / kRho), std::pow(low, 1 / kRho), progress), kRho);
 }
 
-double exponential_sigma(double high, double low, double progress) { return high * std::pow(low / high, progress); }
+NoiseLevel curved_level(const SchedulerConfig& config, Sampler sampler, Schedule schedule, int steps, int i) {
+  const auto [high, low] = sigma_range(config, sampler, schedule, steps);
+  const double progress = static_cast<double>(i) / std::max(steps - 1, 1);
+  const bool karras = schedule == Schedule::Karras;
+  const double sigma = karras ? karras_sigma(high, low, progress) : high * std::pow(low / high, progress);
+  const double timestep = timestep_at(config, sigma);
+  if (!is_multistep(sampler)) return {timestep, sigma};
+  // These classes keep timesteps as integers, and do not always round them first.
+  const bool rounds = karras && (sampler == Sampler::UniPc || !config.cosine_betas);
+  return {rounds ? std::nearbyint(timestep) : std::floor(timestep), sigma};
+}
 
-bool spaces_sigmas(Schedule schedule) { return schedule == Schedule::Karras || schedule == Schedule::Exponential; }
+NoiseLevel sgm_level(const SchedulerConfig& config, double progress) {
+  const double timestep = static_cast<double>(config.training_sigmas.size() - 1) * (1 - progress);
+  return {timestep, Between(config.training_sigmas, timestep).logarithmic()};
+}
+
+NoiseLevel aligned_level(const SchedulerConfig& config, Sampler sampler, double progress) {
+  const double sigma = Between(kAlignedSigmas, progress * (std::size(kAlignedSigmas) - 1)).logarithmic();
+  const double timestep = timestep_at(config, sigma);
+  // diffusers gives these classes the schedule as whole timesteps, and the others as sigmas.
+  if (is_multistep(sampler) || sampler == Sampler::Lcm) return level_at(config, std::nearbyint(timestep));
+  return {timestep, sigma};
+}
+
+NoiseLevel level_of_step(const SchedulerConfig& config, Sampler sampler, Schedule schedule, int steps, int i) {
+  if (spaces_timesteps(schedule)) {
+    return level_at(config, sampler == Sampler::Lcm ? distilled_timestep(config, steps, i)
+                                                    : spaced_timestep(config, sampler, schedule, steps, i));
+  }
+  const double progress = static_cast<double>(i) / steps;
+  if (schedule == Schedule::SgmUniform) return sgm_level(config, progress);
+  if (schedule == Schedule::Ays) return aligned_level(config, sampler, progress);
+  return curved_level(config, sampler, schedule, steps, i);
+}
 
 }  // namespace
 
-Schedule spacing_of(const SchedulerConfig& config, Schedule schedule) {
-  return spaces_sigmas(schedule) ? config.spacing : schedule;
+bool spaces_timesteps(Schedule schedule) {
+  return schedule == Schedule::Leading || schedule == Schedule::Trailing || schedule == Schedule::Linspace;
 }
 
-std::vector<NoiseLevel> noise_levels(const SchedulerConfig& config, Schedule schedule, int steps) {
+double timestep_at(const SchedulerConfig& config, double sigma) {
   const std::span<const float> sigmas = config.training_sigmas;
-  if (steps < 1 || steps > std::ssize(sigmas)) {
-    throw InputError("steps {}: expected 1 to {}, the timesteps in {}", steps, sigmas.size(), config.source);
-  }
-  const auto last_timestep = static_cast<double>(sigmas.size() - 1);
-  std::vector<NoiseLevel> levels(steps);
-  for (int i = 0; i < steps; ++i) {
-    const double spaced = spaced_timestep(config, spacing_of(config, schedule), steps, i);
-    const auto timestep = static_cast<float>(std::min(spaced, last_timestep));
-    levels[i] = {timestep, sigma_at(sigmas, timestep)};
-  }
-  if (!spaces_sigmas(schedule)) return levels;
+  const auto above = std::upper_bound(sigmas.begin() + 1, sigmas.end() - 1, sigma);
+  // diffusers' table of logarithms is in float32. That decides whether the highest sigma is truncated to the last
+  // timestep or to the one before.
+  const double low = std::log(*(above - 1));
+  const double high = std::log(*above);
+  const double fraction = high > low ? std::clamp((std::log(sigma) - low) / (high - low), 0.0, 1.0) : 0;
+  return static_cast<double>(above - 1 - sigmas.begin()) + fraction;
+}
 
-  const double high = config.sigma_max.value_or(levels.front().sigma);
-  const double low = std::min(high, config.sigma_min.value_or(levels.back().sigma));
-  const auto curve = schedule == Schedule::Karras ? karras_sigma : exponential_sigma;
-  for (int i = 0; i < steps; ++i) {
-    const double sigma = curve(high, low, static_cast<double>(i) / std::max(steps - 1, 1));
-    levels[i] = {timestep_at(sigmas, sigma), static_cast<float>(sigma)};
+std::vector<NoiseLevel> noise_levels(const SchedulerConfig& config, Sampler sampler, Schedule schedule, int steps) {
+  const size_t trained = config.training_sigmas.size();
+  if (steps < 1 || static_cast<size_t>(steps) > trained) {
+    throw InputError("steps {}: expected 1 to {}, the timesteps in {}", steps, trained, config.source);
   }
+  std::vector<NoiseLevel> levels(steps);
+  for (int i = 0; i < steps; ++i) levels[i] = level_of_step(config, sampler, schedule, steps, i);
   return levels;
 }
 

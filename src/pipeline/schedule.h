@@ -1,6 +1,7 @@
 // The noise levels that a model was trained on, and those that a run visits. Moving between them is sampler.h's job.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,6 +13,20 @@ namespace tandem {
 
 enum class Prediction { Epsilon, Velocity };
 
+/// The settings that only some samplers have, under diffusers' names and with its defaults.
+struct SamplerSettings {
+  /// `final_sigmas_type` is "sigma_min": the last step lands on the lowest trained level, not on a clean image.
+  bool ends_at_sigma_min = false;
+  bool lower_order_final = true;
+  bool euler_at_final = false;
+  /// `solver_type` is "heun", or "bh1".
+  bool heun = false;
+  bool bh1 = false;
+  bool set_alpha_to_one = true;
+  int original_inference_steps = 50;
+  double timestep_scaling = 10;
+};
+
 /// A diffusers scheduler_config.json.
 struct SchedulerConfig {
   static SchedulerConfig read(Config config);
@@ -21,32 +36,44 @@ struct SchedulerConfig {
   Sampler default_sampler() const;
 
   std::string source;
-  std::string class_name;
+  /// The class, with those of its settings that make it one sampler or another.
+  std::string description;
   /// The model's own sampler, where Tandem has it, and its own schedule.
   std::optional<Sampler> sampler;
   Schedule schedule = Schedule::Linspace;
 
   Prediction prediction = Prediction::Epsilon;
-  /// The noise level at each training timestep, rising.
+  /// The noise level at each training timestep, rising. With zero terminal SNR the last is a stand-in for infinity.
   std::vector<float> training_sigmas;
-  /// Leading, Trailing or Linspace. Karras and exponential sigmas span the range that this one would visit.
+  bool zero_terminal_snr = false;
+  bool cosine_betas = false;
+  /// Leading, Trailing or Linspace. Euler's Karras and exponential sigmas span the range that this one would visit.
   Schedule spacing = Schedule::Linspace;
   int steps_offset = 0;
   /// Replace the ends of that range.
   std::optional<double> sigma_min, sigma_max;
-  /// Where Euler's last step lands.
-  float final_sigma = 0;
+
+  SamplerSettings settings;
+  /// The error for each sampler that a setting would change in a way that Tandem cannot follow.
+  std::map<Sampler, std::string> refusals;
+
+ private:
+  void read_samplers(Config& config, const std::string& class_name);
 };
 
 struct NoiseLevel {
-  float timestep;
-  float sigma;
+  double timestep;
+  double sigma;
 };
 
-/// How the timesteps behind `schedule` are spaced: Leading, Trailing or Linspace.
-Schedule spacing_of(const SchedulerConfig& config, Schedule schedule);
+/// Leading, Trailing and Linspace do. The others choose sigmas, and find a timestep for each.
+bool spaces_timesteps(Schedule schedule);
 
-/// The level at the start of each step, falling. There are exactly `steps`, and no timestep is past the model's last.
-std::vector<NoiseLevel> noise_levels(const SchedulerConfig& config, Schedule schedule, int steps);
+/// The timestep at which the model's noise is `sigma`, held within the model's.
+double timestep_at(const SchedulerConfig& config, double sigma);
+
+/// The level at the start of each step, never rising. There are exactly `steps`, and no timestep is past the model's
+/// last. It depends on the sampler, because each of diffusers' classes reads a schedule in its own way.
+std::vector<NoiseLevel> noise_levels(const SchedulerConfig& config, Sampler sampler, Schedule schedule, int steps);
 
 }  // namespace tandem

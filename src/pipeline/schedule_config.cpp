@@ -13,11 +13,10 @@ namespace tandem {
 namespace {
 
 constexpr std::string_view kEuler = "EulerDiscreteScheduler";
-constexpr std::string_view kEulerAncestral = "EulerAncestralDiscreteScheduler";
-/// The classes that derive their noise levels from betas in the same way, so that either sampler can replace them.
+/// The classes that derive their noise levels from betas in the same way, so that any sampler can replace them.
 constexpr std::string_view kClasses[] = {
     kEuler,
-    kEulerAncestral,
+    "EulerAncestralDiscreteScheduler",
     "DDIMScheduler",
     "DDPMScheduler",
     "DEISMultistepScheduler",
@@ -34,31 +33,14 @@ constexpr std::string_view kClasses[] = {
     "UniPCMultistepScheduler",
 };
 
-/// These tune other samplers. diffusers ignores them for the Euler classes, and saves them along all the same.
-void ignore_other_samplers(Config& config) {
-  config.ignore({"algorithm_type",
-                 "clip_sample",
-                 "clip_sample_range",
-                 "disable_corrector",
-                 "dynamic_thresholding_ratio",
-                 "euler_at_final",
-                 "flow_shift",
-                 "lambda_min_clipped",
-                 "lower_order_final",
-                 "noise_sampler_seed",
-                 "original_inference_steps",
-                 "predict_x0",
-                 "sample_max_value",
-                 "set_alpha_to_one",
-                 "skip_prk_steps",
-                 "solver_order",
-                 "solver_p",
-                 "solver_type",
-                 "thresholding",
-                 "time_shift_type",
-                 "timestep_scaling",
-                 "use_lu_lambdas",
-                 "variance_type"});
+bool is_one_of(std::string_view name, std::initializer_list<std::string_view> classes) {
+  return std::ranges::find(classes, name) != classes.end();
+}
+
+/// As `Config::choice`, but with a fallback that need not be the first.
+std::string choice_or(Config& config, const std::string& key, std::initializer_list<std::string_view> allowed,
+                      std::string_view fallback) {
+  return config.has(key) ? config.choice(key, allowed) : std::string(fallback);
 }
 
 /// `torch.linspace`, which counts from the nearer end.
@@ -84,10 +66,13 @@ std::vector<float> cosine_betas(int count) {
   return betas;
 }
 
-std::vector<float> read_betas(Config& config) {
+std::vector<float> read_betas(Config& config, std::string_view class_name) {
+  const bool scaled = is_one_of(class_name, {"LCMScheduler", "TCDScheduler"});
+  const bool narrow = scaled || is_one_of(class_name, {"DPMSolverSDEScheduler", "HeunDiscreteScheduler",
+                                                       "KDPM2AncestralDiscreteScheduler", "KDPM2DiscreteScheduler"});
   const auto count = static_cast<int>(config.integer("num_train_timesteps", 1000, 2));
-  const double first = config.number("beta_start", 0.0001);
-  const double last = config.number("beta_end", 0.02);
+  const double first = config.number("beta_start", narrow ? 0.00085 : 0.0001);
+  const double last = config.number("beta_end", narrow ? 0.012 : 0.02);
   if (config.has("trained_betas")) {
     config.ignore({"beta_schedule"});
     const std::vector<double> betas = config.numbers("trained_betas");
@@ -96,7 +81,8 @@ std::vector<float> read_betas(Config& config) {
     }
     return {betas.begin(), betas.end()};
   }
-  const std::string shape = config.choice("beta_schedule", {"linear", "scaled_linear", "squaredcos_cap_v2"});
+  const std::string shape = choice_or(config, "beta_schedule", {"linear", "scaled_linear", "squaredcos_cap_v2"},
+                                      scaled ? "scaled_linear" : "linear");
   if (shape == "linear") return linspace(first, last, count);
   if (shape == "squaredcos_cap_v2") return cosine_betas(count);
   std::vector<float> betas = linspace(std::sqrt(first), std::sqrt(last), count);
@@ -127,8 +113,8 @@ std::vector<float> with_zero_terminal_snr(const std::vector<float>& shares) {
   return rescaled;
 }
 
-std::vector<float> read_training_sigmas(Config& config) {
-  std::vector<float> shares = alphas_cumprod(read_betas(config));
+std::vector<float> read_training_sigmas(Config& config, std::string_view class_name) {
+  std::vector<float> shares = alphas_cumprod(read_betas(config, class_name));
   if (config.flag("rescale_betas_zero_snr", false)) shares = with_zero_terminal_snr(shares);
   std::vector<float> sigmas;
   for (const float share : shares) {
@@ -154,21 +140,22 @@ std::optional<double> read_sigma(Config& config, const std::string& key) {
 }  // namespace
 
 SchedulerConfig SchedulerConfig::read(Config config) {
-  SchedulerConfig result{.source = config.source(), .class_name = config.text("_class_name", kEuler)};
-  if (std::ranges::find(kClasses, result.class_name) == std::end(kClasses)) {
+  const std::string class_name = config.text("_class_name", kEuler);
+  if (std::ranges::find(kClasses, class_name) == std::end(kClasses)) {
     config.refuse("_class_name", formatted("Tandem supports only models with the noise schedule of {}", kEuler));
   }
-  if (result.class_name == kEuler) result.sampler = Sampler::Euler;
-  if (result.class_name == kEulerAncestral) result.sampler = Sampler::EulerAncestral;
-
+  SchedulerConfig result{.source = config.source()};
   const bool velocity = config.choice("prediction_type", {"epsilon", "v_prediction"}) == "v_prediction";
   result.prediction = velocity ? Prediction::Velocity : Prediction::Epsilon;
-  result.training_sigmas = read_training_sigmas(config);
-  result.spacing = *parse_schedule(config.choice("timestep_spacing", {"linspace", "leading", "trailing"}));
+  result.training_sigmas = read_training_sigmas(config, class_name);
+  result.zero_terminal_snr = config.flag("rescale_betas_zero_snr", false);
+  result.cosine_betas = config.text("beta_schedule", "") == "squaredcos_cap_v2";
+
+  const bool leads =
+      is_one_of(class_name, {"DDIMScheduler", "DDPMScheduler", "LCMScheduler", "PNDMScheduler", "TCDScheduler"});
+  result.spacing = *parse_schedule(
+      choice_or(config, "timestep_spacing", {"linspace", "leading", "trailing"}, leads ? "leading" : "linspace"));
   result.steps_offset = static_cast<int>(config.integer("steps_offset", 0, 0, std::ssize(result.training_sigmas) - 1));
-  if (config.choice("final_sigmas_type", {"zero", "sigma_min"}) == "sigma_min") {
-    result.final_sigma = result.training_sigmas.front();
-  }
   result.sigma_min = read_sigma(config, "sigma_min");
   result.sigma_max = read_sigma(config, "sigma_max");
   if (result.sigma_max && result.sigma_min > result.sigma_max) config.refuse("sigma_min", "it is above sigma_max");
@@ -177,22 +164,14 @@ SchedulerConfig SchedulerConfig::read(Config config) {
   const bool exponential = config.flag("use_exponential_sigmas", false);
   if (karras && exponential) config.refuse("use_karras_sigmas", "so is use_exponential_sigmas; keep one");
   result.schedule = karras ? Schedule::Karras : exponential ? Schedule::Exponential : result.spacing;
-  // That class has neither setting, so they are left over from another.
-  if (result.class_name == kEulerAncestral) result.schedule = result.spacing;
+  // These classes have neither setting, so they are left over from another.
+  if (leads || class_name == "EulerAncestralDiscreteScheduler") result.schedule = result.spacing;
 
   config.choice("interpolation_type", {"linear"});
   config.choice("timestep_type", {"discrete"});
-  ignore_other_samplers(config);
+  result.read_samplers(config, class_name);
   config.reject_unread();
   return result;
-}
-
-Sampler SchedulerConfig::default_sampler() const {
-  if (!sampler) {
-    throw InputError("{}: Tandem lacks the model's own sampler, {}; choose one with --sampler: {}", source, class_name,
-                     sampler_names());
-  }
-  return *sampler;
 }
 
 }  // namespace tandem
