@@ -19,12 +19,21 @@ Supply::Supply(const WeightSet& weights, const Graph& graph, const Bundle& bundl
     : bytes_(bundle.bytes), offsets_(bundle.offsets) {
   for (const TensorId id : bundle.weights) {
     const Tensor& weight = graph.tensors[id];
-    recipes_.emplace_back(weights, weight);
-    key_ += formatted("{} {};", join(weight.source->names, "+"), name_of(weight.dtype));
+    const int64_t offset = offsets_[recipes_.size()];
+    key_ += formatted("{}: {}; ", offset, recipes_.emplace_back(weights, weight).identity());
+    names_ += join(weight.source->names, "+") + ";";
+  }
+  key_ += std::to_string(bytes_);
+}
+
+void Supply::prepare_recipes(const ByteRange& part) const {
+  for (size_t i = 0; i < recipes_.size(); ++i) {
+    if (part.overlaps({offsets_[i], offsets_[i] + recipes_[i].bytes()})) recipes_[i].prepare();
   }
 }
 
 void Supply::read(int64_t offset, const Buffer& target) const {
+  if (!file_) prepare_recipes({offset, offset + target.bytes});
   parallel_for(target.bytes, kPieceBytes, [&](int64_t begin, int64_t end) {
     if (file_) return file_->read(file_offset_ + offset + begin, {target.data + begin, target.data + end});
     for (size_t i = 0; i < recipes_.size(); ++i) {
@@ -38,13 +47,15 @@ void Supply::read(int64_t offset, const Buffer& target) const {
 void Supply::keep_in_memory(Backend& backend) {
   const std::scoped_lock lock(making_);
   if (made_) return;
-  read(0, memory_.emplace(backend, bytes_).buffer());
+  if (!memory_) memory_ = std::make_unique<HostBuffer>(backend, bytes_);
+  read(0, memory_->buffer());
   made_ = true;
 }
 
 void Supply::keep_in_file(const std::shared_ptr<File>& file) {
   const std::scoped_lock lock(making_);
   if (made_) return;
+  prepare_recipes({0, bytes_});
   parallel_for(bytes_, kPieceBytes, [&](int64_t begin, int64_t end) {
     std::vector<std::byte> piece(end - begin);
     read(begin, {.data = piece.data(), .bytes = end - begin});
@@ -78,21 +89,52 @@ std::shared_ptr<const Supply> WeightStore::prepare(const WeightSet& weights, con
 
   // The place is claimed under the lock and filled outside it, so devices prepare different bundles side by side.
   std::unique_lock lock(mutex_);
-  if (bundle.source == Source::Host && (in_memory_.contains(supply->key()) || make_room(supply->bytes()))) {
-    const auto [entry, is_new] = in_memory_.try_emplace(supply->key(), supply);
-    kept_bytes_ += is_new ? supply->bytes() : 0;
-    supply = entry->second;
+  const bool is_in_memory = in_memory_.contains(supply->key());
+  if (bundle.source == Source::Host && !is_in_memory) drop_variants_in_memory(*supply);
+  if (bundle.source == Source::Host && (is_in_memory || make_room(supply->bytes()))) {
+    kept_bytes_ += is_in_memory ? 0 : supply->bytes();
+    supply = in_memory_.try_emplace(supply->key(), supply).first->second;
     lock.unlock();
     supply->keep_in_memory(backend_);
-  } else if (!std::ranges::all_of(supply->recipes_, &Recipe::verbatim)) {
-    if (!file_) file_ = std::make_shared<File>(File::scratch(offload_folder_));
-    const auto [entry, is_new] = on_disk_.try_emplace(supply->key(), supply);
-    if (is_new) supply->file_offset_ = std::exchange(file_bytes_, file_bytes_ + supply->bytes());
-    supply = entry->second;
-    lock.unlock();
-    supply->keep_in_file(file_);
+    return supply;
   }
+  supply->memory_.reset();
+  if (std::ranges::all_of(supply->recipes_, &Recipe::verbatim)) return supply;
+
+  if (!file_) file_ = std::make_shared<File>(File::scratch(offload_folder_));
+  if (!on_disk_.contains(supply->key())) {
+    std::erase_if(on_disk_, [&](const auto& entry) {
+      return entry.second.use_count() == 1 && entry.second->names_ == supply->names_;
+    });
+    supply->file_offset_ = find_place_in_file(supply->bytes());
+  }
+  supply = on_disk_.try_emplace(supply->key(), supply).first->second;
+  lock.unlock();
+  supply->keep_in_file(file_);
   return supply;
+}
+
+void WeightStore::drop_variants_in_memory(Supply& supply) {
+  std::erase_if(in_memory_, [&](const auto& entry) {
+    if (entry.second.use_count() > 1 || entry.second->names_ != supply.names_) return false;
+    Supply& variant = *entry.second;
+    const std::scoped_lock made(variant.making_);
+    kept_bytes_ -= variant.bytes();
+    // Pinning new memory would take longer than filling it.
+    if (variant.bytes() == supply.bytes() && !supply.memory_) supply.memory_ = std::move(variant.memory_);
+    return true;
+  });
+}
+
+int64_t WeightStore::find_place_in_file(int64_t bytes) const {
+  std::map<int64_t, int64_t> taken;
+  for (const auto& [key, supply] : on_disk_) taken.emplace(supply->file_offset_, supply->bytes());
+  int64_t place = 0;
+  for (const auto& [offset, size] : taken) {
+    if (place + bytes <= offset) break;
+    place = offset + size;
+  }
+  return place;
 }
 
 }  // namespace tandem

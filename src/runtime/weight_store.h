@@ -6,7 +6,6 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <optional>
 
 #include "backend/host_buffer.h"
 #include "plan/plan.h"
@@ -19,7 +18,7 @@ class Supply {
  public:
   Supply(const WeightSet& weights, const Graph& graph, const Bundle& bundle);
 
-  /// Equal for bundles of equal bytes, whatever plan they are from.
+  /// Equal for bundles of equal bytes, whatever plan, model and LoRAs they are from.
   const std::string& key() const { return key_; }
   int64_t bytes() const { return bytes_; }
   /// All of it, where it is kept in memory.
@@ -30,10 +29,13 @@ class Supply {
  private:
   friend class WeightStore;
 
+  void prepare_recipes(const ByteRange& part) const;
   void keep_in_memory(Backend& backend);
   void keep_in_file(const std::shared_ptr<File>& file);
 
   std::string key_;
+  /// Equal for the variants of one bundle: those of another LoRA, or of another model.
+  std::string names_;
   int64_t bytes_;
   std::vector<Recipe> recipes_;
   std::vector<int64_t> offsets_;
@@ -41,7 +43,7 @@ class Supply {
   // Not a once_flag, which under ThreadSanitizer never recovers from a first try that throws.
   std::mutex making_;
   bool made_ = false;
-  std::optional<HostBuffer> memory_;
+  std::unique_ptr<HostBuffer> memory_;
   std::shared_ptr<File> file_;
   int64_t file_offset_ = 0;
 };
@@ -55,11 +57,17 @@ class WeightStore {
   /// Bounds the memory that it keeps, and drops what is unused to get within that.
   void set_limit(int64_t bytes);
 
-  /// A supply where the bundle's `source` asks. Past the limit, Host becomes Disk.
+  /// A supply where the bundle's `source` asks. Past the limit, Host becomes Disk. It takes the place of the unused
+  /// variants of its bundle, so that switching LoRAs or models grows neither the memory nor the file.
   std::shared_ptr<const Supply> prepare(const WeightSet& weights, const Graph& graph, const Bundle& bundle);
 
  private:
+  using Supplies = std::map<std::string, std::shared_ptr<Supply>>;
+
   bool make_room(int64_t bytes);
+  /// Leaves `supply` with one's memory, if that is of its size.
+  void drop_variants_in_memory(Supply& supply);
+  int64_t find_place_in_file(int64_t bytes) const;
 
   Backend& backend_;
   std::filesystem::path offload_folder_;
@@ -67,10 +75,9 @@ class WeightStore {
   std::mutex mutex_;
   int64_t limit_ = 0;
   int64_t kept_bytes_ = 0;
-  std::map<std::string, std::shared_ptr<Supply>> in_memory_;
-  std::map<std::string, std::shared_ptr<Supply>> on_disk_;
+  Supplies in_memory_;
+  Supplies on_disk_;
   std::shared_ptr<File> file_;
-  int64_t file_bytes_ = 0;
 };
 
 }  // namespace tandem

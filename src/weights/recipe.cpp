@@ -1,10 +1,10 @@
 #include "weights/recipe.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "weights/lora_merge.h"
 
 namespace tandem {
 namespace {
@@ -26,15 +26,17 @@ const StoredTensor& find_tensor(const WeightSet& weights, const std::string& nam
   return tensor;
 }
 
-/// Turns each row from [channels, taps] to [taps, channels].
+/// Copies the elements [begin, end) of whole rows as if each row were [taps, channels], and not [channels, taps].
 template <class T>
-void put_channels_last(std::byte* data, int64_t rows, int64_t channels, int64_t taps) {
-  std::vector<T> before(channels * taps);
-  for (T* row = reinterpret_cast<T*>(data); rows > 0; --rows, row += before.size()) {
-    std::copy_n(row, before.size(), before.begin());
-    for (int64_t tap = 0; tap < taps; ++tap) {
-      for (int64_t c = 0; c < channels; ++c) row[tap * channels + c] = before[c * taps + tap];
-    }
+void copy_channels_last(const std::byte* rows, int64_t channels, int64_t taps, int64_t begin, int64_t end,
+                        std::byte* target) {
+  T* next = reinterpret_cast<T*>(target);
+  for (int64_t at = begin; at < end;) {
+    const int64_t line = at / channels;
+    const T* source = reinterpret_cast<const T*>(rows) + line / taps * taps * channels + line % taps;
+    const int64_t stop = std::min(channels, end - line * channels);
+    for (int64_t c = at % channels; c < stop; ++c) *next++ = source[c * taps];
+    at = line * channels + stop;
   }
 }
 
@@ -46,7 +48,14 @@ void Recipe::check(const WeightSet& weights, const Tensor& weight) {
 
 Recipe::Recipe(const WeightSet& weights, const Tensor& weight) : dtype_(weight.dtype) {
   const Shape& stored = weight.source->stored;
-  for (const std::string& name : weight.source->names) sources_.push_back(find_tensor(weights, name, stored));
+  identity_ = formatted("{} {}", name_of(dtype_), to_string(stored));
+  for (const std::string& name : weight.source->names) {
+    Source& source = sources_.emplace_back(find_tensor(weights, name, stored));
+    identity_ += ", " + source.tensor.identity();
+    std::vector<ScaledPatch> patches = weights.patches(name);
+    for (const auto& [patch, scale] : patches) identity_ += formatted(" + {}*({})", scale, patch->identity());
+    if (!patches.empty()) source.merge = std::make_shared<LoraMerge>(source.tensor, std::move(patches));
+  }
   source_bytes_ = stored.elements() * size_of(dtype_);
   taps_ = stored.rank() == 4 ? stored[2] * stored[3] : 1;
   row_elements_ = stored.elements() / stored[0];
@@ -54,7 +63,13 @@ Recipe::Recipe(const WeightSet& weights, const Tensor& weight) : dtype_(weight.d
 
 bool Recipe::verbatim() const {
   return taps_ == 1 &&
-         std::ranges::all_of(sources_, [&](const StoredTensor& source) { return source.is_plain(dtype_); });
+         std::ranges::all_of(sources_, [&](const Source& each) { return !each.merge && each.tensor.is_plain(dtype_); });
+}
+
+void Recipe::prepare() const {
+  for (const Source& source : sources_) {
+    if (source.merge) source.merge->prepare();
+  }
 }
 
 void Recipe::make(const ByteRange& part, std::byte* target) const {
@@ -67,16 +82,37 @@ void Recipe::make(const ByteRange& part, std::byte* target) const {
   }
 }
 
-void Recipe::make_from(const StoredTensor& source, const ByteRange& part, std::byte* target) const {
+void Recipe::make_from(const Source& source, const ByteRange& part, std::byte* target) const {
   const int64_t size = size_of(dtype_);
-  if (taps_ == 1) return source.read(part.begin / size, part.size() / size, dtype_, target);
-  const int64_t first_row = part.begin / size / row_elements_;
-  const int64_t rows = ceil_div(part.end / size, row_elements_) - first_row;
-  std::vector<std::byte> whole_rows(rows * row_elements_ * size);
-  source.read(first_row * row_elements_, rows * row_elements_, dtype_, whole_rows.data());
-  (size == 2 ? put_channels_last<uint16_t> : put_channels_last<uint32_t>)(whole_rows.data(), rows,
-                                                                          row_elements_ / taps_, taps_);
-  std::memcpy(target, whole_rows.data() + part.begin - first_row * row_elements_ * size, part.size());
+  const int64_t begin = part.begin / size;
+  const int64_t end = part.end / size;
+  if (taps_ == 1 && !source.merge) return source.tensor.read(begin, end - begin, dtype_, target);
+
+  std::vector<std::byte> filters;
+  const auto put_filters = [&](int64_t start) {
+    const int64_t from = std::max(begin, start);
+    const int64_t to = std::min(end, start + std::ssize(filters) / size);
+    (size == 2 ? copy_channels_last<uint16_t> : copy_channels_last<uint32_t>)(
+        filters.data(), row_elements_ / taps_, taps_, from - start, to - start, target + (from - begin) * size);
+  };
+  const int64_t first_row = begin / row_elements_;
+  const int64_t rows = ceil_div(end, row_elements_) - first_row;
+  if (!source.merge) {
+    filters.resize(rows * row_elements_ * size);
+    source.tensor.read(first_row * row_elements_, rows * row_elements_, dtype_, filters.data());
+    return put_filters(first_row * row_elements_);
+  }
+  source.merge->make(first_row, rows, [&](int64_t row, std::span<const float> values) {
+    const int64_t start = row * row_elements_;
+    if (taps_ > 1) {
+      filters.resize(values.size() * size);
+      convert(values.data(), DType::F32, filters.data(), dtype_, std::ssize(values));
+      return put_filters(start);
+    }
+    const int64_t from = std::max(begin, start);
+    const int64_t to = std::min(end, start + std::ssize(values));
+    convert(&values[from - start], DType::F32, target + (from - begin) * size, dtype_, to - from);
+  });
 }
 
 }  // namespace tandem

@@ -1,13 +1,17 @@
-// How one weight of a graph is made from a checkpoint: read, stacked, turned channels-last and cast. It always starts
-// from the files, and holds no data itself.
+// How one weight of a graph is made from a checkpoint: read, merged with LoRAs, stacked, turned channels-last and cast.
+// It always starts from the files, so nothing is ever unmerged, and it holds no data itself.
 #pragma once
 
+#include <memory>
+#include <string>
 #include <vector>
 
 #include "graph/graph.h"
 #include "weights/weight_set.h"
 
 namespace tandem {
+
+class LoraMerge;
 
 class Recipe {
  public:
@@ -20,13 +24,24 @@ class Recipe {
   int64_t bytes() const { return source_bytes_ * std::ssize(sources_); }
   /// Whether the files hold the very bytes, so that making them is only reading.
   bool verbatim() const;
+  /// Equal for recipes that make the same bytes from the same files.
+  const std::string& identity() const { return identity_; }
+
+  /// Worth calling before several threads call `make`: some LoRAs need a pass over the whole weight first.
+  void prepare() const;
   /// Writes a part of the weight, of whole elements, to `target`. Threads may call it at once.
   void make(const ByteRange& part, std::byte* target) const;
 
  private:
-  void make_from(const StoredTensor& source, const ByteRange& part, std::byte* target) const;
+  struct Source {
+    StoredTensor tensor;
+    std::shared_ptr<const LoraMerge> merge;  // Null where no LoRA touches it.
+  };
 
-  std::vector<StoredTensor> sources_;
+  void make_from(const Source& source, const ByteRange& part, std::byte* target) const;
+
+  std::vector<Source> sources_;
+  std::string identity_;
   DType dtype_;
   int64_t source_bytes_;  // Of each, once made.
   int64_t taps_;          // Height times width of a filter, else 1.
