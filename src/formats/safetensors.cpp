@@ -1,7 +1,6 @@
 #include "formats/safetensors.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <limits>
 #include <nlohmann/json.hpp>
@@ -12,6 +11,7 @@
 #include "base/format.h"
 #include "base/shape.h"
 #include "base/text.h"
+#include "formats/element_type.h"
 
 namespace tandem {
 using nlohmann::json;
@@ -20,30 +20,6 @@ namespace {
 constexpr int64_t kLengthBytes = 8;
 /// The format's own limit.
 constexpr uint64_t kLargestHeader = 100'000'000;
-
-struct ElementType {
-  std::string_view name;
-  int64_t bytes;
-  std::optional<DType> dtype;
-};
-
-constexpr auto kElementTypes = std::to_array<ElementType>({
-    {"F32", 4, DType::F32},
-    {"F16", 2, DType::F16},
-    {"BF16", 2, DType::BF16},
-    {"I32", 4, DType::I32},
-    {"F64", 8},
-    {"I64", 8},
-    {"U64", 8},
-    {"U32", 4},
-    {"I16", 2},
-    {"U16", 2},
-    {"I8", 1},
-    {"U8", 1},
-    {"BOOL", 1},
-    {"F8_E4M3", 1},
-    {"F8_E5M2", 1},
-});
 
 std::string read_string(const File& file, int64_t offset, int64_t count) {
   std::string text(count, '\0');
@@ -66,10 +42,8 @@ void reject_other_formats(const File& file, std::string_view start) {
     throw InputError("{} is an HTML page, not a safetensors file; download the file itself, signed in if need be",
                      name);
   }
-  const bool pickle = start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
-  if (pickle || start.starts_with("PK\3\4")) {
-    throw InputError("{} is a {}, as PyTorch saves, not a safetensors file; convert it to safetensors", name,
-                     pickle ? "pickle" : "zip archive");
+  if (start.starts_with("GGUF")) {
+    throw InputError("{} is a GGUF file, which Tandem does not read; get the model as safetensors", name);
   }
 }
 
@@ -83,10 +57,9 @@ int64_t header_length(const File& file) {
   uint64_t length = 0;
   std::memcpy(&length, start.data(), kLengthBytes);
   const bool opens_json = start[kLengthBytes] == '{';
-  // A true length can begin like a pickle, so other formats are considered only once it has been ruled out.
   if (!opens_json || length > kLargestHeader) {
     reject_other_formats(file, start);
-    if (!opens_json) throw InputError("{} is not a safetensors file: it has no JSON header", file.path().string());
+    if (!opens_json) throw InputError("{} is not a safetensors file or a PyTorch archive", file.path().string());
     throw InputError("{}: its header claims {} bytes, over the limit of 100 MB; the file is damaged",
                      file.path().string(), length);
   }
@@ -123,8 +96,8 @@ StoredTensor parse_tensor(const std::shared_ptr<const File>& file, std::string_v
                       .bytes = range->back() - range->front()};
 
   // The format gains types now and then. An unknown one matters only to whoever needs that tensor.
-  const auto* type = std::ranges::find(kElementTypes, tensor.type, &ElementType::name);
-  if (type == kElementTypes.end()) return tensor;
+  const ElementType* type = find_element_type(tensor.type);
+  if (type == nullptr || type->name != tensor.type) return tensor;
   tensor.dtype = type->dtype;
   int64_t bytes = type->bytes;
   for (const int64_t extent : tensor.shape) {

@@ -15,7 +15,7 @@ using testing::Pair;
 TensorFile read_bytes(std::string_view bytes) {
   const test::TempFolder folder;
   test::write_file(folder / "x.safetensors", bytes);
-  return read_safetensors(folder / "x.safetensors");
+  return read_tensor_file(folder / "x.safetensors");
 }
 
 TensorFile read_entry(std::string_view entry) {
@@ -64,8 +64,7 @@ TEST(Safetensors, EveryCutIsNamedAsTruncation) {
 TEST(Safetensors, NamesOtherFormats) {
   EXPECT_THROWS(InputError, read_bytes(test::kLfsPointer), "is a Git LFS pointer");
   EXPECT_THROWS(InputError, read_bytes("\r\n<!DOCTYPE HTML><title>Sign in</title>"), "is an HTML page");
-  EXPECT_THROWS(InputError, read_bytes("PK\3\4 archive/data.pkl"), "is a zip archive");
-  EXPECT_THROWS(InputError, read_bytes("\x80\x02\x8a\x0a torch._utils"), "is a pickle");
+  EXPECT_THROWS(InputError, read_bytes("GGUF\3 and so on"), "is a GGUF file");
   EXPECT_THROWS(InputError, read_bytes("Entry not found"), "is not a safetensors file");
   EXPECT_THROWS(InputError, read_bytes(std::string(999, '\0')), "is not a safetensors file");
 }
