@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <span>
+#include <utility>
 
 #include "base/error.h"
 
@@ -139,7 +140,7 @@ double timestep_at(const SchedulerConfig& config, double sigma) {
 
 std::vector<NoiseLevel> noise_levels(const SchedulerConfig& config, Sampler sampler, Schedule schedule, int steps) {
   const size_t trained = config.training_sigmas.size();
-  if (steps < 1 || static_cast<size_t>(steps) > trained) {
+  if (steps < 1 || std::cmp_greater(steps, trained)) {
     throw InputError("steps {}: expected 1 to {}, the timesteps in {}", steps, trained, config.source);
   }
   std::vector<NoiseLevel> levels(steps);

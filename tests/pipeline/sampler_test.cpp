@@ -22,8 +22,8 @@ json references() { return json::parse(test::read_file(test::data_file("schedule
 SchedulerConfig read(std::string_view text) { return SchedulerConfig::read(Config(text, "scheduler.json")); }
 
 json sdxl_with(const json& changes) {
-  static const json kBase = references().at("config");
-  json config = kBase;
+  static const json base = references().at("config");
+  json config = base;
   config.update(changes);
   return config;
 }
