@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("pictures", "program")
+pytest.register_assert_rewrite("features", "pictures", "program")
 
 from checkpoints import MINIATURE, ROOT  # noqa: E402
+from features import assemble_adapters, read_features  # noqa: E402
 from program import CPU, CUDA, Tandem  # noqa: E402
 
 
@@ -67,6 +68,18 @@ def assert_unchanged(processor, alone):
             processor.assert_plans_agree(picture, alone(processor, case))
 
     return check
+
+
+@pytest.fixture(scope="session")
+def adapters(tmp_path_factory):
+    """The folder tests/data/adapters with every network made whole. Tests only read it."""
+    return assemble_adapters(tmp_path_factory.mktemp("assembled") / "adapters")
+
+
+@pytest.fixture(scope="session")
+def features(adapters):
+    """The cases of tests/data/features, by name."""
+    return read_features(adapters)
 
 
 @pytest.fixture

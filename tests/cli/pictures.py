@@ -20,11 +20,22 @@ class Case:
     needs_fp32: bool = False
 
     def but(self, model=None, **options):
-        return replace(self, model=model or self.model, options=self.options | options)
+        """An option's underscores stand for dashes, and None takes it away."""
+        changed = self.options | {name.replace("_", "-"): value for name, value in options.items()}
+        kept = {name: value for name, value in changed.items() if value is not None}
+        return replace(self, model=model or self.model, options=kept)
 
     def arguments(self):
         model = DATA / "second" if self.model == "second" else self.model
-        return [self.prompt, "--model", str(model), *(f"--{name}={value}" for name, value in self.options.items())]
+        return [self.prompt, "--model", str(model), *self.flags()]
+
+    def flags(self):
+        """A list repeats its option, and True is a switch."""
+        return [
+            f"--{name}" if value is True else f"--{name}={value}"
+            for name, values in self.options.items()
+            for value in (values if isinstance(values, list) else [values])
+        ]
 
     def reference(self):
         return read_picture(DATA / "pictures" / f"{self.name}.png")
@@ -44,10 +55,14 @@ def read_picture(path: Path):
         return np.asarray(image).astype(np.int32)
 
 
+def decibels(picture, other):
+    error = np.mean((picture - other) ** 2)
+    return 10 * math.log10(255**2 / error) if error > 0 else math.inf
+
+
 def assert_near(picture, expected, least_db, label):
     """Prints the peak signal-to-noise ratio too, for `pytest -rP`."""
     assert picture.shape == expected.shape
-    error = np.mean((picture - expected) ** 2)
-    db = 10 * math.log10(255**2 / error) if error > 0 else math.inf
+    db = decibels(picture, expected)
     print(f"{label}: {db:.1f} dB")
     assert db >= least_db, label
