@@ -12,27 +12,15 @@ namespace {
 /// It bounds what merging holds in memory.
 constexpr int64_t kMostRank = 4096;
 
-template <class T>
-double read_as(const StoredTensor& tensor) {
-  T value{};
-  tensor.file->read(tensor.offset, std::as_writable_bytes(std::span(&value, 1)));
-  return static_cast<double>(value);
-}
-
-/// Trainers that do not cast alpha save it in Python's own types.
+/// Trainers that do not cast alpha save it as an integer.
 double read_alpha(const std::string& key, const StoredTensor& tensor) {
-  double alpha = NAN;
-  if (tensor.elements() == 1) {
-    if (tensor.type == "I64") {
-      alpha = read_as<int64_t>(tensor);
-    } else if (tensor.type == "I32") {
-      alpha = read_as<int32_t>(tensor);
-    } else if (tensor.type == "F64") {
-      alpha = read_as<double>(tensor);
-    } else if (float value = 0; tensor.dtype) {
-      tensor.read(0, 1, DType::F32, &value);
-      alpha = value;
-    }
+  float alpha = NAN;
+  if (tensor.elements() == 1 && tensor.dtype == DType::I32) {
+    int32_t whole = 0;
+    tensor.read(0, 1, DType::I32, &whole);
+    alpha = static_cast<float>(whole);
+  } else if (tensor.elements() == 1 && (tensor.dtype || tensor.type == "I64")) {
+    tensor.read(0, 1, DType::F32, &alpha);
   }
   if (!std::isfinite(alpha)) {
     throw InputError("{}: {} must be one finite number; the file is damaged", tensor.file->path().string(), quote(key));
@@ -67,7 +55,7 @@ StoredTensor LoraModule::take(const std::string& part) {
   if (!node) throw InputError("{}: {} has no {}; the file is incomplete", path_, name_, part);
   const auto& [key, tensor] = *node.mapped();
   if (!tensor.dtype || tensor.dtype == DType::I32) {
-    throw InputError("{}: {} is of type {}; Tandem reads F32, F16 and BF16", path_, quote(key), quote(tensor.type));
+    throw InputError("{}: {} is of type {}; a LoRA must hold floats", path_, quote(key), quote(tensor.type));
   }
   if (tensor.shape.empty() || tensor.elements() == 0) {
     throw InputError("{}: {} has the shape {}; the file is damaged", path_, quote(key), to_string(tensor.shape));

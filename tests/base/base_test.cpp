@@ -79,6 +79,16 @@ TEST(Parallel, RethrowsFromAWorker) {
   EXPECT_THROWS(Error, parallel_for(8, 1, [](int64_t, int64_t) { throw Error("inside"); }), "inside");
 }
 
+TEST(Parallel, LoopsNest) {
+  std::vector<int> visits(100 * 50);
+  parallel_for(100, 1, [&](int64_t outer, int64_t) {
+    parallel_for(50, 7, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) ++visits[outer * 50 + i];
+    });
+  });
+  EXPECT_EQ(visits, std::vector(visits.size(), 1));
+}
+
 TEST(System, HostMemoryKeepsWithinAParentCgroup) {
   const test::TempFolder root;
   test::write_file(root / "proc/meminfo", "MemTotal: 1000 kB\nMemAvailable: 800 kB\n");
