@@ -6,6 +6,9 @@
 namespace tandem {
 namespace {
 
+/// The values that one read takes, which bounds the buffers that each thread keeps.
+constexpr int64_t kMostAtOnce = 1 << 16;
+
 std::vector<float> all_floats(const StoredTensor& tensor) {
   std::vector<float> values(tensor.elements());
   read_floats(tensor, 0, values);
@@ -26,12 +29,21 @@ std::vector<float> transpose(const std::vector<float>& values, int64_t rows, int
 /// `down`, or the core times `down`.
 PackedMatrix right_side(const LoraFactors& factors) {
   const int64_t rank = factors.down->shape[0];
-  PackedMatrix down(all_floats(*factors.down), rank);
+  const int64_t columns = factors.down->elements() / rank;
+  PackedMatrix down(rank, columns);
+  thread_local std::vector<float> buffer;
+  for (int64_t row = 0, step = std::max<int64_t>(1, kMostAtOnce / columns); row < rank; row += step) {
+    const std::span<float> rows = reuse(buffer, std::min(step, rank - row) * columns);
+    read_floats(*factors.down, row * columns, rows);
+    down.set_rows(row, rows);
+  }
   if (!factors.core) return down;
   const int64_t taps = factors.taps();
   std::vector<float> product(factors.inner() * factors.columns());
   down.add_product(transpose(all_floats(*factors.core), rank, taps).data(), factors.inner() * taps, product.data());
-  return {transpose(product, taps, factors.columns() / taps), factors.inner()};
+  PackedMatrix whole(factors.inner(), factors.columns());
+  whole.set_rows(0, transpose(product, taps, columns));
+  return whole;
 }
 
 void add_scaled(float* __restrict target, float scale, const float* __restrict values, int64_t count) {
@@ -50,7 +62,6 @@ void read_floats(const StoredTensor& tensor, int64_t first, std::span<float> tar
   const DType stored = tensor.dtype.value();
   if (stored == DType::F32 || !tensor.is_plain(stored)) return tensor.read(first, count, DType::F32, target.data());
   thread_local std::vector<uint16_t> narrow;
-  constexpr int64_t kMostAtOnce = 1 << 17;
   for (int64_t done = 0; done < count; done += kMostAtOnce) {
     const int64_t part = std::min(kMostAtOnce, count - done);
     if (std::ssize(narrow) < part) narrow = std::vector<uint16_t>(part);

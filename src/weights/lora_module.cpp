@@ -132,15 +132,17 @@ void LoraModule::check_fit(const LoraPatch& patch, const std::string& tensor) co
     if (made_rows == rows && made_columns == columns) return;
     // The width of the context tells the older families.
     const bool reads_context = name_.ends_with("attn2.to_k") || name_.ends_with("attn2.to_v");
-    throw InputError("{}: its change to {} is [{}, {}], but the model's tensor is {}; it was made for {}", path_, tensor,
-                     made_rows, made_columns, to_string(target.shape),
+    throw InputError("{}: its change to {} is [{}, {}], but the model's tensor is {}; it was made for {}", path_,
+                     tensor, made_rows, made_columns, to_string(target.shape),
                      reads_context && made_columns == 768    ? "SD 1.5"
                      : reads_context && made_columns == 1024 ? "SD 2"
                                                              : "another model");
   };
   if (patch.kind == LoraPatch::Kind::Kronecker) {
     // Each factor is capped, so that the products cannot overflow.
-    const auto times = [](int64_t a, int64_t b) { return std::min<int64_t>(a, 1 << 30) * std::min<int64_t>(b, 1 << 30); };
+    const auto times = [](int64_t a, int64_t b) {
+      return std::min<int64_t>(a, 1 << 30) * std::min<int64_t>(b, 1 << 30);
+    };
     return require(times(patch.first.rows(), patch.second->rows()),
                    times(patch.first.columns(), patch.second->columns()));
   }

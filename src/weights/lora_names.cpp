@@ -22,10 +22,13 @@ constexpr auto kSpeltOtherwise = std::to_array<Pair>({{".lora_A", "lora_down"},
                                                       {".w_norm", "diff"},
                                                       {".b_norm", "diff_b"}});
 
-constexpr auto kParts = std::to_array<std::string_view>(
-    {".lora_down", ".lora_up", ".lora_mid", ".lora_magnitude_vector", ".dora_scale", ".hada_w1_a", ".hada_w1_b",
-     ".hada_w2_a", ".hada_w2_b", ".hada_t1", ".hada_t2", ".lokr_w1", ".lokr_w1_a", ".lokr_w1_b", ".lokr_w2",
-     ".lokr_w2_a", ".lokr_w2_b", ".lokr_t2", ".diff", ".diff_b", ".alpha"});
+constexpr auto kParts =
+    std::to_array<std::string_view>({".lora_down",  ".lora_up",   ".lora_mid",  ".lora_magnitude_vector",
+                                     ".dora_scale", ".hada_w1_a", ".hada_w1_b", ".hada_w2_a",
+                                     ".hada_w2_b",  ".hada_t1",   ".hada_t2",   ".lokr_w1",
+                                     ".lokr_w1_a",  ".lokr_w1_b", ".lokr_w2",   ".lokr_w2_a",
+                                     ".lokr_w2_b",  ".lokr_t2",   ".diff",      ".diff_b",
+                                     ".alpha"});
 
 constexpr auto kAlgorithms = std::to_array<Pair>({{".oft_blocks", "OFT"},
                                                   {".oft_diag", "OFT"},

@@ -10,7 +10,8 @@
 namespace tandem {
 namespace {
 
-using Strip = PackedMatrix::Strip;
+constexpr int64_t kPanelWidth = 32;
+constexpr size_t kCacheLine = 64;
 constexpr int64_t kRows = PackedMatrix::kTileRows;
 
 // Vectors pass by reference, since the template that calls these is not itself built for their instructions.
@@ -35,7 +36,7 @@ struct Avx512 {
 
 struct Product {
   const float* left;
-  const Strip* right;
+  const float* right;
   float* target;
   int64_t rows;
   int64_t depth;
@@ -45,11 +46,11 @@ struct Product {
 /// Six rows by two vectors: twelve sums that stay in registers. Past an edge it computes as ever, and stores less.
 template <class Set>
 void add_tile(const Product& p, int64_t row, int64_t column) {
-  using Vector = typename Set::Vector;
+  using Vector = Set::Vector;
   constexpr int64_t kLanes = sizeof(Vector) / sizeof(float);
   const int64_t rows = std::min(kRows, p.rows - row);
   const int64_t columns = std::min(2 * kLanes, p.columns - column);
-  const Strip* panel = p.right + column / Strip::kWidth * p.depth;
+  const float* right = p.right + column / kPanelWidth * kPanelWidth * p.depth + column % kPanelWidth;
   const float* left[kRows];
 #pragma GCC unroll 6
   for (int64_t r = 0; r < kRows; ++r) left[r] = p.left + (row + std::min(r, rows - 1)) * p.depth;
@@ -58,8 +59,8 @@ void add_tile(const Product& p, int64_t row, int64_t column) {
   for (int64_t k = 0; k < p.depth; ++k) {
     Vector low;
     Vector high;
-    std::memcpy(&low, panel[k].values + column % Strip::kWidth, sizeof(Vector));
-    std::memcpy(&high, panel[k].values + column % Strip::kWidth + kLanes, sizeof(Vector));
+    std::memcpy(&low, right + k * kPanelWidth, sizeof(Vector));
+    std::memcpy(&high, right + k * kPanelWidth + kLanes, sizeof(Vector));
 #pragma GCC unroll 6
     for (int64_t r = 0; r < kRows; ++r) {
       Set::add_scaled(sums[r][0], left[r][k], low);
@@ -103,17 +104,24 @@ InstructionSet best_instruction_set() {
   return InstructionSet::Baseline;
 }
 
-PackedMatrix::PackedMatrix(std::span<const float> values, int64_t depth)
-    : depth_(depth), columns_(std::ssize(values) / depth), panels_(ceil_div(columns_, Strip::kWidth) * depth) {
-  Strip* strip = panels_.data();
-  for (int64_t column = 0; column < columns_; column += Strip::kWidth) {
-    const int64_t width = std::min(Strip::kWidth, columns_ - column);
-    for (int64_t k = 0; k < depth; ++k) std::copy_n(&values[k * columns_ + column], width, (strip++)->values);
+PackedMatrix::PackedMatrix(int64_t depth, int64_t columns)
+    : depth_(depth), columns_(columns), storage_(round_up(columns, kPanelWidth) * depth + kCacheLine / sizeof(float)) {}
+
+int64_t PackedMatrix::start() const {
+  return static_cast<int64_t>(-reinterpret_cast<uintptr_t>(storage_.data()) % kCacheLine / sizeof(float));
+}
+
+void PackedMatrix::set_rows(int64_t first, std::span<const float> values) {
+  const int64_t rows = std::ssize(values) / columns_;
+  for (int64_t column = 0; column < columns_; column += kPanelWidth) {
+    const int64_t width = std::min(kPanelWidth, columns_ - column);
+    float* panel = &storage_[start() + column * depth_ + first * kPanelWidth];
+    for (int64_t k = 0; k < rows; ++k) std::copy_n(&values[k * columns_ + column], width, panel + k * kPanelWidth);
   }
 }
 
 void PackedMatrix::add_product(const float* left, int64_t rows, float* target, InstructionSet set) const {
-  const Product product{left, panels_.data(), target, rows, depth_, columns_};
+  const Product product{left, &storage_[start()], target, rows, depth_, columns_};
   switch (set) {
     case InstructionSet::Baseline: return add_baseline(product);
     case InstructionSet::Avx2: return add_avx2(product);

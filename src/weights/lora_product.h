@@ -18,23 +18,26 @@ class PackedMatrix {
   /// The kernel is fastest on a multiple of this many rows.
   static constexpr int64_t kTileRows = 6;
 
-  /// `values` is [depth, columns].
-  PackedMatrix(std::span<const float> values, int64_t depth);
+  /// Of zeros.
+  PackedMatrix(int64_t depth, int64_t columns);
+  PackedMatrix(PackedMatrix&&) = default;
+
+  /// `values` are whole rows, from the `first` on.
+  void set_rows(int64_t first, std::span<const float> values);
 
   /// Adds `left`, which is [rows, depth], times this to `target`, which is [rows, columns]. Each sum runs in order of
   /// depth, so a row's result does not depend on which rows come with it.
   void add_product(const float* left, int64_t rows, float* target, InstructionSet set = best_instruction_set()) const;
 
-  /// One depth of a panel of columns.
-  struct alignas(64) Strip {
-    static constexpr int64_t kWidth = 32;
-    float values[kWidth];
-  };
-
  private:
+  /// Where the panels begin in `storage_`.
+  int64_t start() const;
+
   int64_t depth_;
   int64_t columns_;
-  std::vector<Strip> panels_;  // [panel, depth], with zeros past the last column.
+  // [panel, depth, column], with zeros past the last column. It is aligned by hand: glibc cannot reuse a freed block
+  // for an aligned one of the same size, so its heap would grow.
+  std::vector<float> storage_;
 };
 
 }  // namespace tandem

@@ -92,8 +92,9 @@ void Recipe::make_from(const Source& source, const ByteRange& part, std::byte* t
   const auto put_filters = [&](int64_t start) {
     const int64_t from = std::max(begin, start);
     const int64_t to = std::min(end, start + std::ssize(filters) / size);
-    (size == 2 ? copy_channels_last<uint16_t> : copy_channels_last<uint32_t>)(
-        filters.data(), row_elements_ / taps_, taps_, from - start, to - start, target + (from - begin) * size);
+    (size == 2 ? copy_channels_last<uint16_t> : copy_channels_last<uint32_t>)(filters.data(), row_elements_ / taps_,
+                                                                              taps_, from - start, to - start,
+                                                                              target + (from - begin) * size);
   };
   const int64_t first_row = begin / row_elements_;
   const int64_t rows = ceil_div(end, row_elements_) - first_row;

@@ -28,7 +28,8 @@ inline TensorMap write_tensors(const std::filesystem::path& file, FloatTensors t
     std::minstd_rand random(std::hash<std::string>()(name + file.filename().string()));
     int64_t count = 1;
     for (const int64_t extent : tensor.shape) count *= extent;
-    while (std::ssize(tensor.values) < count) tensor.values.push_back(std::uniform_real_distribution(-1.F, 1.F)(random));
+    while (std::ssize(tensor.values) < count)
+      tensor.values.push_back(std::uniform_real_distribution(-1.F, 1.F)(random));
     const size_t begin = data.size();
     data.resize(begin + count * size_of(dtype));
     convert(tensor.values.data(), DType::F32, data.data() + begin, dtype, count);

@@ -101,10 +101,12 @@ class LargeMerge : public ::testing::Test {
 };
 
 TEST_F(LargeMerge, FollowsTheFormulasAcrossBlocks) {
+  constexpr int64_t kRank = 120;
   const TensorMap lokr = add({{"q.lokr_w1", {{7, 3}}}, {"q.lokr_w2", {{29, 191}}}}, 0.5);
-  const TensorMap dora = add(
-      {{"q.lora_up.weight", {{kRows, 5}}}, {"q.lora_down.weight", {{5, kColumns}}}, {"q.dora_scale", {{1, kColumns}}}},
-      1);
+  const TensorMap dora = add({{"q.lora_up.weight", {{kRows, kRank}}},
+                              {"q.lora_down.weight", {{kRank, kColumns}}},
+                              {"q.dora_scale", {{1, kColumns}}}},
+                             1);
   const auto base = values_of(weights.tensors().at("unet.q.weight"));
   const auto w1 = values_of(lokr.at("q.lokr_w1")), w2 = values_of(lokr.at("q.lokr_w2"));
   const auto up = values_of(dora.at("q.lora_up.weight")), down = values_of(dora.at("q.lora_down.weight"));
@@ -115,7 +117,7 @@ TEST_F(LargeMerge, FollowsTheFormulasAcrossBlocks) {
     double squares = 0;
     for (int64_t r = 0; r < kRows; ++r) {
       double value = base[r * kColumns + c] + 0.5 * w1[r / 29 * 3 + c / 191] * w2[r % 29 * 191 + c % 191];
-      for (int64_t k = 0; k < 5; ++k) value += up[r * 5 + k] * down[k * kColumns + c];
+      for (int64_t k = 0; k < kRank; ++k) value += up[r * kRank + k] * down[k * kColumns + c];
       squares += column.emplace_back(value) * value;
     }
     for (int64_t r = 0; r < kRows; ++r) {
@@ -171,7 +173,10 @@ TEST(LoraProduct, IsExactOnWholeNumbersWithEveryInstructionSet) {
           for (int64_t k = 0; k < kDepth; ++k)
             expected[i] += left[i / columns * kDepth + k] * right[k * columns + i % columns];
         }
-        PackedMatrix(right, kDepth).add_product(left.data(), rows, actual.data(), static_cast<InstructionSet>(set));
+        PackedMatrix packed(kDepth, columns);
+        packed.set_rows(0, std::span(right).first(2 * columns));
+        packed.set_rows(2, std::span(right).subspan(2 * columns));
+        packed.add_product(left.data(), rows, actual.data(), static_cast<InstructionSet>(set));
         ASSERT_EQ(actual, expected) << "set " << set << ", " << rows << " by " << columns;
       }
     }

@@ -31,7 +31,8 @@ class LoraFile : public ::testing::Test {
 
   /// A sound LoRA of rank 2 for one module, with `changes` in place of its own tensors.
   static test::FloatTensors pair(std::string_view module, test::FloatTensors changes = {}) {
-    changes.insert({{formatted("{}.lora_down.weight", module), {{2, 6}}}, {formatted("{}.lora_up.weight", module), {{8, 2}}}});
+    changes.insert(
+        {{formatted("{}.lora_down.weight", module), {{2, 6}}}, {formatted("{}.lora_up.weight", module), {{8, 2}}}});
     return changes;
   }
 
@@ -72,13 +73,14 @@ TEST_F(LoraFile, KnowsEverySpelling) {
       {kText2, "lora_te2_text_model_encoder_layers_0_self_attn_out_proj.lora_#.weight"},
       {kText2, std::string(kText2) + ".lora_linear_layer.#.weight"},
       {kText2, "text_encoder_2.text_model.encoder.layers.0.self_attn.to_out_lora.#.weight"}};
-  for (const auto& [module, key] : spellings) {
+  for (const auto& spelling : spellings) {
+    const std::string& key = spelling.second;
     const size_t side = key.find_first_of("#@");
     const auto with = [&](const char* word, const char* letter) {
       return std::string(key).replace(side, 1, key[side] == '#' ? word : letter);
     };
     const Lora lora = open({{with("down", "A"), {{2, 6}}}, {with("up", "B"), {{8, 2}}}});
-    EXPECT_THAT(lora.patches(), ElementsAre(Key(formatted("{}.weight", module)))) << key;
+    EXPECT_THAT(lora.patches(), ElementsAre(Key(formatted("{}.weight", spelling.first)))) << key;
     EXPECT_THAT(lora.unmatched(), IsEmpty()) << key;
   }
 }
@@ -117,7 +119,8 @@ TEST(LoraNames, KnowEveryKeyOfRealLycorisFiles) {
 
 TEST_F(LoraFile, WarnsOnceOfKeysWithoutEffect) {
   ::testing::internal::CaptureStderr();
-  const Lora lora = open(pair("lora_unet_proj", pair("lora_unet_gone", {{"lora_unet_proj.diff_b", {{8}}}, {"step", {{1}}}})));
+  const Lora lora =
+      open(pair("lora_unet_proj", pair("lora_unet_gone", {{"lora_unet_proj.diff_b", {{8}}}, {"step", {{1}}}})));
   const std::string log = ::testing::internal::GetCapturedStderr();
   EXPECT_THAT(lora.patches(), ElementsAre(Key("unet.proj.weight")));
   EXPECT_EQ(lora.unmatched().size(), 4);
@@ -143,10 +146,11 @@ TEST_F(LoraFile, ReadsAlphaHoweverItIsKept) {
 
   std::string data(64, '\0');
   data[0] = 16;
-  test::write_file(file, test::safetensors_bytes(R"({"proj.alpha": {"dtype": "I64", "shape": [], "data_offsets": [0, 8]},
+  test::write_file(file,
+                   test::safetensors_bytes(R"({"proj.alpha": {"dtype": "I64", "shape": [], "data_offsets": [0, 8]},
       "proj.lora_down.weight": {"dtype": "F16", "shape": [2, 6], "data_offsets": [8, 32]},
       "proj.lora_up.weight": {"dtype": "F16", "shape": [8, 2], "data_offsets": [32, 64]}})",
-                                                 data));
+                                           data));
   EXPECT_EQ(gain(Lora(file, model)), 8);
 }
 
@@ -162,7 +166,8 @@ TEST_F(LoraFile, RefusesWhatItCannotApplyWhole) {
       {pair(kKey, {{key + ".lora_down.weight", {{2, 768}}}}), "made for SD 1.5"},
       {pair("proj", {{"lora_unet_proj.oft_blocks", {{2, 4, 4}}}}), "it uses OFT"},
       {{{"lora_unet_proj.on_input", {{1}}}}, "it uses IA3"},
-      {pair("proj", {{"proj.lora_up.weight", {{9, 2}}}}), "unet.proj.weight is [9, 6], but the model's tensor is [8, 6]"},
+      {pair("proj", {{"proj.lora_up.weight", {{9, 2}}}}),
+       "unet.proj.weight is [9, 6], but the model's tensor is [8, 6]"},
       {pair("proj", {{"proj.lora_up.weight", {{8, 3}}}}), "cannot be multiplied"},
       {pair("proj", {{"proj.lora_mid.weight", {{2}}}}), "around a lora_mid of [2]"},
       {pair("proj", {{"proj.lora_up.weight", {{8, 0}}}}), "has the shape [8, 0]"},
@@ -173,11 +178,12 @@ TEST_F(LoraFile, RefusesWhatItCannotApplyWhole) {
       {pair("proj", {{"proj.dora_scale", {{7, 1}}}}), "fits neither axis"},
       {pair("proj", {{"proj.alpha", {{}, {1e9}}}}), "must be one finite number"},
       {pair("proj", {{"proj.lora_A.other.weight", {{2, 6}}}}), "save each adapter to a file of its own"}};
-  for (const auto& [tensors, message] : files) EXPECT_THROWS(InputError, open(tensors), message);
+  for (const auto& each : files) EXPECT_THROWS(InputError, open(each.first), each.second);
 
   EXPECT_THROWS(InputError, open(pair("proj"), "{"), "lora_adapter_metadata");
   EXPECT_THROWS(InputError, open(pair("proj"), R"({"unet.lora_alpha": "8"})"), "must be a number");
-  EXPECT_THROWS(InputError, open(pair("proj"), R"({"lora_alpha": 1, "alpha_pattern": {"[": 1}})"), "regular expression");
+  EXPECT_THROWS(InputError, open(pair("proj"), R"({"lora_alpha": 1, "alpha_pattern": {"[": 1}})"),
+                "regular expression");
 }
 
 }  // namespace

@@ -42,7 +42,10 @@ LDM = {
     "mid_block.attentions.0.proj_in": "middle_block.1.proj_in",
     "up_blocks.1.resnets.2.time_emb_proj": "output_blocks.5.0.emb_layers.1",
     "up_blocks.1.upsamplers.0.conv": "output_blocks.5.2.conv",
-    **{f"up_blocks.1.attentions.2.transformer_blocks.0.{x}": f"output_blocks.5.1.transformer_blocks.0.{x}" for x in BLOCK},
+    **{
+        f"up_blocks.1.attentions.2.transformer_blocks.0.{x}": f"output_blocks.5.1.transformer_blocks.0.{x}"
+        for x in BLOCK
+    },
 }
 TEXT = [f"text_model.encoder.layers.0.{x}" for x in ("self_attn.q_proj", "self_attn.out_proj", "mlp.fc1")]
 MODULES = [("unet", name) for name in LDM] + [(net, name) for net in list(KOHYA)[1:] for name in TEXT]
@@ -118,7 +121,7 @@ def random_pairs(pipeline: Pipeline, gain: float) -> Iterator[tuple[str, str, to
 
 
 def write_kohya(pipeline: Pipeline, file: str, names: dict[str, str]) -> None:
-    tensors = {}
+    tensors: Tensors = {}
     for network, name, down, up in random_pairs(pipeline, gain=0.5):
         parts = {"lora_down.weight": down, "lora_up.weight": up, "alpha": torch.tensor(1.5)}
         tensors |= {f"{kohya_name(network, names.get(name, name))}.{part}": value for part, value in parts.items()}
@@ -126,7 +129,7 @@ def write_kohya(pipeline: Pipeline, file: str, names: dict[str, str]) -> None:
 
 
 def write_old(pipeline: Pipeline) -> None:
-    tensors = {}
+    tensors: Tensors = {}
     for network, name, down, up in random_pairs(pipeline, gain=1):
         if network != "unet":
             stem = f"{name}.lora_linear_layer"
@@ -190,7 +193,7 @@ def lycoris_modules(pipeline: Pipeline, kind: str) -> Iterator[tuple[str, str, A
 
 
 def write_lycoris(pipeline: Pipeline, kind: str) -> None:
-    tensors = {}
+    tensors: Tensors = {}
     for network, name, module in lycoris_modules(pipeline, kind):
         layer = layer_of(pipeline, network, name)
         factors = [parameter for key, parameter in module.named_parameters() if key != "dora_scale"]
@@ -246,7 +249,9 @@ def load_lora(pipeline: Pipeline, file: str, adapter: str) -> None:
     for network in ("text_encoder", "text_encoder_2"):
         encoder = getattr(pipeline, network)
         pipeline.load_lora_into_text_encoder(tensors, alphas, encoder, network, **options)
-        own = {key.removeprefix(f"{network}."): value for key, value in tensors.items() if key.startswith(f"{network}.")}
+        own = {
+            key.removeprefix(f"{network}."): value for key, value in tensors.items() if key.startswith(f"{network}.")
+        }
         if any("lora_magnitude_vector" in key for key in own):
             # transformers' loader leaves a DoRA's lengths out. PEFT's own does not.
             assert not set_peft_model_state_dict(encoder, own, adapter).unexpected_keys
