@@ -1,50 +1,59 @@
 #include "weights/checkpoint.h"
 
-#include <vector>
-
 #include "base/error.h"
 #include "base/format.h"
-#include "base/log.h"
-#include "base/text.h"
 #include "weights/checkpoint_files.h"
-#include "weights/checkpoint_names.h"
+#include "weights/single_file.h"
 
 namespace tandem {
 namespace fs = std::filesystem;
 namespace {
 
-std::string last_part(const fs::path& path) {
+/// A path whose last part is the file's or the folder's name, even for "." or "model/".
+fs::path named(const fs::path& path) {
   const fs::path whole = fs::absolute(path).lexically_normal();
-  return whole.has_filename() ? whole.filename() : whole.parent_path().filename();
+  return whole.has_filename() ? whole : whole.parent_path();
 }
 
 }  // namespace
 
 Checkpoint Checkpoint::open(const CheckpointOptions& options) {
+  return names_a_file(options.model) ? open_file(options.model) : open_folder(options);
+}
+
+Checkpoint Checkpoint::open_file(const fs::path& file) {
+  if (file.filename() == config_file("model_index")) {
+    throw InputError("--model {}: give the folder that holds this file", file.string());
+  }
+  SingleFile model = read_single_file(file);
+  Checkpoint checkpoint;
+  checkpoint.name_ = has_tensor_extension(file) ? file.stem() : file.filename();
+  checkpoint.folder_ = file;
+  checkpoint.defaults_file_ = named(file).replace_filename(checkpoint.name_ + ".tandem.json");
+  checkpoint.single_file_ = true;
+  checkpoint.configs_ = std::move(model.configs);
+  checkpoint.tensors_ = std::move(model.tensors);
+  return checkpoint;
+}
+
+Checkpoint Checkpoint::open_folder(const CheckpointOptions& options) {
   const CheckpointFiles found = find_checkpoint_files(options);
   Checkpoint checkpoint;
-  checkpoint.name_ = last_part(options.model);
+  checkpoint.name_ = named(options.model).filename();
   checkpoint.folder_ = found.folder;
-  for (const char* component : {"model_index", "scheduler", "text_encoder", "text_encoder_2", "vae", "unet"}) {
-    if (const auto text = checkpoint.text(config_file(component))) checkpoint.configs_[component] = *text;
-  }
+  if (!found.from_hub) checkpoint.defaults_file_ = named(found.folder) += ".tandem.json";
 
-  std::vector<std::string> substitutes;
-  for (const auto& [component, weights] : found.weights) {
-    for (const std::string& file : weights.files) {
-      if (!options.variant.empty() && weights.variant.empty()) substitutes.push_back(file);
-      for (auto& [name, tensor] : read_tensor_file(found.folder / file).tensors) {
-        const auto [entry, added] =
-            checkpoint.tensors_.try_emplace(component + "." + canonical_name(component, name), std::move(tensor));
-        if (!added) {
-          throw InputError("tensor {} is in both {} and {}; save the model again into an empty folder",
-                           quote(entry->first), entry->second.file->path().string(), (found.folder / file).string());
-        }
-      }
+  const auto add_config = [&](const std::string& component) {
+    checkpoint.configs_[component] = read_text(found.folder / config_file(component), kLargestCheckpointText);
+  };
+  add_config("model_index");
+  add_config("scheduler");
+  for (const Part& part : found.parts) {
+    add_config(part.component);
+    for (auto& [name, tensor] : read_weights(found, part.component, options.variant)) {
+      checkpoint.tensors_.emplace(formatted("{}.{}", part.component, name), std::move(tensor));
     }
   }
-  if (!substitutes.empty())
-    log::info("found no {} files, and took the plain ones: {}", quote(options.variant), join(substitutes));
   return checkpoint;
 }
 

@@ -56,6 +56,8 @@ class Checkpoint {
 
  private:
   Checkpoint() = default;
+  static Checkpoint open_file(const std::filesystem::path& file);
+  static Checkpoint open_folder(const CheckpointOptions& options);
 
   std::string name_;
   std::filesystem::path folder_;

@@ -9,26 +9,27 @@
 #include "base/system.h"
 #include "base/text.h"
 #include "formats/hub.h"
-#include "formats/safetensors.h"
+#include "weights/checkpoint_names.h"
 
 namespace tandem {
 namespace fs = std::filesystem;
 namespace {
 
 constexpr std::array kNetworks = {"text_encoder", "text_encoder_2", "vae", "unet"};
-constexpr std::array kConfigured = {"scheduler", "text_encoder", "text_encoder_2", "vae", "unet"};
 constexpr std::array kTokenizers = {"tokenizer", "tokenizer_2"};
 constexpr std::array kTokenizerFiles = {"vocab.json", "merges.txt", "tokenizer_config.json", "special_tokens_map.json"};
 
-bool is_pickle_name(std::string_view name) {
-  const std::string extension = to_lower(fs::path(name).extension().string());
-  return extension == ".bin" || extension == ".ckpt" || extension == ".pt" || extension == ".pth";
-}
-
-bool is_weight_name(std::string_view name) { return is_pickle_name(name) || to_lower(name).ends_with(".safetensors"); }
+/// What to look for in a folder or a repository.
+struct Layout {
+  /// What messages call it.
+  std::string option;
+  std::vector<std::string> folders;
+  /// Checks that the model is whole and of the right kind, fetches its small files, and names its networks.
+  std::function<std::vector<Part>(const Listing&)> gather;
+};
 
 /// Only the folders that matter are listed, since the path might be anything, a home folder included.
-Listing list_folder(const fs::path& folder) {
+Listing list_folder(const fs::path& folder, const Layout& layout) {
   Listing listing{.origin = folder, .folder = folder};
   const auto add = [&](const fs::path& part) {
     std::error_code error;
@@ -40,14 +41,11 @@ Listing list_folder(const fs::path& folder) {
       throw InputError("cannot read {}: {}", (folder / part).string(), error.message());
     }
   };
-  add("");
-  for (const char* part : kConfigured) add(part);
-  for (const char* part : kTokenizers) add(part);
+  std::ranges::for_each(layout.folders, add);
   return listing;
 }
 
-/// Checks that this is a whole SDXL pipeline, and fetches its small files.
-void gather_configs(const Listing& listing) {
+std::vector<Part> gather_pipeline(const Listing& listing) {
   const std::string index = config_file("model_index");
   if (!listing.files.contains(index)) {
     throw InputError("{} has no {}, so it is not a model in diffusers' layout; --model takes the folder with that file",
@@ -57,18 +55,40 @@ void gather_configs(const Listing& listing) {
   if (!pipeline.text("_class_name", "").starts_with("StableDiffusionXL")) {
     pipeline.refuse("_class_name", "this is not an SDXL model, and Tandem runs only StableDiffusionXL pipelines");
   }
-  for (const char* component : kConfigured) {
+  for (const char* component : {"scheduler", "text_encoder_2", "unet"}) {
     if (!listing.files.contains(config_file(component))) {
-      throw InputError("{} is missing; a model needs all of these components: {}",
-                       listing.describe(config_file(component)), join(kConfigured));
+      throw InputError("{} is missing, and every SDXL model has one; download or copy it again",
+                       listing.describe(config_file(component)));
     }
   }
-  for (const char* component : kConfigured) listing.fetch(config_file(component));
+  listing.fetch(config_file("scheduler"));
+  std::vector<Part> parts;
+  for (const char* component : kNetworks) {
+    const std::string config = config_file(component);
+    if (listing.files.contains(config)) {
+      listing.fetch(config);
+      parts.push_back({component, component});
+    } else if (std::ranges::any_of(listing.files, [&](const fs::path& f) { return f.parent_path() == component; })) {
+      throw InputError("{} is missing; download or copy it again", listing.describe(config));
+    }
+  }
   for (const char* tokenizer : kTokenizers) {
     for (const char* name : kTokenizerFiles) {
       if (const std::string file = fs::path(tokenizer) / name; listing.files.contains(file)) listing.fetch(file);
     }
   }
+  return parts;
+}
+
+std::vector<Part> gather_network(const Listing& listing, const NetworkLayout& layout) {
+  for (const std::string& folder : layout.folders) {
+    const std::string config = fs::path(folder) / "config.json";
+    if (!listing.files.contains(config)) continue;
+    layout.check(Config(listing.read(config), listing.describe(config)));
+    return {{layout.component, folder}};
+  }
+  throw InputError("{} has no config.json; for {}, give the folder that holds one, or the file of weights itself",
+                   listing.origin.string(), layout.option);
 }
 
 std::optional<std::string> first_missing(const Listing& listing, const WeightFiles& weights) {
@@ -76,72 +96,61 @@ std::optional<std::string> first_missing(const Listing& listing, const WeightFil
   return found != weights.files.end() ? std::optional(*found) : std::nullopt;
 }
 
-std::optional<WeightFiles> whole_weights(const Listing& listing, const std::string& component,
-                                         const std::string& variant) {
-  auto weights = choose_weights(listing, component, variant);
+std::optional<WeightFiles> whole_weights(const Listing& listing, const Part& part, const std::string& variant) {
+  auto weights = choose_weights(listing, part, variant);
   return weights && !first_missing(listing, *weights) ? weights : std::nullopt;
 }
 
-WeightFiles required_weights(const Listing& listing, const std::string& component, const std::string& variant) {
-  if (const auto weights = choose_weights(listing, component, variant)) {
+WeightFiles required_weights(const Listing& listing, const Part& part, const std::string& variant) {
+  if (const auto weights = choose_weights(listing, part, variant)) {
     const auto missing = first_missing(listing, *weights);
     if (!missing) return *weights;
     throw InputError("{} is missing, and is a shard of the {}; download or copy it again", listing.describe(*missing),
-                     component);
-  }
-  for (const std::string& file : listing.files) {
-    if (file.starts_with(component + "/") && is_pickle_name(file)) {
-      throw InputError(
-          "{} is in PyTorch's format, and Tandem reads only safetensors; load the model in diffusers and "
-          "call save_pretrained",
-          listing.describe(file));
-    }
+                     part.component);
   }
   throw InputError("{} is missing, and the {} has no other weights; download or copy it again",
-                   listing.describe(plain_weight_file(component)), component);
+                   listing.describe(plain_weight_file(part)), part.component);
 }
 
-CheckpointFiles find_in_folder(const fs::path& folder, const CheckpointOptions& options) {
-  const Listing listing = list_folder(folder);
-  gather_configs(listing);
-  CheckpointFiles found{.folder = folder};
-  for (const char* component : kNetworks) {
+CheckpointFiles find_in_folder(const fs::path& folder, const CheckpointOptions& options, const Layout& layout) {
+  const Listing listing = list_folder(folder, layout);
+  CheckpointFiles found{.folder = folder, .parts = layout.gather(listing)};
+  for (const Part& part : found.parts) {
     if (options.need_weights) {
-      found.weights[component] = required_weights(listing, component, options.variant);
-    } else if (const auto weights = whole_weights(listing, component, options.variant)) {
-      found.weights[component] = *weights;
+      found.weights[part.component] = required_weights(listing, part, options.variant);
+    } else if (const auto weights = whole_weights(listing, part, options.variant)) {
+      found.weights[part.component] = *weights;
     }
   }
   return found;
 }
 
-std::optional<WeightFiles> weights_at_hand(const Listing& snapshot, const std::string& component,
-                                           const std::string& variant) {
+std::optional<WeightFiles> weights_at_hand(const Listing& snapshot, const Part& part, const std::string& variant) {
   try {
-    return whole_weights(snapshot, component, variant);
+    return whole_weights(snapshot, part, variant);
   } catch (const InputError&) {
     return std::nullopt;  // Only other variants have been downloaded.
   }
 }
 
-CheckpointFiles download(HubRepository& hub, const HubRevision& revision, const CheckpointOptions& options) {
+CheckpointFiles download(HubRepository& hub, const HubRevision& revision, const CheckpointOptions& options,
+                         const Layout& layout) {
   const Listing listing{.origin = options.model,
                         .folder = revision.folder,
                         .files = revision.files,
                         .fetch = [&](const std::string& file) { hub.download(revision, file); }};
-  gather_configs(listing);
 
   // Every component is settled first, so that a fault shows before gigabytes have been fetched.
-  CheckpointFiles found{.folder = revision.folder};
-  const Listing snapshot = list_folder(revision.folder);
-  for (const char* component : kNetworks) {
-    const auto at_hand = weights_at_hand(snapshot, component, options.variant);
+  CheckpointFiles found{.folder = revision.folder, .parts = layout.gather(listing)};
+  const Listing snapshot = list_folder(revision.folder, layout);
+  for (const Part& part : found.parts) {
+    const auto at_hand = weights_at_hand(snapshot, part, options.variant);
     // fp16 is preferred for its smaller download, which is no gain where the plain files are already here.
     const bool will_do = at_hand && (!options.need_weights || (options.variant.empty() && at_hand->variant.empty()));
     if (will_do) {
-      found.weights[component] = *at_hand;
+      found.weights[part.component] = *at_hand;
     } else if (options.need_weights) {
-      found.weights[component] = required_weights(listing, component, options.variant);
+      found.weights[part.component] = required_weights(listing, part, options.variant);
     }
   }
   for (const auto& [component, weights] : found.weights) std::ranges::for_each(weights.files, listing.fetch);
@@ -150,21 +159,21 @@ CheckpointFiles download(HubRepository& hub, const HubRevision& revision, const 
   return found;
 }
 
-CheckpointFiles find_on_hub(const CheckpointOptions& options) {
+CheckpointFiles find_on_hub(const CheckpointOptions& options, const Layout& layout) {
   const HubSettings settings = HubSettings::from_environment();
   HubRepository hub(options.model, settings, options.on_download);
   std::optional<CheckpointFiles> cached;
   try {
-    if (const auto folder = hub.cached()) cached = find_in_folder(*folder, options);
+    if (const auto folder = hub.cached()) cached = find_in_folder(*folder, options, layout);
   } catch (const InputError& error) {
     if (settings.offline) {
       throw InputError("HF_HUB_OFFLINE is set, and the cached copy of {} will not do: {}", options.model, error.what());
     }
   }
-  if (!cached) return download(hub, hub.latest(), options);
+  if (!cached) return download(hub, hub.latest(), options, layout);
   if (settings.offline || !options.need_weights) return *cached;
   try {
-    return download(hub, hub.latest(HubRepository::Patience::Brief), options);
+    return download(hub, hub.latest(HubRepository::Patience::Brief), options, layout);
   } catch (const Cancelled&) {
     throw;
   } catch (const Error& error) {
@@ -173,28 +182,56 @@ CheckpointFiles find_on_hub(const CheckpointOptions& options) {
   }
 }
 
-[[noreturn]] void refuse_single_file(const fs::path& file) {
-  if (file.filename() == config_file("model_index")) {
-    throw InputError("--model {}: give the folder that holds this file", file.string());
+CheckpointFiles find_files(const CheckpointOptions& options, const Layout& layout) {
+  const std::string& model = options.model;
+  if (model == "miniature") return find_in_folder(install_folder() / "share/tandem/miniature", options, layout);
+  std::error_code error;
+  if (fs::is_directory(model, error)) return find_in_folder(model, options, layout);
+  if (!is_hub_name(model) || has_tensor_extension(model)) {
+    throw InputError("{} {}: {}; give a file, a folder, or a hub name like owner/model", layout.option, quote(model),
+                     error.message());
   }
-  read_safetensors(file);  // A damaged file is better named as that.
-  throw InputError("--model {}: single-file checkpoints are not supported yet; give a folder in diffusers' layout",
-                   file.string());
+  CheckpointFiles found = find_on_hub(options, layout);
+  found.from_hub = true;
+  return found;
 }
 
 }  // namespace
 
-CheckpointFiles find_checkpoint_files(const CheckpointOptions& options) {
-  const std::string& model = options.model;
-  if (model == "miniature") return find_in_folder(install_folder() / "share/tandem/miniature", options);
+bool names_a_file(const fs::path& path) {
+  std::error_code ignored;
+  return path != "miniature" && fs::exists(path, ignored) && !fs::is_directory(path, ignored);
+}
 
-  std::error_code error;
-  const fs::file_status status = fs::status(model, error);
-  if (fs::is_directory(status)) return find_in_folder(model, options);
-  if (fs::exists(status)) refuse_single_file(model);
-  if (is_hub_name(model) && !is_weight_name(model)) return find_on_hub(options);
-  throw InputError("--model {}: {}; give a folder, a hub name like owner/model, or miniature", quote(model),
-                   error.message());
+CheckpointFiles find_checkpoint_files(const CheckpointOptions& options) {
+  Layout layout{"--model", {"", "scheduler"}, gather_pipeline};
+  layout.folders.insert(layout.folders.end(), kNetworks.begin(), kNetworks.end());
+  layout.folders.insert(layout.folders.end(), kTokenizers.begin(), kTokenizers.end());
+  return find_files(options, layout);
+}
+
+CheckpointFiles find_network_files(const CheckpointOptions& options, const NetworkLayout& layout) {
+  const auto gather = [&](const Listing& listing) { return gather_network(listing, layout); };
+  return find_files(options, {layout.option, layout.folders, gather});
+}
+
+TensorMap read_weights(const CheckpointFiles& found, const std::string& component, const std::string& variant) {
+  const auto weights = found.weights.find(component);
+  if (weights == found.weights.end()) return {};
+  if (!variant.empty() && weights->second.variant.empty()) {
+    log::info("found no {} files, and took the plain {}", quote(variant), join(weights->second.files));
+  }
+  TensorMap tensors;
+  for (const std::string& file : weights->second.files) {
+    for (auto& [name, tensor] : read_tensor_file(found.folder / file).tensors) {
+      const auto [entry, added] = tensors.try_emplace(canonical_name(component, name), std::move(tensor));
+      if (added) continue;
+      throw InputError("tensor {} is in both {} and {}; save the model again into an empty folder",
+                       quote(formatted("{}.{}", component, entry->first)), entry->second.file->path().string(),
+                       (found.folder / file).string());
+    }
+  }
+  return tensors;
 }
 
 std::string config_file(std::string_view component) {

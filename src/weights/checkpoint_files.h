@@ -1,10 +1,11 @@
-// From what the user calls a model to its files on this disk, downloaded if need be. It opens no weights.
+// From what the user calls a model to its files on this disk, downloaded if need be.
 #pragma once
 
 #include <filesystem>
 #include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "weights/checkpoint.h"
 #include "weights/checkpoint_variants.h"
@@ -13,11 +14,36 @@ namespace tandem {
 
 struct CheckpointFiles {
   std::filesystem::path folder;
-  /// By component. One is absent only where the options need no weights.
+  bool from_hub = false;
+  /// The networks that have a config.
+  std::vector<Part> parts;
+  /// By component. A part's are absent only where the options need no weights.
   std::map<std::string, WeightFiles> weights;
 };
 
+/// Whether a model of this name is one file, and neither a folder, the miniature nor a hub name.
+bool names_a_file(const std::filesystem::path& path);
+
+/// For a whole pipeline in diffusers' layout.
 CheckpointFiles find_checkpoint_files(const CheckpointOptions& options);
+
+/// How one network lies in a folder or a hub repository.
+struct NetworkLayout {
+  std::string component;
+  /// What messages call it, such as "--vae".
+  std::string option;
+  /// Where its config.json may be, best first.
+  std::vector<std::string> folders;
+  /// Refuses the config of another kind of model, before any weights are downloaded.
+  void (*check)(Config config);
+};
+
+/// It finds one part.
+CheckpointFiles find_network_files(const CheckpointOptions& options, const NetworkLayout& layout);
+
+/// A component's tensors from all its shards, by their present names. It says so if they are not of the `variant`
+/// asked.
+TensorMap read_weights(const CheckpointFiles& found, const std::string& component, const std::string& variant);
 
 /// "unet/config.json", and likewise for the other names that `Checkpoint::config` takes.
 std::string config_file(std::string_view component);

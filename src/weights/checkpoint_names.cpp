@@ -39,6 +39,31 @@ constexpr auto kResnetLayers = std::to_array<Renaming>({
     {"skip_connection", "conv_shortcut"},
 });
 
+constexpr auto kVaeLayers = std::to_array<Renaming>({
+    {"mid.block_1", "mid_block.resnets.0"},
+    {"mid.block_2", "mid_block.resnets.1"},
+    {"mid.attn_1.norm", "mid_block.attentions.0.group_norm"},
+    {"mid.attn_1.q", "mid_block.attentions.0.to_q"},
+    {"mid.attn_1.k", "mid_block.attentions.0.to_k"},
+    {"mid.attn_1.v", "mid_block.attentions.0.to_v"},
+    {"mid.attn_1.proj_out", "mid_block.attentions.0.to_out.0"},
+    {"norm_out", "conv_norm_out"},
+});
+
+constexpr auto kOpenClipEnds = std::to_array<Renaming>({
+    {"positional_embedding", "embeddings.position_embedding.weight"},
+    {"token_embedding", "embeddings.token_embedding"},
+    {"ln_final", "final_layer_norm"},
+});
+
+constexpr auto kOpenClipLayers = std::to_array<Renaming>({
+    {"ln_1", "layer_norm1"},
+    {"ln_2", "layer_norm2"},
+    {"attn.out_proj", "self_attn.out_proj"},
+    {"mlp.c_fc", "mlp.fc1"},
+    {"mlp.c_proj", "mlp.fc2"},
+});
+
 /// What is left of a name as its parts are taken from the front.
 class Parts {
  public:
@@ -88,6 +113,63 @@ std::optional<std::string> unet_layer(Parts& parts, const std::string& block, in
   return member == 0 ? parts.under(formatted("{}.resnets.{}.", block, layer), kResnetLayers) : std::nullopt;
 }
 
+/// The length of a list of modules, going by a tensor that each has.
+int64_t count_of(const TensorMap& tensors, std::string_view list, std::string_view member) {
+  int64_t count = 0;
+  while (tensors.contains(formatted("{}.{}.{}", list, count, member))) ++count;
+  return count;
+}
+
+/// Those between conv_in and the first downsampler.
+int64_t resnets_in_ldm(const TensorMap& stored) {
+  int64_t count = 0;
+  while (stored.contains(formatted("input_blocks.{}.0.in_layers.2.weight", count + 1))) ++count;
+  return count;
+}
+
+/// LDM numbers the decoder's levels from the image inwards, and diffusers in the order that they run.
+std::optional<std::string> vae_name(std::string_view name, int64_t levels) {
+  Parts parts(name);
+  if (parts.take("quant_conv") || parts.take("post_quant_conv")) return std::string(name);
+  const bool encoder = parts.take("encoder");
+  if (!encoder && !parts.take("decoder")) return std::nullopt;
+  if (auto renamed = parts.under(encoder ? "encoder." : "decoder.", kVaeLayers)) return renamed;
+  const auto level = parts.take(encoder ? "down" : "up") ? parts.take_index() : std::nullopt;
+  if (!level) return canonical_name("vae", std::string(name));
+  const std::string block =
+      encoder ? formatted("encoder.down_blocks.{}", *level) : formatted("decoder.up_blocks.{}", levels - 1 - *level);
+  if (parts.take("downsample")) return parts.under(block + ".downsamplers.0");
+  if (parts.take("upsample")) return parts.under(block + ".upsamplers.0");
+  const auto index = parts.take("block") ? parts.take_index() : std::nullopt;
+  if (!index) return std::nullopt;
+  const bool shortcut = parts.take("nin_shortcut");
+  return parts.under(formatted("{}.resnets.{}{}", block, *index, shortcut ? ".conv_shortcut" : ""));
+}
+
+/// The hint's layers are convolutions at the even places, from 0 to `last_hint`.
+std::optional<std::string> controlnet_name(std::string_view name, int64_t resnets, int64_t last_hint) {
+  Parts parts(name);
+  if (parts.take("middle_block_out.0")) return parts.under("controlnet_mid_block");
+  const bool hint = parts.take("input_hint_block");
+  const auto index = hint || parts.take("zero_convs") ? parts.take_index() : std::nullopt;
+  if (!index) return unet_name_from_ldm(name, resnets);
+  if (!hint) {
+    parts.take("0");
+    return parts.under(formatted("controlnet_down_blocks.{}", *index));
+  }
+  if (index == 0) return parts.under("controlnet_cond_embedding.conv_in");
+  if (index == last_hint) return parts.under("controlnet_cond_embedding.conv_out");
+  return parts.under(formatted("controlnet_cond_embedding.blocks.{}", *index / 2 - 1));
+}
+
+void split_qkv(TensorMap& into, const std::string& layer, std::string_view kind, const StoredTensor& fused) {
+  if (!fused.dtype || fused.shape.empty() || fused.shape[0] % 3 != 0) return;  // They will be named as missing.
+  const int64_t width = fused.shape[0] / 3;
+  for (int64_t i = 0; i < 3; ++i) {
+    into[formatted("{}self_attn.{}_proj.{}", layer, "qkv"[i], kind)] = fused.rows(i * width, width);
+  }
+}
+
 }  // namespace
 
 std::string canonical_name(std::string_view component, std::string stored) {
@@ -104,8 +186,7 @@ std::string canonical_name(std::string_view component, std::string stored) {
 }
 
 int64_t resnets_per_level(const TensorMap& model) {
-  int64_t count = 0;
-  while (model.contains(formatted("unet.down_blocks.0.resnets.{}.conv1.weight", count))) ++count;
+  const int64_t count = count_of(model, "unet.down_blocks.0.resnets", "conv1.weight");
   return count > 0 ? count : 2;
 }
 
@@ -121,6 +202,73 @@ std::optional<std::string> unet_name_from_ldm(std::string_view name, int64_t res
   if (layer < 0) return std::nullopt;
   const std::string block = formatted("{}_blocks.{}", down ? "down" : "up", layer / (resnets + 1));
   return unet_layer(parts, block, layer % (resnets + 1));
+}
+
+TensorMap tensors_under(const TensorMap& tensors, std::string_view prefix) {
+  TensorMap inner;
+  for (const auto& [name, tensor] : tensors) {
+    if (name.starts_with(prefix)) inner.emplace(name.substr(prefix.size()), tensor);
+  }
+  return inner;
+}
+
+TensorMap unet_tensors(const TensorMap& stored) {
+  const int64_t resnets = resnets_in_ldm(stored);
+  TensorMap tensors;
+  for (const auto& [name, tensor] : stored) {
+    if (const auto ours = unet_name_from_ldm(name, resnets)) tensors.emplace(*ours, tensor);
+  }
+  return tensors;
+}
+
+TensorMap vae_tensors(const TensorMap& stored) {
+  const TensorMap inner = tensors_under(stored, "first_stage_model.");
+  const TensorMap& own = inner.empty() ? stored : inner;
+  const int64_t levels = count_of(own, "decoder.up", "block.0.conv1.weight");
+  TensorMap tensors;
+  for (auto [name, tensor] : own) {
+    const auto ours = vae_name(name, levels);
+    if (!ours) continue;
+    const std::vector<int64_t>& shape = tensor.shape;
+    if (ours->find(".attentions.") != std::string::npos && shape.size() == 4 && shape[2] == 1 && shape[3] == 1) {
+      tensor.shape.resize(2);  // LDM's attention is made of 1x1 convolutions.
+      if (!tensor.strides.empty()) tensor.strides.resize(2);
+    }
+    tensors.emplace(*ours, std::move(tensor));
+  }
+  return tensors;
+}
+
+TensorMap controlnet_tensors(const TensorMap& stored) {
+  const TensorMap inner = tensors_under(stored, "control_model.");
+  const TensorMap& own = inner.empty() ? stored : inner;
+  const int64_t resnets = resnets_in_ldm(own);
+  int64_t last_hint = 0;
+  while (own.contains(formatted("input_hint_block.{}.weight", last_hint + 2))) last_hint += 2;
+  TensorMap tensors;
+  for (const auto& [name, tensor] : own)
+    tensors.emplace(controlnet_name(name, resnets, last_hint).value_or(name), tensor);
+  return tensors;
+}
+
+TensorMap open_clip_tensors(const TensorMap& stored) {
+  TensorMap tensors;
+  for (const auto& [name, tensor] : stored) {
+    Parts parts(name);
+    if (name == "text_projection.weight") {
+      tensors.emplace(name, tensor);  // Saved from a linear layer, and so the right way round.
+    } else if (name == "text_projection" && tensor.shape.size() == 2) {
+      tensors.emplace("text_projection.weight", tensor.transposed());
+    } else if (const auto ours = parts.under("text_model.", kOpenClipEnds)) {
+      tensors.emplace(*ours, tensor);
+    } else if (const auto index = parts.take("transformer.resblocks") ? parts.take_index() : std::nullopt) {
+      const std::string layer = formatted("text_model.encoder.layers.{}.", *index);
+      if (parts.take("attn.in_proj_weight")) split_qkv(tensors, layer, "weight", tensor);
+      if (parts.take("attn.in_proj_bias")) split_qkv(tensors, layer, "bias", tensor);
+      if (const auto member = parts.under(layer, kOpenClipLayers)) tensors.emplace(*member, tensor);
+    }
+  }
+  return tensors;
 }
 
 }  // namespace tandem

@@ -22,4 +22,19 @@ int64_t resnets_per_level(const TensorMap& model);
 /// name and in the result: "input_blocks_4_1_proj_in" gives "down_blocks_1_attentions_0_proj_in".
 std::optional<std::string> unet_name_from_ldm(std::string_view name, int64_t resnets, char separator = '.');
 
+/// Those whose names begin with `prefix`, less that prefix.
+TensorMap tensors_under(const TensorMap& tensors, std::string_view prefix);
+
+// Each of these gives one network's tensors in diffusers' names and shapes, and leaves out what diffusers has no
+// place for. They make views, and read no data.
+
+/// From LDM's names, with no prefix.
+TensorMap unet_tensors(const TensorMap& stored);
+/// From LDM's names or diffusers', alone or in a whole checkpoint.
+TensorMap vae_tensors(const TensorMap& stored);
+/// From LDM's names, with or without "control_model.", or diffusers'. Names of neither kind are kept.
+TensorMap controlnet_tensors(const TensorMap& stored);
+/// From OpenCLIP's names, with no prefix. It keeps q, k and v in one tensor, and its projection transposed.
+TensorMap open_clip_tensors(const TensorMap& stored);
+
 }  // namespace tandem

@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/format.h"
 #include "base/text.h"
-#include "formats/file.h"
+#include "formats/tensor_file.h"
 
 namespace tandem {
 namespace {
@@ -25,22 +25,25 @@ struct Variant {
   std::vector<std::string> shards;
 };
 
-std::string stem_of(const std::string& component) {
-  return component + (component.starts_with("text_encoder") ? "/model" : "/diffusion_pytorch_model");
+/// `format` is "safetensors" or "bin".
+std::string stem_of(const Part& part, std::string_view format) {
+  if (part.component.find("_encoder") == std::string::npos) return part.folder / "diffusion_pytorch_model";
+  return part.folder / (format == "bin" ? "pytorch_model" : "model");
 }
 
 /// By variant in lower case.
-std::map<std::string, Variant> find_variants(const Listing& listing, const std::string& component) {
+std::map<std::string, Variant> find_variants(const Listing& listing, const Part& network, std::string_view format) {
   // What follows the stem. Releases of diffusers and transformers have put the variant in each of these places.
-  static const std::regex whole(R"((?:\.([\w-]+))?\.safetensors)");
-  static const std::regex shard(R"((?:\.([\w-]+))?-(\d{5})-of-(0\d{4})(?:\.([\w-]+))?\.safetensors)");
-  static const std::regex index(R"((?:\.([\w-]+))?\.safetensors(?:\.([\w-]+))?\.index(?:\.([\w-]+))?\.json)");
+  static const std::regex whole(R"((?:\.([\w-]+))?\.(?:safetensors|bin))");
+  static const std::regex shard(R"((?:\.([\w-]+))?-(\d{5})-of-(0\d{4})(?:\.([\w-]+))?\.(?:safetensors|bin))");
+  static const std::regex index(R"((?:\.([\w-]+))?\.(?:safetensors|bin)(?:\.([\w-]+))?\.index(?:\.([\w-]+))?\.json)");
 
-  const std::string stem = stem_of(component);
+  const std::string stem = stem_of(network, format);
   std::map<std::string, Variant> variants;
   for (const std::string& file : listing.files) {
     if (!file.starts_with(stem) || file.size() > kLongestName) continue;
     const std::string rest = file.substr(stem.size());
+    if (rest.find(formatted(".{}", format)) == std::string::npos) continue;
     if (std::smatch part; std::regex_match(rest, part, shard)) {
       std::vector<std::string>& shards = variants[to_lower(part.str(1) + part.str(4))].shards;
       if (!shards.empty()) continue;
@@ -56,8 +59,7 @@ std::map<std::string, Variant> find_variants(const Listing& listing, const std::
   return variants;
 }
 
-std::vector<std::string> shards_in_index(const Listing& listing, const std::string& component,
-                                         const std::string& file) {
+std::vector<std::string> shards_in_index(const Listing& listing, const Part& part, const std::string& file) {
   const std::string source = listing.describe(file);
   const nlohmann::json index = parse_json(listing.read(file), source);
   const auto map = index.find("weight_map");
@@ -67,19 +69,19 @@ std::vector<std::string> shards_in_index(const Listing& listing, const std::stri
   std::set<std::string> shards;
   for (const nlohmann::json& value : *map) {
     const std::string name = value.is_string() ? value.get<std::string>() : value.dump();
-    if (!name.ends_with(".safetensors") || name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
-      throw InputError("{} names the shard {}; a shard must be a .safetensors file beside its index", source,
+    if (!has_tensor_extension(name) || name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
+      throw InputError("{} names the shard {}; a shard must be a file of weights beside its index", source,
                        quote(name));
     }
-    shards.insert(formatted("{}/{}", component, name));
+    shards.insert(part.folder / name);
   }
   return {shards.begin(), shards.end()};
 }
 
-std::vector<std::string> files_of(const Variant& variant, const Listing& listing, const std::string& component) {
+std::vector<std::string> files_of(const Variant& variant, const Listing& listing, const Part& part) {
   // Saving one file over a sharded model removes the shards, but leaves their index behind.
   if (!variant.whole.empty() && variant.shards.empty()) return {variant.whole};
-  return variant.index.empty() ? variant.shards : shards_in_index(listing, component, variant.index);
+  return variant.index.empty() ? variant.shards : shards_in_index(listing, part, variant.index);
 }
 
 }  // namespace
@@ -89,15 +91,25 @@ std::string Listing::read(const std::string& file) const {
   return read_text(folder / file, kLargestCheckpointText);
 }
 
-std::string plain_weight_file(const std::string& component) { return stem_of(component) + ".safetensors"; }
+std::string plain_weight_file(const Part& part) { return stem_of(part, "safetensors") + ".safetensors"; }
 
-std::optional<WeightFiles> choose_weights(const Listing& listing, const std::string& component,
-                                          const std::string& wanted) {
-  std::map<std::string, Variant> variants = find_variants(listing, component);
+bool has_standard_stem(const std::filesystem::path& file) {
+  const std::string name = file.filename();
+  const std::string stem = name.substr(0, name.find_first_of(".-"));
+  return has_tensor_extension(file) &&
+         (stem == "diffusion_pytorch_model" || stem == "pytorch_model" || stem == "model");
+}
+
+std::optional<WeightFiles> choose_weights(const Listing& listing, const Part& part, const std::string& wanted) {
   // An index by itself is a leftover, unless it is all that can name the missing shards.
   const auto has_weights = [](const auto& entry) {
     return !entry.second.whole.empty() || !entry.second.shards.empty();
   };
+  std::map<std::string, Variant> variants = find_variants(listing, part, "safetensors");
+  if (std::ranges::none_of(variants, has_weights)) {
+    std::map<std::string, Variant> archives = find_variants(listing, part, "bin");
+    if (variants.empty() || std::ranges::any_of(archives, has_weights)) variants = std::move(archives);
+  }
   if (std::ranges::any_of(variants, has_weights)) std::erase_if(variants, std::not_fn(has_weights));
   if (variants.empty()) return std::nullopt;
 
@@ -105,10 +117,10 @@ std::optional<WeightFiles> choose_weights(const Listing& listing, const std::str
   if (chosen == variants.end()) chosen = variants.find("");
   if (chosen == variants.end() && wanted.empty() && variants.size() == 1) chosen = variants.begin();
   if (chosen == variants.end()) {
-    throw InputError("{} has no {} weights; choose with --variant among: {}", listing.describe(component),
+    throw InputError("{} has no {} weights; choose with --variant among: {}", listing.describe(part.folder),
                      wanted.empty() ? "fp16 or plain" : quote(wanted), join(std::views::keys(variants)));
   }
-  return WeightFiles{chosen->first, files_of(chosen->second, listing, component)};
+  return WeightFiles{chosen->first, files_of(chosen->second, listing, part)};
 }
 
 }  // namespace tandem

@@ -32,6 +32,14 @@ struct Listing {
   std::function<void(const std::string& file)> fetch = [](const std::string&) {};
 };
 
+/// One network of a model.
+struct Part {
+  /// Such as "unet" or "image_encoder". It tells which library named the files.
+  std::string component;
+  /// Within the model's folder, and empty for that folder itself.
+  std::filesystem::path folder;
+};
+
 struct WeightFiles {
   /// Empty for plain names.
   std::string variant;
@@ -40,11 +48,14 @@ struct WeightFiles {
 };
 
 /// "unet/diffusion_pytorch_model.safetensors"
-std::string plain_weight_file(const std::string& component);
+std::string plain_weight_file(const Part& part);
+
+/// Whether it is named as diffusers and transformers name the weights beside a config.
+bool has_standard_stem(const std::filesystem::path& file);
 
 /// Takes the `wanted` variant, else plain files. With none wanted it takes fp16, else plain files, else the only
-/// variant. Empty where the component has no safetensors at all; an InputError where it has only others.
-std::optional<WeightFiles> choose_weights(const Listing& listing, const std::string& component,
-                                          const std::string& wanted);
+/// variant. It looks at .bin files only where there are no safetensors. Empty where the part has no weights at all;
+/// an InputError where it has only other variants.
+std::optional<WeightFiles> choose_weights(const Listing& listing, const Part& part, const std::string& wanted);
 
 }  // namespace tandem

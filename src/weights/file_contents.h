@@ -1,0 +1,18 @@
+// What a file of tensors holds, judged by their names and shapes, so that a wrong file is refused as what it is.
+#pragma once
+
+#include <filesystem>
+#include <initializer_list>
+
+#include "formats/stored_tensor.h"
+
+namespace tandem {
+
+/// All but `Other` are for SDXL, as far as the tensors can show.
+enum class Contents { Checkpoint, Vae, ControlNet, ImageEncoder, IpAdapter, Embedding, Other };
+
+/// Returns which of `accepted` the file holds. Anything else is an InputError that asks for the first of them.
+Contents expect_contents(const TensorMap& tensors, const std::filesystem::path& file,
+                         std::initializer_list<Contents> accepted);
+
+}  // namespace tandem

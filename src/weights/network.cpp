@@ -1,0 +1,120 @@
+#include "weights/network.h"
+
+#include "base/error.h"
+#include "base/text.h"
+#include "weights/checkpoint_files.h"
+#include "weights/checkpoint_names.h"
+#include "weights/file_contents.h"
+#include "weights/inferred_config.h"
+
+namespace tandem {
+namespace fs = std::filesystem;
+namespace {
+
+struct NetworkKind {
+  NetworkLayout layout;
+  /// From whatever a file holds to diffusers' names. It refuses a file of another kind.
+  TensorMap (*translate)(const TensorMap& tensors, const fs::path& file);
+  std::string (*infer_config)(const TensorMap& tensors, const std::string& source);
+};
+
+Network with_config(const fs::path& file, const NetworkKind& kind) {
+  Network network{.source = file, .config_json = read_text(file, kLargestCheckpointText)};
+  kind.layout.check(network.config());
+  return network;
+}
+
+Network open_file(const fs::path& file, const NetworkKind& kind) {
+  TensorMap tensors = kind.translate(read_tensor_file(file).tensors, file);
+  // Someone may name the weights inside a folder. Any other file has nothing to do with a config that lies beside it.
+  const fs::path config = file.parent_path() / "config.json";
+  std::error_code ignored;
+  Network network = has_standard_stem(file) && fs::exists(config, ignored)
+                        ? with_config(config, kind)
+                        : Network{.source = file, .config_json = kind.infer_config(tensors, file)};
+  network.tensors = std::move(tensors);
+  return network;
+}
+
+Network open_network(const CheckpointOptions& options, const NetworkKind& kind) {
+  if (names_a_file(options.model)) return open_file(options.model, kind);
+  const CheckpointFiles found = find_network_files(options, kind.layout);
+  const Part& part = found.parts.front();
+  Network network = with_config(found.folder / part.folder / "config.json", kind);
+  if (const TensorMap stored = read_weights(found, part.component, options.variant); !stored.empty()) {
+    network.tensors = kind.translate(stored, stored.begin()->second.file->path());
+  }
+  return network;
+}
+
+void check_vae(Config config) {
+  if (config.text("_class_name", "AutoencoderKL") != "AutoencoderKL") {
+    config.refuse("_class_name", "--vae takes an AutoencoderKL, as SDXL's own VAE is");
+  }
+}
+
+TensorMap translate_vae(const TensorMap& tensors, const fs::path& file) {
+  expect_contents(tensors, file, {Contents::Vae, Contents::Checkpoint});
+  TensorMap vae = vae_tensors(tensors);
+  if (vae.empty()) throw InputError("{} is a checkpoint without a VAE; choose another file for --vae", file.string());
+  return vae;
+}
+
+void check_controlnet(Config config) {
+  if (!config.text("_class_name", "ControlNetModel").starts_with("ControlNet")) {
+    config.refuse("_class_name", "--controlnet takes a ControlNetModel for SDXL");
+  }
+  if (config.text("addition_embed_type", "") != "text_time") {
+    throw InputError("{} is of a ControlNet for Stable Diffusion 1.x or 2.x; choose one for SDXL", config.source());
+  }
+}
+
+TensorMap translate_controlnet(const TensorMap& tensors, const fs::path& file) {
+  expect_contents(tensors, file, {Contents::ControlNet});
+  return controlnet_tensors(tensors);
+}
+
+void check_image_encoder(Config config) {
+  const std::string type = config.text("model_type", "");
+  if (type != "clip_vision_model" && type != "clip") {
+    config.refuse("model_type", "an IP-Adapter's image encoder is a clip_vision_model");
+  }
+}
+
+TensorMap translate_image_encoder(const TensorMap& tensors, const fs::path& file) {
+  expect_contents(tensors, file, {Contents::ImageEncoder});
+  TensorMap vision = tensors;
+  std::erase_if(vision, [](const auto& entry) {
+    return !entry.first.starts_with("vision_model.") && !entry.first.starts_with("visual_projection.");
+  });
+  return vision;
+}
+
+}  // namespace
+
+Network open_vae(const CheckpointOptions& options) {
+  return open_network(options, {{"vae", "--vae", {"vae", ""}, check_vae}, translate_vae, infer_vae_config});
+}
+
+Network open_controlnet(const CheckpointOptions& options) {
+  return open_network(options, {{"controlnet", "--controlnet", {"", "controlnet", "ControlNetModel"}, check_controlnet},
+                                translate_controlnet,
+                                infer_controlnet_config});
+}
+
+Network open_image_encoder(const CheckpointOptions& options) {
+  Network network =
+      open_network(options, {{"image_encoder", "the image encoder", {"image_encoder", ""}, check_image_encoder},
+                             translate_image_encoder,
+                             infer_image_encoder_config});
+  network.config_json = vision_config_in(network.config_json, network.source);
+  return network;
+}
+
+void mount(TensorMap& into, std::string_view component, const Network& network) {
+  const std::string prefix = formatted("{}.", component);
+  std::erase_if(into, [&](const auto& entry) { return entry.first.starts_with(prefix); });
+  for (const auto& [name, tensor] : network.tensors) into.emplace(prefix + name, tensor);
+}
+
+}  // namespace tandem

@@ -1,0 +1,22 @@
+// A whole SDXL checkpoint in one file, as Civitai serves them, seen as the diffusers folder that it stands for.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "formats/stored_tensor.h"
+
+namespace tandem {
+
+struct SingleFile {
+  /// By component and diffusers' name.
+  TensorMap tensors;
+  /// JSON, for each component that the file has, and for "scheduler" and "model_index".
+  std::map<std::string, std::string, std::less<>> configs;
+};
+
+/// Reads no tensor's data. Another family of model, or a part of one, is an InputError that says which.
+SingleFile read_single_file(const std::filesystem::path& path);
+
+}  // namespace tandem
