@@ -149,6 +149,44 @@ TEST_F(Checkpoints, LoadsShardsInEverySpellingAndNamesAMissingOne) {
   }
 }
 
+TEST_F(Checkpoints, TakesPyTorchArchivesWhereThereAreNoSafetensors) {
+  const std::string archive = test::read_file(test::data_file("archives/zip.ckpt"));
+  files[unet + ".fp16.bin"] = files["text_encoder/pytorch_model.bin"] = archive;
+  EXPECT_EQ(file_of(open(), "unet.w"), unet + ".safetensors");
+  files.erase(unet + ".safetensors");
+  files.erase("text_encoder/model.safetensors");
+  EXPECT_EQ(file_of(open(), "unet.whole"), unet + ".fp16.bin");
+  EXPECT_EQ(file_of(download(), "text_encoder.whole"), "text_encoder/pytorch_model.bin");
+
+  files.erase(unet + ".fp16.bin");
+  files[unet + "-00001-of-00002.bin"] = archive;
+  files[unet + ".bin.index.json"] = index_of(
+      {{"whole", "diffusion_pytorch_model-00001-of-00002.bin"}, {"b", "diffusion_pytorch_model-00002-of-00002.bin"}});
+  EXPECT_THROWS(InputError, open(), unet + "-00002-of-00002.bin is missing");
+  files[unet + "-00002-of-00002.bin"] = weight("b");
+  EXPECT_THAT(open().tensors(), IsSupersetOf({Key("unet.whole"), Key("unet.b")}));
+}
+
+TEST_F(Checkpoints, TheFirstEncoderAndTheVaeMayBeAbsent) {
+  EXPECT_TRUE(open().has("vae"));
+  files.erase("vae/config.json");
+  EXPECT_THROWS(InputError, open(), "vae/config.json is missing");
+  std::erase_if(files,
+                [](const auto& f) { return f.first.starts_with("vae/") || f.first.starts_with("text_encoder/"); });
+  for (const Checkpoint& checkpoint : {open(), download()}) {
+    EXPECT_FALSE(checkpoint.has("vae"));
+    EXPECT_FALSE(checkpoint.has("text_encoder"));
+    EXPECT_EQ(checkpoint.config_text("text_encoder_2"), R"({"n": 2})");
+    EXPECT_THROWS(InputError, checkpoint.config("vae"), "has no vae");
+  }
+}
+
+TEST_F(Checkpoints, DefaultsLieBesideAFolder) {
+  EXPECT_EQ(open().defaults_file(), temp / "my model.tandem.json");
+  EXPECT_EQ(Checkpoint::open({.model = folder / "."}).defaults_file(), temp / "my model.tandem.json");
+  EXPECT_EQ(download().defaults_file(), "");
+}
+
 TEST_F(Checkpoints, AnIndexWithoutShardsIsALeftover) {
   files[unet + ".safetensors.index.json"] = index_of({{"a", "part.safetensors"}});
   files[unet + ".safetensors.index.fp16.json"] = index_of({{"a", "part.fp16.safetensors"}});
@@ -207,7 +245,7 @@ TEST_F(Checkpoints, SaysWhatIsWrongWithAFolder) {
   EXPECT_THROWS(InputError, open(), unet + ".safetensors is a Git LFS pointer");
   files.erase(unet + ".safetensors");
   files[unet + ".bin"] = "PK";
-  EXPECT_THROWS(InputError, open(), unet + ".bin is in PyTorch's format");
+  EXPECT_THROWS(InputError, open(), unet + ".bin is truncated");
   files.erase("text_encoder_2/config.json");
   EXPECT_THROWS(InputError, open(), "text_encoder_2/config.json is missing");
   files["model_index.json"] = R"({"_class_name": "FluxPipeline"})";
@@ -223,7 +261,7 @@ TEST_F(Checkpoints, SaysWhatIsWrongWithAPath) {
   }
   const fs::path single = temp / "single.safetensors";
   test::write_file(single, weight("w"));
-  EXPECT_THROWS(InputError, open_path(single), "single-file checkpoints are not supported yet");
+  EXPECT_THROWS(InputError, open_path(single), "is a file of unknown tensors, such as 'w'");
   fs::resize_file(single, 20);
   EXPECT_THROWS(InputError, open_path(single), "is truncated");
   test::write_file(single, test::kLfsPointer);
