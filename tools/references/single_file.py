@@ -120,7 +120,9 @@ def vae_half(name: str, way: str, levels: list[int], resnets: int, inputs: int, 
 
 def vae() -> Shapes:
     shapes = vae_half("encoder", "down", [0, 1, 2, 3], VAE_RESNETS, 3, 8) | layer("quant_conv", 8, 8, 1, 1)
-    return shapes | vae_half("decoder", "up", [3, 2, 1, 0], VAE_RESNETS + 1, 4, 3) | layer("post_quant_conv", 4, 4, 1, 1)
+    return (
+        shapes | vae_half("decoder", "up", [3, 2, 1, 0], VAE_RESNETS + 1, 4, 3) | layer("post_quant_conv", 4, 4, 1, 1)
+    )
 
 
 def open_clip() -> Shapes:
@@ -165,7 +167,11 @@ def build(tokenizers: Path) -> StableDiffusionXLPipeline:
         text_encoder_2=CLIPTextModelWithProjection(text_config(SECOND, "gelu")),
         **{name: CLIPTokenizer.from_pretrained(tokenizers / name) for name in PADDING},
         scheduler=EulerDiscreteScheduler(
-            beta_start=0.00085, beta_end=0.012, beta_schedule="scaled_linear", steps_offset=1, timestep_spacing="leading"
+            beta_start=0.00085,
+            beta_end=0.012,
+            beta_schedule="scaled_linear",
+            steps_offset=1,
+            timestep_spacing="leading",
         ),
         add_watermarker=False,
     )
