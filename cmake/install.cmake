@@ -10,6 +10,7 @@ endif()
 set_target_properties(${programs} PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
 
 install(TARGETS ${programs} RUNTIME_DEPENDENCY_SET libraries RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
+install(IMPORTED_RUNTIME_ARTIFACTS onnxruntime RUNTIME_DEPENDENCY_SET libraries LIBRARY DESTINATION lib)
 install(DIRECTORY miniature/model/ DESTINATION share/tandem/miniature)
 install(FILES LICENSE DESTINATION share/tandem)
 

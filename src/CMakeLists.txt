@@ -1,5 +1,6 @@
 find_package(CLI11 CONFIG REQUIRED)
 find_package(CURL REQUIRED)
+find_package(JPEG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(PNG REQUIRED)
@@ -8,12 +9,15 @@ find_package(Threads REQUIRED)
 find_library(ZIP_LIBRARY zip REQUIRED)
 find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
 find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
+find_library(WEBP_LIBRARY webp REQUIRED)
+find_library(WEBPMUX_LIBRARY webpmux REQUIRED)
 
 tandem_layer(base LINKS spdlog::spdlog ${CMAKE_DL_LIBS})
 target_link_libraries(tandem_base PUBLIC nlohmann_json::nlohmann_json Threads::Threads)
 target_compile_definitions(tandem_base PRIVATE TANDEM_VERSION="${PROJECT_VERSION}")
 
 tandem_layer(formats LINKS ${ZIP_LIBRARY} CURL::libcurl OpenSSL::Crypto PNG::PNG)
+target_link_libraries(tandem_formats PRIVATE JPEG::JPEG ${WEBPMUX_LIBRARY} ${WEBP_LIBRARY} ${UTF8PROC_LIBRARY})
 tandem_layer(request)
 tandem_layer(graph)
 tandem_layer(vision USES formats LINKS ${CMAKE_DL_LIBS})
@@ -30,6 +34,7 @@ tandem_layer(pipeline USES request models LINKS ${PCRE2_LIBRARY} ${UTF8PROC_LIBR
 tandem_layer(engine USES pipeline runtime)
 tandem_layer(cli USES engine LINKS CLI11::CLI11)
 
+include(${PROJECT_SOURCE_DIR}/cmake/onnxruntime.cmake)
 include(${PROJECT_SOURCE_DIR}/cmake/vocabulary.cmake)
 
 add_executable(tandem cli/main.cpp)

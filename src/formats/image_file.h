@@ -15,7 +15,9 @@ namespace tandem {
 
 /// 8192x8192. It is checked on the header, before any pixel is decoded.
 constexpr int64_t kMaxImagePixels = int64_t{1} << 26;
+constexpr int kMaxImageSide = 65535;
 constexpr int64_t kMaxImageFileBytes = 64 * kMiB;
+constexpr int64_t kMaxParametersBytes = kMiB;
 
 struct DecodedImage {
   /// Upright, and flattened onto white.

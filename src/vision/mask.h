@@ -11,9 +11,15 @@ namespace tandem {
 /// A byte for each pixel of `width` x `height`: 1 to repaint, 0 to keep. As in diffusers, the mask is resized (here by
 /// `cover`), turned grey and cut at one half, and white repaints.
 ///
-/// A mask with both transparent and opaque pixels is read by its alpha instead:
-/// - If what is opaque is all white, and is the lesser part, it is brush strokes on a clear layer, and they repaint.
-/// - Otherwise it is a picture with holes, as OpenAI's clients and ComfyUI save one, and the holes repaint.
+/// A mask whose alpha varies may be read by that instead:
+/// - If all that shows is white, it is brush strokes on a clear layer. They repaint, however faint the brush.
+/// - Otherwise, if some pixel is more than half transparent, it is a picture with holes, as OpenAI's clients and
+///   ComfyUI save one. The holes repaint.
+///
+/// A plain white sheet with holes cannot be told from strokes. A caller that knows it has holes calls `holes_to_mask`.
 std::vector<uint8_t> to_mask(const DecodedImage& mask, int width, int height);
+
+/// 1 where the image is more than half transparent, whatever its colours. It must have alpha.
+std::vector<uint8_t> holes_to_mask(const DecodedImage& mask, int width, int height);
 
 }  // namespace tandem

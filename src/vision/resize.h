@@ -1,4 +1,4 @@
-// Resizing with Pillow's arithmetic, bit for bit, because diffusers and transformers prepare their images with it.
+// Resizing with Pillow 13's arithmetic, bit for bit, because diffusers and transformers prepare images with it.
 #pragma once
 
 #include "formats/image.h"

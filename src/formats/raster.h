@@ -1,0 +1,29 @@
+// What the decoders of image files have in common. Other code reads images through image_file.h.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+namespace tandem {
+
+/// Pixels as the file has them, neither turned nor flattened.
+struct Raster {
+  int width = 0;
+  int height = 0;
+  /// 3, or 4 with alpha last.
+  int channels = 0;
+  std::vector<uint8_t> pixels;
+
+  int64_t row_bytes() const { return int64_t{width} * channels; }
+  uint8_t* row(int64_t y) { return &pixels[y * row_bytes()]; }
+};
+
+/// A size past the limits is an InputError, before anything is allocated.
+Raster make_raster(int64_t width, int64_t height, int channels, std::string_view name);
+
+[[noreturn]] void refuse_damaged(std::string_view name, std::string_view format, std::string_view reason);
+
+constexpr const char* kCutShort = "it ends too soon";
+
+}  // namespace tandem
