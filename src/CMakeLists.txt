@@ -30,7 +30,7 @@ if(TANDEM_CUDA)
   add_subdirectory(backend/cuda)
 endif()
 tandem_layer(runtime USES plan backend weights)
-tandem_layer(pipeline USES request models LINKS ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY})
+tandem_layer(pipeline USES request models vision LINKS ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY})
 tandem_layer(engine USES pipeline runtime)
 tandem_layer(cli USES engine LINKS CLI11::CLI11)
 

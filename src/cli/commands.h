@@ -6,26 +6,32 @@
 #include <vector>
 
 #include "engine/options.h"
-#include "request/request.h"
+#include "request/fields.h"
 
 namespace tandem::cli {
 
 struct Arguments {
   EngineOptions engine;
+  /// The request's options as they were typed.
+  std::vector<std::pair<const Field*, std::string>> given;
   /// The options, which are also the defaults for the lines of `prompts_file`.
   Request request;
   bool has_prompt = false;
   std::string prompts_file;
   std::string output;
   std::string report;
+  std::string photo;
   bool json = false;
 
+  /// Sets `request` from `given`.
+  void read_request_options();
   /// One for each image.
   std::vector<Request> requests() const;
 };
 
 void generate(const Arguments& arguments);
 void plan(const Arguments& arguments);
+void face(const Arguments& arguments);
 void devices(const Arguments& arguments);
 void bench(const Arguments& arguments);
 

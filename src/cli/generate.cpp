@@ -16,13 +16,12 @@ namespace {
 
 class Writer : public Observer {
  public:
-  Writer(Destination& destination, ProgressBar& bar, std::string model_name)
-      : destination_(destination), bar_(bar), model_name_(std::move(model_name)) {}
+  Writer(Destination& destination, ProgressBar& bar) : destination_(destination), bar_(bar) {}
 
   void on_progress(const Progress& progress) override { bar_.update(progress); }
 
   void on_picture(Picture picture) override {
-    const std::string png = encode_png(picture.image, a1111_parameters(picture.request, model_name_));
+    const std::string png = encode_png(picture.image, a1111_parameters(picture.request, picture.model));
     const std::string path = destination_.write(picture.index, png);
     bar_.erase();
     std::cout << path << '\n' << std::flush;
@@ -45,7 +44,6 @@ class Writer : public Observer {
  private:
   Destination& destination_;
   ProgressBar& bar_;
-  std::string model_name_;
   std::map<int, Json> images_;
 };
 
@@ -68,7 +66,7 @@ void generate(const Arguments& arguments) {
   catch_interrupts();
   ProgressBar bar;
   Engine engine(bar.showing_downloads(arguments.engine));
-  Writer writer(destination, bar, engine.model().checkpoint().name());
+  Writer writer(destination, bar);
   const Summary summary = engine.generate(requests, writer);
   bar.erase();
   log::info("{} image{} in {:.2f} s, after {:.2f} s of loading.", requests.size(), requests.size() == 1 ? "" : "s",

@@ -20,6 +20,9 @@ enum Status : uint8_t { Done = 0, Failed = 1, BadInput = 2, TooLarge = 3 };
 constexpr const char* kGenerateExamples = R"(Examples:
   tandem generate "a red circle on a blue background" --model miniature
   tandem generate "a lighthouse at dusk" --size 1216x832 --seed 7 -o lighthouse.png
+  tandem generate "a fox <lora:ink:0.8>" --models-dir ~/ComfyUI --model juggernaut --sampler dpm++2m
+  tandem generate "a cabin in snow" --image sketch.jpg --strength 0.6
+  tandem generate "an astronaut" --instantid InstantID --face me.jpg
   tandem generate --prompts prompts.txt --mode replicate -o pictures
   tandem generate "a lighthouse" --mode shard --max-memory 4GiB
   tandem generate "a lighthouse" --device-map '{"unet": 0, "up_blocks": 1, "vae": 1}'
@@ -38,23 +41,29 @@ CLI::Option* add(CLI::App& app, const char* group, const std::string& name, auto
 
 void add_request_options(CLI::App& app, Arguments& arguments) {
   for (const Field& field : request_fields()) {
-    const bool is_prompt = field.name == "prompt";
-    const auto set = [&arguments, &field, is_prompt](const std::string& text) {
-      is_prompt ? field.set(arguments.request, text) : field.parse(arguments.request, text);
-      arguments.has_prompt |= is_prompt;
-    };
-    CLI::Option* option =
-        app.add_option_function<std::string>(is_prompt ? "PROMPT" : "--" + std::string(field.name), set, field.help);
-    option->type_name(std::string(field.value_name))->group("Request");
+    if (field.help.empty()) continue;
+    const std::string name = field.name == "prompt" ? "PROMPT" : "--" + std::string(field.name);
+    const auto note = [&arguments, &field](const std::string& text) { arguments.given.emplace_back(&field, text); };
+    CLI::Option* option = field.kind == Field::Kind::Flag
+                              ? app.add_flag_callback(name, [note] { note("true"); }, field.help)
+                              : app.add_option_function<std::string>(name, note, field.help);
+    option->type_name(std::string(field.value_name))->group(std::string(field.group));
+    // The options of adapters repeat, and their order says which belong together.
+    if (!field.list.empty()) option->trigger_on_parse();
   }
   add(app, "Request", "--prompts", arguments.prompts_file, "FILE",
       "A prompt on each line, or JSON Lines with these options as keys");
 }
 
+void add_models_dir(CLI::App& app, EngineOptions& engine) {
+  add(app, "Model", "--models-dir", engine.models_dirs, "DIR",
+      "Find models and adapters by name here, laid out as in A1111 or ComfyUI; may be repeated")
+      ->allow_extra_args(false);
+}
+
 void add_model_options(CLI::App& app, EngineOptions& engine) {
   constexpr const char* kGroup = "Model";
-  add(app, kGroup, "--model", engine.checkpoint.model, "NAME",
-      formatted("A diffusers folder, a hub name or miniature (default {})", engine.checkpoint.model));
+  add_models_dir(app, engine);
   add(app, kGroup, "--variant", engine.checkpoint.variant, "NAME", "Which weight files to take, such as fp16");
   add(app, kGroup, "--precision", engine.precision, "TYPE",
       "fp16 (default), bf16 or fp32. The CPU always computes in fp32");
@@ -104,9 +113,11 @@ void describe(CLI::App& app, Arguments& arguments) {
   app.require_subcommand(0, 1);
   app.get_formatter()->enable_footer_formatting(false);  // Wrapped examples could not be pasted.
   const auto command = [&](const char* name, const char* help, void (*action)(const Arguments&)) -> CLI::App& {
-    CLI::App& sub = *app.add_subcommand(name, help)->callback([&arguments, action] { action(arguments); });
+    CLI::App& sub = *app.add_subcommand(name, help)->callback([&arguments, action] {
+ arguments.read_request_options();
+ action(arguments); });
     sub.add_flag_callback("-q,--quiet", [] { log::set_level(log::Level::Warning); }, "Show only warnings and errors");
-    if (action != generate) sub.add_flag("--json", arguments.json, "Print JSON");
+    if (action != generate && action != face) sub.add_flag("--json", arguments.json, "Print JSON");
     return sub;
   };
   add_generate_options(*command("generate", "Turn prompts into PNGs", generate).footer(kGenerateExamples), arguments);
@@ -116,6 +127,11 @@ void describe(CLI::App& app, Arguments& arguments) {
   add_generate_options(planning, arguments);
   add(planning, "Devices", "--hardware", arguments.engine.hardware.imagined, "LIST",
       "Plan for other cards: 8GiB,8GiB or rtx3060,rtx4090");
+
+  CLI::App& finding = *command("face", "Print a photo's face as JSON, which --face and --pose take in its place", face).footer("");
+  add(finding, "Options", "PHOTO", arguments.photo, "FILE", "A PNG, JPEG or WebP")->required();
+  add(finding, "Options", "--instantid", arguments.request.instantid, "FOLDER", "InstantID's files, with antelopev2")->required();
+  add_models_dir(finding, arguments.engine);
 
   add_hardware_options(*command("devices", "List the devices and their memory", devices).footer(""),
                        arguments.engine.hardware);

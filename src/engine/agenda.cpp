@@ -7,18 +7,22 @@
 
 namespace tandem {
 
-Agenda AgendaMaker::make(std::vector<Task> tasks) {
+Agenda AgendaMaker::make(Tasks tasks) {
   if (tasks.empty()) throw InputError("there is nothing to draw");
   const bool together = policy_.mode == Mode::Replicate;
-  if (!together) std::ranges::stable_sort(tasks, {}, &Task::shape);
+  std::map<const WeightSet*, size_t> first_use;
+  for (const auto& task : tasks) first_use.try_emplace(task->weights.get(), first_use.size());
+  if (!together) {
+    std::ranges::stable_sort(tasks, {}, [&](const auto& task) { return first_use.at(task->weights.get()); });
+    std::ranges::stable_sort(tasks, {}, &Task::layout);
+  }
   Agenda agenda{.tasks = std::move(tasks)};
-
   std::optional<DoesNotFit> worst;
   for (auto first = agenda.tasks.begin(); first != agenda.tasks.end();) {
-    const auto last =
-        together ? agenda.tasks.end() : std::ranges::upper_bound(agenda.tasks, first->shape, {}, &Task::shape);
+    const Layout& layout = (*first)->layout;
+    const auto last = together ? agenda.tasks.end() : std::ranges::upper_bound(agenda.tasks, layout, {}, &Task::layout);
     if (last - first < std::ssize(agenda.tasks)) {
-      agenda.deployment.reasons.push_back(formatted("For {} of {}:", last - first, to_string(first->shape.size)));
+      agenda.deployment.reasons.push_back(formatted("For {} of {}:", last - first, to_string(layout.shape.size)));
     }
     try {
       add(agenda, {first, last});
@@ -31,32 +35,45 @@ Agenda AgendaMaker::make(std::vector<Task> tasks) {
   return agenda;
 }
 
-// The groups are formed for the largest shape, and each gets a plan of its own for every other.
-void AgendaMaker::add(Agenda& agenda, std::span<const Task> tasks) {
-  const int images = static_cast<int>(tasks.size());
-  int steps = 0;
-  std::map<ImageShape, int> counts;
-  for (const Task& task : tasks) {
-    steps += task.request.steps;
-    ++counts[task.shape];
-  }
-  steps /= images;
-  const ImageShape lead =
-      std::ranges::max_element(tasks, {}, [](const Task& task) {
-        return std::tuple(task.shape.size.width * task.shape.size.height, task.shape.passes, task.shape.chunks);
-      })->shape;
+void AgendaMaker::forget() {
+  deployments_.clear();
+  ++edition_;
+}
 
-  Deployment deployment = deploy(lead, steps, images);
+// The groups are formed for the largest layout, and each gets a plan of its own for every other.
+void AgendaMaker::add(Agenda& agenda, std::span<const std::shared_ptr<const Task>> tasks) {
+  struct Kind {
+    const Task* example = nullptr;
+    int count = 0;
+    std::vector<int> turns;
+  };
+  std::map<Layout, Kind> kinds;
+  for (const auto& task : tasks) {
+    Kind& kind = kinds.try_emplace(task->layout, task.get(), 0, std::vector<int>(task->turns.size())).first->second;
+    ++kind.count;
+    std::ranges::transform(kind.turns, task->turns, kind.turns.begin(), std::plus<>());
+  }
+  for (auto& [layout, kind] : kinds) {
+    for (int& turns : kind.turns) turns /= kind.count;
+  }
+  const Layout& lead = std::ranges::max_element(kinds, {}, [](const auto& entry) {
+                         const ImageShape& shape = entry.first.shape;
+                         return std::tuple(shape.size.width * shape.size.height, shape.passes, shape.chunks);
+                       })->first;
+
+  const int images = static_cast<int>(tasks.size());
+  Deployment deployment = deploy(*kinds.at(lead).example, kinds.at(lead).turns, images);
   for (Phase& phase : deployment.phases) {
-    std::vector<PlansByShape>& plans = agenda.plans.emplace_back();
+    std::vector<PlansByLayout>& plans = agenda.plans.emplace_back();
     double mean_effort = 0;  // The lead's is 1.
     for (const Group& group : phase.groups) {
       plans.emplace_back();
-      for (const auto& [shape, count] : counts) {
-        const Group own = shape == lead ? group : deploy(shape, steps, 1, group.ids()).phases.front().groups.front();
-        plans.back()[shape] = own.plan;
-        mean_effort +=
-            own.seconds.front() / group.seconds.front() * count / images / static_cast<double>(phase.groups.size());
+      for (const auto& [layout, kind] : kinds) {
+        const Group& own =
+            layout == lead ? group : deploy(*kind.example, kind.turns, 1, group.ids()).phases.front().groups.front();
+        plans.back()[layout] = own.plan;
+        mean_effort += own.seconds.front() / group.seconds.front() * kind.count / images /
+                       static_cast<double>(phase.groups.size());
       }
     }
     phase.seconds *= mean_effort;
@@ -65,8 +82,9 @@ void AgendaMaker::add(Agenda& agenda, std::span<const Task> tasks) {
   std::ranges::move(deployment.reasons, std::back_inserter(agenda.deployment.reasons));
 }
 
-Deployment AgendaMaker::deploy(const ImageShape& shape, int steps, int images, const std::vector<int>& ids) {
-  return deployments_.get({shape, steps, images, ids}, [&] {
+const Deployment& AgendaMaker::deploy(const Task& task, const std::vector<int>& turns, int images, const std::vector<int>& ids) {
+  const Layout& layout = task.layout;
+  return deployments_.get({layout, turns, images, ids}, [&] {
     std::vector<DeviceProfile> devices = hardware_.profiles();
     Policy policy = policy_;
     if (!ids.empty()) {
@@ -74,20 +92,20 @@ Deployment AgendaMaker::deploy(const ImageShape& shape, int steps, int images, c
       policy.group_size = static_cast<int>(ids.size());
     }
     for (;;) {
-      auto outcome = choose_plan(model_.work(shape, steps, images), devices, hardware_.host(), policy);
+      auto outcome = choose_plan(layout.blueprint->work(layout.shape, turns, images), devices, hardware_.host(), policy);
       if (const auto* refusal = std::get_if<Refusal>(&outcome)) {
-        throw explain_refusal(model_, shape, *refusal, devices, hardware_.host(), policy);
+        throw explain_refusal(layout, *refusal, devices, hardware_.host(), policy);
       }
-      if (!calibrate_disk_for(std::get<Deployment>(outcome))) return std::get<Deployment>(std::move(outcome));
+      if (!calibrate_disk_for(std::get<Deployment>(outcome), *task.model)) return std::get<Deployment>(std::move(outcome));
     }
   });
 }
 
-bool AgendaMaker::calibrate_disk_for(const Deployment& deployment) {
+bool AgendaMaker::calibrate_disk_for(const Deployment& deployment, const Model& model) {
   const bool reads_the_disk = std::ranges::any_of(deployment.phases.front().groups, [](const Group& group) {
     return std::ranges::count(group.plan->bundles, Source::Disk, &Bundle::source) > 0;
   });
-  const auto& tensors = model_.checkpoint().tensors();
+  const auto& tensors = model.weights().tensors();
   const auto unet = tensors.lower_bound("unet.");
   return reads_the_disk && unet != tensors.end() && hardware_.calibrate_disk(*unet->second.file);
 }

@@ -1,52 +1,53 @@
-// Plans a batch whose requests may differ in shape. The planner itself takes one shape at a time.
+// Plans a batch whose requests may differ in layout. The planner itself takes one at a time.
 #pragma once
 
 #include <map>
 
-#include "engine/model.h"
+#include "engine/hardware.h"
+#include "engine/task.h"
 
 namespace tandem {
 
-/// One group's plan for each shape that it may be handed.
-using PlansByShape = std::map<ImageShape, std::shared_ptr<const Plan>>;
-
-struct Task {
-  /// Its place among the caller's requests.
-  int index = 0;
-  Request request;
-  ImageShape shape;
-};
+/// One group's plan for each layout that it may be handed.
+using PlansByLayout = std::map<Layout, std::shared_ptr<const Plan>>;
+using Tasks = std::vector<std::shared_ptr<const Task>>;
 
 struct Agenda {
   /// In the order that they are handed out: each phase takes the next `images` of them.
-  std::vector<Task> tasks;
+  Tasks tasks;
   Deployment deployment;
   /// By phase and group.
-  std::vector<std::vector<PlansByShape>> plans;
+  std::vector<std::vector<PlansByLayout>> plans;
 };
 
 class AgendaMaker {
  public:
-  /// All three must outlive it.
-  AgendaMaker(Model& model, Hardware& hardware, const Policy& policy)
-      : model_(model), hardware_(hardware), policy_(policy) {}
+  /// Both must outlive it.
+  AgendaMaker(Hardware& hardware, const Policy& policy) : hardware_(hardware), policy_(policy) {}
 
-  /// Each shape gets the arrangement that suits it, one shape after another. Only replicas that were asked for take
-  /// all shapes together, in the order given. Throws DoesNotFit if any task does not.
-  Agenda make(std::vector<Task> tasks);
-  /// For when the limits have changed.
-  void forget() { deployments_.clear(); }
+  /// Each layout gets the arrangement that suits it, one after another, and within that images of the same weights
+  /// go together. Only replicas that were asked for take all in the order given. Throws DoesNotFit if any task does
+  /// not.
+  Agenda make(Tasks tasks);
+
+  /// For images of this task's layout. `ids` makes it for one given group of devices. The result holds until the next
+  /// call.
+  const Deployment& deploy(const Task& task, const std::vector<int>& turns, int images,
+                           const std::vector<int>& ids = {});
+
+  /// For when the limits or the policy have changed.
+  void forget();
+  /// Counts the calls of `forget`.
+  int64_t edition() const { return edition_; }
 
  private:
-  void add(Agenda& agenda, std::span<const Task> tasks);
-  /// `ids` makes it for one given group of devices.
-  Deployment deploy(const ImageShape& shape, int steps, int images, const std::vector<int>& ids = {});
-  bool calibrate_disk_for(const Deployment& deployment);
+  void add(Agenda& agenda, std::span<const std::shared_ptr<const Task>> tasks);
+  bool calibrate_disk_for(const Deployment& deployment, const Model& model);
 
-  Model& model_;
   Hardware& hardware_;
   const Policy& policy_;
-  LruCache<std::tuple<ImageShape, int, int, std::vector<int>>, Deployment> deployments_{32};
+  int64_t edition_ = 0;
+  LruCache<std::tuple<Layout, std::vector<int>, int, std::vector<int>>, Deployment> deployments_{32};
 };
 
 }  // namespace tandem

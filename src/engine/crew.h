@@ -4,21 +4,23 @@
 #include <map>
 
 #include "base/system.h"
-#include "engine/agenda.h"
-#include "engine/dispatcher.h"
 #include "engine/events.h"
-#include "engine/hardware.h"
-#include "engine/model.h"
+#include "engine/library.h"
 
 namespace tandem {
 
-/// What the crews of a batch have in common.
-struct Batch {
-  const Model& model;
-  std::span<const Task> tasks;
+/// What crews have in common.
+struct Workshop {
+  Library& library;
   Hardware& hardware;
   WeightStore& store;
   Mailbox& mailbox;
+};
+
+/// An image, with this group's plan for it.
+struct Assignment {
+  std::shared_ptr<const Task> task;
+  std::shared_ptr<Executable> executable;
 };
 
 struct Usage {
@@ -30,50 +32,57 @@ struct Usage {
 
 class Crew {
  public:
-  using Executables = std::map<ImageShape, std::shared_ptr<Executable>>;
+  /// Gives the group's next image, if there is one and `suits` accepts it.
+  using Take = std::function<std::optional<Assignment>(const std::function<bool(const Assignment&)>& suits)>;
 
-  /// `executables` has this group's plan for every shape that it may be handed.
-  Crew(const Batch& batch, Executables executables);
+  explicit Crew(const Workshop& workshop) : workshop_(workshop) {}
 
-  /// Makes the devices ready for images of this shape.
-  void load(const ImageShape& shape);
-  /// Makes images until the dispatcher has no more for this group.
-  void work(Dispatcher& dispatcher, int group);
+  /// Makes the devices ready for images of this plan and these weights.
+  void load(const Assignment& assignment);
+  /// Makes images until there are no more to take. What is wrong with one image goes to the mailbox, and it goes on.
+  void work(const Take& take);
 
-  /// The most that any of its plans needs, apart from weights.
-  int64_t host_bytes() const;
   /// Raises the figures of its own devices to what it has used.
   void add_usage(std::span<Usage> devices) const;
 
  private:
   struct Seat {
+    std::shared_ptr<const Task> task;
     std::optional<ImageJob> job;
-    int image = 0;
     int stage = 0;
-    int step = 0;
+    /// The leg in hand, the turns queued in it, and those queued in all.
+    size_t leg = 0;
+    int turn = 0;
+    int turns = 0;
+    int steps_told = 0;
     Stopwatch watch;
   };
   /// An image whose last stage has been queued.
   struct Leaver {
     int seat = 0;
-    Picture picture;
+    std::shared_ptr<const Task> task;
+    int steps_told = 0;
     Stopwatch watch;
   };
 
-  const Plan& plan() const { return *executables_.at(shape_)->plan; }
-  bool is_idle() const;
+  const Plan& plan() const { return *executable_->plan; }
+  bool is_loaded_for(const Assignment& assignment) const;
+  int occupied_seats() const;
+  void fill_seats(const Take& take);
+  void admit(const Assignment& assignment);
   void take_turn();
-  void fill_seats(Dispatcher& dispatcher, int group);
   void advance(int stage);
+  void tell_steps(int index);
+  void move_on(int index);
   void deliver();
 
-  const Batch& batch_;
-  Executables executables_;
-  ImageShape shape_;
+  Workshop workshop_;
+  std::shared_ptr<Executable> executable_;
+  std::shared_ptr<const WeightSet> weights_;
   std::optional<Runner> runner_;
   std::vector<Seat> seats_;
   std::vector<Leaver> leavers_;
-  std::vector<Usage> usage_;  // Of each device under each plan that it has loaded.
+  std::map<int, Usage> usage_;  // By device.
 };
 
 }  // namespace tandem

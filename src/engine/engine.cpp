@@ -4,6 +4,8 @@
 #include <set>
 
 #include "base/log.h"
+#include "engine/dispatcher.h"
+#include "engine/service.h"
 #include "engine/shift.h"
 
 namespace tandem {
@@ -21,58 +23,91 @@ int64_t bytes_to_load(const Plan& plan) {
   return bytes;
 }
 
-/// Passes events on, and remembers which pictures have come.
+/// Passes events on, and remembers which images have ended.
 struct Tally : Observer {
   explicit Tally(Observer& observer) : next(observer) {}
 
   void on_progress(const Progress& progress) override { next.on_progress(progress); }
+  void on_start(const Start& start) override { next.on_start(start); }
+  void on_steps(const Steps& steps) override { next.on_steps(steps); }
+  void on_failure(const Failure& failure) override {
+    ended.insert(failure.index);
+    next.on_failure(failure);
+  }
   void on_picture(Picture picture) override {
-    made.insert(picture.index);
+    ended.insert(picture.index);
     next.on_picture(std::move(picture));
   }
 
   Observer& next;
-  std::set<int> made;
+  std::set<int> ended;
 };
 
 }  // namespace
 
 Engine::Engine(const EngineOptions& options, std::unique_ptr<Backend> backend)
     : policy_(parse_policy(options.placement)),
-      precision_(parse_precision(options.precision)),
       hardware_(options.hardware, std::move(backend)),
-      model_(options.checkpoint, precision_, hardware_),
-      agendas_(model_, hardware_, policy_),
+      library_(options, hardware_),
+      agendas_(hardware_, policy_),
       offload_folder_(options.offload_folder.empty() ? user_cache_folder() / "tandem/offload"
                                                      : std::filesystem::path(options.offload_folder)) {
-  if (!policy_.no_split.empty()) check_module_types(policy_, model_.smallest_graph());
-  if (policy_.map) {
-    policy_.map->check_keys(model_.names());
-    policy_.map->devices(hardware_.ids());
-  }
+  if (policy_.map) policy_.map->devices(hardware_.ids());
 }
 
-std::optional<Size> Engine::largest_square(const Request& request) {
-  ImageShape shape = model_.make_job(request).shape();
-  shape.size = {kMaxSide, kMaxSide};
-  if (fits(model_.work(shape, 1, 1), hardware_.profiles(), hardware_.host(), policy_)) return shape.size;
-  return largest_smaller_size(model_, shape, hardware_.profiles(), hardware_.host(), policy_);
+void Engine::set_placement(const PlacementOptions& options) {
+  Policy policy = parse_policy(options);
+  if (policy.map) policy.map->devices(hardware_.ids());
+  policy_ = std::move(policy);
+  checked_.reset();
+  agendas_.forget();
 }
 
-std::vector<Task> Engine::tasks_of(std::span<const Request> requests) const {
-  std::vector<Task> tasks;
+Task Engine::task_of(const Order& order) {
+  Task task = library_.task(order.index, order.request, order.previews);
+  if (checked_.lock() == task.model) return task;
+  if (!policy_.no_split.empty()) check_module_types(policy_, task.layout.blueprint->smallest_graph(/*from_image=*/true));
+  if (policy_.map) policy_.map->check_keys(task.model->names(), task.model->absent_components());
+  checked_ = task.model;
+  return task;
+}
+
+Tasks Engine::tasks_of(std::span<const Request> requests) {
+  library_.refresh();
+  Tasks tasks;
   for (const Request& request : requests) {
-    tasks.push_back({static_cast<int>(tasks.size()), request, model_.make_job(request).shape()});
+    tasks.push_back(std::make_shared<Task>(task_of({static_cast<int>(tasks.size()), request})));
   }
   return tasks;
 }
 
+WeightStore& Engine::store() {
+  if (hardware_.devices().empty()) throw InputError("imagined hardware can be planned for, but cannot draw");
+  return store_ ? *store_ : store_.emplace(hardware_.backend(), offload_folder_);
+}
+
+Request Engine::resolve(const Request& request) { return tasks_of({&request, 1}).front()->request; }
+
+std::optional<Size> Engine::largest_square(const Request& request) {
+  Layout layout = tasks_of({&request, 1}).front()->layout;
+  layout.shape.size = {kMaxSide, kMaxSide};
+  if (fits(layout.least_work(), hardware_.profiles(), hardware_.host(), policy_)) return layout.shape.size;
+  return largest_smaller_size(layout, hardware_.profiles(), hardware_.host(), policy_);
+}
+
 Deployment Engine::plan(std::span<const Request> requests) { return agendas_.make(tasks_of(requests)).deployment; }
 
+void Engine::serve(Feed& feed, Observer& observer) {
+  hardware_.profiles();  // A device that cannot be opened is no one image's fault.
+  const auto make_task = [&](const Order& order) {
+    library_.refresh();
+    return task_of(order);
+  };
+  Service(library_, hardware_, store(), agendas_).run(feed, make_task, observer);
+}
+
 Summary Engine::generate(std::span<const Request> requests, Observer& observer) {
-  if (hardware_.devices().empty()) throw InputError("imagined hardware can be planned for, but cannot draw");
-  if (!store_) store_.emplace(hardware_.backend(), offload_folder_);
-  std::vector<Task> tasks = tasks_of(requests);
+  Tasks tasks = tasks_of(requests);
   Tally tally(observer);
   for (;;) {
     const Agenda agenda = agendas_.make(tasks);
@@ -82,18 +117,9 @@ Summary Engine::generate(std::span<const Request> requests, Observer& observer) 
       executables_.clear();
       agendas_.forget();
       if (!hardware_.shrink_to_free_memory()) throw;
-      std::erase_if(tasks, [&](const Task& task) { return tally.made.contains(task.index); });
+      std::erase_if(tasks, [&](const auto& task) { return tally.ended.contains(task->index); });
     }
   }
-}
-
-Crew::Executables Engine::executables_of(const PlansByShape& plans) {
-  Crew::Executables executables;
-  for (const auto& [shape, plan] : plans) {
-    const auto make = [given = plan] { return std::make_shared<Executable>(given); };
-    executables[shape] = executables_.get(plan.get(), make);
-  }
-  return executables;
 }
 
 Summary Engine::run(const Agenda& agenda, Observer& observer) {
@@ -101,9 +127,9 @@ Summary Engine::run(const Agenda& agenda, Observer& observer) {
   for (const std::string& reason : deployment.reasons) log::info("{}", reason);
 
   Mailbox mailbox;
-  const Batch batch{model_, agenda.tasks, hardware_, *store_, mailbox};
+  const Workshop workshop{library_, hardware_, store(), mailbox};
   Progress totals;
-  for (const Task& task : agenda.tasks) totals.steps += task.request.steps;
+  for (const auto& task : agenda.tasks) totals.steps += task->steps;
   for (const Group& group : deployment.phases.front().groups) totals.bytes_to_load += bytes_to_load(*group.plan);
   Summary summary{.predicted_seconds = deployment.seconds()};
   for (const DeviceProfile& profile : hardware_.profiles()) summary.devices.emplace_back().planned.profile = profile;
@@ -113,19 +139,35 @@ Summary Engine::run(const Agenda& agenda, Observer& observer) {
   for (size_t index = 0; index < deployment.phases.size(); ++index) {
     const Phase& phase = deployment.phases[index];
     std::deque<Crew> crews;
+    std::vector<std::map<Layout, std::shared_ptr<Executable>>> executables(phase.groups.size());
     std::vector<double> speeds;
     int64_t host_bytes = hardware_.host().limit_bytes;
     for (size_t i = 0; i < phase.groups.size(); ++i) {
-      host_bytes -= crews.emplace_back(batch, executables_of(agenda.plans[index][i])).host_bytes();
+      int64_t most = 0;
+      for (const auto& [layout, plan] : agenda.plans[index][i]) {
+        executables[i][layout] = executables_.get(plan.get(), [&] { return std::make_shared<Executable>(plan); });
+        most = std::max(most, plan->fixed_host_bytes());
+      }
+      host_bytes -= most;
+      crews.emplace_back(workshop);
       speeds.push_back(phase.groups[i].images_per_second());
     }
-    store_->set_limit(host_bytes);
+    store().set_limit(host_bytes);
 
+    const auto assign = [&](int group, int image) {
+      return Assignment{agenda.tasks[image], executables[group].at(agenda.tasks[image]->layout)};
+    };
     const int count = static_cast<int>(crews.size());
-    run_shift(count, [&](int i) { crews[i].load(agenda.tasks[first + i].shape); }, mailbox, observer, totals);
+    run_shift(count, [&](int i) { crews[i].load(assign(i, first + i)); }, mailbox, observer, totals);
     if (!std::exchange(totals.drawing, true)) summary.load_seconds = watch.seconds();
     Dispatcher dispatcher(first, first + phase.images, std::move(speeds), policy_.balance);
-    run_shift(count, [&](int i) { crews[i].work(dispatcher, i); }, mailbox, observer, totals);
+    const auto work = [&](int group) {
+      crews[group].work([&](const auto& suits) {
+        const auto image = dispatcher.take(group, [&](int next) { return suits(assign(group, next)); });
+        return image ? std::optional(assign(group, *image)) : std::nullopt;
+      });
+    };
+    run_shift(count, work, mailbox, observer, totals);
     for (const Crew& crew : crews) crew.add_usage(summary.devices);
     first += phase.images;
     summary.seconds = watch.seconds() - summary.load_seconds;

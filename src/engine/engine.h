@@ -1,10 +1,12 @@
-// The one way in: it owns the devices and a model, plans, and makes images. It writes no file and draws no progress.
+// The one way in: it owns the devices and the models, plans, and makes images. It writes no file and draws no progress.
 #pragma once
 
 #include <memory>
 #include <span>
 
+#include "engine/agenda.h"
 #include "engine/crew.h"
+#include "engine/feed.h"
 #include "engine/policy.h"
 #include "engine/refusal.h"
 
@@ -23,32 +25,43 @@ struct Summary {
 /// One call at a time.
 class Engine {
  public:
-  /// Checks the options, then the devices, then the model. It loads no weights. Tests may give their own back end.
+  /// Checks the options and the devices. A model is opened when a request needs it. Tests may give their own back end.
   explicit Engine(const EngineOptions& options, std::unique_ptr<Backend> backend = nullptr);
 
-  const Model& model() const { return model_; }
   Hardware& hardware() { return hardware_; }
+
+  /// Takes effect from the next image on.
+  void set_placement(const PlacementOptions& options);
+
+  /// Opens and checks all that a request for one image names, and fills in its defaults. It loads no weights.
+  Request resolve(const Request& request);
 
   /// Requests are each for one image, as from `expand`. Throws DoesNotFit as `generate` would.
   Deployment plan(std::span<const Request> requests);
   /// Pictures arrive as they are finished, in any order. If it throws, those that were finished have been handed over.
   Summary generate(std::span<const Request> requests, Observer& observer);
 
+  /// Makes what the feed gives until it closes. Each order ends in one picture or one failure. If it throws, a device
+  /// or the host has failed, and the images in hand have not ended.
+  void serve(Feed& feed, Observer& observer);
+
   /// The largest square that would fit for this request, whatever its own size.
   std::optional<Size> largest_square(const Request& request);
 
  private:
-  std::vector<Task> tasks_of(std::span<const Request> requests) const;
-  Crew::Executables executables_of(const PlansByShape& plans);
+  Task task_of(const Order& order);
+  Tasks tasks_of(std::span<const Request> requests);
+  WeightStore& store();
   Summary run(const Agenda& agenda, Observer& observer);
 
   Policy policy_;
-  std::optional<DType> precision_;
   Hardware hardware_;
-  Model model_;
+  Library library_;
   AgendaMaker agendas_;
   std::filesystem::path offload_folder_;
   std::optional<WeightStore> store_;
+  /// The latest that the policy has been checked against.
+  std::weak_ptr<const Model> checked_;
   LruCache<const Plan*, std::shared_ptr<Executable>> executables_{16};
 };
 

@@ -5,8 +5,11 @@
 #include <chrono>
 #include <condition_variable>
 #include <deque>
+#include <exception>
 #include <mutex>
 #include <optional>
+#include <set>
+#include <variant>
 #include <vector>
 
 #include "formats/image.h"
@@ -14,15 +17,44 @@
 
 namespace tandem {
 
-struct Picture {
-  /// Its place among the requests.
+// An `index` is an image's place among the requests, or the number that its Order gave it.
+
+/// Devices have taken an image. They may still have to load its weights.
+struct Start {
   int index = 0;
-  /// With the model's defaults filled in.
+  /// With every default filled in, as in a Picture.
   Request request;
+  /// Those that will run: fewer than the request's for img2img, and more with a hires pass.
+  int steps = 0;
+  std::vector<int> devices;
+};
+
+struct Steps {
+  int index = 0;
+  int done = 0;
+  int steps = 0;
+  /// A small, rough picture from the latents, where previews were asked for.
+  std::optional<Image> preview;
+};
+
+struct Picture {
+  int index = 0;
+  Request request;
+  /// Its short name.
+  std::string model;
   Image image;
   std::vector<int> devices;
   double seconds = 0;
 };
+
+/// One image will not be made, and the engine is none the worse.
+struct Failure {
+  int index = 0;
+  /// An InputError, a DoesNotFit, a Cancelled, or another Error such as an overflow or a failed download.
+  std::exception_ptr error;
+};
+
+using News = std::variant<Start, Steps, Picture, Failure>;
 
 struct Progress {
   int64_t loaded_bytes = 0;
@@ -34,13 +66,19 @@ struct Progress {
   int64_t steps = 0;
 };
 
-/// Its functions are called on the thread that called the engine. Either may throw, Cancelled for one, to stop it.
+/// Its functions are called on the thread that called the engine. Any may throw, Cancelled for one, to stop it.
 class Observer {
  public:
   virtual ~Observer() = default;
-  /// About twenty times a second.
+  /// For a batch, about twenty times a second.
   virtual void on_progress(const Progress& /*progress*/) {}
+  virtual void on_start(const Start& /*start*/) {}
+  virtual void on_steps(const Steps& /*steps*/) {}
   virtual void on_picture(Picture picture) = 0;
+  virtual void on_failure(const Failure& failure) { std::rethrow_exception(failure.error); }
+
+  /// Calls whichever of those fits.
+  void tell(News news);
 };
 
 /// Thread-safe.
@@ -50,14 +88,18 @@ class Mailbox {
   std::atomic<int64_t> steps_done = 0;
 
   /// Blocks while several pictures are waiting, so that a slow disk cannot fill the memory.
-  void post(Picture picture);
-  /// Waits a moment for a picture.
-  std::optional<Picture> collect(std::chrono::milliseconds patience);
+  void post(News news);
+  /// Waits a moment for news.
+  std::optional<News> collect(std::chrono::milliseconds patience);
 
   void expect_senders(int count);
   void sign_off();
-  /// Whether every sender has signed off, and every picture has been collected.
+  /// Whether every sender has signed off, and all their news has been collected.
   bool finished();
+
+  /// Asks whoever makes this image to drop it. The wish is forgotten once the image's end has been collected.
+  void cancel(int index);
+  bool is_cancelled(int index);
 
   /// After this, `check` throws Cancelled and `post` no longer blocks.
   void stop();
@@ -66,9 +108,13 @@ class Mailbox {
  private:
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<Picture> pictures_;
+  std::deque<News> news_;
+  std::set<int> cancelled_;
   int senders_ = 0;
   std::atomic<bool> stopped_ = false;
 };
+
+/// The image that this is the end of, if it is.
+std::optional<int> ended_by(const News& news);
 
 }  // namespace tandem

@@ -1,95 +1,133 @@
 #include "engine/model.h"
 
+#include <algorithm>
+
 #include "base/error.h"
-#include "base/text.h"
 #include "weights/recipe.h"
 
 namespace tandem {
 namespace {
 
-Tokenizer read_tokenizer(const Checkpoint& checkpoint, const std::string& folder, std::string_view pad,
-                         const ClipConfig& encoder) {
+constexpr std::array kTokenizers = {"tokenizer", "tokenizer_2"};
+constexpr std::array kPadding = {"<|endoftext|>", "!"};
+
+std::shared_ptr<const Tokenizer> read_tokenizer(const Checkpoint& checkpoint, size_t index, const ClipConfig& encoder) {
+  const std::string folder = kTokenizers.at(index);
   const auto file = [&](const char* name) { return checkpoint.text(folder + "/" + name); };
   const std::string path = checkpoint.folder() / folder;
-  Tokenizer tokenizer(
-      {path, file("vocab.json"), file("merges.txt"), file("tokenizer_config.json"), file("special_tokens_map.json")},
-      pad);
-  if (tokenizer.size() > encoder.vocabulary) {
-    throw InputError("{}: the tokenizer has {} tokens, but its text encoder's vocab_size is {}", path, tokenizer.size(),
-                     encoder.vocabulary);
+  auto tokenizer = std::make_shared<Tokenizer>(
+      TokenizerFiles{path, file("vocab.json"), file("merges.txt"), file("tokenizer_config.json"),
+                     file("special_tokens_map.json")},
+      kPadding.at(index));
+  if (tokenizer->size() > encoder.vocabulary) {
+    throw InputError("{}: the tokenizer has {} tokens, but its text encoder's vocab_size is {}", path,
+                     tokenizer->size(), encoder.vocabulary);
   }
   return tokenizer;
 }
 
-Precisions choose_precisions(const Checkpoint& checkpoint, std::optional<DType> asked, const Hardware& hardware) {
-  const auto in = [](DType dtype) { return Precision{dtype, dtype}; };
-  if (hardware.first_without(DType::F16) != nullptr) {
-    // The CPU computes in fp32 whatever is asked. Holding weights as narrow as the files have them loses nothing.
-    const auto held = [&](std::string_view component, std::optional<DType> wish) {
-      const DType stored = checkpoint.dtype(component).value_or(DType::F16);
-      return Precision{DType::F32, stored == DType::F32 ? wish.value_or(stored) : stored};
-    };
-    return {{held(kTextEncoders[0], asked), held(kTextEncoders[1], asked)},
-            held("unet", asked),
-            held("vae", {}),
-            held("vae", {})};
+/// Puts the parts' configs and tensors together, and keeps all that the configs were read from.
+struct Assembler {
+  explicit Assembler(const ModelParts& parts) : tensors(parts.checkpoint->tensors()) {
+    config.base = read_denoiser(*parts.checkpoint);
+    if (!parts.vae && !parts.checkpoint->has("vae")) {
+      throw InputError("{} has no VAE; give one with --vae", parts.checkpoint->folder().string());
+    }
+    config.set_vae(parts.vae ? add("vae", *parts.vae) : read(*parts.checkpoint, "vae"));
+    if (parts.refiner) add_refiner(*parts.refiner);
+    for (size_t i = 0; i < parts.controls.size(); ++i) {
+      const TensorMap& own = parts.controls[i]->tensors;
+      const auto tasks = own.find("task_embedding");
+      const int64_t types = tasks == own.end() || tasks->second.shape.empty() ? 0 : tasks->second.shape.front();
+      config.add_control(add(numbered("controlnet", i), *parts.controls[i]), types);
+      source += formatted("{} types", types);
+    }
+    for (size_t i = 0; i < parts.image_encoders.size(); ++i) {
+      config.image_encoders.push_back(ClipVisionConfig::read(add(numbered("image_encoder", i), *parts.image_encoders[i])));
+    }
+    for (const auto& [adapter, encoder] : parts.image_prompts) {
+      config.add_image_prompt(adapter->config(), encoder);
+      source += formatted("{} through {}", adapter->config_json, encoder ? std::to_string(*encoder) : "a face");
+    }
   }
-  const DType dtype = asked.value_or(DType::F16);
-  if (const DeviceProfile* old = hardware.first_without(dtype)) {
-    throw InputError("--precision {}: device {} ({}) does not have it; use fp16, or leave that card out with --devices",
-                     name_of(dtype), old->id, old->name);
+
+  Config read(const Checkpoint& checkpoint, std::string_view component) {
+    source.append(component).append(checkpoint.config_text(component));
+    return checkpoint.config(component);
   }
-  // The decoder's activations pass fp16's 65,504.
-  const bool has_bf16 = dtype != DType::F32 && hardware.first_without(DType::BF16) == nullptr;
-  return {{in(dtype), in(dtype)},
-          in(dtype),
-          in(has_bf16 ? DType::BF16 : DType::F32),
-          in(has_bf16 ? DType::F16 : DType::F32)};
-}
+
+  DenoiserConfig read_denoiser(const Checkpoint& checkpoint) {
+    return DenoiserConfig::read([&](std::string_view component) {
+      return checkpoint.has(component) ? std::optional(read(checkpoint, component)) : std::nullopt;
+    });
+  }
+
+  Config add(const std::string& component, const Network& network) {
+    mount(tensors, component, network);
+    source += component + network.config_json;
+    return network.config();
+  }
+
+  void add_refiner(const Checkpoint& refiner) {
+    config.set_refiner(read_denoiser(refiner), refiner.folder().string());
+    for (const auto& [name, tensor] : refiner.tensors()) {
+      if (!name.starts_with("vae.")) tensors.emplace(std::string(kRefinerPrefix) + name, tensor);
+    }
+  }
+
+  PipelineConfig config;
+  TensorMap tensors;
+  std::string source;
+};
 
 }  // namespace
 
-std::optional<DType> parse_precision(std::string_view name) {
-  if (name.empty()) return std::nullopt;
-  for (const DType dtype : {DType::F32, DType::F16, DType::BF16}) {
-    if (to_lower(name) == name_of(dtype)) return dtype;
+Model::Model(const ModelParts& parts, const BlueprintFor& blueprint_for, bool check_weights)
+    : name_(parts.checkpoint->name()) {
+  Assembler all(parts);
+  // An IP-Adapter's projections sit inside the UNet. They take its precision, and must not widen it.
+  TensorMap deciding = all.tensors;
+  for (size_t i = 0; i < parts.image_prompts.size(); ++i) {
+    mount_ip_adapter(all.tensors, static_cast<int>(i), *parts.image_prompts[i].first);
   }
-  throw InputError("--precision {}: not supported; use fp16, bf16 or fp32", quote(name));
-}
+  deciding.insert(all.tensors.lower_bound("image_proj."), all.tensors.lower_bound("image_proj/"));
+  blueprint_ = blueprint_for(std::move(all.config), std::move(all.source), deciding);
+  const bool has_encoder = all.tensors.contains("vae.encoder.conv_in.weight");
+  weights_.emplace(std::make_shared<TensorMap>(std::move(all.tensors)), parts.checkpoint->folder());
 
-Model::Model(const CheckpointOptions& options, std::optional<DType> precision, const Hardware& hardware)
-    : checkpoint_(Checkpoint::open(options)),
-      weights_(std::make_shared<TensorMap>(checkpoint_.tensors()), checkpoint_.folder()),
-      config_(PipelineConfig::read([this](std::string_view component) { return checkpoint_.config(component); })),
-      tokenizers_{read_tokenizer(checkpoint_, "tokenizer", "<|endoftext|>", config_.text[0]),
-                  read_tokenizer(checkpoint_, "tokenizer_2", "!", config_.text[1])},
-      precisions_(choose_precisions(checkpoint_, precision, hardware)) {
-  if (!options.need_weights) return;
-  for (const Tensor& tensor : smallest_graph().tensors) {
-    if (tensor.role == Role::Weight) Recipe::check(weights_, tensor);
+  for (size_t i = 0; i < tokenizers_.size(); ++i) {
+    const bool refines = i >= kTextEncoders.size();
+    if (refines && !parts.refiner) break;
+    const size_t which = i % kTextEncoders.size();
+    if (const auto& encoder = blueprint_->config().denoiser(refines).text[which]) {
+      tokenizers_[i] = read_tokenizer(refines ? *parts.refiner : *parts.checkpoint, which, *encoder);
+    }
+  }
+  if (!check_weights) return;
+  for (const Tensor& tensor : blueprint_->smallest_graph(has_encoder).tensors) {
+    if (tensor.role == Role::Weight) Recipe::check(*weights_, tensor);
   }
 }
 
-const Graph& Model::graph(const ImageShape& shape, bool split_passes) {
-  split_passes = split_passes && shape.passes > 1;
-  return graphs_.get({shape, split_passes}, [&] { return build_pipeline(config_, precisions_, shape, split_passes); });
-}
-
-const Graph& Model::smallest_graph() { return graph({.size = {kMinSide, kMinSide}}, false); }
-
-std::vector<std::string> Model::names() {
+std::vector<std::string> Model::names() const {
   std::vector<std::string> names;
-  for (const auto& [name, tensor] : checkpoint_.tensors()) names.push_back(name);
-  for (const Tensor& tensor : smallest_graph().tensors) {
+  for (const auto& [name, tensor] : weights_->tensors()) names.push_back(name);
+  for (const Tensor& tensor : blueprint_->smallest_graph(/*from_image=*/true).tensors) {
     if (tensor.role == Role::Weight) names.push_back(tensor.source->names.front());
   }
-  if (!checkpoint_.dtype("vae")) names.insert(names.end(), {"vae.encoder", "vae.quant_conv"});
   return names;
 }
 
-Work Model::work(const ImageShape& shape, int steps, int images) {
-  return {[this, shape](bool split_passes) -> const Graph& { return graph(shape, split_passes); }, shape.passes, steps,
-          images};
+std::vector<std::string> Model::absent_components() const {
+  const PipelineConfig& config = blueprint_->config();
+  std::vector<std::string> absent;
+  for (size_t i = config.controls.size(); i <= kMaxControls; ++i) absent.push_back(numbered("controlnet", i));
+  for (size_t i = config.image_encoders.size(); i < kMaxImagePrompts; ++i) absent.push_back(numbered("image_encoder", i));
+  if (config.image_prompts.empty()) absent.emplace_back("image_proj");
+  for (const std::string_view part : {std::string_view("unet"), kTextEncoders[0], kTextEncoders[1]}) {
+    if (!config.refiner) absent.push_back(std::string(kRefinerPrefix).append(part));
+  }
+  return absent;
 }
 
 }  // namespace tandem

@@ -1,45 +1,58 @@
-// A checkpoint made ready for some devices: its configs, tokenizers and precisions, and the graphs that follow.
+// A checkpoint with the networks that a request adds to it, checked against each other. LoRAs come after this.
 #pragma once
 
-#include <optional>
+#include <functional>
+#include <memory>
 
-#include "base/lru_cache.h"
-#include "engine/hardware.h"
+#include "engine/blueprint.h"
 #include "pipeline/image_job.h"
-#include "plan/planner.h"
+#include "weights/network.h"
+#include "weights/weight_set.h"
 
 namespace tandem {
 
-/// Empty for the default.
-std::optional<DType> parse_precision(std::string_view name);
+struct ModelParts {
+  using Shared = std::shared_ptr<const Network>;
+
+  std::shared_ptr<const Checkpoint> checkpoint;
+  /// Null where there is none, or the checkpoint's own serves.
+  std::shared_ptr<const Checkpoint> refiner;
+  Shared vae;
+  /// InstantID's parts come last in the next two lists.
+  std::vector<Shared> controls;
+  /// Each with the index of its image encoder.
+  std::vector<std::pair<Shared, std::optional<size_t>>> image_prompts;
+  std::vector<Shared> image_encoders;
+
+  auto operator<=>(const ModelParts&) const = default;
+};
 
 class Model {
  public:
-  /// Checks every tensor that the pipeline needs against the configs, unless the weights are not needed.
-  Model(const CheckpointOptions& options, std::optional<DType> precision, const Hardware& hardware);
+  /// Gets the configs, the text that they were read from, and the tensors that decide the precisions.
+  using BlueprintFor = std::function<std::shared_ptr<Blueprint>(PipelineConfig, std::string, const TensorMap&)>;
 
-  const Checkpoint& checkpoint() const { return checkpoint_; }
-  const WeightSet& weights() const { return weights_; }
-  const Precisions& precisions() const { return precisions_; }
-  /// What a device map's keys may name: the checkpoint's tensors, or without weights the pipeline's modules.
-  std::vector<std::string> names();
+  /// With `check_weights`, it checks every tensor that the pipeline needs against the configs.
+  Model(const ModelParts& parts, const BlueprintFor& blueprint_for, bool check_weights);
 
-  /// For questions about modules and weights, which are the same at any size.
-  const Graph& smallest_graph();
+  const std::string& name() const { return name_; }
+  const std::shared_ptr<Blueprint>& blueprint() const { return blueprint_; }
+  const WeightSet& weights() const { return *weights_; }
 
-  ImageJob make_job(const Request& request) const { return {config_, tokenizers_, request}; }
-  /// It refers to this model.
-  Work work(const ImageShape& shape, int steps, int images);
+  /// What a device map's keys may name: its tensors, or without weights the pipeline's modules.
+  std::vector<std::string> names() const;
+  /// The components that other requests may have and this one has not.
+  std::vector<std::string> absent_components() const;
+
+  ImageJob make_job(const Request& request, Materials materials, bool previews) const {
+    return {blueprint_->config(), tokenizers_, request, std::move(materials), previews};
+  }
 
  private:
-  const Graph& graph(const ImageShape& shape, bool split_passes);
-
-  Checkpoint checkpoint_;
-  WeightSet weights_;
-  PipelineConfig config_;
+  std::string name_;
+  std::shared_ptr<Blueprint> blueprint_;
   Tokenizers tokenizers_;
-  Precisions precisions_;
-  LruCache<std::pair<ImageShape, bool>, Graph> graphs_{4};
+  std::optional<WeightSet> weights_;
 };
 
 }  // namespace tandem

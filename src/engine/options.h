@@ -2,9 +2,12 @@
 // Values are text as people type it, so that every front end gets the same spellings and the same errors.
 #pragma once
 
+#include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "weights/catalog.h"
 #include "weights/checkpoint.h"
 
 namespace tandem {
@@ -29,8 +32,20 @@ struct PlacementOptions {
   std::string balance;
 };
 
+constexpr std::string_view kDefaultModel = "stabilityai/stable-diffusion-xl-base-1.0";
+
+/// Where no model is named: the first of these checkpoints, so that nothing is downloaded, or else the hub's.
+inline std::string default_model(const std::vector<CatalogEntry>& checkpoints) {
+  return checkpoints.empty() ? std::string(kDefaultModel) : checkpoints.front().name;
+}
+
 struct EngineOptions {
-  CheckpointOptions checkpoint{.model = "stabilityai/stable-diffusion-xl-base-1.0"};
+  /// Its `model` is for requests that name none. Empty is `default_model`.
+  CheckpointOptions checkpoint;
+  std::vector<std::string> models_dirs;
+  /// If set, a request's names are only looked up under `models_dirs`, unless they are among these or the default
+  /// model. Attachments are not its business.
+  std::optional<std::set<std::string>> allowed_paths;
   /// Empty is fp16 on a GPU, and on the CPU fp32 with the weights held as the checkpoint has them.
   std::string precision;
   HardwareOptions hardware;

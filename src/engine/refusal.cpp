@@ -13,10 +13,12 @@ std::string as_option(int64_t bytes) { return formatted("{}MiB", ceil_div(bytes,
 
 }  // namespace
 
-std::optional<Size> largest_smaller_size(Model& model, ImageShape shape, std::span<const DeviceProfile> devices,
+std::optional<Size> largest_smaller_size(Layout layout, std::span<const DeviceProfile> devices,
                                          const HostProfile& host, const Policy& policy) {
   constexpr int kStep = 64;
+  ImageShape& shape = layout.shape;
   const Size asked = shape.size;
+  const std::optional<Size> draft = shape.draft_size;
   const int longer = std::max(asked.width, asked.height);
   std::optional<Size> largest;
   for (int fitting = 0, failing = static_cast<int>(ceil_div(longer, kStep)); failing - fitting > 1;) {
@@ -25,7 +27,8 @@ std::optional<Size> largest_smaller_size(Model& model, ImageShape shape, std::sp
       return std::max(kMinSide, side * middle * kStep / longer / kSideMultiple * kSideMultiple);
     };
     shape.size = {scaled(asked.width), scaled(asked.height)};
-    if (fits(model.work(shape, 1, 1), devices, host, policy)) {
+    if (draft) shape.draft_size = {std::min(draft->width, shape.size.width), std::min(draft->height, shape.size.height)};
+    if (fits(layout.least_work(), devices, host, policy)) {
       fitting = middle;
       largest = shape.size;
     } else {
@@ -35,7 +38,7 @@ std::optional<Size> largest_smaller_size(Model& model, ImageShape shape, std::sp
   return largest;
 }
 
-DoesNotFit explain_refusal(Model& model, const ImageShape& shape, const Refusal& refusal,
+DoesNotFit explain_refusal(const Layout& layout, const Refusal& refusal,
                            std::span<const DeviceProfile> devices, const HostProfile& host, const Policy& policy) {
   std::vector<std::string> limits;
   for (const DeviceProfile& device : devices) limits.push_back(format_bytes(device.limit_bytes));
@@ -48,8 +51,8 @@ DoesNotFit explain_refusal(Model& model, const ImageShape& shape, const Refusal&
     needs.push_back(formatted("{}{} of host memory, where the limit (cpu=) is {}", device, as_option(other->host_bytes),
                               format_bytes(host.limit_bytes)));
   }
-  const std::optional<Size> largest = largest_smaller_size(model, shape, devices, host, policy);
-  return {formatted("{} does not fit in {}: it needs {}. {}", to_string(shape.size), join(limits, " + "),
+  const std::optional<Size> largest = largest_smaller_size(layout, devices, host, policy);
+  return {formatted("{} does not fit in {}: it needs {}. {}", to_string(layout.shape.size), join(limits, " + "),
                     join(needs, ", or "),
                     largest ? formatted("The largest size that fits is {}.", to_string(*largest)) : "No size fits."),
           refusal.minimum_bytes > 0 || !other ? refusal.minimum_bytes : other->device_bytes, largest};

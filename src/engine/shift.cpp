@@ -28,8 +28,7 @@ void run_shift(int count, const std::function<void(int)>& task, Mailbox& mailbox
   }
   // It goes on after a failure, so that no finished picture is lost.
   while (!mailbox.finished()) {
-    if (auto picture = mailbox.collect(std::chrono::milliseconds(50)))
-      guarded([&] { observer.on_picture(std::move(*picture)); });
+    if (auto news = mailbox.collect(std::chrono::milliseconds(50))) guarded([&] { observer.tell(std::move(*news)); });
     totals.loaded_bytes = std::min<int64_t>(mailbox.loaded_bytes, totals.bytes_to_load);
     totals.steps_done = mailbox.steps_done;
     guarded([&] { observer.on_progress(totals); });

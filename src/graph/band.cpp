@@ -72,7 +72,8 @@ class Bander {
   bool made_in_bands(const View& view) const { return uses_[view].writes == 1 && banded_[uses_[view].writer]; }
 
   bool gathered_with_its_image(int op) const {
-    return ops_[op].kind == OpKind::GroupStats && is_whole_image(ops_[op].inputs[0]) &&
+    // Only a GroupNorm can merge the statistics of bands.
+    return ops_[op].kind == OpKind::GroupStats && ops_[uses_[ops_[op].output].reader].kind == OpKind::GroupNorm && is_whole_image(ops_[op].inputs[0]) &&
            made_in_bands(ops_[op].inputs[0]) && ops_[uses_[ops_[op].inputs[0]].writer].stage == ops_[op].stage;
   }
 

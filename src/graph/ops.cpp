@@ -23,13 +23,20 @@ View vector_weight(const Scope& s, std::string_view name, int64_t channels) {
   return s.weight(name, {channels}, s.precision.compute).view;
 }
 
-Value project(const Scope& s, const Value& x, const Shape& stored, bool bias) {
-  const Value weight = s.weight("weight", stored, s.precision.storage).reshape({stored[0], x.channels()});
+Value project(const Scope& s, const Value& x, const Shape& stored, bool bias, const std::string& prefix = "") {
+  const Value weight = s.weight(prefix + "weight", stored, s.precision.storage).reshape({stored[0], x.channels()});
   require(x.dtype() == s.precision.compute && Rows(x.view).is_matrix(), OpKind::Linear, x, weight,
           "the input must be a matrix in the layer's precision");
   return s.builder->emit(OpKind::Linear, {},
-                         {x.view, weight.view, bias ? vector_weight(s, "bias", stored[0]) : View(), {}}, x.dtype(),
+                         {x.view, weight.view, bias ? vector_weight(s, prefix + "bias", stored[0]) : View(), {}}, x.dtype(),
                          x.shape().with(-1, stored[0]), s.module);
+}
+
+Value group_stats(const Value& x, int64_t groups, int module = -1) {
+  if (!x.view.dense() || x.channels() % groups != 0) {
+    throw Error("group_stats of {}: the input must be dense, and {} groups must divide it", describe(x), groups);
+  }
+  return x.builder->emit(OpKind::GroupStats, {}, {x.view}, DType::F32, {x.batch(), 1, groups, kStatsFields}, module);
 }
 
 Value convolve(const Scope& s, const Value& x, int64_t channels, int stride, Padding padding) {
@@ -45,6 +52,7 @@ Value convolve(const Scope& s, const Value& x, int64_t channels, int stride, Pad
 }  // namespace
 
 Value cast(const Value& x, DType dtype) { return x.dtype() == dtype ? x : unary(OpKind::Copy, x, dtype); }
+Value dense(const Value& x) { return x.view.dense() ? x : unary(OpKind::Copy, x, x.dtype()); }
 Value silu(const Value& x) { return unary(OpKind::Silu, x, x.dtype()); }
 Value gelu(const Value& x) { return unary(OpKind::Gelu, x, x.dtype()); }
 Value quick_gelu(const Value& x) { return unary(OpKind::QuickGelu, x, x.dtype()); }
@@ -62,6 +70,12 @@ Value concat(const Value& a, const Value& b, int axis) {
           OpKind::Concat, a, b, "they may differ only on the axis joined, the first or the last");
   return a.builder->emit(OpKind::Concat, {.axis = axis}, {a.view, b.view}, a.dtype(),
                          a.shape().with(axis, a.shape()[axis] + b.shape()[axis]));
+}
+
+Value concat_tokens(const Value& a, const Value& b) {
+  const auto flat = [](const Value& x) { return dense(x).reshape({x.batch(), x.shape()[1] * x.channels()}); };
+  const Value first = flat(a);
+  return concat(first, flat(b), -1).reshape(a.shape().with(1, a.shape()[1] + b.shape()[1]));
 }
 
 Value upsample(const Value& x, int64_t height, int64_t width) {
@@ -105,6 +119,10 @@ Value linear(const Scope& s, const Value& x, int64_t channels, bool bias) {
   return project(s, x, {channels, x.channels()}, bias);
 }
 
+Value packed_projections(const Scope& s, const Value& x) {
+  return project(s, x, {3 * x.channels(), x.channels()}, true, "in_proj_");
+}
+
 Value pointwise_conv(const Scope& s, const Value& x, int64_t channels) {
   return project(s, x, {channels, x.channels(), 1, 1}, true);
 }
@@ -123,12 +141,14 @@ Value patch_conv(const Scope& s, const Value& patches, int64_t side, int64_t cha
 }
 
 Statistics statistics(const Value& x) {
-  if (!x.view.dense()) throw Error("statistics of {}: the input must be dense", describe(x));
   Shape shape = x.shape();
   for (int axis = 1; axis < shape.rank(); ++axis) shape[axis] = 1;
-  const Value stats = x.builder->emit(OpKind::GroupStats, {}, {x.view}, DType::F32, {x.batch(), 1, 1, kStatsFields})
-                          .reshape(shape.with(-1, kStatsFields));
+  const Value stats = group_stats(x, 1).reshape(shape.with(-1, kStatsFields));
   return {stats.slice(-1, 0, 1), stats.slice(-1, 1, 2)};
+}
+
+Value channel_means(const Value& x) {
+  return unary(OpKind::Copy, group_stats(x, x.channels()).slice(-1, 0, 1), x.dtype()).reshape({x.batch(), x.channels()});
 }
 
 Value layer_norm(const Scope& s, const Value& x, float epsilon) {
@@ -139,11 +159,7 @@ Value layer_norm(const Scope& s, const Value& x, float epsilon) {
 }
 
 Value group_norm(const Scope& s, const Value& x, int64_t groups, float epsilon) {
-  if (!x.view.dense() || x.channels() % groups != 0) {
-    throw Error("group_norm of {}: the input must be dense, and {} groups must divide it", describe(x), groups);
-  }
-  const Value stats =
-      s.builder->emit(OpKind::GroupStats, {}, {x.view}, DType::F32, {x.batch(), 1, groups, kStatsFields}, s.module);
+  const Value stats = group_stats(x, groups, s.module);
   return s.builder->emit(
       OpKind::GroupNorm, {.epsilon = epsilon},
       {x.view, stats.view, vector_weight(s, "weight", x.channels()), vector_weight(s, "bias", x.channels())},

@@ -6,6 +6,8 @@
 namespace tandem {
 
 Value cast(const Value& x, DType dtype);
+/// A copy, where the view is strided or broadcast.
+Value dense(const Value& x);
 Value silu(const Value& x);
 Value gelu(const Value& x);
 Value quick_gelu(const Value& x);
@@ -19,6 +21,8 @@ Value operator*(const Value& a, const Value& b);
 Value operator/(const Value& a, const Value& b);
 
 Value concat(const Value& a, const Value& b, int axis);
+/// Along the middle axis of [batch, tokens, channels].
+Value concat_tokens(const Value& a, const Value& b);
 /// Nearest-neighbour doubling. Each side of the result is twice the input's, or one less.
 Value upsample(const Value& x, int64_t height, int64_t width);
 /// The rows of `table` that the int32 `indices` name.
@@ -29,6 +33,8 @@ Value attention(const Value& query, const Value& key, const Value& value, int64_
 Value sinusoid(const Scope& s, const Value& positions, int64_t channels, bool cosines_first, float frequency_shift);
 Value embedding(const Scope& s, const Value& indices, int64_t rows, int64_t channels);
 Value linear(const Scope& s, const Value& x, int64_t channels, bool bias = true);
+/// The same with PyTorch's names for a MultiheadAttention's query, key and value: "in_proj_weight" and its bias.
+Value packed_projections(const Scope& s, const Value& x);
 /// A 1x1 convolution, which with channels last is a Linear.
 Value pointwise_conv(const Scope& s, const Value& x, int64_t channels);
 /// A 3x3 convolution, with one pixel of zeros on every side.
@@ -43,6 +49,8 @@ struct Statistics {
 };
 /// Of all that each member of the batch holds, in fp32, shaped to broadcast against `x`.
 Statistics statistics(const Value& x);
+/// The mean of each channel of each member: [batch, channels].
+Value channel_means(const Value& x);
 
 Value layer_norm(const Scope& s, const Value& x, float epsilon);
 /// The result is in the scope's precision, which need not be that of `x`.

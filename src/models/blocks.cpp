@@ -13,12 +13,18 @@ Value resnet(const Scope& s, const Value& x, int64_t channels, const GroupNormCo
   return (x.channels() == channels ? x : pointwise_conv(s["conv_shortcut"], x, channels)) + h;
 }
 
-Value attend(const Scope& s, const Value& x, const Value& context, int64_t heads, bool bias) {
+Value attend(const Scope& s, const Value& x, const Value& context, int64_t heads, bool bias, std::span<const ImageTokens> images) {
   s.as("Attention");
   const Value query = linear(s["to_q"], x, x.channels(), bias);
   const Value key = linear(s["to_k"], context, x.channels(), bias);
   const Value value = linear(s["to_v"], context, x.channels(), bias);
-  return linear(s["to_out"][0], attention(query, key, value, heads), x.channels());
+  Value h = attention(query, key, value, heads);
+  for (int64_t i = 0; i < std::ssize(images); ++i) {
+    const Value image_key = linear(s["processor"]["to_k_ip"][i], images[i].tokens, x.channels(), /*bias=*/false);
+    const Value image_value = linear(s["processor"]["to_v_ip"][i], images[i].scaled, x.channels(), /*bias=*/false);
+    h = h + attention(query, image_key, image_value, heads);
+  }
+  return linear(s["to_out"][0], h, x.channels());
 }
 
 Value upsampler(const Scope& block, const Value& x, int64_t height, int64_t width) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "graph/builder.h"
 
@@ -16,8 +17,15 @@ struct GroupNormConfig {
 Value resnet(const Scope& s, const Value& x, int64_t channels, const GroupNormConfig& norm,
              const std::optional<Value>& time = std::nullopt);
 
-/// Attention from the tokens `x` to those of `context`, with its four projections.
-Value attend(const Scope& s, const Value& x, const Value& context, int64_t heads, bool bias);
+/// What an IP-Adapter shows to every cross-attention, [batch, tokens, width].
+struct ImageTokens {
+  Value tokens;
+  /// Times the adapter's scale. The values are projected from these, so that no step has to apply it.
+  Value scaled;
+};
+
+/// Attention from the tokens `x` to those of `context`, with its four projections, plus that to each of `images`.
+Value attend(const Scope& s, const Value& x, const Value& context, int64_t heads, bool bias, std::span<const ImageTokens> images = {});
 
 /// Upsample2D, of a block.
 Value upsampler(const Scope& block, const Value& x, int64_t height, int64_t width);

@@ -17,23 +17,25 @@ Value feed_forward(const Scope& s, const Value& x) {
   return linear(s["net"][2], h.slice(-1, 0, width) * gelu(h.slice(-1, width, 2 * width)), x.channels());
 }
 
-Value transformer_block(const Scope& s, Value x, const Value& context, int64_t heads) {
+Value transformer_block(const Scope& s, Value x, const UNetInputs& in, int64_t heads) {
   s.as("BasicTransformerBlock");
   const Value h = layer_norm(s["norm1"], x, kLayerNormEpsilon);
   x = x + attend(s["attn1"], h, h, heads, /*bias=*/false);
-  x = x + attend(s["attn2"], layer_norm(s["norm2"], x, kLayerNormEpsilon), context, heads, /*bias=*/false);
+  x = x + attend(s["attn2"], layer_norm(s["norm2"], x, kLayerNormEpsilon), in.context, heads, /*bias=*/false, in.images);
   return x + feed_forward(s["ff"], layer_norm(s["norm3"], x, kLayerNormEpsilon));
 }
 
-Value transformer(const Scope& s, const UNetConfig& c, const Level& level, const Value& x, const Value& context) {
+Value transformer(const Scope& s, const UNetConfig& c, const Level& level, const Value& x, const UNetInputs& in) {
   s.as("Transformer2DModel");
   const auto project = [&](const Scope& layer, const Value& h) {
     return c.linear_projection ? linear(layer, h, level.channels) : pointwise_conv(layer, h, level.channels);
   };
   Value h = project(s["proj_in"], as_tokens(group_norm(s["norm"], x, c.norm.groups, kTransformerNormEpsilon)));
-  for (int64_t i = 0; i < level.depth; ++i) h = transformer_block(s["transformer_blocks"][i], h, context, level.heads);
+  for (int64_t i = 0; i < level.depth; ++i) h = transformer_block(s["transformer_blocks"][i], h, in, level.heads);
   return project(s["proj_out"], h).reshape(x.shape()) + x;
 }
+
+}  // namespace
 
 Value embedding_mlp(const Scope& s, const Value& x, int64_t width) {
   s.as("TimestepEmbedding");
@@ -51,32 +53,38 @@ Value time_embedding(const Scope& s, const UNetConfig& c, const UNetInputs& in) 
   return added + embedding_mlp(s["time_embedding"], time, 4 * first);
 }
 
-}  // namespace
-
-Value unet(const Scope& s, const UNetConfig& c, const UNetInputs& in) {
+Features unet_down(const Scope& s, const UNetConfig& c, Value x, const Value& time, const UNetInputs& in) {
   const int64_t levels = std::ssize(c.levels);
-  const Value time = silu(time_embedding(s, c, in));
-
-  Value x = conv(s["conv_in"], in.latents, c.levels.front().channels);
-  std::vector<Value> skips = {x};
+  std::vector<Value> skips;
+  const auto keep = [&] { skips.push_back(in.residuals ? x + in.residuals->skips.at(skips.size()) : x); };
+  keep();
   for (int64_t i = 0; i < levels; ++i) {
     const Level& level = c.levels[i];
     const Scope block = s["down_blocks"][i].as(level.attends_down ? "CrossAttnDownBlock2D" : "DownBlock2D");
     for (int64_t j = 0; j < level.resnets; ++j) {
       x = resnet(block["resnets"][j], x, level.channels, c.norm, time);
-      if (level.attends_down) x = transformer(block["attentions"][j], c, level, x, in.context);
-      skips.push_back(x);
+      if (level.attends_down) x = transformer(block["attentions"][j], c, level, x, in);
+      keep();
     }
     if (i + 1 < levels) {
       x = conv(block["downsamplers"][0].as("Downsample2D")["conv"], x, level.channels, /*stride=*/2);
-      skips.push_back(x);
+      keep();
     }
   }
 
   const Scope middle = s["mid_block"].as("UNetMidBlock2DCrossAttn");
   x = resnet(middle["resnets"][0], x, x.channels(), c.norm, time);
-  x = transformer(middle["attentions"][0], c, c.levels.back(), x, in.context);
-  x = resnet(middle["resnets"][1], x, x.channels(), c.norm, time);
+  if (c.attends_in_middle) {
+    x = transformer(middle["attentions"][0], c, c.levels.back(), x, in);
+    x = resnet(middle["resnets"][1], x, x.channels(), c.norm, time);
+  }
+  return {std::move(skips), in.residuals ? x + in.residuals->middle : x};
+}
+
+Value unet(const Scope& s, const UNetConfig& c, const UNetInputs& in) {
+  const int64_t levels = std::ssize(c.levels);
+  const Value time = silu(time_embedding(s, c, in));
+  auto [skips, x] = unet_down(s, c, conv(s["conv_in"], in.latents, c.levels.front().channels), time, in);
 
   for (int64_t i = 0; i < levels; ++i) {
     const Level& level = c.levels[levels - 1 - i];
@@ -84,7 +92,7 @@ Value unet(const Scope& s, const UNetConfig& c, const UNetInputs& in) {
     for (int64_t j = 0; j <= level.resnets; ++j) {
       x = resnet(block["resnets"][j], concat(x, skips.back(), -1), level.channels, c.norm, time);
       skips.pop_back();
-      if (level.attends_up) x = transformer(block["attentions"][j], c, level, x, in.context);
+      if (level.attends_up) x = transformer(block["attentions"][j], c, level, x, in);
     }
     if (i + 1 < levels) x = upsampler(block, x, skips.back().shape()[1], skips.back().shape()[2]);
   }

@@ -28,11 +28,21 @@ struct UNetConfig {
   int64_t size_embedding_width = 0;  ///< Of each of the size conditions.
   int64_t conditions_width = 0;      ///< The pooled text and all the size conditions together.
   GroupNormConfig norm;
+  /// Only a small ControlNet lacks it, and then the second resnet too.
+  bool attends_in_middle = true;
   bool linear_projection = false;
   bool cosines_first = true;
   float frequency_shift = 0;
 
   static UNetConfig read(Config config);
+  /// Just the keys that a ControlNet has too.
+  static UNetConfig read_down_half(Config& config);
+};
+
+/// What the way down hands to the way up.
+struct Features {
+  std::vector<Value> skips;
+  Value middle;
 };
 
 struct UNetInputs {
@@ -40,9 +50,22 @@ struct UNetInputs {
   Value timestep;  ///< fp32 [1]
   Value context;   ///< [batch, tokens, context_width]
   Value pooled;    ///< [batch, width]
-  Value time_ids;  ///< fp32 [batch, 6]: the original size, the crop's corner and the target size.
+  /// fp32 [batch, 6]: the original size, the crop's corner and the target size, for which a refiner has one score.
+  Value time_ids;
+  std::vector<ImageTokens> images;
+  /// From ControlNets, to be added to the UNet's own.
+  std::optional<Features> residuals;
 };
 
 Value unet(const Scope& s, const UNetConfig& config, const UNetInputs& inputs);
+
+// A ControlNet is made of these.
+
+/// TimestepEmbedding.
+Value embedding_mlp(const Scope& s, const Value& x, int64_t width);
+/// Before its activation.
+Value time_embedding(const Scope& s, const UNetConfig& config, const UNetInputs& inputs);
+/// The down blocks and the middle block, from the output of conv_in. `time` has been activated.
+Features unet_down(const Scope& s, const UNetConfig& config, Value x, const Value& time, const UNetInputs& inputs);
 
 }  // namespace tandem

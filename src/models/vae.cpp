@@ -53,14 +53,15 @@ VaeConfig VaeConfig::read(Config config) {
   config.require("act_fn", R"("silu")");
   config.require("in_channels", "3");
   config.require("out_channels", "3");
-  // The first is for tiling, the second for the encoder, and the decoder never runs in a type that can overflow.
-  config.ignore({"sample_size", "use_quant_conv", "force_upcast"});
+  // The first is for tiling, and the VAE never runs in a type that can overflow.
+  config.ignore({"sample_size", "force_upcast"});
 
   VaeConfig c{.channels = config.integers("block_out_channels"),
               .resnets = config.integer("layers_per_block", 1, 1, 64),
               .latent_channels = config.integer("latent_channels", 4, 1, 1024),
               .norm = {config.integer("norm_num_groups", 32), 1e-6F},
               .attends = config.flag("mid_block_add_attention", true),
+              .quant_conv = config.flag("use_quant_conv", true),
               .post_quant_conv = config.flag("use_post_quant_conv", true)};
   if (c.channels.empty() || c.channels.size() > kMostLevels) {
     config.refuse("block_out_channels", formatted("expected 1 to {} levels", kMostLevels));
@@ -88,6 +89,23 @@ Value vae_decode(const Scope& s, const VaeConfig& c, const Value& latents, Preci
   }
   x = silu(group_norm(decoder["conv_norm_out"].in(last), x, c.norm.groups, c.norm.epsilon));
   return conv(decoder["conv_out"].in(last), x, kColours);
+}
+
+Value vae_encode(const Scope& s, const VaeConfig& c, const Value& image, const Value& noise, Precision last) {
+  const Scope encoder = s["encoder"].as("Encoder");
+  const int64_t levels = std::ssize(c.channels);
+  Value x = conv(encoder["conv_in"], cast(image, s.precision.compute), c.channels.front());
+  for (int64_t i = 0; i < levels; ++i) {
+    const Scope block = encoder["down_blocks"][i].as("DownEncoderBlock2D");
+    for (int64_t j = 0; j < c.resnets; ++j) x = resnet(block["resnets"][j], x, c.channels[i], c.norm);
+    if (i + 1 < levels) x = halving_conv(block["downsamplers"][0].as("Downsample2D")["conv"], x, x.channels());
+  }
+  x = middle_block(encoder["mid_block"], c, x);
+  x = silu(group_norm(encoder["conv_norm_out"].in(last), x, c.norm.groups, c.norm.epsilon));
+  x = conv(encoder["conv_out"].in(last), x, 2 * c.latent_channels);
+  x = cast(c.quant_conv ? pointwise_conv(s["quant_conv"].in(last), x, x.channels()) : x, DType::F32);
+  const Value deviation = sqrt(exp(x.slice(-1, c.latent_channels, x.channels())));
+  return deviation * noise + x.slice(-1, 0, c.latent_channels);
 }
 
 }  // namespace tandem

@@ -1,4 +1,4 @@
-// The autoencoder's decoder, as diffusers' AutoencoderKL.
+// The autoencoder, as diffusers' AutoencoderKL.
 #pragma once
 
 #include <vector>
@@ -15,6 +15,7 @@ struct VaeConfig {
   int64_t latent_channels = 0;
   GroupNormConfig norm;
   bool attends = true;
+  bool quant_conv = true;
   bool post_quant_conv = true;
   /// For each channel: the decoder takes the denoised latents times `latent_scale`, plus `latent_shift`.
   std::vector<float> latent_scale;
@@ -29,5 +30,9 @@ struct VaeConfig {
 /// [batch, height, width, 3], about -1 to 1. The last layer runs in `last`: its input is normalised, so it cannot
 /// overflow, and bf16 would have no more bits than the picture itself.
 Value vae_decode(const Scope& s, const VaeConfig& config, const Value& latents, Precision last);
+
+/// A draw from the distribution of latents that an image of -1 to 1 has, in fp32, before `latent_scale` and
+/// `latent_shift` are undone. `noise` is fp32, in the latents' shape.
+Value vae_encode(const Scope& s, const VaeConfig& config, const Value& image, const Value& noise, Precision last);
 
 }  // namespace tandem

@@ -4,9 +4,20 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "vision/canny.h"
+#include "vision/mask.h"
+#include "vision/resize.h"
 
 namespace tandem {
 namespace {
+
+using Kind = Port::Kind;
+
+constexpr int kWindow = kChunkTokens + 2;
+/// The VAE's two draws and the first noise are asked for out of order.
+constexpr size_t kDrawsKept = 3;
+/// What diffusers tells a refiner of the unprompted pass, and of the prompted one.
+constexpr std::array kAestheticScores = {2.5F, 6.0F};
 
 template <class T>
 void put(const std::vector<T>& values, std::span<std::byte> target) {
@@ -15,93 +26,238 @@ void put(const std::vector<T>& values, std::span<std::byte> target) {
   std::memcpy(target.data(), values.data(), target.size());
 }
 
+Size size_of_image(const Shape& shape) { return {static_cast<int>(shape[2]), static_cast<int>(shape[1])}; }
+
 }  // namespace
 
-ImageJob::ImageJob(const PipelineConfig& config, const Tokenizers& tokenizers, Request request)
-    : config_(config), request_(std::move(request)), generator_(request_.rng, request_.seed.value()) {
-  if (!request_.size) request_.size = config.default_size();
-  if (!request_.sampler) request_.sampler = config.scheduler.default_sampler();
-  if (!request_.schedule) request_.schedule = config.scheduler.schedule;
-  check(request_);
-  sampling_ = plan_sampling(config.scheduler, *request_.sampler, *request_.schedule, request_.steps);
-  shape_ = {.size = *request_.size,
-            .passes = request_.guidance > 1 ? 2 : 1,
-            .adds_noise = *request_.sampler == Sampler::EulerAncestral};
+ImageJob::ImageJob(const PipelineConfig& config, const Tokenizers& tokenizers, Request request, Materials materials,
+                   bool previews)
+    : config_(&config),
+      materials_(std::move(materials)),
+      request_(resolve(config, std::move(request), materials_)),
+      course_(config, request_),
+      generator_(request_.rng, request_.seed.value()) {
+  const Sampling& sampling = course_.stretches.front().sampling;
+  const bool guided = *request_.guidance > 1;
+  const int skipped = std::max(0, *request_.clip_skip - kUsualClipSkip);
+  shape_ = {.size = request_.hires_size.value_or(*request_.size),
+            .passes = guided ? 2 : 1,
+            .history = sampling.history,
+            .adds_noise = sampling.adds_noise,
+            .rescales_guidance = guided && request_.guidance_rescale.value_or(0) > 0,
+            .skipped_layers = {request_.clip_skip_spares_negative ? 0 : skipped, skipped},
+            .from_image = course_.from_image,
+            .masked = request_.mask.has_value(),
+            .draft_size = request_.hires_size ? request_.size : std::nullopt,
+            .previews = previews};
   lay_out_tokens(tokenizers);
+}
+
+std::vector<int> ImageJob::turns() const {
+  std::vector<int> turns;
+  for (const Course::Stretch& stretch : course_.stretches) turns.push_back(static_cast<int>(stretch.noises.size()));
+  return turns;
+}
+
+int ImageJob::steps_in(int turns) const {
+  int steps = 0;
+  for (const Course::Stretch& stretch : course_.stretches) {
+    const std::vector<Turn>& own = stretch.sampling.turns;
+    if (turns < std::ssize(own)) return steps + (turns > 0 ? own[turns].step : 0);
+    steps += own.empty() ? 0 : own.back().step + 1;
+    turns -= static_cast<int>(own.size());
+  }
+  return steps;
 }
 
 // Each chunk is encoded by itself, between its own start and end. The pooled vector is the first chunk's.
 void ImageJob::lay_out_tokens(const Tokenizers& tokenizers) {
-  const int64_t positions = config_.text[0].positions;
-  const int64_t window = positions - 2;
-  std::array<std::vector<std::vector<int32_t>>, 2> texts;
-  for (size_t i = 0; i < texts.size(); ++i) {
-    if (shape_.passes == 2) texts[i].push_back(tokenizers[i].encode(request_.negative.value_or("")));
-    texts[i].push_back(tokenizers[i].encode(request_.prompt));
-    for (const std::vector<int32_t>& ids : texts[i]) {
-      if (std::ssize(ids) > kMaxChunks * window) {
-        throw InputError("the {} has {} tokens, and the limit is {}; shorten it",
-                         &ids == &texts[i].back() ? "prompt" : "negative prompt", ids.size(), kMaxChunks * window);
-      }
-      shape_.chunks = std::max(shape_.chunks, static_cast<int>(ceil_div(std::ssize(ids), window)));
-    }
+  const std::string negative = request_.negative.value_or("");
+  const auto prompt = request_.literal ? std::vector{Phrase{request_.prompt}} : parse_prompt(request_.prompt).phrases;
+  const auto other = request_.literal ? std::vector{Phrase{negative}} : parse_phrases(negative);
+  std::array<std::vector<std::vector<Token>>, std::tuple_size_v<Tokenizers>> passes;
+  for (size_t i = 0; i < tokenizers.size(); ++i) {
+    if (!tokenizers[i]) continue;
+    if (shape_.passes == 2)
+      passes[i].push_back(lay_out(other, *tokenizers[i], materials_.embeddings, i % 2, "negative prompt"));
+    passes[i].push_back(lay_out(prompt, *tokenizers[i], materials_.embeddings, i % 2, "prompt"));
+    for (const auto& pass : passes[i]) shape_.chunks = std::max(shape_.chunks, static_cast<int>(pass.size()) / kWindow);
   }
-  for (size_t i = 0; i < texts.size(); ++i) {
-    for (const std::vector<int32_t>& ids : texts[i]) {
-      for (int64_t chunk = 0; chunk < shape_.chunks; ++chunk) {
-        const auto at = [&](int64_t index) { return ids.begin() + std::min(index * window, std::ssize(ids)); };
-        tokens_[i].push_back(tokenizers[i].start());
-        tokens_[i].insert(tokens_[i].end(), at(chunk), at(chunk + 1));
-        tokens_[i].push_back(tokenizers[i].end());
-        tokens_[i].resize(round_up(std::ssize(tokens_[i]), positions), tokenizers[i].pad());
-      }
+  for (size_t i = 0; i < tokenizers.size(); ++i) {
+    for (std::vector<Token>& pass : passes[i]) {
+      const std::vector<Token> empty = lay_out({}, *tokenizers[i], {}, 0, "");
+      while (std::ssize(pass) < shape_.chunks * kWindow) pass.insert(pass.end(), empty.begin(), empty.end());
+      const auto end = std::ranges::find(pass, tokenizers[i]->end(), &Token::id) - pass.begin();
+      if (i % 2 == 1) ends_[i / 2].push_back(static_cast<int32_t>(std::ssize(tokens_[i]) + end));
+      tokens_[i].insert(tokens_[i].end(), pass.begin(), pass.end());
     }
-  }
-  for (int64_t pass = 0; pass < shape_.passes; ++pass) {
-    const auto end =
-        std::find(tokens_[1].begin() + pass * shape_.chunks * positions, tokens_[1].end(), tokenizers[1].end());
-    ends_.push_back(static_cast<int32_t>(end - tokens_[1].begin()));
   }
 }
 
-// Several devices may each ask for the same draw.
-const std::vector<float>& ImageJob::noise(int index, const Shape& shape) {
-  for (; draws_ <= index; ++draws_) {
-    const std::vector<float> planar = generator_.draw(shape.elements());
-    const size_t channels = shape[-1];
-    const size_t pixels = planar.size() / channels;
-    latest_draw_.resize(planar.size());
-    for (size_t i = 0; i < planar.size(); ++i) latest_draw_[i % pixels * channels + i / pixels] = planar[i];
-  }
-  return latest_draw_;
+void ImageJob::fill(const Tensor& input, int turn, std::span<std::byte> target) {
+  const Port port = Port::named(input.name);
+  input.dtype == DType::I32 ? put(integers(port), target) : put(floats(port, input.shape, turn), target);
 }
 
-void ImageJob::fill(const Tensor& input, int step, std::span<std::byte> target) {
-  const std::string_view name = input.name;
-  if (name == port::kTokens[0]) return put(tokens_[0], target);
-  if (name == port::kTokens[1]) return put(tokens_[1], target);
-  if (name == port::kEnds) return put(ends_, target);
-  if (name == port::kNoise) return put(noise(step + 1, input.shape), target);
+std::vector<int32_t> ImageJob::integers(const Port& port) const {
+  if (port.kind == Kind::Ends) return ends_.at(port.index);
+  if (port.kind == Kind::Corners) return corners().indices;
+  if (port.kind == Kind::ControlType) return {static_cast<int32_t>(request_.controls.at(port.index).type.value())};
+  std::vector<int32_t> ids;
+  for (const Token& token : tokens_.at(port.index)) ids.push_back(token.id);
+  return ids;
+}
 
-  std::vector<float> values;
-  if (name == port::kPassWeights) {
-    values.assign(shape_.passes, 1);
-    if (shape_.passes == 2 && !request_.negative && config_.zeros_for_absent_negative) values[0] = 0;
-  } else if (name == port::kTimeIds) {
-    const auto height = static_cast<float>(shape_.size.height);
-    const auto width = static_cast<float>(shape_.size.width);
-    for (int pass = 0; pass < shape_.passes; ++pass) values.insert(values.end(), {height, width, 0, 0, height, width});
-  } else if (name == port::kLatents) {
-    values = noise(0, input.shape);
-    for (float& value : values) value *= sampling_.initial_scale;
-  } else if (name == port::kCoefficients) {
-    const SamplerStep& s = sampling_.steps.at(step);
-    values = {s.timestep, s.input_scale, static_cast<float>(request_.guidance), s.keep, s.prediction, s.noise};
-  } else if (name == port::kLatentStatistics) {
-    values = config_.vae.latent_scale;
-    values.insert(values.end(), config_.vae.latent_shift.begin(), config_.vae.latent_shift.end());
+ImageJob::Floats ImageJob::floats(const Port& port, const Shape& shape, int turn) {
+  const size_t i = port.index;
+  const auto stretch = [&]() -> const Course::Stretch& { return course_.stretches.at(i); };
+  switch (port.kind) {
+    case Kind::TokenFactors:
+    case Kind::TokenVectors: return token_values(port, shape[-1]);
+    case Kind::PassWeights:
+      return for_each_pass({1}, {request_.negative || !config_->denoiser(i == 1).zeros_for_absent_negative ? 1.0F : 0});
+    case Kind::TimeIds: return time_ids(stretch().leg);
+    case Kind::Patches: {
+      const ClipVisionConfig& c = config_->image_encoders.at(config_->image_prompts.at(i).encoder.value());
+      const Floats patches = to_patches(materials_.image_prompts.at(i)->image, c.image_side, c.patch_side);
+      return shape[0] == 1 ? patches : for_each_pass(patches);
+    }
+    case Kind::FaceEmbedding: return for_each_pass(materials_.face->embedding);
+    case Kind::PromptedPass: return for_each_pass({1});
+    case Kind::ImageScale:
+      return {static_cast<float>(i < request_.image_prompts.size() ? request_.image_prompts[i].scale
+                                                                   : request_.face_scale.value())};
+    case Kind::Pixels: return pixels(/*masked=*/i == 1, size_of_image(shape));
+    case Kind::PixelNoise: return noise(course_.pixel_noises.at(i), shape);
+    case Kind::Mask: return latent_mask(*request_.size);
+    case Kind::ControlPicture: return control_picture(i, size_of_image(shape));
+    case Kind::ControlFlags: {
+      Floats flags(shape[0]);
+      flags.at(static_cast<size_t>(request_.controls.at(i).type.value())) = 1;
+      return flags;
+    }
+    case Kind::CornerWeights: return corners().weights;
+    case Kind::FirstNoise: return noise(stretch().first_noise, shape);
+    case Kind::FirstMix: return {stretch().first_mix.signal, stretch().first_mix.noise};
+    case Kind::Coefficients: return coefficients(stretch(), stretch().sampling.turns.at(turn));
+    case Kind::TurnNoise: return noise(stretch().noises.at(turn), shape);
+    case Kind::LatentStatistics: {
+      Floats values = config_->vae.latent_scale;
+      values.insert(values.end(), config_->vae.latent_shift.begin(), config_->vae.latent_shift.end());
+      return values;
+    }
+    default: throw Error("{} is no input of fp32", port.name());
   }
-  put(values, target);
+}
+
+/// An empty `unprompted` is zeros.
+ImageJob::Floats ImageJob::for_each_pass(const Floats& prompted, const Floats& unprompted) const {
+  Floats values = unprompted;
+  values.resize(shape_.passes == 2 ? prompted.size() : 0);
+  values.insert(values.end(), prompted.begin(), prompted.end());
+  return values;
+}
+
+ImageJob::Floats ImageJob::token_values(const Port& port, int64_t width) const {
+  const std::vector<Token>& tokens = tokens_.at(port.index);
+  Floats values(tokens.size() * width);
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    const std::array factors = {tokens[i].vector.empty() ? 1.0F : 0, tokens[i].weight};
+    std::ranges::copy(port.kind == Kind::TokenFactors ? factors : tokens[i].vector, &values[i * width]);
+  }
+  return values;
+}
+
+ImageJob::Floats ImageJob::time_ids(const Leg& leg) const {
+  const auto height = static_cast<float>(leg.size.height);
+  const auto width = static_cast<float>(leg.size.width);
+  const auto ids = [&](float score) {
+    return config_->denoiser(leg.refines).scores ? Floats{height, width, 0, 0, score}
+                                                : Floats{height, width, 0, 0, height, width};
+  };
+  return for_each_pass(ids(kAestheticScores[1]), ids(kAestheticScores[0]));
+}
+
+// Without a mask, an inpainting UNet repaints everything.
+ImageJob::Floats ImageJob::pixels(bool masked, Size size) const {
+  if (masked && !materials_.mask) return Floats(int64_t{3} * size.width * size.height);
+  Floats values = to_floats(cover(materials_.image->image, size.width, size.height), -1);
+  if (!masked) return values;
+  const std::vector<uint8_t> mask = to_mask(*materials_.mask, size.width, size.height);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = mask[i / 3] != 0 ? 0 : values[i];
+  return values;
+}
+
+// As in diffusers, a latent follows the top left one of its pixels.
+ImageJob::Floats ImageJob::latent_mask(Size size) const {
+  const std::vector<uint8_t> mask = materials_.mask ? to_mask(*materials_.mask, size.width, size.height)
+                                                    : std::vector<uint8_t>(int64_t{size.width} * size.height, 1);
+  Floats values;
+  for (const bool repaints : {true, false}) {
+    for (int64_t y = 0; y < size.height; y += config_->vae.scale()) {
+      for (int64_t x = 0; x < size.width; x += config_->vae.scale())
+        values.push_back((mask[y * size.width + x] != 0) == repaints ? 1 : 0);
+    }
+  }
+  return values;
+}
+
+ImageJob::Floats ImageJob::control_picture(size_t index, Size size) const {
+  const bool is_own = index < request_.controls.size();
+  const SharedImage& given = is_own ? materials_.controls[index] : materials_.keypoints;
+  Image picture =
+      given ? cover(given->image, size.width, size.height) : draw_keypoints(*materials_.pose, size.width, size.height);
+  if (const auto edges = is_own ? request_.controls[index].canny : std::nullopt) {
+    picture = canny(picture, edges->low, edges->high);
+  }
+  for (size_t i = 0; config_->controls[index].bgr && i < picture.rgb.size(); i += 3) {
+    std::swap(picture.rgb[i], picture.rgb[i + 2]);
+  }
+  return to_floats(picture, 0);
+}
+
+ImageJob::Floats ImageJob::coefficients(const Course::Stretch& stretch, const Turn& turn) const {
+  Floats values = {turn.timestep,
+                   turn.input_scale,
+                   static_cast<float>(*request_.guidance),
+                   static_cast<float>(request_.guidance_rescale.value_or(0)),
+                   turn.landing.signal,
+                   turn.landing.noise};
+  for (size_t i = 0; i < config_->controls.size() && !stretch.leg.refines; ++i) {
+    const Control control = i < request_.controls.size() ? request_.controls[i] : Control{.scale = *request_.pose_scale};
+    const double steps = stretch.steps_to_the_end;
+    const bool acts = turn.step / steps >= control.start && (turn.step + 1) / steps <= control.end;
+    values.push_back(acts ? static_cast<float>(control.scale) : 0);
+  }
+  const int columns = shape_.history + 3;
+  for (int column = 0; column < columns; ++column) {
+    for (int row = 0; row <= shape_.history; ++row) values.push_back(turn.matrix.at(row * columns + column));
+    if (shape_.previews) values.push_back(column == 0 ? turn.estimate[0] : column == columns - 2 ? turn.estimate[1] : 0);
+  }
+  return values;
+}
+
+Corners ImageJob::corners() const { return bilinear_corners(in_latents(*shape_.draft_size), in_latents(shape_.size)); }
+
+Size ImageJob::in_latents(Size size) const {
+  const auto scale = static_cast<int>(config_->vae.scale());
+  return {size.width / scale, size.height / scale};
+}
+
+// Several devices may each ask for the same draw, and some draws are asked for by none.
+ImageJob::Floats ImageJob::noise(Draw draw, const Shape& shape) {
+  Floats values(shape.elements());
+  if (!draw) return values;
+  const size_t channels = shape[-1];
+  for (; drawn_ <= *draw; ++drawn_) {
+    const Size size = in_latents(course_.draws[drawn_]);
+    recent_draws_[drawn_] = generator_.draw(shape[-1] * size.width * size.height);
+    if (recent_draws_.size() > kDrawsKept) recent_draws_.erase(recent_draws_.begin());
+  }
+  const Floats& planar = recent_draws_.at(*draw);
+  const size_t pixels = planar.size() / channels;
+  for (size_t i = 0; i < planar.size(); ++i) values[i % pixels * channels + i / pixels] = planar[i];
+  return values;
 }
 
 }  // namespace tandem

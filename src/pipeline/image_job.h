@@ -1,49 +1,67 @@
-// One image's side of the pipeline: its tokens, its noise and its sampler, as the graph's inputs. The model stays
+// One image's side of the pipeline: its tokens, pictures, noise and sampler, as the graph's inputs. The model stays
 // const, and all that changes while an image is made is here.
 #pragma once
 
+#include <map>
 #include <span>
 
+#include "pipeline/course.h"
 #include "pipeline/noise.h"
-#include "pipeline/pipeline.h"
-#include "pipeline/sampler.h"
-#include "pipeline/tokenizer.h"
+#include "pipeline/ports.h"
 
 namespace tandem {
 
-/// A prompt may fill this many of the text encoders' windows, of 75 tokens each.
-constexpr int kMaxChunks = 16;
-
-using Tokenizers = std::array<Tokenizer, 2>;
+/// For each text encoder, the refiner's after the model's. Null where there is no such encoder.
+using Tokenizers = std::array<std::shared_ptr<const Tokenizer>, 4>;
 
 class ImageJob {
  public:
-  /// `request` is for one image, and has its seed. Throws an InputError for what this model cannot do.
-  /// The config must outlive the job.
-  ImageJob(const PipelineConfig& config, const Tokenizers& tokenizers, Request request);
+  /// `request` is for one image, and has its seed. Throws an InputError for what this model cannot do. It is quick,
+  /// since pictures are resized only when asked for. The config must outlive the job.
+  ImageJob(const PipelineConfig& config, const Tokenizers& tokenizers, Request request, Materials materials,
+           bool previews = false);
 
-  /// With the model's defaults filled in.
+  /// With every default filled in.
   const Request& request() const { return request_; }
   const ImageShape& shape() const { return shape_; }
+  /// By leg.
+  std::vector<int> turns() const;
+  /// How many steps the first `turns` complete, counting through the legs.
+  int steps_in(int turns) const;
+  int steps() const { return steps_in(std::numeric_limits<int>::max()); }
 
-  /// Writes an input of the graph for a step. Steps must not go backwards.
-  void fill(const Tensor& input, int step, std::span<std::byte> target);
+  /// Writes an input of the graph, for a turn of whichever leg it belongs to. Turns must not go backwards.
+  void fill(const Tensor& input, int turn, std::span<std::byte> target);
 
  private:
+  using Floats = std::vector<float>;
+
   void lay_out_tokens(const Tokenizers& tokenizers);
-  /// The `index`th draw of the seed, channels last.
-  const std::vector<float>& noise(int index, const Shape& shape);
+  std::vector<int32_t> integers(const Port& port) const;
+  Floats floats(const Port& port, const Shape& shape, int turn);
+  Floats for_each_pass(const Floats& prompted, const Floats& unprompted = {}) const;
+  Floats token_values(const Port& port, int64_t width) const;
+  Floats time_ids(const Leg& leg) const;
+  Floats pixels(bool masked, Size size) const;
+  Floats latent_mask(Size size) const;
+  Floats control_picture(size_t index, Size size) const;
+  Floats coefficients(const Course::Stretch& stretch, const Turn& turn) const;
+  Corners corners() const;
+  Size in_latents(Size size) const;
+  /// Channels last.
+  Floats noise(Draw draw, const Shape& shape);
 
-  const PipelineConfig& config_;
+  const PipelineConfig* config_;
+  Materials materials_;
   Request request_;
+  Course course_;
   ImageShape shape_;
-  Sampling sampling_;
-  std::array<std::vector<int32_t>, 2> tokens_;
-  std::vector<int32_t> ends_;
-
+  /// By encoder: every window of each pass.
+  std::array<std::vector<Token>, 4> tokens_;
+  std::array<std::vector<int32_t>, 2> ends_;
   Noise generator_;
-  int draws_ = 0;
-  std::vector<float> latest_draw_;
+  size_t drawn_ = 0;
+  std::map<size_t, Floats> recent_draws_;
 };
 
 }  // namespace tandem

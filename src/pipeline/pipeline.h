@@ -1,67 +1,47 @@
-// SDXL's text-to-image pipeline, as one graph of stages: encode, prepare, denoise, decode. It names no device.
+// All that one image needs computed, as one graph of stages. It names no device.
+//
+//   encode, [encode-image], then for each leg prepare and denoise, then decode
 #pragma once
 
-#include <array>
-#include <functional>
-
-#include "graph/builder.h"
-#include "models/clip.h"
-#include "models/unet.h"
-#include "models/vae.h"
-#include "pipeline/schedule.h"
+#include "graph/graph.h"
+#include "pipeline/config.h"
 
 namespace tandem {
 
-constexpr std::array<std::string_view, 2> kTextEncoders = {"text_encoder", "text_encoder_2"};
-
-struct PipelineConfig {
-  std::array<ClipConfig, 2> text;
-  UNetConfig unet;
-  VaeConfig vae;
-  SchedulerConfig scheduler;
-  bool zeros_for_absent_negative = true;
-
-  Size default_size() const;
-
-  /// `config_of` gives the config of "model_index" or of a component. They are checked against each other too.
-  static PipelineConfig read(const std::function<Config(std::string_view)>& config_of);
-};
-
-struct Precisions {
-  std::array<Precision, 2> text;
-  Precision unet;
-  Precision vae;
-  Precision vae_last_layer;
-};
-
-/// All of a request that decides its graph. The rest is input, so requests of one shape share a plan.
+/// All of a request, beside its networks, that decides its graph. The rest is input, so requests of one shape share a
+/// plan.
 struct ImageShape {
+  /// Of the finished picture.
   Size size;
   /// 2 with guidance: the unprompted pass, then the prompted one.
   int passes = 1;
   /// How many windows of the text encoders the longer prompt fills.
   int chunks = 1;
-  /// Whether the sampler adds fresh noise in each step.
+  /// The sampler's: see Sampling.
+  int history = 0;
   bool adds_noise = false;
+  bool rescales_guidance = false;
+  /// By how many layers the negative prompt and the prompt stop short of the usual one.
+  std::array<int, 2> skipped_layers{};
+  /// Whether the latents of a given image are needed, and whether there is a mask.
+  bool from_image = false;
+  bool masked = false;
+  /// Of a first pass, which a second enlarges.
+  std::optional<Size> draft_size;
+  /// Whether each turn of a loop hands back what the turn before expected the picture to be.
+  bool previews = false;
 
   auto operator<=>(const ImageShape&) const = default;
 };
 
-/// The names of the graph's inputs, which ImageJob fills, and of its one output.
-namespace port {
-constexpr std::array<std::string_view, 2> kTokens = {"tokens", "tokens_2"};
-constexpr std::string_view kEnds = "ends";
-constexpr std::string_view kPassWeights = "pass_weights";
-constexpr std::string_view kTimeIds = "time_ids";
-constexpr std::string_view kLatents = "latents";
-constexpr std::string_view kCoefficients = "coefficients";
-constexpr std::string_view kNoise = "noise";
-constexpr std::string_view kLatentStatistics = "latent_statistics";
-constexpr std::string_view kImage = "image";
-}  // namespace port
+/// One loop of denoising.
+struct Leg {
+  Size size;
+  bool refines = false;
+};
 
-/// The positions in `port::kCoefficients`.
-enum class Coefficient { Timestep, InputScale, Guidance, Keep, Prediction, Noise, Count };
+/// A draft if there is one, the model's own, and a refiner's if there is one.
+std::vector<Leg> legs_of(const PipelineConfig& config, const ImageShape& shape);
 
 /// The hoisted graph. With `split_passes` each guidance pass is a lane of its own; otherwise they are one batch.
 Graph build_pipeline(const PipelineConfig& config, const Precisions& precisions, const ImageShape& shape,

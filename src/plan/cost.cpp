@@ -6,7 +6,7 @@
 
 namespace tandem {
 
-double predict_seconds(const Plan& plan, int steps, int images) {
+double predict_seconds(const Plan& plan, std::span<const int> turns_by_loop, int images) {
   constexpr int kStepsToSettle = 3;
   Sequencer sequencer(plan);
   const Seats seats = first_seats(images);
@@ -22,8 +22,9 @@ double predict_seconds(const Plan& plan, int steps, int images) {
     ends[index] = clock += plan.instructions[index].seconds;
   };
   double unplayed = 0;
+  size_t loops = 0;
   for (int stage = 0; stage < stages; ++stage) {
-    const int turns = plan.graph.stages[stage].loops ? steps : 1;
+    const int turns = plan.graph.stages[stage].loops ? turns_by_loop[loops++] : 1;
     double latest_turn = 0;
     for (int turn = 0; turn < std::min(turns, kStepsToSettle); ++turn) {
       const double before = std::ranges::max(clocks);

@@ -6,6 +6,6 @@
 namespace tandem {
 
 /// The seconds that `images` take side by side, at most one for each seat, once the devices have made images before.
-double predict_seconds(const Plan& plan, int steps, int images);
+double predict_seconds(const Plan& plan, std::span<const int> turns, int images);
 
 }  // namespace tandem

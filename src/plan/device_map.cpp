@@ -85,7 +85,7 @@ DeviceMap DeviceMap::parse(std::string_view text, std::string source) {
   return map;
 }
 
-void DeviceMap::check_keys(std::span<const std::string> names) const {
+void DeviceMap::check_keys(std::span<const std::string> names, std::span<const std::string> absent) const {
   std::set<std::string_view> known = {""};
   const auto learn = [&](std::string_view path) {
     for (; !path.empty(); path = parent_of(path)) known.insert({path, without_component(path)});
@@ -93,7 +93,7 @@ void DeviceMap::check_keys(std::span<const std::string> names) const {
   std::ranges::for_each(names, learn);
   std::ranges::for_each(kWeightless, learn);
   for (const auto& [key, target] : targets_) {
-    if (known.contains(key)) continue;
+    if (known.contains(key) || std::ranges::count(absent, component_of(key)) > 0) continue;
     throw InputError("{}: {} matches no module of the model{}", source_, quote(key),
                      suggestion(key, std::vector<std::string>(known.begin(), known.end())));
   }

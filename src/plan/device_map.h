@@ -24,8 +24,9 @@ class DeviceMap {
   /// Reads JSON, or a dictionary as Python writes it. `source` names it in errors.
   static DeviceMap parse(std::string_view text, std::string source);
 
-  /// Throws an InputError, with a suggestion, for a key that matches none of these tensors or modules.
-  void check_keys(std::span<const std::string> names) const;
+  /// Throws an InputError, with a suggestion, for a key that matches none of these tensors or modules. Keys
+  /// under an `absent` component pass: it is an adapter that only some requests have.
+  void check_keys(std::span<const std::string> names, std::span<const std::string> absent = {}) const;
   /// The ids of the devices that it names, in order. Each must be one of `available`.
   std::vector<int> devices(std::span<const int> available) const;
   /// `group` has the ids of the plan's devices. A module that no key covers goes beside the one before it.

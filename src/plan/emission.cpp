@@ -27,11 +27,13 @@ struct Ring {
   ByteRange space;
   int64_t next = space.begin;
   std::vector<std::pair<int, ByteRange>> contents;
+  int64_t admitted = 0;
 
   ByteRange admit(int bundle, int64_t bytes) {
     if (next + bytes > space.end) next = space.begin;
     const ByteRange slot{next, next + bytes};
     next = slot.end;
+    admitted += bytes;
     std::erase_if(contents, [&](const auto& entry) { return entry.second.overlaps(slot); });
     contents.emplace_back(bundle, slot);
     return slot;
@@ -106,7 +108,8 @@ class Emitter {
     }
     const ByteRange slot = ring.admit(bundle, demand.bytes);
     fetch(device, bundle, slot);
-    if (plan_.graph.stages[stage_].loops) plan_.devices[device].streamed_bytes_per_step += demand.bytes;
+    int64_t& most = plan_.devices[device].streamed_bytes_per_step;
+    if (plan_.graph.stages[stage_].loops) most = std::max(most, ring.admitted);
     return slot;
   }
 

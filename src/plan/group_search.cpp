@@ -184,12 +184,12 @@ bool GroupSearch::consider(const Profiles& offered, Candidate candidate, std::op
     if (!plan) break;
     Group tried{candidate.strategy, candidate.choices.placement, std::make_shared<Plan>(std::move(*plan))};
     const int seats = candidate.choices.seats;
-    const double seconds = policy_.any_plan ? 1 : predict_seconds(*tried.plan, work_.steps, seats);
+    const double seconds = policy_.any_plan ? 1 : predict_seconds(*tried.plan, work_.turns, seats);
     resident = !tried.streams();
     const bool faster = !best || seconds < kClearlyFaster * best->seconds.back();
     if (faster) {
       for (int images = 1; images < seats; ++images)
-        tried.seconds.push_back(predict_seconds(*tried.plan, work_.steps, images));
+        tried.seconds.push_back(predict_seconds(*tried.plan, work_.turns, images));
       tried.seconds.push_back(seconds);
       best = std::move(tried);
     }

@@ -87,23 +87,21 @@ Site Placement::site_of(const Op& op) const {
 }
 
 std::span<const std::string> block_types() {
-  static const std::array<std::string, 4> types = {"ResnetBlock2D", "BasicTransformerBlock", "CLIPEncoderLayer",
-                                                   "Attention"};
+  static const std::array<std::string, 5> types = {"ResnetBlock2D", "BasicTransformerBlock", "CLIPEncoderLayer",
+                                                   "Attention", "ControlNetConditioningEmbedding"};
   return types;
 }
 
 Placement interleave(const Graph& graph, const Rates& rates, const Interleaving& how) {
   Units units(graph, rates, how.no_split);
-  const int last = static_cast<int>(graph.stages.size()) - 1;
-  for (int stage = 0; stage <= last; ++stage) {
+  for (int stage = 0; stage < std::ssize(graph.stages); ++stage) {
     if (graph.stages[stage].loops) {
       deal(units.of_stage(stage), &Units::Unit::seconds, how.shares, how.rounds);
-    } else if (stage == last) {
-      // The decoder has few weights and huge activations, so a cut in it would only cost.
+    } else if (graph.stages[stage].whole) {
       const auto device = std::ranges::max_element(how.shares) - how.shares.begin();
       for (auto& unit : units.of_stage(stage)) unit.device = static_cast<int>(device);
     } else {
-      // The encoders are the reverse, so every device holds or fetches a part.
+      // The text encoders are nearly all weights, so every device holds or fetches a part.
       deal(units.of_stage(stage), &Units::Unit::weight_bytes, how.shares, 1);
     }
   }

@@ -108,6 +108,11 @@ struct Plan {
   /// Each device reads weights from files through two pinned buffers of this size.
   int64_t bounce_bytes = 0;
 
+  std::vector<int> device_ids() const {
+    std::vector<int> ids;
+    for (const DevicePlan& device : devices) ids.push_back(device.profile.id);
+    return ids;
+  }
   /// The host memory that running the plan takes, apart from weights that are kept there.
   int64_t fixed_host_bytes() const { return host_bytes + 2 * bounce_bytes * std::ssize(devices); }
 };

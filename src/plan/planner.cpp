@@ -179,12 +179,6 @@ class Planner {
 
 }  // namespace
 
-std::vector<int> Group::ids() const {
-  std::vector<int> ids;
-  for (const DevicePlan& device : plan->devices) ids.push_back(device.profile.id);
-  return ids;
-}
-
 bool Group::streams() const {
   return std::ranges::any_of(plan->devices,
                              [](const DevicePlan& device) { return device.streamed_bytes_per_step > 0; });

@@ -16,7 +16,8 @@ struct Work {
   /// The hoisted graph of one image, with its guidance passes as one batch or as a lane each.
   std::function<const Graph&(bool split_passes)> graph;
   int passes = 1;
-  int steps = 1;
+  /// Of each loop.
+  std::vector<int> turns = {1};
   int images = 1;
 };
 
@@ -60,7 +61,7 @@ struct Group {
   /// The predicted time of i + 1 images side by side.
   std::vector<double> seconds;
 
-  std::vector<int> ids() const;
+  std::vector<int> ids() const { return plan->device_ids(); }
   bool streams() const;
   double images_per_second() const { return static_cast<double>(seconds.size()) / seconds.back(); }
 };

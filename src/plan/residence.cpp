@@ -24,16 +24,19 @@ std::vector<int64_t> largest_bundles(size_t stages, std::span<const Demand> dema
 /// The order in which bundles deserve to stay. It depends on neither the image's size nor the limit, so a new plan
 /// finds most weights where the last one left them.
 ///
-/// A loop's weights come first, and among them those with the least compute to hide a fetch behind. The golden ratio
-/// shuffles equals so that every prefix is spread evenly through the step, which keeps the link evenly busy.
+/// The first loop's weights come first, and among them those with the least compute to hide a fetch behind. The golden
+/// ratio shuffles equals so that every prefix is spread evenly through the step, which keeps the link evenly busy. A
+/// refiner's come next, as it takes fewer steps.
 std::vector<Demand*> by_priority(std::span<const Stage> stages, std::span<Demand> demands) {
-  const auto loop = std::ranges::find(stages, true, &Stage::loops) - stages.begin();
-  const auto distance = [&](const Demand& demand) {
-    const auto in_loop = [&](int stage) { return stages[stage].loops; };
-    return std::ranges::any_of(demand.stages, in_loop) ? 0 : std::abs(demand.stages.front() - loop);
+  const auto first_loop = std::ranges::find(stages, true, &Stage::loops) - stages.begin();
+  // Negative for a loop's weights.
+  const auto distance = [&](const Demand& demand) -> int64_t {
+    const auto loop = std::ranges::find_if(demand.stages, [&](int stage) { return stages[stage].loops; });
+    if (loop != demand.stages.end()) return *loop - std::ssize(stages);
+    return demand.stages.back() + 1 == std::ssize(stages) ? 1 : std::abs(demand.stages.front() - first_loop);
   };
   double most_rows = 1;
-  for (const Demand& demand : demands) most_rows = std::max<double>(most_rows, distance(demand) == 0 ? demand.rows : 0);
+  for (const Demand& demand : demands) most_rows = std::max<double>(most_rows, distance(demand) < 0 ? demand.rows : 0);
 
   std::vector<std::tuple<int64_t, double, Demand*>> keyed;
   int position = 0;
@@ -41,7 +44,7 @@ std::vector<Demand*> by_priority(std::span<const Stage> stages, std::span<Demand
     if (demand.must_stream) continue;
     // Each level of the UNet has a quarter of the pixels of the one above, give or take an odd side.
     const double levels_down = std::min(2.0, std::round(std::log2(most_rows / static_cast<double>(demand.rows)) / 2));
-    const bool in_loop = distance(demand) == 0;
+    const bool in_loop = distance(demand) < 0;
     const double rank =
         in_loop ? std::fmod(++position * std::numbers::phi, 1) / std::exp2(2 * levels_down) : demand.stages.front();
     keyed.emplace_back(distance(demand), rank, &demand);
@@ -73,10 +76,10 @@ Residence settle(const Space& space, std::span<const Stage> stages, std::span<De
     return std::ranges::any_of(demand.stages, [&](int stage) { return stages[stage].loops; });
   };
   int64_t all_bytes = 0;
-  int64_t loop_bytes = 0;
+  std::vector<int64_t> reach(stages.size());  // By stage: where the last of its weights would end.
   for (const Demand* demand : order) {
     all_bytes += demand->bytes;
-    loop_bytes += in_loop(*demand) ? demand->bytes : 0;
+    for (const int stage : demand->stages) reach[stage] = all_bytes;
   }
 
   const auto largest = largest_bundles(stages.size(), demands, [](const Demand&) { return true; });
@@ -92,7 +95,7 @@ Residence settle(const Space& space, std::span<const Stage> stages, std::span<De
   for (size_t stage = 0; stage < stages.size(); ++stage) {
     const int64_t end = residence.arena_bytes - space.fixed_bytes - space.activation_bytes[stage];
     const int64_t forced_ring = ring_size(stage, largest_forced[stage]);
-    const bool holds_all = ample <= residence.arena_bytes || (stages[stage].loops && loop_bytes + forced_ring <= end);
+    const bool holds_all = ample <= residence.arena_bytes || (stages[stage].loops && reach[stage] + forced_ring <= end);
     residence.rings.push_back(
         {std::max<int64_t>(0, end - (holds_all ? forced_ring : ring_size(stage, largest[stage]))), end});
     untouched = std::min(untouched, residence.rings.back().begin);

@@ -19,7 +19,7 @@ struct Segment {
   int seat = 0;
   std::vector<Step> before, runs, after;
   bool touches_host = false;
-  /// It has finished a band that travels, so the next band should start a segment and overlap those copies.
+  /// It has finished a band or a preview that travels, so what follows should start a segment and overlap the copy.
   bool full = false;
 };
 
@@ -133,7 +133,8 @@ class TimelineMaker {
     step.begins_run = segment.runs.empty() && timeline_.blocks.size() > blocks;
     step.output = write(op.output);
     segment.runs.push_back(step);
-    segment.full |= segment.touches_host && op.output.range().size() < graph_.tensors[op.output.tensor].bytes();
+    const Tensor& made = graph_.tensors[op.output.tensor];
+    segment.full |= segment.touches_host && (op.output.range().size() < made.bytes() || made.role == Role::Output);
   }
 
   TensorState& state_of(TensorId tensor) { return states_[tensor * seats_ + segments_.back().seat]; }

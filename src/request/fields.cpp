@@ -1,84 +1,39 @@
 #include "request/fields.h"
 
-#include <algorithm>
-#include <charconv>
-#include <cmath>
 #include <type_traits>
-#include <vector>
 
 #include "base/error.h"
-#include "base/format.h"
 #include "base/text.h"
-#include "request/names.h"
 #include "request/unicode.h"
+#include "request/values.h"
 
 namespace tandem {
 namespace {
 
-std::string parse_prompt(std::string_view text) {
-  if (text.size() > kMaxPromptBytes) {
-    throw InputError("{} bytes is too long; shorten it to {}", text.size(), kMaxPromptBytes);
-  }
-  if (text.find('\0') != std::string_view::npos) throw InputError("it holds a NUL character; write it as UTF-8 text");
-  if (!is_utf8(text)) throw InputError("it is not valid UTF-8; write it as UTF-8 text");
-  return std::string(text);
-}
-
-std::optional<std::string> parse_negative(std::string_view text) {
-  return trim(text).empty() ? std::nullopt : std::optional(parse_prompt(text));
-}
-
-int nearest_side(int64_t side) {
-  const auto clamped = static_cast<int>(std::clamp<int64_t>(side, kMinSide, kMaxSide));
-  return (clamped + kSideMultiple / 2) / kSideMultiple * kSideMultiple;
-}
-
-Size parse_size(std::string_view text) {
-  constexpr std::string_view kTimes = "×";
-  std::string plain = to_lower(text);
-  if (const size_t at = plain.find(kTimes); at != std::string::npos) plain.replace(at, kTimes.size(), "x");
-  const auto sides = split(plain, 'x');
-  const auto width = parse_integer(sides.front());
-  const auto height = parse_integer(sides.back());
-  if (sides.size() > 2 || !width || !height) throw InputError("expected a width and a height, such as 1024x768");
-
-  const Size nearest{nearest_side(*width), nearest_side(*height)};
-  if (std::min(*width, *height) < kMinSide || std::max(*width, *height) > kMaxSide) {
-    throw InputError("each side must be from {} to {}; try {}", kMinSide, kMaxSide, to_string(nearest));
-  }
-  if (nearest.width != *width || nearest.height != *height) {
-    throw InputError("each side must be a multiple of {}; try {}", kSideMultiple, to_string(nearest));
-  }
-  return nearest;
-}
+using Kind = Field::Kind;
+using Shown = std::optional<std::string>;
 
 template <int Most>
-int parse_count(std::string_view text) {
-  const auto value = parse_integer(text);
-  if (!value || *value < 1 || *value > Most) throw InputError("expected a whole number from 1 to {}", Most);
-  return static_cast<int>(*value);
+int count(std::string_view text) {
+  return parse_count(text, Most);
 }
 
-double parse_guidance(std::string_view text) {
-  const std::string_view number = trim(text);
-  double value = 0;
-  const auto [rest, error] = std::from_chars(number.begin(), number.end(), value);
-  if (error != std::errc() || rest != number.end() || std::isnan(value) || value < 0 || value > kMaxGuidance) {
-    throw InputError("expected a number from 0 to {}, such as 7.5", kMaxGuidance);
-  }
-  return value;
+template <int Least, int Most>
+double number(std::string_view text) {
+  return parse_number(text, Least, Most);
 }
 
-std::optional<uint64_t> parse_seed(std::string_view text) {
-  const auto value = parse_integer(text);
-  if (!value || *value < -1) throw InputError("expected a whole number from 0 to {}, or -1 for a random one", kMaxSeed);
-  return *value == -1 ? std::nullopt : std::optional<uint64_t>(*value);
-}
+constexpr auto kFraction = number<0, 1>;
+constexpr auto kScale = number<-kMaxAdapterScale, kMaxAdapterScale>;
 
-std::optional<std::string> show(Size size) { return to_string(size); }
+Shown show(Size size) { return to_string(size); }
+Shown show(const std::string& text) { return text.empty() ? Shown() : text; }
+Shown show(const Attachment& file) { return file.name; }
+Shown show(CannyThresholds canny) { return formatted("canny:{},{}", canny.low, canny.high); }
+Shown show(bool flag) { return flag ? Shown("true") : Shown(); }
 
 template <class T>
-std::optional<std::string> show(const T& value) {
+Shown show(const T& value) {
   if constexpr (std::is_enum_v<T>) {
     return std::string(name_of(value));
   } else {
@@ -87,43 +42,210 @@ std::optional<std::string> show(const T& value) {
 }
 
 template <class T>
-std::optional<std::string> show(const std::optional<T>& value) {
+Shown show(const std::optional<T>& value) {
   return value ? show(*value) : std::nullopt;
+}
+
+template <auto Parse>
+constexpr Kind kind_of() {
+  using Value = decltype(Parse(""));
+  if (std::is_same_v<Value, bool>) return Kind::Flag;
+  if (std::is_same_v<Value, int> || std::is_same_v<Value, std::optional<uint64_t>>) return Kind::Integer;
+  return std::is_same_v<Value, double> ? Kind::Number : std::is_same_v<Value, Attachment> ? Kind::File : Kind::Word;
 }
 
 template <auto Member, auto Parse>
 Field field(std::string_view name, std::string_view value_name, std::string help) {
-  return {name, value_name, std::move(help),
-          [](Request& request, std::string_view text) { request.*Member = Parse(text); },
-          [](const Request& request) { return show(request.*Member); }};
+  Field made{name, value_name, std::move(help)};
+  made.kind = value_name == "TEXT" ? Kind::Prose : kind_of<Parse>();
+  made.assign = [](Request& request, std::string_view text, size_t) { request.*Member = Parse(text); };
+  made.show = [](const Request& request, size_t) { return show(request.*Member); };
+  made.count = [](const Request&) { return size_t{1}; };
+  if constexpr (kind_of<Parse>() == Kind::File) {
+    made.attachment = [](Request& request, size_t) -> auto& { return request.*Member; };
+  }
+  return made;
+}
+
+/// The fields of one list of adapters.
+template <auto List, int Most>
+struct Entries {
+  static auto& at(Request& request, size_t index) {
+    if (index >= Most) throw InputError("a request may have at most {} of these", Most);
+    auto& entries = request.*List;
+    if (entries.size() <= index) entries.resize(index + 1);
+    return entries[index];
+  }
+
+  template <auto Member, auto Parse>
+  Field member(std::string_view name, std::string_view key, std::string_view value_name, std::string help = "") const {
+    Field made{name, value_name, std::move(help), {}, kind_of<Parse>(), list, key};
+    made.assign = [](Request& request, std::string_view text, size_t i) { at(request, i).*Member = Parse(text); };
+    made.show = [](const Request& request, size_t i) { return show((request.*List)[i].*Member); };
+    made.count = [](const Request& request) { return (request.*List).size(); };
+    made.clear = [](Request& request) { (request.*List).clear(); };
+    if constexpr (kind_of<Parse>() == Kind::File) {
+      made.attachment = [](Request& request, size_t i) -> auto& { return at(request, i).*Member; };
+    }
+    return made;
+  }
+
+  std::string_view list;
+};
+
+Field assigned_by(Field field, decltype(Field::assign) assign) {
+  field.assign = assign;
+  return field;
+}
+
+std::vector<Field> basic_fields() {
+  const auto set_sampler = [](Request& request, std::string_view text, size_t) {
+    request.sampler = parse_sampler(text);
+    if (const auto schedule = schedule_in_sampler_name(text)) request.schedule = schedule;
+  };
+  return {
+      field<&Request::prompt, parse_prose>("prompt", "TEXT",
+                                           formatted("What to draw, in at most {} KiB", kMaxPromptBytes / kKiB)),
+      field<&Request::negative, parse_negative>("negative", "TEXT", "What to keep out of the picture"),
+      field<&Request::literal, parse_flag>("literal", "", "Take (word:1.2), BREAK and <lora:...> as plain text"),
+      field<&Request::size, parse_size>(
+          "size", "WxH",
+          formatted("Pixels, in multiples of {} from {} to {} (default: the model's, in the shape of any image given)",
+                    kSideMultiple, kMinSide, kMaxSide)),
+      field<&Request::steps, count<kMaxSteps>>(
+          "steps", "N", formatted("Denoising steps, up to {} (default: {})", kMaxSteps, kUsualSteps)),
+      field<&Request::guidance, number<0, kMaxGuidance>>(
+          "guidance", "X",
+          formatted("How closely to follow the prompt, up to {}; 1 or less turns guidance off (default: {})",
+                    kMaxGuidance, kUsualGuidance)),
+      field<&Request::guidance_rescale, kFraction>(
+          "guidance-rescale", "X", "0 to 1: keeps strong guidance from burning the colours (default: 0)"),
+      field<&Request::seed, parse_seed>("seed", "N", "The first image's seed; image i has N+i (default: -1, random)"),
+      field<&Request::count, count<kMaxImages>>("count", "N",
+                                                formatted("Images for each prompt, up to {} (default: 1)", kMaxImages)),
+      field<&Request::schedule, parse_schedule>("schedule", "NAME",
+                                                formatted("One of {} (default: the model's)", schedule_names())),
+      assigned_by(field<&Request::sampler, parse_sampler>(
+                      "sampler", "NAME", formatted("One of {} (default: the model's)", sampler_names())),
+                  set_sampler),
+      field<&Request::rng, parse_rng>("rng", "cpu|cuda",
+                                      "Whose noise a seed gives: PyTorch's on a CPU, or A1111's (default: cpu)"),
+      field<&Request::clip_skip, count<kMaxClipSkip>>(
+          "clip-skip", "N", "Stop the text encoders N layers from the end, as A1111 counts (default: 2)"),
+  };
+}
+
+std::vector<Field> model_fields() {
+  return {
+      field<&Request::model, parse_name>(
+          "model", "NAME",
+          "A folder, a file, a name under --models-dir, a hub name or miniature (default: the first under "
+          "--models-dir, or else SDXL base from the hub)"),
+      field<&Request::vae, parse_name>("vae", "NAME", "A VAE in place of the model's own"),
+      field<&Request::refiner, parse_name>("refiner", "NAME", "A model that takes the last steps"),
+      field<&Request::refiner_start, kFraction>(
+          "refiner-start", "X", formatted("0 to 1: where it takes over (default: {})", kUsualRefinerStart)),
+  };
+}
+
+std::vector<Field> editing_fields() {
+  return {
+      field<&Request::image, parse_attachment>("image", "FILE", "A PNG, JPEG or WebP to start from"),
+      field<&Request::mask, parse_attachment>("mask", "FILE", "Repaint the image only where this is white"),
+      field<&Request::strength, kFraction>(
+          "strength", "X",
+          formatted("0 to 1: how much to change the image (default: {}, or with a mask 1)", kUsualStrength)),
+      field<&Request::hires_size, parse_size>("hires-size", "WxH", "Enlarge the picture to this in a second pass"),
+      field<&Request::hires_scale, number<1, kMaxHiresScale>>("hires-scale", "X", "The same, by a factor"),
+      field<&Request::hires_steps, count<kMaxSteps>>("hires-steps", "N", "Its steps (default: as --steps)"),
+      field<&Request::hires_strength, kFraction>(
+          "hires-strength", "X",
+          formatted("0 to 1: the part of those that it runs (default: {})", kUsualHiresStrength)),
+  };
+}
+
+std::vector<Field> weight_fields() {
+  using Loras = Entries<&Request::loras, kMaxLoras>;
+  using Embeddings = Entries<&Request::embeddings, kMaxEmbeddings>;
+  const Loras loras{"lora"};
+  const Embeddings embeddings{"embedding"};
+  const auto set_lora = [](Request& request, std::string_view text, size_t index) {
+    const size_t colon = text.rfind(':');
+    const bool scaled = colon != std::string_view::npos && as_number(text.substr(colon + 1));
+    if (scaled) Loras::at(request, index).scale = kScale(text.substr(colon + 1));
+    Loras::at(request, index).name = parse_name(scaled ? text.substr(0, colon) : text);
+  };
+  const auto set_embedding = [](Request& request, std::string_view text, size_t index) {
+    const size_t last = text.find_last_of(":/.");
+    const bool worded = last != std::string_view::npos && text[last] == ':';
+    if (worded) Embeddings::at(request, index).word = parse_name(text.substr(last + 1));
+    Embeddings::at(request, index).name = parse_name(worded ? text.substr(0, last) : text);
+  };
+  return {
+      assigned_by(loras.member<&LoraUse::name, parse_name>(
+                      "lora", "name", "NAME[:SCALE]", formatted("A LoRA to merge in; up to {} times", kMaxLoras)),
+                  set_lora),
+      loras.member<&LoraUse::scale, kScale>("lora-scale", "scale", "X"),
+      loras.member<&LoraUse::text_scale, kScale>("lora-text-scale", "text-scale", "X"),
+      assigned_by(embeddings.member<&EmbeddingUse::name, parse_name>(
+                      "embedding", "name", "NAME[:WORD]",
+                      "A textual inversion, for which WORD or else its own name stands in the prompts"),
+                  set_embedding),
+      embeddings.member<&EmbeddingUse::word, parse_name>("embedding-word", "word", "WORD"),
+  };
+}
+
+std::vector<Field> guide_fields() {
+  const Entries<&Request::controls, kMaxControls> controls{"controlnet"};
+  const Entries<&Request::image_prompts, kMaxImagePrompts> prompts{"ip-adapter"};
+  return {
+      controls.member<&Control::name, parse_name>(
+          "controlnet", "name", "NAME", formatted("A ControlNet; up to {}, each with the options below", kMaxControls)),
+      controls.member<&Control::image, parse_attachment>("control-image", "image", "FILE",
+                                                         "What it follows (default: --image)"),
+      controls.member<&Control::scale, kScale>("control-scale", "scale", "X", "How strongly (default: 1)"),
+      controls.member<&Control::start, kFraction>("control-start", "start", "X",
+                                                  "0 to 1: from which part of the steps (default: 0)"),
+      controls.member<&Control::end, kFraction>("control-end", "end", "X", "0 to 1: up to which (default: 1)"),
+      controls.member<&Control::canny, parse_preprocessor>(
+          "control-preprocess", "preprocess", "NAME", "none (default), canny, or with thresholds canny:100,200"),
+      controls.member<&Control::type, parse_control_type>(
+          "control-type", "type", "NAME", formatted("For ControlNet Union, one of {}", join(kControlTypes))),
+      prompts.member<&ImagePrompt::name, parse_name>(
+          "ip-adapter", "name", "NAME",
+          formatted("An IP-Adapter; up to {}, each with the options below", kMaxImagePrompts)),
+      prompts.member<&ImagePrompt::image, parse_attachment>("ip-image", "image", "FILE", "The picture that it shows"),
+      prompts.member<&ImagePrompt::scale, kScale>("ip-scale", "scale", "X", "How strongly (default: 1)"),
+      prompts.member<&ImagePrompt::encoder, parse_name>(
+          "ip-encoder", "encoder", "NAME", "Its CLIP image encoder (default: one that fits, beside it or listed)"),
+  };
+}
+
+std::vector<Field> face_fields() {
+  return {
+      field<&Request::instantid, parse_name>("instantid", "FOLDER", "InstantID's files"),
+      field<&Request::face, parse_attachment>("face", "FILE", "A photo of the face, or its JSON from `tandem face`"),
+      field<&Request::pose, parse_attachment>("pose", "FILE", "The same for where the face goes (default: --face)"),
+      field<&Request::keypoints, parse_attachment>("keypoints", "FILE", "In its place, a ready image of keypoints"),
+      field<&Request::face_scale, kScale>("face-scale", "X",
+                                          formatted("Of InstantID's IP-Adapter (default: {})", kUsualFaceScale)),
+      field<&Request::pose_scale, kScale>("pose-scale", "X",
+                                          formatted("Of InstantID's ControlNet (default: {})", kUsualFaceScale)),
+  };
 }
 
 std::vector<Field> make_fields() {
-  const Request usual;
-  return {
-      field<&Request::prompt, parse_prompt>("prompt", "TEXT",
-                                            formatted("What to draw, in at most {} KiB", kMaxPromptBytes / kKiB)),
-      field<&Request::negative, parse_negative>("negative", "TEXT", "What to keep out of the picture"),
-      field<&Request::size, parse_size>("size", "WxH",
-                                        formatted("Pixels, in multiples of {} from {} to {} (default: the model's)",
-                                                  kSideMultiple, kMinSide, kMaxSide)),
-      field<&Request::steps, parse_count<kMaxSteps>>(
-          "steps", "N", formatted("Denoising steps, up to {} (default: {})", kMaxSteps, usual.steps)),
-      field<&Request::guidance, parse_guidance>(
-          "guidance", "X",
-          formatted("How closely to follow the prompt, up to {}; 1 or less turns guidance off (default: {})",
-                    kMaxGuidance, usual.guidance)),
-      field<&Request::seed, parse_seed>("seed", "N", "The first image's seed; image i has N+i (default: -1, random)"),
-      field<&Request::count, parse_count<kMaxImages>>(
-          "count", "N", formatted("Images for each prompt, up to {} (default: {})", kMaxImages, usual.count)),
-      field<&Request::sampler, parse_sampler>("sampler", "NAME",
-                                              formatted("One of {} (default: the model's)", sampler_names())),
-      field<&Request::schedule, parse_schedule>("schedule", "NAME",
-                                                formatted("One of {} (default: the model's)", schedule_names())),
-      field<&Request::rng, parse_rng>(
-          "rng", "cpu|cuda",
-          formatted("Whose noise a seed gives: PyTorch's on a CPU, or A1111's (default: {})", name_of(usual.rng))),
+  std::vector<Field> all;
+  const auto add = [&](std::string_view group, std::vector<Field> fields) {
+    for (Field& field : fields) all.emplace_back(std::move(field)).group = group;
   };
+  add("Request", basic_fields());
+  add("Model", model_fields());
+  add("Editing", editing_fields());
+  add("Adapters", weight_fields());
+  add("Adapters", guide_fields());
+  add("InstantID", face_fields());
+  return all;
 }
 
 /// A value as a message shows it: bare where that is unambiguous.
@@ -133,26 +255,39 @@ std::string echo(std::string_view text) {
   return bare ? std::string(text) : quoted;
 }
 
-void assign_or_explain(const Field& field, Request& request, std::string_view text, std::string_view dashes) {
+void assign_or_explain(const Field& field, Request& request, std::string_view text, size_t index,
+                       std::string_view dashes) {
   try {
-    field.assign(request, text);
+    field.assign(request, text, index);
   } catch (const InputError& reason) {
-    const bool printable = !field.is_prose() && is_utf8(text);
+    const bool printable = field.kind != Kind::Prose && is_utf8(text);
     throw InputError("{}{}{}: {}", dashes, field.name, printable ? " " + echo(text) : "", reason.what());
   }
 }
 
 }  // namespace
 
-void Field::parse(Request& request, std::string_view text) const {
-  assign_or_explain(*this, request, text, name == "prompt" ? "" : "--");
+void Field::parse(Request& request, std::string_view text, size_t index) const {
+  assign_or_explain(*this, request, text, index, name == "prompt" ? "" : "--");
 }
 
-void Field::set(Request& request, std::string_view text) const { assign_or_explain(*this, request, text, ""); }
+void Field::set(Request& request, std::string_view text, size_t index) const {
+  assign_or_explain(*this, request, text, index, "");
+}
 
 std::span<const Field> request_fields() {
   static const std::vector<Field> fields = make_fields();
   return fields;
+}
+
+std::vector<std::pair<const Field*, Attachment*>> attachments_of(Request& request) {
+  std::vector<std::pair<const Field*, Attachment*>> found;
+  for (const Field& field : request_fields()) {
+    for (size_t i = 0; field.kind == Kind::File && i < field.count(request); ++i) {
+      if (std::optional<Attachment>& file = field.attachment(request, i)) found.emplace_back(&field, &*file);
+    }
+  }
+  return found;
 }
 
 }  // namespace tandem

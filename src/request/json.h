@@ -9,8 +9,14 @@
 
 namespace tandem {
 
-/// Sets the fields that `object` gives, and returns their names. Keys have any letter case, a null leaves its field
-/// as it is, a number may be in quotes, and an unknown key is an InputError.
+/// Sets the fields that `object` gives, and returns their names. Keys have any letter case and "_" for "-", a null
+/// leaves its field as it is, a number may be in quotes, and an unknown key is an InputError.
+///
+/// A list of adapters replaces the request's. It is one entry or an array of them, each a name or an object. Its other
+/// fields may also stand beside it, as on the command line: {"controlnet": "depth", "control-image": "room.png"}.
 std::set<std::string_view> set_fields(Request& request, const nlohmann::json& object);
+
+/// What `set_fields` reads back. Attachments appear by name, and adapters as arrays of objects.
+nlohmann::json to_json(const Request& request);
 
 }  // namespace tandem

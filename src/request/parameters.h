@@ -8,7 +8,7 @@
 
 namespace tandem {
 
-/// `resolved` is the request for one image, with its size, seed, sampler and schedule filled in.
+/// `resolved` is the request for one image, with every default filled in, as a Picture has it.
 std::string a1111_parameters(const Request& resolved, std::string_view model_name);
 
 }  // namespace tandem

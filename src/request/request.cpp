@@ -1,10 +1,14 @@
 #include "request/request.h"
 
+#include <algorithm>
+#include <cmath>
 #include <random>
 
 #include "base/error.h"
 #include "base/format.h"
+#include "base/text.h"
 #include "request/fields.h"
+#include "request/prompt.h"
 
 namespace tandem {
 namespace {
@@ -14,16 +18,66 @@ uint64_t random_first_seed(int count) {
   return std::uniform_int_distribution<uint64_t>(0, (uint64_t{1} << 32) - count)(entropy);
 }
 
+void needs(bool given, std::string_view field, bool other_given, std::string_view other) {
+  if (given && !other_given) throw InputError("{} is given without {}; add that, or leave this out", field, other);
+}
+
+void check_adapters(const Request& r) {
+  for (const LoraUse& lora : r.loras) needs(true, "a LoRA's scale", !lora.name.empty(), "lora");
+  for (const EmbeddingUse& embedding : r.embeddings) needs(true, "a word", !embedding.name.empty(), "embedding");
+  for (const Control& control : r.controls) {
+    needs(true, "a control- option", !control.name.empty(), "a controlnet of its own");
+    needs(true, "controlnet " + quote(control.name), control.image || r.image, "control-image");
+    if (control.start >= control.end) {
+      throw InputError("control-start {}: it must be below control-end, which is {}", control.start, control.end);
+    }
+  }
+  for (const ImagePrompt& prompt : r.image_prompts) {
+    needs(true, "an ip- option", !prompt.name.empty(), "an ip-adapter of its own");
+    needs(true, "ip-adapter " + quote(prompt.name), prompt.image.has_value(), "ip-image");
+  }
+  needs(!r.instantid.empty(), "instantid", r.face.has_value(), "face");
+  needs(r.face.has_value(), "face", !r.instantid.empty(), "instantid");
+  needs(r.pose || r.keypoints || r.face_scale || r.pose_scale, "pose, keypoints or a scale of InstantID",
+        r.face.has_value(), "face and instantid");
+  if (r.pose && r.keypoints) throw InputError("pose and keypoints both say where the face goes; leave one out");
+}
+
+void check_combinations(const Request& r) {
+  needs(r.mask.has_value(), "mask", r.image.has_value(), "image");
+  needs(r.strength.has_value(), "strength", r.image.has_value(), "image");
+  needs(r.refiner_start.has_value(), "refiner-start", !r.refiner.empty(), "refiner");
+  const bool hires = r.hires_size || r.hires_scale;
+  needs(r.hires_steps || r.hires_strength, "hires-steps or hires-strength", hires, "hires-size or hires-scale");
+  if (r.hires_size && r.hires_scale) throw InputError("hires-size and hires-scale both set the size; leave one out");
+  if (hires && r.mask) throw InputError("a hires pass would repaint what the mask keeps; leave one out");
+  check_adapters(r);
+  if (r.literal) return;
+  if (r.negative) parse_phrases(*r.negative);
+  const Prompt prompt = parse_prompt(r.prompt);
+  if (r.loras.size() + prompt.loras.size() > kMaxLoras) throw InputError("there are more than {} LoRAs", kMaxLoras);
+}
+
 }  // namespace
 
 std::string to_string(Size size) { return formatted("{}x{}", size.width, size.height); }
+
+Size nearest_size(double width, double height) {
+  const auto side = [](double wish) {
+    return static_cast<int>(std::lround(std::clamp<double>(wish, kMinSide, kMaxSide) / kSideMultiple)) * kSideMultiple;
+  };
+  return {side(width), side(height)};
+}
 
 void check(const Request& request) {
   // A value is valid if it could have been typed, so each limit is written once, in its field.
   Request scratch;
   for (const Field& field : request_fields()) {
-    if (const auto value = field.show(request)) field.set(scratch, *value);
+    for (size_t i = 0; i < field.count(request); ++i) {
+      if (const auto value = field.show(request, i)) field.set(scratch, *value, i);
+    }
   }
+  check_combinations(request);
   const uint64_t largest_first_seed = kMaxSeed - (request.count - 1);
   if (request.seed.value_or(0) > largest_first_seed) {
     throw InputError("seed {}: the last of {} images would pass the largest seed; try {} or less", *request.seed,

@@ -4,6 +4,7 @@
 #include <compare>
 #include <cstdint>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -21,6 +22,24 @@ constexpr int kMaxGuidance = 100;
 constexpr int kMaxImages = 10000;
 constexpr int64_t kMaxSeed = std::numeric_limits<int64_t>::max();
 constexpr int64_t kMaxPromptBytes = 16 * kKiB;
+constexpr int kMaxClipSkip = 12;
+constexpr int kMaxHiresScale = 8;
+/// Either way from zero.
+constexpr int kMaxAdapterScale = 10;
+constexpr int kMaxLoras = 32;
+constexpr int kMaxEmbeddings = 32;
+constexpr int kMaxControls = 4;
+constexpr int kMaxImagePrompts = 4;
+
+/// For what neither the request nor the model says.
+constexpr int kUsualSteps = 30;
+constexpr double kUsualGuidance = 7.5;
+constexpr double kUsualStrength = 0.75;
+constexpr double kUsualHiresStrength = 0.7;
+constexpr double kUsualRefinerStart = 0.8;
+constexpr double kUsualFaceScale = 0.8;
+/// As A1111 counts, from the last layer.
+constexpr int kUsualClipSkip = 2;
 
 struct Size {
   int width = 0;
@@ -29,18 +48,114 @@ struct Size {
   auto operator<=>(const Size&) const = default;
 };
 
+/// A picture, or a ready face, that comes with a request.
+struct Attachment {
+  /// A path, unless there is `content`.
+  std::string name;
+  /// The bytes that its file would hold.
+  std::shared_ptr<const std::string> content;
+
+  bool operator==(const Attachment&) const = default;
+};
+
+// The `name` of a model or an adapter is a path, a name under --models-dir or, for some, a name on the hub.
+
+struct LoraUse {
+  std::string name;
+  double scale = 1;
+  /// For the text encoders, where it differs.
+  std::optional<double> text_scale;
+
+  bool operator==(const LoraUse&) const = default;
+};
+
+struct EmbeddingUse {
+  std::string name;
+  /// What stands for it in a prompt. Empty for the stem of its file's name.
+  std::string word;
+
+  bool operator==(const EmbeddingUse&) const = default;
+};
+
+struct CannyThresholds {
+  int low = 100;
+  int high = 200;
+
+  bool operator==(const CannyThresholds&) const = default;
+};
+
+/// What ControlNet Union is told that its image is, in its own order.
+enum class ControlType { Openpose, Depth, Softedge, Canny, Normal, Segment, Tile, Repaint };
+
+struct Control {
+  std::string name;
+  /// Absent for the request's own image.
+  std::optional<Attachment> image;
+  double scale = 1;
+  /// The part of the steps in which it acts.
+  double start = 0;
+  double end = 1;
+  std::optional<CannyThresholds> canny;
+  std::optional<ControlType> type;
+
+  bool operator==(const Control&) const = default;
+};
+
+struct ImagePrompt {
+  std::string name;
+  std::optional<Attachment> image;
+  double scale = 1;
+  /// Empty for whichever one is at hand and fits.
+  std::string encoder;
+
+  bool operator==(const ImagePrompt&) const = default;
+};
+
 struct Request {
   std::string prompt;
   std::optional<std::string> negative;
   std::optional<Size> size;
-  int steps = 30;
-  double guidance = 7.5;
+  std::optional<int> steps;
+  std::optional<double> guidance;
   /// Absent for a random one.
   std::optional<uint64_t> seed;
   int count = 1;
   std::optional<Sampler> sampler;
   std::optional<Schedule> schedule;
   Rng rng = Rng::Cpu;
+  std::optional<double> guidance_rescale;
+  std::optional<int> clip_skip;
+  /// diffusers' habit. It is no field, so only a caller in C++ can ask for it.
+  bool clip_skip_spares_negative = false;
+  /// The prompts have no syntax.
+  bool literal = false;
+
+  /// Empty for the engine's default, its own VAE and no refiner.
+  std::string model;
+  std::string vae;
+  std::string refiner;
+  std::optional<double> refiner_start;
+
+  std::optional<Attachment> image;
+  std::optional<Attachment> mask;
+  std::optional<double> strength;
+
+  std::optional<Size> hires_size;
+  std::optional<double> hires_scale;
+  std::optional<int> hires_steps;
+  std::optional<double> hires_strength;
+
+  std::vector<LoraUse> loras;
+  std::vector<EmbeddingUse> embeddings;
+  std::vector<Control> controls;
+  std::vector<ImagePrompt> image_prompts;
+
+  std::string instantid;
+  std::optional<Attachment> face;
+  std::optional<Attachment> pose;
+  std::optional<Attachment> keypoints;
+  std::optional<double> face_scale;
+  std::optional<double> pose_scale;
 
   bool operator==(const Request&) const = default;
 };
@@ -48,7 +163,10 @@ struct Request {
 /// "1024x768"
 std::string to_string(Size size);
 
-/// Throws an InputError for the first field that is outside its limits.
+/// The nearest size that a request may have.
+Size nearest_size(double width, double height);
+
+/// Throws an InputError for the first field that is outside its limits, or that lacks another which it needs.
 void check(const Request& request);
 
 /// Checks the request, and makes one for each of its images: image i has a count of 1 and seed N+i. A missing N is

@@ -1,0 +1,42 @@
+// Turns requests into tasks: it opens and checks all that one names, and shares what they have in common.
+#pragma once
+
+#include "engine/album.h"
+#include "engine/hardware.h"
+#include "engine/shelf.h"
+#include "engine/task.h"
+
+namespace tandem {
+
+class Library {
+ public:
+  /// The hardware must outlive it.
+  Library(const EngineOptions& options, const Hardware& hardware);
+
+  /// From here on, it sees files that have been added or replaced.
+  void refresh() { shelf_.refresh(); }
+
+  /// `request` is for one image. Throws an InputError for anything wrong with it or its files. For one thread.
+  Task task(int index, const Request& request, bool previews);
+
+  /// Thread-safe.
+  ImageJob job(const Task& task);
+
+ private:
+  using Loras = std::vector<std::tuple<std::shared_ptr<const Lora>, double, double>>;
+
+  std::shared_ptr<const Model> model(const ModelParts& parts);
+  std::shared_ptr<const WeightSet> weights(const Request& request, const ModelParts& parts,
+                                           const std::shared_ptr<const Model>& model);
+
+  const Hardware& hardware_;
+  std::optional<DType> precision_;
+  bool need_weights_;
+  Shelf shelf_;
+  Album album_;
+  LruCache<std::string, std::shared_ptr<Blueprint>> blueprints_{8};
+  LruCache<ModelParts, std::shared_ptr<const Model>> models_{8};
+  LruCache<std::pair<std::shared_ptr<const Model>, Loras>, std::shared_ptr<const WeightSet>> weight_sets_{16};
+};
+
+}  // namespace tandem

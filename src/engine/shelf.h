@@ -1,0 +1,70 @@
+// From the names in a request to opened files: checkpoints, adapters, LoRAs and embeddings. What it opened lately stays
+// open while its file is unchanged.
+#pragma once
+
+#include <map>
+
+#include "base/lru_cache.h"
+#include "engine/model.h"
+#include "engine/options.h"
+#include "weights/lora.h"
+
+namespace tandem {
+
+class Shelf {
+ public:
+  explicit Shelf(const EngineOptions& options);
+
+  const Catalog& catalog() const { return catalog_; }
+  /// Names are looked up, and folders scanned, once between calls of this.
+  void refresh();
+
+  /// An empty name is the default model.
+  std::shared_ptr<const Checkpoint> checkpoint(const std::string& name);
+  /// The request, with what the checkpoint's NAME.tandem.json says in place of what it leaves open.
+  Request with_defaults(Request request, const Checkpoint& checkpoint);
+  ModelParts parts(const Request& request);
+  /// Null where the checkpoint is without weights.
+  std::shared_ptr<const Lora> lora(const std::string& name, const std::shared_ptr<const Checkpoint>& checkpoint);
+  /// Those that the request lists, and those under --models-dir that its prompts mention.
+  Embeddings embeddings(const Request& request);
+  const InstantIdFiles& instantid(const std::string& name, bool needs_detection);
+
+ private:
+  /// A path, or a name on the hub, with a mark that changes when its file does.
+  struct Place {
+    std::string path;
+    int64_t changed = 0;
+    int64_t bytes = 0;
+
+    auto operator<=>(const Place&) const = default;
+  };
+
+  static Place place_of(std::string path);
+  const Place& find(ModelKind kind, const std::string& name);
+  std::string look_up(ModelKind kind, const std::string& name) const;
+  const std::vector<CatalogEntry>& listed(ModelKind kind);
+  ModelParts::Shared network(ModelKind kind, const Place& place);
+  ModelParts::Shared image_encoder(const ImagePrompt& prompt, const Network& adapter);
+  std::shared_ptr<const Embedding> embedding(const Place& place, const std::string& word);
+
+  CheckpointOptions options_;
+  std::optional<std::set<std::string>> allowed_paths_;
+  Catalog catalog_;
+
+  /// What `refresh` forgets.
+  struct Findings {
+    std::map<std::pair<ModelKind, std::string>, Place> places;
+    std::map<ModelKind, std::vector<CatalogEntry>> lists;
+    std::map<std::filesystem::path, Request> defaults;
+    std::map<std::pair<std::string, bool>, InstantIdFiles> instantid;
+    std::set<std::string> passed_over;
+  } found_;
+
+  LruCache<Place, std::shared_ptr<const Checkpoint>> checkpoints_{4};
+  LruCache<std::pair<ModelKind, Place>, ModelParts::Shared> networks_{16};
+  LruCache<std::pair<Place, std::shared_ptr<const Checkpoint>>, std::shared_ptr<const Lora>> loras_{2 * kMaxLoras};
+  LruCache<std::pair<Place, std::string>, std::shared_ptr<const Embedding>> embeddings_{2 * kMaxEmbeddings};
+};
+
+}  // namespace tandem

@@ -1,0 +1,149 @@
+#include "pipeline/course.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "request/values.h"
+
+namespace tandem {
+namespace {
+
+template <class T, class U>
+void or_else(std::optional<T>& value, const U& fallback) {
+  if (!value) value = fallback;
+}
+
+/// As diffusers rounds.
+StepRange last_part(int steps, double strength, std::string_view field) {
+  const int count = static_cast<int>(steps * strength);
+  if (count == 0) {
+    throw InputError("{} {}: that leaves none of the {} steps; try {:.3g} or more", field, strength, steps,
+                     std::ceil(1000.0 / steps) / 1000);
+  }
+  return {steps - count, steps};
+}
+
+void resolve_hires(Request& request) {
+  if (const auto scale = std::exchange(request.hires_scale, std::nullopt)) {
+    const double width = request.size->width * *scale;
+    const double height = request.size->height * *scale;
+    if (std::max(width, height) > kMaxSide) {
+      throw InputError("hires-scale {}: {} would grow past {} on a side", *scale, to_string(*request.size), kMaxSide);
+    }
+    request.hires_size = nearest_size(width, height);
+  }
+  if (!request.hires_size) return;
+  or_else(request.hires_steps, *request.steps);
+  or_else(request.hires_strength, kUsualHiresStrength);
+}
+
+void resolve_controls(const PipelineConfig& config, Request& request) {
+  for (size_t i = 0; i < request.controls.size(); ++i) {
+    Control& control = request.controls[i];
+    const auto types = static_cast<size_t>(config.controls.at(i).types);
+    // An ordinary ControlNet knows one kind of picture, and has no need to be told which.
+    if (types == 0) continue;
+    if (control.canny) or_else(control.type, ControlType::Canny);
+    if (!control.type || static_cast<size_t>(*control.type) >= types) {
+      throw InputError("controlnet {} is a Union, which needs a control-type: one of {}", quote(control.name),
+                       join(std::span(kControlTypes).first(std::min(types, kControlTypes.size()))));
+    }
+  }
+}
+
+void check_against_model(const PipelineConfig& config, const Request& request, const Materials& materials) {
+  if (config.base.inpaints() && (!request.image || request.hires_size)) {
+    throw InputError("the model is for inpainting, so it needs an image and a mask, and can make no hires pass");
+  }
+  for (const bool refines : {false, config.refiner.has_value()}) {
+    const auto& encoders = config.denoiser(refines).text;
+    for (size_t i = 0; i < encoders.size(); ++i) {
+      if (!encoders[i]) continue;
+      if (*request.clip_skip > encoders[i]->layers + 1) {
+        throw InputError("clip-skip {}: a text encoder has only {} layers", *request.clip_skip, encoders[i]->layers);
+      }
+      for (const auto& embedding : materials.embeddings) {
+        const int64_t width = std::ssize(embedding->values[i]) / embedding->vectors;
+        if (width == encoders[i]->width && embedding->vectors <= kChunkTokens) continue;
+        throw InputError("{}: it has {} vectors of {}, and {} takes up to {} of {}", embedding->source,
+                         embedding->vectors, width, kTextEncoders[i], kChunkTokens, encoders[i]->width);
+      }
+    }
+  }
+  if (!materials.face || materials.face->embedding.empty()) return;
+  if (const int64_t width = config.image_prompts.back().projection.embedding_width;
+      std::ssize(materials.face->embedding) != width) {
+    throw InputError("{}: the embedding has {} numbers, and InstantID takes {}", request.face->name,
+                     materials.face->embedding.size(), width);
+  }
+}
+
+}  // namespace
+
+Request resolve(const PipelineConfig& config, Request request, const Materials& materials) {
+  or_else(request.size, size_for(materials, config.default_size()));
+  or_else(request.steps, kUsualSteps);
+  or_else(request.guidance, kUsualGuidance);
+  or_else(request.clip_skip, kUsualClipSkip);
+  if (!request.sampler) request.sampler = config.base.scheduler.default_sampler();
+  or_else(request.schedule, config.base.scheduler.schedule);
+  if (request.image) or_else(request.strength, request.mask ? 1 : kUsualStrength);
+  if (config.refiner) or_else(request.refiner_start, kUsualRefinerStart);
+  if (request.face) or_else(request.face_scale, kUsualFaceScale);
+  if (request.face) or_else(request.pose_scale, kUsualFaceScale);
+  resolve_hires(request);
+  resolve_controls(config, request);
+  check(request);
+  check_against_model(config, request, materials);
+  return request;
+}
+
+Course::Course(const PipelineConfig& config, const Request& request) {
+  const Size size = *request.size;
+  const int steps = *request.steps;
+  const bool masked = request.mask || config.base.inpaints();
+  const bool from_noise = !request.image || (masked && request.strength == 1);
+  const bool encodes = request.image && !(from_noise && config.base.inpaints());
+  from_image = encodes || (request.image && config.refiner);
+  // A1111 does not take the VAE's noise from the seed. Here it then takes the distribution's mean.
+  const bool samples = request.rng == Rng::Cpu;
+  if (encodes && samples) pixel_noises[0] = draw(size);
+  const Draw first_noise = draw(size);
+  if (masked && samples) pixel_noises[1] = draw(size);
+
+  add_pass(config, request, size, steps, last_part(steps, request.strength.value_or(1), "strength"), !request.hires_size);
+  stretches.front().first_noise = first_noise;
+  if (from_noise) stretches.front().first_mix = {0, stretches.front().sampling.initial_scale};
+  if (!request.hires_size) return;
+
+  const Draw second_noise = draw(*request.hires_size);
+  add_pass(config, request, *request.hires_size, *request.hires_steps,
+           last_part(*request.hires_steps, *request.hires_strength, "hires-strength"), /*last=*/true);
+  stretches[1].first_noise = second_noise;
+}
+
+Draw Course::draw(Size size) {
+  draws.push_back(size);
+  return draws.size() - 1;
+}
+
+void Course::add_pass(const PipelineConfig& config, const Request& request, Size size, int steps, StepRange range,
+                      bool last) {
+  const auto plan = [&](bool refines, StepRange part) {
+    return plan_sampling(config.denoiser(refines).scheduler, *request.sampler, *request.schedule, steps, part);
+  };
+  const Mix start = plan(/*refines=*/false, range).start;
+  const auto add = [&](bool refines, StepRange part) {
+    Stretch& stretch = stretches.emplace_back(Stretch{{size, refines}, plan(refines, part), steps - range.begin, start});
+    for (const Turn& turn : stretch.sampling.turns) stretch.noises.push_back(turn.draws ? draw(size) : std::nullopt);
+  };
+  if (!last || !config.refiner) return add(/*refines=*/false, range);
+  const int handover = std::max(range.begin, first_step_after(config.base.scheduler, *request.sampler, *request.schedule,
+                                                              steps, *request.refiner_start));
+  add(/*refines=*/false, {range.begin, handover});
+  add(/*refines=*/true, {handover, range.end});
+}
+
+}  // namespace tandem

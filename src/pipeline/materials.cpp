@@ -1,0 +1,75 @@
+#include "pipeline/materials.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "vision/resize.h"
+
+namespace tandem {
+namespace {
+
+constexpr int kColours = 3;
+constexpr std::array kClipMean = {0.48145466F, 0.4578275F, 0.40821073F};
+constexpr std::array kClipDeviation = {0.26862954F, 0.26130258F, 0.27577711F};
+
+}  // namespace
+
+Size size_for(const Materials& materials, Size usual) {
+  const auto fitted = [&](double width, double height, bool may_grow) {
+    const double factor = std::sqrt(static_cast<double>(usual.width) * usual.height / (width * height));
+    const double kept = may_grow ? factor : std::min(factor, 1.0);
+    return nearest_size(width * kept, height * kept);
+  };
+  for (const SharedImage& given :
+       {materials.image, materials.controls.empty() ? nullptr : materials.controls.front(), materials.keypoints}) {
+    if (given) return fitted(given->image.width, given->image.height, /*may_grow=*/false);
+  }
+  return materials.pose ? fitted(materials.pose->width, materials.pose->height, /*may_grow=*/true) : usual;
+}
+
+std::vector<float> to_floats(const Image& image, float black) {
+  std::vector<float> values(image.rgb.size());
+  std::ranges::transform(image.rgb, values.begin(),
+                         [&](uint8_t byte) { return static_cast<float>(byte) / 255 * (1 - black) + black; });
+  return values;
+}
+
+std::vector<float> to_patches(const Image& image, int image_side, int patch_side) {
+  const std::vector<float> square = to_floats(clip_crop(image, image_side), 0);
+  std::vector<float> patches;
+  patches.reserve(square.size());
+  for (int top = 0; top < image_side; top += patch_side) {
+    for (int left = 0; left < image_side; left += patch_side) {
+      for (int y = top; y < top + patch_side; ++y) {
+        for (int i = 0; i < patch_side * kColours; ++i) {
+          const float value = square[(y * image_side + left) * kColours + i];
+          patches.push_back((value - kClipMean[i % kColours]) / kClipDeviation[i % kColours]);
+        }
+      }
+    }
+  }
+  return patches;
+}
+
+Corners bilinear_corners(Size from, Size to) {
+  // The neighbour before (side 0) or after (side 1) a position, and its weight.
+  const auto neighbour = [](int position, int from_side, int to_side, int side) {
+    const double place = std::max(0.0, (position + 0.5) * from_side / to_side - 0.5);
+    const double beyond = place - std::floor(place);
+    return std::pair(std::min(static_cast<int>(place) + side, from_side - 1), side == 0 ? 1 - beyond : beyond);
+  };
+  Corners corners;
+  for (int corner = 0; corner < 4; ++corner) {
+    for (int y = 0; y < to.height; ++y) {
+      const auto [row, row_weight] = neighbour(y, from.height, to.height, corner / 2);
+      for (int x = 0; x < to.width; ++x) {
+        const auto [column, column_weight] = neighbour(x, from.width, to.width, corner % 2);
+        corners.indices.push_back(row * from.width + column);
+        corners.weights.push_back(static_cast<float>(row_weight * column_weight));
+      }
+    }
+  }
+  return corners;
+}
+
+}  // namespace tandem

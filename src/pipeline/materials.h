@@ -1,0 +1,45 @@
+// What a request's attachments and embeddings hold, and those pictures as the numbers that networks take. It reads no
+// file.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "formats/image_file.h"
+#include "pipeline/prompt_tokens.h"
+#include "request/request.h"
+#include "vision/face.h"
+
+namespace tandem {
+
+using SharedImage = std::shared_ptr<const DecodedImage>;
+
+struct Materials {
+  /// Null where the request has none.
+  SharedImage image, mask, keypoints;
+  /// One for each of the request's.
+  std::vector<SharedImage> controls, image_prompts;
+  /// `pose` is the face's own where the request names no other.
+  std::shared_ptr<const Face> face, pose;
+  Embeddings embeddings;
+};
+
+/// For a request with no size: the shape of its foremost picture at about the area of `usual`. An image to edit or to
+/// follow that is smaller keeps its own size.
+Size size_for(const Materials& materials, Size usual);
+
+/// Each byte from `black` to 1.
+std::vector<float> to_floats(const Image& image, float black);
+
+/// Normalised as CLIP wants it, and cut into patches of [side, side, colours].
+std::vector<float> to_patches(const Image& image, int image_side, int patch_side);
+
+/// PyTorch's bilinear interpolation without aligned corners, as [4, pixels of `to`].
+struct Corners {
+  std::vector<int32_t> indices;
+  std::vector<float> weights;
+};
+Corners bilinear_corners(Size from, Size to);
+
+}  // namespace tandem

@@ -1,0 +1,42 @@
+// A prompt's phrases as the windows that one text encoder reads, with their weights and textual inversions.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <span>
+
+#include "pipeline/tokenizer.h"
+#include "request/prompt.h"
+
+namespace tandem {
+
+/// A window has a start, an end and this many tokens between them.
+constexpr int kChunkTokens = 75;
+constexpr int kMaxChunks = 16;
+
+/// A textual inversion.
+struct Embedding {
+  std::string word;
+  /// For messages.
+  std::string source;
+  int64_t vectors = 0;
+  /// For each text encoder, [vectors, width].
+  std::array<std::vector<float>, 2> values;
+};
+using Embeddings = std::vector<std::shared_ptr<const Embedding>>;
+
+/// Where `word` first stands in `text` by itself and in any letter case, or npos.
+size_t find_word(std::string_view text, std::string_view word);
+
+struct Token {
+  int32_t id = 0;
+  float weight = 1;
+  /// An embedding's vector, where one takes the place of the id's.
+  std::span<const float> vector;
+};
+
+/// Whole windows, one after another. `encoder` picks the embeddings' values, and `what` names the prompt in errors.
+std::vector<Token> lay_out(std::span<const Phrase> phrases, const Tokenizer& tokenizer, const Embeddings& embeddings,
+                           size_t encoder, std::string_view what);
+
+}  // namespace tandem
