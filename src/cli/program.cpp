@@ -45,7 +45,8 @@ void add_request_options(CLI::App& app, Arguments& arguments) {
     const std::string name = field.name == "prompt" ? "PROMPT" : "--" + std::string(field.name);
     const auto note = [&arguments, &field](const std::string& text) { arguments.given.emplace_back(&field, text); };
     CLI::Option* option = field.kind == Field::Kind::Flag
-                              ? app.add_flag_callback(name, [note] { note("true"); }, field.help)
+                              ? app.add_flag_callback(
+                                    name, [note] { note("true"); }, field.help)
                               : app.add_option_function<std::string>(name, note, field.help);
     option->type_name(std::string(field.value_name))->group(std::string(field.group));
     // The options of adapters repeat, and their order says which belong together.
@@ -114,8 +115,9 @@ void describe(CLI::App& app, Arguments& arguments) {
   app.get_formatter()->enable_footer_formatting(false);  // Wrapped examples could not be pasted.
   const auto command = [&](const char* name, const char* help, void (*action)(const Arguments&)) -> CLI::App& {
     CLI::App& sub = *app.add_subcommand(name, help)->callback([&arguments, action] {
- arguments.read_request_options();
- action(arguments); });
+      arguments.read_request_options();
+      action(arguments);
+    });
     sub.add_flag_callback("-q,--quiet", [] { log::set_level(log::Level::Warning); }, "Show only warnings and errors");
     if (action != generate && action != face) sub.add_flag("--json", arguments.json, "Print JSON");
     return sub;
@@ -128,9 +130,11 @@ void describe(CLI::App& app, Arguments& arguments) {
   add(planning, "Devices", "--hardware", arguments.engine.hardware.imagined, "LIST",
       "Plan for other cards: 8GiB,8GiB or rtx3060,rtx4090");
 
-  CLI::App& finding = *command("face", "Print a photo's face as JSON, which --face and --pose take in its place", face).footer("");
+  CLI::App& finding =
+      *command("face", "Print a photo's face as JSON, which --face and --pose take in its place", face).footer("");
   add(finding, "Options", "PHOTO", arguments.photo, "FILE", "A PNG, JPEG or WebP")->required();
-  add(finding, "Options", "--instantid", arguments.request.instantid, "FOLDER", "InstantID's files, with antelopev2")->required();
+  add(finding, "Options", "--instantid", arguments.request.instantid, "FOLDER", "InstantID's files, with antelopev2")
+      ->required();
   add_models_dir(finding, arguments.engine);
 
   add_hardware_options(*command("devices", "List the devices and their memory", devices).footer(""),

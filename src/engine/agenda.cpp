@@ -82,7 +82,8 @@ void AgendaMaker::add(Agenda& agenda, std::span<const std::shared_ptr<const Task
   std::ranges::move(deployment.reasons, std::back_inserter(agenda.deployment.reasons));
 }
 
-const Deployment& AgendaMaker::deploy(const Task& task, const std::vector<int>& turns, int images, const std::vector<int>& ids) {
+const Deployment& AgendaMaker::deploy(const Task& task, const std::vector<int>& turns, int images,
+                                      const std::vector<int>& ids) {
   const Layout& layout = task.layout;
   return deployments_.get({layout, turns, images, ids}, [&] {
     std::vector<DeviceProfile> devices = hardware_.profiles();
@@ -92,11 +93,13 @@ const Deployment& AgendaMaker::deploy(const Task& task, const std::vector<int>& 
       policy.group_size = static_cast<int>(ids.size());
     }
     for (;;) {
-      auto outcome = choose_plan(layout.blueprint->work(layout.shape, turns, images), devices, hardware_.host(), policy);
+      auto outcome =
+          choose_plan(layout.blueprint->work(layout.shape, turns, images), devices, hardware_.host(), policy);
       if (const auto* refusal = std::get_if<Refusal>(&outcome)) {
         throw explain_refusal(layout, *refusal, devices, hardware_.host(), policy);
       }
-      if (!calibrate_disk_for(std::get<Deployment>(outcome), *task.model)) return std::get<Deployment>(std::move(outcome));
+      if (!calibrate_disk_for(std::get<Deployment>(outcome), *task.model))
+        return std::get<Deployment>(std::move(outcome));
     }
   });
 }

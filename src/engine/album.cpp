@@ -23,8 +23,9 @@ Album::Key Album::key_of(const Attachment& file) {
 SharedImage Album::picture(const std::optional<Attachment>& file) {
   if (!file) return nullptr;
   const std::scoped_lock lock(mutex_);
-  return pictures_.get(key_of(*file),
-                       [&] { return std::make_shared<const DecodedImage>(decode_image(*content_of(*file), file->name)); });
+  return pictures_.get(key_of(*file), [&] {
+    return std::make_shared<const DecodedImage>(decode_image(*content_of(*file), file->name));
+  });
 }
 
 void Album::add_pictures(const Request& request, Materials& materials) {

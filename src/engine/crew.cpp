@@ -155,7 +155,7 @@ void Crew::deliver() {
     workshop_.mailbox.post(Steps{task->index, task->steps, task->steps});
     News outcome;
     try {
-      outcome = Picture{task->index,          task->request, task->model->name(), to_image(result.tensor, result.data),
+      outcome = Picture{task->index,         task->request,  task->model->name(), to_image(result.tensor, result.data),
                         plan().device_ids(), watch.seconds()};
     } catch (const Error&) {
       outcome = Failure{task->index, std::current_exception()};

@@ -66,7 +66,8 @@ void Engine::set_placement(const PlacementOptions& options) {
 Task Engine::task_of(const Order& order) {
   Task task = library_.task(order.index, order.request, order.previews);
   if (checked_.lock() == task.model) return task;
-  if (!policy_.no_split.empty()) check_module_types(policy_, task.layout.blueprint->smallest_graph(/*from_image=*/true));
+  if (!policy_.no_split.empty())
+    check_module_types(policy_, task.layout.blueprint->smallest_graph(/*from_image=*/true));
   if (policy_.map) policy_.map->check_keys(task.model->names(), task.model->absent_components());
   checked_ = task.model;
   return task;

@@ -13,8 +13,10 @@ Library::Library(const EngineOptions& options, const Hardware& hardware)
 std::shared_ptr<const Model> Library::model(const ModelParts& parts) {
   const auto blueprint_for = [&](PipelineConfig config, std::string source, const TensorMap& tensors) {
     Precisions precisions = choose_precisions(tensors, precision_, hardware_);
-    for (const auto& [component, precision] : precisions.own) source.append(component).append(name_of(precision.storage));
-    return blueprints_.get(source, [&] { return std::make_shared<Blueprint>(std::move(config), std::move(precisions)); });
+    for (const auto& [component, precision] : precisions.own)
+      source.append(component).append(name_of(precision.storage));
+    return blueprints_.get(source,
+                           [&] { return std::make_shared<Blueprint>(std::move(config), std::move(precisions)); });
   };
   return models_.get(parts, [&] { return std::make_shared<const Model>(parts, blueprint_for, need_weights_); });
 }

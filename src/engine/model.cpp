@@ -15,10 +15,10 @@ std::shared_ptr<const Tokenizer> read_tokenizer(const Checkpoint& checkpoint, si
   const std::string folder = kTokenizers.at(index);
   const auto file = [&](const char* name) { return checkpoint.text(folder + "/" + name); };
   const std::string path = checkpoint.folder() / folder;
-  auto tokenizer = std::make_shared<Tokenizer>(
-      TokenizerFiles{path, file("vocab.json"), file("merges.txt"), file("tokenizer_config.json"),
-                     file("special_tokens_map.json")},
-      kPadding.at(index));
+  auto tokenizer =
+      std::make_shared<Tokenizer>(TokenizerFiles{path, file("vocab.json"), file("merges.txt"),
+                                                 file("tokenizer_config.json"), file("special_tokens_map.json")},
+                                  kPadding.at(index));
   if (tokenizer->size() > encoder.vocabulary) {
     throw InputError("{}: the tokenizer has {} tokens, but its text encoder's vocab_size is {}", path,
                      tokenizer->size(), encoder.vocabulary);
@@ -43,7 +43,8 @@ struct Assembler {
       source += formatted("{} types", types);
     }
     for (size_t i = 0; i < parts.image_encoders.size(); ++i) {
-      config.image_encoders.push_back(ClipVisionConfig::read(add(numbered("image_encoder", i), *parts.image_encoders[i])));
+      config.image_encoders.push_back(
+          ClipVisionConfig::read(add(numbered("image_encoder", i), *parts.image_encoders[i])));
     }
     for (const auto& [adapter, encoder] : parts.image_prompts) {
       config.add_image_prompt(adapter->config(), encoder);
@@ -122,7 +123,8 @@ std::vector<std::string> Model::absent_components() const {
   const PipelineConfig& config = blueprint_->config();
   std::vector<std::string> absent;
   for (size_t i = config.controls.size(); i <= kMaxControls; ++i) absent.push_back(numbered("controlnet", i));
-  for (size_t i = config.image_encoders.size(); i < kMaxImagePrompts; ++i) absent.push_back(numbered("image_encoder", i));
+  for (size_t i = config.image_encoders.size(); i < kMaxImagePrompts; ++i)
+    absent.push_back(numbered("image_encoder", i));
   if (config.image_prompts.empty()) absent.emplace_back("image_proj");
   for (const std::string_view part : {std::string_view("unet"), kTextEncoders[0], kTextEncoders[1]}) {
     if (!config.refiner) absent.push_back(std::string(kRefinerPrefix).append(part));

@@ -6,18 +6,6 @@
 namespace tandem {
 namespace {
 
-/// By component, the narrowest type that holds every matrix and filter exactly.
-std::map<std::string, DType> stored_types(const TensorMap& tensors) {
-  std::map<std::string, DType> types;
-  for (const auto& [name, tensor] : tensors) {
-    if (tensor.shape.size() < 2 || !tensor.dtype || tensor.dtype == DType::I32) continue;
-    // Neither 16-bit type holds the other.
-    DType& common = types.try_emplace(name.substr(0, name.find('.')), *tensor.dtype).first->second;
-    if (common != tensor.dtype) common = DType::F32;
-  }
-  return types;
-}
-
 /// The CPU computes in fp32 whatever is asked. Holding weights as narrow as the files have them loses nothing.
 Precisions for_the_cpu(const TensorMap& tensors, std::optional<DType> asked) {
   Precisions chosen{.usual = {DType::F32, DType::F16}};

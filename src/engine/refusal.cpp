@@ -13,8 +13,8 @@ std::string as_option(int64_t bytes) { return formatted("{}MiB", ceil_div(bytes,
 
 }  // namespace
 
-std::optional<Size> largest_smaller_size(Layout layout, std::span<const DeviceProfile> devices,
-                                         const HostProfile& host, const Policy& policy) {
+std::optional<Size> largest_smaller_size(Layout layout, std::span<const DeviceProfile> devices, const HostProfile& host,
+                                         const Policy& policy) {
   constexpr int kStep = 64;
   ImageShape& shape = layout.shape;
   const Size asked = shape.size;
@@ -27,7 +27,8 @@ std::optional<Size> largest_smaller_size(Layout layout, std::span<const DevicePr
       return std::max(kMinSide, side * middle * kStep / longer / kSideMultiple * kSideMultiple);
     };
     shape.size = {scaled(asked.width), scaled(asked.height)};
-    if (draft) shape.draft_size = {std::min(draft->width, shape.size.width), std::min(draft->height, shape.size.height)};
+    if (draft)
+      shape.draft_size = {std::min(draft->width, shape.size.width), std::min(draft->height, shape.size.height)};
     if (fits(layout.least_work(), devices, host, policy)) {
       fitting = middle;
       largest = shape.size;
@@ -38,8 +39,8 @@ std::optional<Size> largest_smaller_size(Layout layout, std::span<const DevicePr
   return largest;
 }
 
-DoesNotFit explain_refusal(const Layout& layout, const Refusal& refusal,
-                           std::span<const DeviceProfile> devices, const HostProfile& host, const Policy& policy) {
+DoesNotFit explain_refusal(const Layout& layout, const Refusal& refusal, std::span<const DeviceProfile> devices,
+                           const HostProfile& host, const Policy& policy) {
   std::vector<std::string> limits;
   for (const DeviceProfile& device : devices) limits.push_back(format_bytes(device.limit_bytes));
   std::vector<std::string> needs;

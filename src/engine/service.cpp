@@ -12,7 +12,9 @@ constexpr std::chrono::milliseconds kPoll(10);
 /// A queue longer than there are devices is planned for as this many images for each.
 constexpr int kLongQueue = 8;
 
-bool overlap(const std::vector<int>& a, const std::vector<int>& b) { return std::ranges::find_first_of(a, b) != a.end(); }
+bool overlap(const std::vector<int>& a, const std::vector<int>& b) {
+  return std::ranges::find_first_of(a, b) != a.end();
+}
 
 }  // namespace
 
@@ -54,8 +56,8 @@ void Service::pass_on(News news, Observer& observer) {
 void Service::cancel(int index) {
   if (!active_.contains(index)) return;
   const std::scoped_lock lock(mutex_);
-  offer_.task && offer_.task->index == index ? withdraw(index, std::make_exception_ptr(Cancelled()))
-                                             : mailbox_.cancel(index);
+  offer_.task&& offer_.task->index == index ? withdraw(index, std::make_exception_ptr(Cancelled()))
+                                            : mailbox_.cancel(index);
 }
 
 /// Under the mutex.
@@ -113,7 +115,8 @@ void Service::staff(const Offer& offer) {
     auto post = std::ranges::find(posts_, ids, &Post::ids);
     if (post == posts_.end()) {
       std::unique_lock lock(mutex_);
-      if (std::ranges::any_of(posts_, [&](const Post& other) { return other.busy && overlap(other.ids, ids); })) continue;
+      if (std::ranges::any_of(posts_, [&](const Post& other) { return other.busy && overlap(other.ids, ids); }))
+        continue;
       for (Post& other : posts_) other.retired = overlap(other.ids, ids);
       lock.unlock();
       changed_.notify_all();

@@ -57,7 +57,8 @@ const Shelf::Place& Shelf::find(ModelKind kind, const std::string& name) {
 std::string Shelf::look_up(ModelKind kind, const std::string& name) const {
   const bool may_be_a_path = !allowed_paths_ || allowed_paths_->contains(name);
   std::error_code absent;
-  if (may_be_a_path && ((kind == ModelKind::Checkpoint && name == "miniature") || fs::exists(name, absent))) return name;
+  if (may_be_a_path && ((kind == ModelKind::Checkpoint && name == "miniature") || fs::exists(name, absent)))
+    return name;
   if (const auto path = catalog_.find(kind, name)) return *path;
   // Whoever opens it has more to say of a path that is wrong.
   const bool scanned = !catalog_.folders().empty();
@@ -163,7 +164,8 @@ ModelParts Shelf::parts(const Request& request) {
 std::shared_ptr<const Lora> Shelf::lora(const std::string& name, const std::shared_ptr<const Checkpoint>& checkpoint) {
   const Place& place = find(ModelKind::Lora, name);
   if (!checkpoint->tensors().contains("unet.conv_in.weight")) return nullptr;
-  return loras_.get({place, checkpoint}, [&] { return std::make_shared<const Lora>(place.path, checkpoint->tensors()); });
+  return loras_.get({place, checkpoint},
+                    [&] { return std::make_shared<const Lora>(place.path, checkpoint->tensors()); });
 }
 
 std::shared_ptr<const Embedding> Shelf::embedding(const Place& place, const std::string& word) {

@@ -73,8 +73,9 @@ class Bander {
 
   bool gathered_with_its_image(int op) const {
     // Only a GroupNorm can merge the statistics of bands.
-    return ops_[op].kind == OpKind::GroupStats && ops_[uses_[ops_[op].output].reader].kind == OpKind::GroupNorm && is_whole_image(ops_[op].inputs[0]) &&
-           made_in_bands(ops_[op].inputs[0]) && ops_[uses_[ops_[op].inputs[0]].writer].stage == ops_[op].stage;
+    return ops_[op].kind == OpKind::GroupStats && ops_[uses_[ops_[op].output].reader].kind == OpKind::GroupNorm &&
+           is_whole_image(ops_[op].inputs[0]) && made_in_bands(ops_[op].inputs[0]) &&
+           ops_[uses_[ops_[op].inputs[0]].writer].stage == ops_[op].stage;
   }
 
   void note_reads(int reader) {

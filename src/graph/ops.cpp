@@ -28,8 +28,8 @@ Value project(const Scope& s, const Value& x, const Shape& stored, bool bias, co
   require(x.dtype() == s.precision.compute && Rows(x.view).is_matrix(), OpKind::Linear, x, weight,
           "the input must be a matrix in the layer's precision");
   return s.builder->emit(OpKind::Linear, {},
-                         {x.view, weight.view, bias ? vector_weight(s, prefix + "bias", stored[0]) : View(), {}}, x.dtype(),
-                         x.shape().with(-1, stored[0]), s.module);
+                         {x.view, weight.view, bias ? vector_weight(s, prefix + "bias", stored[0]) : View(), {}},
+                         x.dtype(), x.shape().with(-1, stored[0]), s.module);
 }
 
 Value group_stats(const Value& x, int64_t groups, int module = -1) {
@@ -148,7 +148,8 @@ Statistics statistics(const Value& x) {
 }
 
 Value channel_means(const Value& x) {
-  return unary(OpKind::Copy, group_stats(x, x.channels()).slice(-1, 0, 1), x.dtype()).reshape({x.batch(), x.channels()});
+  return unary(OpKind::Copy, group_stats(x, x.channels()).slice(-1, 0, 1), x.dtype())
+      .reshape({x.batch(), x.channels()});
 }
 
 Value layer_norm(const Scope& s, const Value& x, float epsilon) {

@@ -13,7 +13,8 @@ Value resnet(const Scope& s, const Value& x, int64_t channels, const GroupNormCo
   return (x.channels() == channels ? x : pointwise_conv(s["conv_shortcut"], x, channels)) + h;
 }
 
-Value attend(const Scope& s, const Value& x, const Value& context, int64_t heads, bool bias, std::span<const ImageTokens> images) {
+Value attend(const Scope& s, const Value& x, const Value& context, int64_t heads, bool bias,
+             std::span<const ImageTokens> images) {
   s.as("Attention");
   const Value query = linear(s["to_q"], x, x.channels(), bias);
   const Value key = linear(s["to_k"], context, x.channels(), bias);

@@ -25,7 +25,8 @@ struct ImageTokens {
 };
 
 /// Attention from the tokens `x` to those of `context`, with its four projections, plus that to each of `images`.
-Value attend(const Scope& s, const Value& x, const Value& context, int64_t heads, bool bias, std::span<const ImageTokens> images = {});
+Value attend(const Scope& s, const Value& x, const Value& context, int64_t heads, bool bias,
+             std::span<const ImageTokens> images = {});
 
 /// Upsample2D, of a block.
 Value upsampler(const Scope& block, const Value& x, int64_t height, int64_t width);

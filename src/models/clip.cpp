@@ -70,7 +70,8 @@ Value clip_tokens(const Scope& s, const ClipConfig& c, const Value& ids) {
 
 std::vector<Value> clip_states(const Scope& s, const ClipConfig& c, const Value& tokens) {
   std::vector<Value> states = {tokens + positions(s["text_model"]["embeddings"], c)};
-  for (int64_t i = 0; i + 1 < c.layers; ++i) states.push_back(layer(s["text_model"], c, i, states.back(), /*causal=*/true));
+  for (int64_t i = 0; i + 1 < c.layers; ++i)
+    states.push_back(layer(s["text_model"], c, i, states.back(), /*causal=*/true));
   return states;
 }
 

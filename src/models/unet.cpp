@@ -21,7 +21,8 @@ Value transformer_block(const Scope& s, Value x, const UNetInputs& in, int64_t h
   s.as("BasicTransformerBlock");
   const Value h = layer_norm(s["norm1"], x, kLayerNormEpsilon);
   x = x + attend(s["attn1"], h, h, heads, /*bias=*/false);
-  x = x + attend(s["attn2"], layer_norm(s["norm2"], x, kLayerNormEpsilon), in.context, heads, /*bias=*/false, in.images);
+  x = x +
+      attend(s["attn2"], layer_norm(s["norm2"], x, kLayerNormEpsilon), in.context, heads, /*bias=*/false, in.images);
   return x + feed_forward(s["ff"], layer_norm(s["norm3"], x, kLayerNormEpsilon));
 }
 

@@ -80,7 +80,8 @@ UNetConfig UNetConfig::read_down_half(Config& config) {
                .size_embedding_width = config.integer("addition_time_embed_dim", 256),
                .conditions_width = config.integer("projection_class_embeddings_input_dim", 2816),
                .norm = {config.integer("norm_num_groups", 32), static_cast<float>(config.number("norm_eps", 1e-5))},
-               .attends_in_middle = config.choice("mid_block_type", {"UNetMidBlock2DCrossAttn", "UNetMidBlock2D"}) != "UNetMidBlock2D",
+               .attends_in_middle =
+                   config.choice("mid_block_type", {"UNetMidBlock2DCrossAttn", "UNetMidBlock2D"}) != "UNetMidBlock2D",
                .linear_projection = config.flag("use_linear_projection", false),
                .cosines_first = config.flag("flip_sin_to_cos", true),
                .frequency_shift = static_cast<float>(config.number("freq_shift", 0))};
@@ -93,7 +94,8 @@ UNetConfig UNetConfig::read(Config config) {
   config.choice("_class_name", {"UNet2DConditionModel"});
   config.require("mid_block_type", R"("UNetMidBlock2DCrossAttn")");
   // What a training run with moving averages leaves behind, as in the published inpainting model.
-  config.ignore({"decay", "inv_gamma", "min_decay", "optimization_step", "power", "update_after_step", "use_ema_warmup"});
+  config.ignore(
+      {"decay", "inv_gamma", "min_decay", "optimization_step", "power", "update_after_step", "use_ema_warmup"});
   UNetConfig c = read_down_half(config);
   const auto up = read_blocks(config, "up_block_types", "UpBlock2D", c.levels.size());
   for (size_t i = 0; i < up.size(); ++i) c.levels[i].attends_up = up[up.size() - 1 - i];

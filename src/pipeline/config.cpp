@@ -86,7 +86,8 @@ void PipelineConfig::add_control(const Config& config, int64_t stored_types) {
   expect(config, "projection_class_embeddings_input_dim", body.conditions_width,
          base.text[1]->projection_width + base.time_ids() * body.size_embedding_width, kWhy);
   if (control.hint_channels.size() != vae.channels.size()) {
-    config.refuse("conditioning_embedding_out_channels", formatted("expected {} levels, {}", vae.channels.size(), kWhy));
+    config.refuse("conditioning_embedding_out_channels",
+                  formatted("expected {} levels, {}", vae.channels.size(), kWhy));
   }
 }
 

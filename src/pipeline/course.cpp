@@ -54,8 +54,8 @@ void resolve_controls(const PipelineConfig& config, Request& request) {
 }
 
 void check_against_model(const PipelineConfig& config, const Request& request, const Materials& materials) {
-  if (config.base.inpaints() && (!request.image || request.hires_size)) {
-    throw InputError("the model is for inpainting, so it needs an image and a mask, and can make no hires pass");
+  if (config.base.inpaints() && !request.mask) {
+    throw InputError("the model is for inpainting, so it needs an image and a mask");
   }
   for (const bool refines : {false, config.refiner.has_value()}) {
     const auto& encoders = config.denoiser(refines).text;
@@ -103,7 +103,7 @@ Request resolve(const PipelineConfig& config, Request request, const Materials& 
 Course::Course(const PipelineConfig& config, const Request& request) {
   const Size size = *request.size;
   const int steps = *request.steps;
-  const bool masked = request.mask || config.base.inpaints();
+  const bool masked = request.mask.has_value();
   const bool from_noise = !request.image || (masked && request.strength == 1);
   const bool encodes = request.image && !(from_noise && config.base.inpaints());
   from_image = encodes || (request.image && config.refiner);
@@ -113,7 +113,8 @@ Course::Course(const PipelineConfig& config, const Request& request) {
   const Draw first_noise = draw(size);
   if (masked && samples) pixel_noises[1] = draw(size);
 
-  add_pass(config, request, size, steps, last_part(steps, request.strength.value_or(1), "strength"), !request.hires_size);
+  add_pass(config, request, size, steps, last_part(steps, request.strength.value_or(1), "strength"),
+           !request.hires_size);
   stretches.front().first_noise = first_noise;
   if (from_noise) stretches.front().first_mix = {0, stretches.front().sampling.initial_scale};
   if (!request.hires_size) return;
@@ -136,12 +137,13 @@ void Course::add_pass(const PipelineConfig& config, const Request& request, Size
   };
   const Mix start = plan(/*refines=*/false, range).start;
   const auto add = [&](bool refines, StepRange part) {
-    Stretch& stretch = stretches.emplace_back(Stretch{{size, refines}, plan(refines, part), steps - range.begin, start});
+    Stretch& stretch =
+        stretches.emplace_back(Stretch{{size, refines}, plan(refines, part), steps - range.begin, start});
     for (const Turn& turn : stretch.sampling.turns) stretch.noises.push_back(turn.draws ? draw(size) : std::nullopt);
   };
   if (!last || !config.refiner) return add(/*refines=*/false, range);
-  const int handover = std::max(range.begin, first_step_after(config.base.scheduler, *request.sampler, *request.schedule,
-                                                              steps, *request.refiner_start));
+  const int handover = std::max(range.begin, first_step_after(config.base.scheduler, *request.sampler,
+                                                              *request.schedule, steps, *request.refiner_start));
   add(/*refines=*/false, {range.begin, handover});
   add(/*refines=*/true, {handover, range.end});
 }

@@ -173,7 +173,7 @@ ImageJob::Floats ImageJob::time_ids(const Leg& leg) const {
   const auto width = static_cast<float>(leg.size.width);
   const auto ids = [&](float score) {
     return config_->denoiser(leg.refines).scores ? Floats{height, width, 0, 0, score}
-                                                : Floats{height, width, 0, 0, height, width};
+                                                 : Floats{height, width, 0, 0, height, width};
   };
   return for_each_pass(ids(kAestheticScores[1]), ids(kAestheticScores[0]));
 }
@@ -224,7 +224,8 @@ ImageJob::Floats ImageJob::coefficients(const Course::Stretch& stretch, const Tu
                    turn.landing.signal,
                    turn.landing.noise};
   for (size_t i = 0; i < config_->controls.size() && !stretch.leg.refines; ++i) {
-    const Control control = i < request_.controls.size() ? request_.controls[i] : Control{.scale = *request_.pose_scale};
+    const Control control =
+        i < request_.controls.size() ? request_.controls[i] : Control{.scale = *request_.pose_scale};
     const double steps = stretch.steps_to_the_end;
     const bool acts = turn.step / steps >= control.start && (turn.step + 1) / steps <= control.end;
     values.push_back(acts ? static_cast<float>(control.scale) : 0);
@@ -232,7 +233,8 @@ ImageJob::Floats ImageJob::coefficients(const Course::Stretch& stretch, const Tu
   const int columns = shape_.history + 3;
   for (int column = 0; column < columns; ++column) {
     for (int row = 0; row <= shape_.history; ++row) values.push_back(turn.matrix.at(row * columns + column));
-    if (shape_.previews) values.push_back(column == 0 ? turn.estimate[0] : column == columns - 2 ? turn.estimate[1] : 0);
+    if (shape_.previews)
+      values.push_back(column == 0 ? turn.estimate[0] : column == columns - 2 ? turn.estimate[1] : 0);
   }
   return values;
 }

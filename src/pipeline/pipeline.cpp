@@ -78,7 +78,8 @@ void write(Sketch& sketch) {
       in.text = refiner_text;
       in.images.clear();
     } else {
-      latents = add_noise(sketch, in, in.index == 0 ? latents : enlarge(sketch, *latents, sketch.latent_shape(leg.size)));
+      latents =
+          add_noise(sketch, in, in.index == 0 ? latents : enlarge(sketch, *latents, sketch.latent_shape(leg.size)));
     }
     latents = denoise(sketch, in, *latents);
     ++in.index;

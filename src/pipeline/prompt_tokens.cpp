@@ -41,7 +41,8 @@ class Windows {
   std::vector<Token> finish(std::string_view what) {
     if (!open_.empty() || windows_ == 0) close();
     if (count_ > kMaxChunks * kChunkTokens) {
-      throw InputError("the {} has {} tokens, and the limit is {}; shorten it", what, count_, kMaxChunks * kChunkTokens);
+      throw InputError("the {} has {} tokens, and the limit is {}; shorten it", what, count_,
+                       kMaxChunks * kChunkTokens);
     }
     if (windows_ > kMaxChunks) {
       throw InputError("the {} fills {} chunks of {} tokens, and the limit is {}; use BREAK less", what, windows_,

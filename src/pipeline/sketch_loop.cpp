@@ -23,8 +23,8 @@ class LoopWriter {
     const Value state = builder_.variable(latents.broadcast(latents.shape().with(0, rows_)));
 
     builder_.begin_stage(in_.leg.refines ? "refine" : "denoise", /*loops=*/true);
-    coefficients_ = sketch_.input({Kind::Coefficients, in_.index}, {column_start(shape_.history + 3)}, DType::F32,
-                                  Role::StepInput);
+    coefficients_ =
+        sketch_.input({Kind::Coefficients, in_.index}, {column_start(shape_.history + 3)}, DType::F32, Role::StepInput);
     if (shape_.previews) builder_.output(Port{Kind::Preview, in_.index}.name(), state.slice(0, rows_ - 1, rows_));
     const Value x = state.slice(0, 0, 1);
     std::vector<Value> predictions;

@@ -23,7 +23,8 @@ Value pick_layers(const std::vector<Value>& states, const ImageShape& shape) {
 Value embed_picture(Sketch& sketch, size_t index) {
   const ImagePromptConfig& prompt = sketch.config.image_prompts[index];
   const int64_t passes = sketch.shape.passes;
-  if (!prompt.encoder) return sketch.input({Kind::FaceEmbedding, index}, {passes, 1, prompt.projection.embedding_width});
+  if (!prompt.encoder)
+    return sketch.input({Kind::FaceEmbedding, index}, {passes, 1, prompt.projection.embedding_width});
 
   const ClipVisionConfig& c = sketch.config.image_encoders.at(*prompt.encoder);
   const Scope s = sketch.component(numbered("image_encoder", *prompt.encoder));

@@ -182,8 +182,8 @@ std::vector<Field> weight_fields() {
     Embeddings::at(request, index).name = parse_name(worded ? text.substr(0, last) : text);
   };
   return {
-      assigned_by(loras.member<&LoraUse::name, parse_name>(
-                      "lora", "name", "NAME[:SCALE]", formatted("A LoRA to merge in; up to {} times", kMaxLoras)),
+      assigned_by(loras.member<&LoraUse::name, parse_name>("lora", "name", "NAME[:SCALE]",
+                                                           formatted("A LoRA to merge in; up to {} times", kMaxLoras)),
                   set_lora),
       loras.member<&LoraUse::scale, kScale>("lora-scale", "scale", "X"),
       loras.member<&LoraUse::text_scale, kScale>("lora-text-scale", "text-scale", "X"),
@@ -207,8 +207,8 @@ std::vector<Field> guide_fields() {
       controls.member<&Control::start, kFraction>("control-start", "start", "X",
                                                   "0 to 1: from which part of the steps (default: 0)"),
       controls.member<&Control::end, kFraction>("control-end", "end", "X", "0 to 1: up to which (default: 1)"),
-      controls.member<&Control::canny, parse_preprocessor>(
-          "control-preprocess", "preprocess", "NAME", "none (default), canny, or with thresholds canny:100,200"),
+      controls.member<&Control::canny, parse_preprocessor>("control-preprocess", "preprocess", "NAME",
+                                                           "none (default), canny, or with thresholds canny:100,200"),
       controls.member<&Control::type, parse_control_type>(
           "control-type", "type", "NAME", formatted("For ControlNet Union, one of {}", join(kControlTypes))),
       prompts.member<&ImagePrompt::name, parse_name>(

@@ -14,7 +14,7 @@ namespace tandem {
 
 struct Field {
   enum class Kind {
-    Prose,    ///< A person's own words.
+    Prose,  ///< A person's own words.
     Integer,
     Number,
     Flag,

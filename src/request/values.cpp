@@ -97,7 +97,8 @@ std::optional<CannyThresholds> parse_preprocessor(std::string_view text) {
   const auto high = parse_integer(numbers.back());
   if (parts.size() != 2 || parts[0] != "canny" || numbers.size() != 2 || !low || !high || *low < 0 || *high < *low ||
       *high > kSteepest) {
-    throw InputError("expected none, canny, or canny with rising thresholds up to {}, such as canny:100,200", kSteepest);
+    throw InputError("expected none, canny, or canny with rising thresholds up to {}, such as canny:100,200",
+                     kSteepest);
   }
   return CannyThresholds{static_cast<int>(*low), static_cast<int>(*high)};
 }

@@ -73,15 +73,15 @@ std::optional<std::string> Checkpoint::text(std::string_view relative) const {
   return read_text(file, kLargestCheckpointText);
 }
 
-std::optional<DType> Checkpoint::dtype(std::string_view component) const {
-  const std::string prefix = formatted("{}.", component);
-  std::optional<DType> common;
-  for (const auto& [name, tensor] : tensors_) {
-    if (!name.starts_with(prefix) || tensor.shape.size() < 2 || !tensor.dtype || tensor.dtype == DType::I32) continue;
+std::map<std::string, DType> stored_types(const TensorMap& tensors) {
+  std::map<std::string, DType> types;
+  for (const auto& [name, tensor] : tensors) {
+    if (tensor.shape.size() < 2 || !tensor.dtype || tensor.dtype == DType::I32) continue;
     // Neither 16-bit type holds the other.
-    common = !common || common == tensor.dtype ? tensor.dtype : DType::F32;
+    DType& common = types.try_emplace(name.substr(0, name.find('.')), *tensor.dtype).first->second;
+    if (common != tensor.dtype) common = DType::F32;
   }
-  return common;
+  return types;
 }
 
 }  // namespace tandem

@@ -51,8 +51,6 @@ class Checkpoint {
 
   /// By component and diffusers' name: "unet.conv_in.weight", "text_encoder.text_model.final_layer_norm.bias".
   const TensorMap& tensors() const { return tensors_; }
-  /// The narrowest type that holds every matrix and filter of the component exactly. Empty without weights.
-  std::optional<DType> dtype(std::string_view component) const;
 
  private:
   Checkpoint() = default;
@@ -66,5 +64,8 @@ class Checkpoint {
   std::map<std::string, std::string, std::less<>> configs_;
   TensorMap tensors_;
 };
+
+/// By component, the narrowest type that holds every matrix and filter exactly.
+std::map<std::string, DType> stored_types(const TensorMap& tensors);
 
 }  // namespace tandem

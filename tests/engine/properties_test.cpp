@@ -4,6 +4,7 @@
 #include "base/system.h"
 #include "base/text.h"
 #include "engine/harness.h"
+#include "support/configs.h"
 
 namespace tandem {
 namespace {
@@ -20,10 +21,7 @@ class Properties : public test::EngineTest, public ::testing::WithParamInterface
   /// Keys of any depth, down to one projection of one attention.
   std::string draw_map(int slices) {
     const Graph graph =
-        build_pipeline(PipelineConfig::read([checkpoint = Checkpoint::open(options.checkpoint)](std::string_view name) {
-                         return checkpoint.config(name);
-                       }),
-                       {}, {.size = {64, 64}}, false);
+        build_pipeline(test::config_of(Checkpoint::open(options.checkpoint)), {}, {.size = {64, 64}}, false);
     std::string map;
     for (int keys = draw(1, 30); keys > 0; --keys) {
       const int device = draw(-2, 2 * slices - 1);
@@ -40,7 +38,7 @@ class Properties : public test::EngineTest, public ::testing::WithParamInterface
       request.steps = draw(1, 3);
       if (!mixed) continue;
       request.guidance = pick<double>({0, 4});
-      request.sampler = pick<Sampler>({Sampler::Euler, Sampler::EulerAncestral});
+      request.sampler = pick<Sampler>({Sampler::Euler, Sampler::EulerAncestral, Sampler::Dpm2m, Sampler::DpmSde});
       request.size->height = pick<int>({64, request.size->height});
     }
     return asked;

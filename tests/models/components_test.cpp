@@ -6,6 +6,7 @@
 #include "base/format.h"
 #include "base/system.h"
 #include "pipeline/pipeline.h"
+#include "support/configs.h"
 #include "support/references.h"
 #include "support/rig.h"
 #include "support/targets.h"
@@ -45,9 +46,7 @@ class Components : public test::OnTarget {
     test::Rig rig(*backend, model);
     Builder builder;
     builder.begin_stage("test");
-    const DType dtype =
-        build(builder, PipelineConfig::read([&](std::string_view name) { return rig.checkpoint().config(name); }),
-              references);
+    const DType dtype = build(builder, test::config_of(rig.checkpoint()), references);
     rig.start(builder.finish(), {.banding = banding})
         .run_stage(0, 1, [&](int, const Tensor& input, std::span<std::byte> target) {
           if (input.name != "ends") return references.fill(input.name, target);
@@ -72,7 +71,9 @@ class Components : public test::OnTarget {
 TEST_P(Components, FirstTextEncoder) {
   expect_as_diffusers([&](Builder& b, const PipelineConfig& config, const test::References& r) {
     const Value ids = r.input(b, "text_encoder.ids", DType::I32);
-    b.output("text_encoder.hidden", clip_hidden(b.component("text_encoder", precision), config.text[0], ids));
+    const Scope s = b.component("text_encoder", precision);
+    const ClipConfig& clip = *config.base.text[0];
+    b.output("text_encoder.hidden", clip_states(s, clip, clip_tokens(s, clip, ids)).back());
     return precision.storage;
   });
 }
@@ -80,8 +81,10 @@ TEST_P(Components, FirstTextEncoder) {
 TEST_P(Components, SecondTextEncoder) {
   expect_as_diffusers([&](Builder& b, const PipelineConfig& config, const test::References& r) {
     const Scope s = b.component("text_encoder_2", precision);
-    const Value hidden = clip_hidden(s, config.text[1], r.input(b, "text_encoder_2.ids", DType::I32));
-    b.output("text_encoder_2.pooled", clip_pooled(s, config.text[1], hidden, b.input("ends", DType::I32, {2, 1})));
+    const ClipConfig& clip = *config.base.text[1];
+    const Value hidden =
+        clip_states(s, clip, clip_tokens(s, clip, r.input(b, "text_encoder_2.ids", DType::I32))).back();
+    b.output("text_encoder_2.pooled", clip_pooled(s, clip, hidden, b.input("ends", DType::I32, {2, 1})));
     b.output("text_encoder_2.hidden", hidden);
     return precision.storage;
   });
@@ -92,7 +95,7 @@ TEST_P(Components, UNet) {
     const UNetInputs inputs{r.input(b, "unet.latents", precision.compute), r.input(b, "unet.timestep", DType::F32),
                             r.input(b, "unet.context", precision.compute), r.input(b, "unet.pooled", precision.compute),
                             r.input(b, "unet.time_ids", DType::F32)};
-    b.output("unet.output", unet(b.component("unet", precision), config.unet, inputs));
+    b.output("unet.output", unet(b.component("unet", precision), config.base.unet, inputs));
     return precision.storage;
   });
 }

@@ -26,7 +26,7 @@ struct Case {
 
   std::variant<Deployment, Refusal> choose() const {
     const std::array graphs = {test::sdxl_graph(size, false), test::sdxl_graph(size, true)};
-    const Work work{[&](bool split) -> const Graph& { return graphs.at(split ? 1 : 0); }, 2, 30, images};
+    const Work work{[&](bool split) -> const Graph& { return graphs.at(split ? 1 : 0); }, 2, {30}, images};
     return choose_plan(work, parse_hardware(hardware), host, policy);
   }
   Deployment plan() const { return std::get<Deployment>(choose()); }

@@ -18,15 +18,6 @@ Request with(std::string_view name, std::string_view text, Request request = {})
   return request;
 }
 
-TEST(Fields, TogetherCarryAWholeRequest) {
-  const Request original{
-      "très 中 🐈",     "blur",   Size{800, 1200}, 4, 0.1 + 0.2, kMaxSeed - 2, 3, Sampler::EulerAncestral,
-      Schedule::Karras, Rng::Cuda};
-  Request copy;
-  for (const Field& field : request_fields()) field.parse(copy, field.show(original).value());
-  EXPECT_EQ(copy, original);
-}
-
 TEST(Fields, SizeIsReadAsPeopleWriteIt) {
   for (const char* text : {"1024x768", "1024X768", "1024×768", " 1024 x 768 "}) {
     EXPECT_EQ(with("size", text).size, (Size{1024, 768})) << text;

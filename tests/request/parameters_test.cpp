@@ -13,6 +13,8 @@ using ::testing::StartsWith;
 Request resolved(std::string prompt) {
   return {.prompt = std::move(prompt),
           .size = Size{800, 1200},
+          .steps = 30,
+          .guidance = 7.5,
           .seed = 7,
           .sampler = Sampler::Euler,
           .schedule = Schedule::Leading};

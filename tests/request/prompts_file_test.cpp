@@ -91,7 +91,7 @@ TEST(PromptsFile, ErrorsNameTheField) {
   EXPECT_THROWS(InputError, only_image(R"({"steps": true})"), "steps true: expected a whole number");
   EXPECT_THROWS(InputError, only_image(R"({"prompt": 5})"), "prompt: expected a string");
   EXPECT_THROWS(InputError, only_image(R"({"promt": "a"})"), "unknown field 'promt'; did you mean 'prompt'?");
-  EXPECT_THROWS(InputError, only_image(R"({"cfg_scale": 3})"), "the fields are prompt, negative, size");
+  EXPECT_THROWS(InputError, only_image(R"({"cfg_scale": 3})"), "the fields are prompt, negative, literal, size");
   EXPECT_THROWS(InputError, only_image(R"({"seed": 1, "Seed": 2})"), "seed is given twice");
 }
 

@@ -83,7 +83,7 @@ TEST_F(Checkpoints, OpensTheMiniature) {
   const Checkpoint miniature = Checkpoint::open({.model = "miniature"});
   EXPECT_EQ(miniature.name(), "miniature");
   EXPECT_EQ(miniature.config("unet").text("_class_name", ""), "UNet2DConditionModel");
-  EXPECT_EQ(miniature.dtype("unet"), DType::F16);
+  EXPECT_EQ(stored_types(miniature.tensors()).at("unet"), DType::F16);
   for (const char* name :
        {"unet.conv_in.weight", "vae.decoder.conv_out.bias", "text_encoder.text_model.embeddings.token_embedding.weight",
         "text_encoder_2.text_model.final_layer_norm.bias", "text_encoder_2.text_projection.weight"}) {
@@ -105,13 +105,13 @@ TEST_F(Checkpoints, GivesConfigsAndTexts) {
 TEST_F(Checkpoints, EachComponentPrefersFp16ThenPlainThenItsOnlyVariant) {
   files[unet + ".bf16.safetensors"] = weight("w", "BF16");
   files[unet + ".fp16.safetensors"] = weight("w", "F16");
-  EXPECT_EQ(open().dtype("unet"), DType::F16);
-  EXPECT_EQ(open().dtype("vae"), DType::F32);
-  EXPECT_EQ(open({.variant = "BF16"}).dtype("unet"), DType::BF16);
+  EXPECT_EQ(stored_types(open().tensors()).at("unet"), DType::F16);
+  EXPECT_EQ(stored_types(open().tensors()).at("vae"), DType::F32);
+  EXPECT_EQ(stored_types(open({.variant = "BF16"}).tensors()).at("unet"), DType::BF16);
   files.erase(unet + ".fp16.safetensors");
-  EXPECT_EQ(open().dtype("unet"), DType::F32);
+  EXPECT_EQ(stored_types(open().tensors()).at("unet"), DType::F32);
   files.erase(unet + ".safetensors");
-  EXPECT_EQ(open().dtype("unet"), DType::BF16);
+  EXPECT_EQ(stored_types(open().tensors()).at("unet"), DType::BF16);
   EXPECT_THROWS(InputError, open({.variant = "fp16"}), "unet has no 'fp16' weights; choose with --variant among: bf16");
   files[unet + ".non_ema.safetensors"] = weight("w");
   EXPECT_THROWS(InputError, open(), "among: bf16, non_ema");
@@ -226,15 +226,15 @@ TEST_F(Checkpoints, TranslatesForeignNames) {
 TEST_F(Checkpoints, TheDtypeHoldsEveryMatrix) {
   files["text_encoder/model.safetensors"] = weights({{"w", "F16"}, {"bias", "F32"}, {"ids", "I64"}, {"n", "I32"}});
   files[unet + ".safetensors"] = weights({{"a", "F16"}, {"b", "BF16"}, {"c", "F16"}});
-  EXPECT_EQ(open().dtype("text_encoder"), DType::F16);
-  EXPECT_EQ(open().dtype("unet"), DType::F32);
+  EXPECT_EQ(stored_types(open().tensors()).at("text_encoder"), DType::F16);
+  EXPECT_EQ(stored_types(open().tensors()).at("unet"), DType::F32);
 }
 
 TEST_F(Checkpoints, ConfigsAloneServeWhereNoWeightsAreNeeded) {
   files.erase(unet + ".safetensors");
   const Checkpoint checkpoint = open({.need_weights = false});
-  EXPECT_EQ(checkpoint.dtype("unet"), std::nullopt);
-  EXPECT_EQ(checkpoint.dtype("vae"), DType::F32);
+  EXPECT_EQ(stored_types(checkpoint.tensors()).at("unet"), std::nullopt);
+  EXPECT_EQ(stored_types(checkpoint.tensors()).at("vae"), DType::F32);
   EXPECT_THROWS(InputError, open(), unet + ".safetensors is missing");
 }
 
@@ -285,7 +285,7 @@ TEST_F(Checkpoints, DownloadsOnlyWhatItNeedsAndOnlyOnce) {
   std::vector<std::string> reported;
   const Checkpoint checkpoint = download({.on_download = [&](auto file, auto, auto) { reported.emplace_back(file); }});
   EXPECT_EQ(checkpoint.name(), "model");
-  EXPECT_EQ(checkpoint.dtype("unet"), DType::F16);
+  EXPECT_EQ(stored_types(checkpoint.tensors()).at("unet"), DType::F16);
   EXPECT_EQ(checkpoint.text("tokenizer/vocab.json"), "vocabulary");
   EXPECT_THAT(hub.take_downloads(), testing::UnorderedElementsAreArray(needed));
   EXPECT_THAT(reported, IsSupersetOf(needed));
@@ -304,8 +304,8 @@ TEST_F(Checkpoints, DownloadsNoWeightsThatItCannotUse) {
 TEST_F(Checkpoints, KeepsCachedPlainFilesUnlessAVariantIsAskedFor) {
   download();
   files[unet + ".fp16.safetensors"] = weight("w", "F16");
-  EXPECT_EQ(download().dtype("unet"), DType::F32);
-  EXPECT_EQ(download({.variant = "fp16"}).dtype("unet"), DType::F16);
+  EXPECT_EQ(stored_types(download().tensors()).at("unet"), DType::F32);
+  EXPECT_EQ(stored_types(download({.variant = "fp16"}).tensors()).at("unet"), DType::F16);
 }
 
 TEST_F(Checkpoints, AWholeCachedCopyNeedsNoHub) {
@@ -334,9 +334,9 @@ TEST_F(Checkpoints, ANewRevisionReplacesTheOldOnlyWhenItIsWhole) {
   };
   EXPECT_THROW(download({.on_download = cancel}), Cancelled);
   hub->status = 503;
-  EXPECT_EQ(download().dtype("unet"), DType::F32);
+  EXPECT_EQ(stored_types(download().tensors()).at("unet"), DType::F32);
   hub->status = 0;
-  EXPECT_EQ(download().dtype("unet"), DType::BF16);
+  EXPECT_EQ(stored_types(download().tensors()).at("unet"), DType::BF16);
 }
 
 }  // namespace

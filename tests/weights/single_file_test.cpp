@@ -33,7 +33,7 @@ TEST_F(SingleFiles, IsNamedAfterItsFile) {
   EXPECT_EQ(checkpoint.defaults_file(), temp / "my model v1.5.tandem.json");
   EXPECT_EQ(checkpoint.config("unet").source(), file);
   EXPECT_EQ(checkpoint.text("tokenizer/vocab.json"), std::nullopt);
-  EXPECT_EQ(checkpoint.dtype("text_encoder_2"), DType::F16);
+  EXPECT_EQ(stored_types(checkpoint.tensors()).at("text_encoder_2"), DType::F16);
 }
 
 TEST_F(SingleFiles, MarkersAndMetadataSetTheScheduler) {

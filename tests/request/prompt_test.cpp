@@ -1,0 +1,44 @@
+#include "request/prompt.h"
+
+#include "base/error.h"
+#include "support/throws.h"
+
+namespace tandem {
+namespace {
+
+using ::testing::DoubleNear;
+using ::testing::ElementsAre;
+using ::testing::FieldsAre;
+
+auto phrase(const std::string& text, double weight = 1) { return FieldsAre(text, DoubleNear(weight, 1e-12), false); }
+
+TEST(Prompts, BracketsMultiplyAsInA1111) {
+  EXPECT_THAT(parse_phrases("a ((red) fox:1.5) [far]"),
+              ElementsAre(phrase("a "), phrase("red", 1.65), phrase(" fox", 1.5), phrase(" "), phrase("far", 1 / 1.1)));
+}
+
+TEST(Prompts, UnbalancedAndEscapedBracketsAreNoError) {
+  EXPECT_THAT(parse_phrases("a) (b"), ElementsAre(phrase("a) "), phrase("b", 1.1)));
+  EXPECT_THAT(parse_phrases(R"(miku \(vocaloid\) 4:3)"), ElementsAre(phrase("miku (vocaloid) 4:3")));
+  EXPECT_THAT(parse_phrases("(time: noon)"), ElementsAre(phrase("time: noon", 1.1)));
+}
+
+TEST(Prompts, BreakIsAWholeWordInCapitals) {
+  EXPECT_THAT(parse_phrases("a BREAK b"), ElementsAre(phrase("a "), Phrase{.is_break = true}, phrase(" b")));
+  EXPECT_THAT(parse_phrases("BREAKFAST break"), ElementsAre(phrase("BREAKFAST break")));
+}
+
+TEST(Prompts, LorasLeaveTheText) {
+  const Prompt prompt = parse_prompt("a <lora:ink:0.8>fox<LyCO:oil:0.2:0.5> <3 <cat><lora:chalk>");
+  EXPECT_THAT(prompt.phrases, ElementsAre(phrase("a fox <3 <cat>")));
+  EXPECT_THAT(prompt.loras, ElementsAre(LoraUse{"ink", 0.8}, LoraUse{"oil", 0.5, 0.2}, LoraUse{"chalk"}));
+}
+
+TEST(Prompts, WhatCannotBeDrawnIsRefused) {
+  EXPECT_THROWS(InputError, parse_prompt("<lora:ink:strong>"), "'<lora:ink:strong>'");
+  EXPECT_THROWS(InputError, parse_prompt("<hypernet:anime:1>"), "no hypernetworks");
+  EXPECT_THROWS(InputError, parse_prompt(std::string(60, '(') + "fox"), "the limit is 100");
+}
+
+}  // namespace
+}  // namespace tandem
