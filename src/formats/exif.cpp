@@ -17,6 +17,8 @@ constexpr uint32_t kUndefined = 7;
 /// A tag, a type, a count, and the value or its offset.
 constexpr uint64_t kEntryBytes = 12;
 constexpr std::string_view kUnicode = "UNICODE\0"sv;
+constexpr std::string_view kBigEndianMark = "\xfe\xff";
+constexpr std::string_view kLittleEndianMark = "\xff\xfe";
 
 /// EXIF has TIFF's structure: directories of tagged entries, found by their offsets.
 class Tiff {
@@ -27,6 +29,7 @@ class Tiff {
     order_ = exif.starts_with("II") ? std::endian::little : std::endian::big;
   }
 
+  std::endian order() const { return order_; }
   uint32_t first_directory() const { return number_at(bytes_, 4, 4, order_); }
 
   /// 0 where there is none.
@@ -57,10 +60,12 @@ class Tiff {
   std::endian order_;
 };
 
-/// A1111 writes big-endian text in any block, and others follow the block's order. The zeros in ASCII tell which.
-std::string decode_unicode(std::string_view bytes) {
-  if (bytes.starts_with("\xfe\xff")) return decode_utf16(bytes.substr(2), std::endian::big);
-  if (bytes.starts_with("\xff\xfe")) return decode_utf16(bytes.substr(2), std::endian::little);
+/// A1111 writes big-endian text in any block, and others follow the block's order. Where that leaves a doubt, the
+/// zeros in ASCII tell which.
+std::string decode_unicode(std::string_view bytes, std::endian block_order) {
+  if (bytes.starts_with(kBigEndianMark)) return decode_utf16(bytes.substr(2), std::endian::big);
+  if (bytes.starts_with(kLittleEndianMark)) return decode_utf16(bytes.substr(2), std::endian::little);
+  if (block_order == std::endian::big) return decode_utf16(bytes, std::endian::big);
   size_t zeros[2] = {};
   for (size_t i = 0; i < bytes.size(); ++i) zeros[i % 2] += bytes[i] == '\0' ? 1 : 0;
   return decode_utf16(bytes, zeros[1] > zeros[0] ? std::endian::little : std::endian::big);
@@ -79,15 +84,18 @@ std::optional<std::string> exif_comment(std::string_view exif) {
   const std::string_view value = tiff.bytes(tiff.integer(tiff.first_directory(), kExifDirectory), kUserComment);
   // Eight bytes name the encoding, though some programs leave them out.
   const bool named = value.starts_with("ASCII\0\0\0"sv) || value.starts_with("\0\0\0\0\0\0\0\0"sv);
-  std::string text =
-      value.starts_with(kUnicode) ? decode_unicode(value.substr(8)) : decode_utf8(value.substr(named ? 8 : 0));
+  std::string text = value.starts_with(kUnicode) ? decode_unicode(value.substr(8), tiff.order())
+                                                 : decode_utf8(value.substr(named ? 8 : 0));
   text.erase(text.find_last_not_of('\0') + 1);
   if (text.find_first_not_of(" \0"sv) == std::string::npos) return std::nullopt;
   return text;
 }
 
 std::string make_exif(std::string_view comment) {
-  const std::string value = std::string(kUnicode) + encode_utf16(comment);
+  std::string value = encode_utf16(comment);
+  // A1111 writes no byte-order mark, but a first character that looks like one would be lost without it.
+  if (value.starts_with(kBigEndianMark) || value.starts_with(kLittleEndianMark)) value.insert(0, kBigEndianMark);
+  value.insert(0, kUnicode);
   std::string block("MM\0*"sv);
   const auto append = [&](size_t number, int size) {
     while (size-- > 0) block += static_cast<char>(number >> 8 * size);

@@ -1,4 +1,5 @@
 // Resizing with Pillow 13's arithmetic, bit for bit, because diffusers and transformers prepare images with it.
+// Pillow 12 always resizes across before down, so it rounds differently where an image loses mostly height.
 #pragma once
 
 #include "formats/image.h"
