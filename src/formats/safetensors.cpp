@@ -80,11 +80,20 @@ std::optional<std::vector<int64_t>> counts(const json& entry, const char* key) {
   return list->get<std::vector<int64_t>>();
 }
 
+/// Whether the product of any of the extents fits, even with a zero left out, as it is for a stride.
+bool can_be_counted(const std::vector<int64_t>& shape) {
+  int64_t product = 1;
+  for (const int64_t extent : shape) {
+    if (__builtin_mul_overflow(product, std::max<int64_t>(extent, 1), &product)) return false;
+  }
+  return product <= std::numeric_limits<int64_t>::max() / int64_t{sizeof(double)};
+}
+
 StoredTensor parse_tensor(const std::shared_ptr<const File>& file, std::string_view name, const json& entry,
                           int64_t data_start) {
   if (!entry.contains("dtype") || !entry["dtype"].is_string()) refuse_tensor(*file, name, "has no dtype");
   const auto shape = counts(entry, "shape");
-  if (!shape) refuse_tensor(*file, name, "has no valid shape");
+  if (!shape || !can_be_counted(*shape)) refuse_tensor(*file, name, "has no valid shape");
   const auto range = counts(entry, "data_offsets");
   if (!range || range->size() != 2 || range->front() > range->back()) {
     refuse_tensor(*file, name, "has no valid data_offsets");
@@ -99,11 +108,7 @@ StoredTensor parse_tensor(const std::shared_ptr<const File>& file, std::string_v
   const ElementType* type = find_element_type(tensor.type);
   if (type == nullptr || type->name != tensor.type) return tensor;
   tensor.dtype = type->dtype;
-  int64_t bytes = type->bytes;
-  for (const int64_t extent : tensor.shape) {
-    if (__builtin_mul_overflow(bytes, extent, &bytes)) refuse_tensor(*file, name, "has no valid shape");
-  }
-  if (bytes != tensor.bytes) {
+  if (const int64_t bytes = tensor.elements() * type->bytes; bytes != tensor.bytes) {
     refuse_tensor(*file, name, formatted("has {} bytes, where its type and shape need {}", tensor.bytes, bytes));
   }
   return tensor;

@@ -89,6 +89,9 @@ TEST(Safetensors, RefusesDamagedEntries) {
   for (const char* offsets : {"[8, 0]", "[-8, 0]", "[]", "[9223372036854775799, 9223372036854775807]"}) {
     EXPECT_THROWS(InputError, read("[2]", offsets), "'w' has no valid data_offsets");
   }
+  EXPECT_THROWS(InputError, read("[0, 4294967296, 4294967296]", "[0, 0]"), "'w' has no valid shape");
+  EXPECT_THROWS(InputError, read_entry(R"({"dtype": "F4", "shape": [4294967296, 4294967296], "data_offsets": [0, 8]})"),
+                "'w' has no valid shape");
   EXPECT_THROWS(InputError, read_entry("7"), "'w' has no dtype");
   EXPECT_THROWS(InputError, read_entry("{"), "not valid JSON");
   EXPECT_THROWS(InputError, read_entry(R"({"dtype": "F32", "shape": [2], "data_offsets": [0, 8]},
