@@ -164,22 +164,41 @@ std::vector<Field> editing_fields() {
   };
 }
 
+size_t scale_colon(std::string_view text) {
+  const size_t colon = text.rfind(':');
+  return colon != text.npos && as_number(text.substr(colon + 1)) ? colon : text.npos;
+}
+
+size_t word_colon(std::string_view text) {
+  const size_t last = text.find_last_of(":/.");
+  return last != text.npos && text[last] == ':' ? last : text.npos;
+}
+
+/// NAME or NAME:SUFFIX. A name that had a suffix of its own would lose it when the request is written and read again.
+std::pair<std::string_view, std::optional<std::string_view>> split_suffix(std::string_view text,
+                                                                          size_t (*find_colon)(std::string_view),
+                                                                          std::string_view what) {
+  const size_t colon = find_colon(text);
+  if (colon == text.npos) return {text, std::nullopt};
+  const std::string_view name = text.substr(0, colon);
+  if (find_colon(name) != text.npos) throw InputError("expected a name and at most one {}", what);
+  return {name, text.substr(colon + 1)};
+}
+
 std::vector<Field> weight_fields() {
   using Loras = Entries<&Request::loras, kMaxLoras>;
   using Embeddings = Entries<&Request::embeddings, kMaxEmbeddings>;
   const Loras loras{"lora"};
   const Embeddings embeddings{"embedding"};
   const auto set_lora = [](Request& request, std::string_view text, size_t index) {
-    const size_t colon = text.rfind(':');
-    const bool scaled = colon != std::string_view::npos && as_number(text.substr(colon + 1));
-    if (scaled) Loras::at(request, index).scale = kScale(text.substr(colon + 1));
-    Loras::at(request, index).name = parse_name(scaled ? text.substr(0, colon) : text);
+    const auto [name, scale] = split_suffix(text, scale_colon, "scale");
+    if (scale) Loras::at(request, index).scale = kScale(*scale);
+    Loras::at(request, index).name = parse_name(name);
   };
   const auto set_embedding = [](Request& request, std::string_view text, size_t index) {
-    const size_t last = text.find_last_of(":/.");
-    const bool worded = last != std::string_view::npos && text[last] == ':';
-    if (worded) Embeddings::at(request, index).word = parse_name(text.substr(last + 1));
-    Embeddings::at(request, index).name = parse_name(worded ? text.substr(0, last) : text);
+    const auto [name, word] = split_suffix(text, word_colon, "word");
+    if (word) Embeddings::at(request, index).word = parse_name(*word);
+    Embeddings::at(request, index).name = parse_name(name);
   };
   return {
       assigned_by(loras.member<&LoraUse::name, parse_name>("lora", "name", "NAME[:SCALE]",

@@ -50,6 +50,8 @@ TEST(RequestJson, AListReplacesTheOneBefore) {
 TEST(RequestJson, NamesWhatIsWrongInAnEntry) {
   EXPECT_THROWS(InputError, from_json(R"({"lora": [{"scale": 1}]})"), "lora: an entry has no name");
   EXPECT_THROWS(InputError, from_json(R"({"lora": [{"name": "a", "scales": 1}]})"), "did you mean 'scale'?");
+  EXPECT_THROWS(InputError, from_json(R"({"lora": "ink:1:2"})"), "lora ink:1:2: expected a name and at most one scale");
+  EXPECT_THROWS(InputError, from_json(R"({"embedding": "e:a:b"})"), "at most one word");
   EXPECT_THROWS(InputError, from_json(R"({"controlnet": ["a", "b", "c", "d", "e"]})"), "at most 4");
 }
 
