@@ -74,7 +74,8 @@ def head(g: Graph, stride: int) -> list[str]:
     box = g("Concat", g("Sub", reach, offset), g("Add", reach, offset), axis=1)
     scores, keypoints = [], []
     for anchor, (least, most) in enumerate(RADII):
-        fits = g("Clip", g("Mul", g("Min", g("Sub", radius, least), g("Sub", most, radius)), g("Mul", touches, 10)), 0, 1)
+        slack = g("Min", g("Sub", radius, least), g("Sub", most, radius))
+        fits = g("Clip", g("Mul", slack, g("Mul", touches, 10)), 0, 1)
         scores.append(g("Mul", fits, g("Relu", g("Sub", 0.9 - 0.03 * anchor, g("Mul", distance, 0.3)))))
         middle = g("Mul", offset, 0.9 - 0.2 * anchor)
         keypoints += [g("Sum", middle, g("Mul", up, above), g("Mul", right, beside)) for above, beside in LAYOUT]
