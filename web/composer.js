@@ -1,0 +1,78 @@
+// The form as one request: reads it, writes it, and keeps a draft of it across visits.
+
+import { announce, group } from "./controls.js";
+import { byId, el, fill } from "./dom.js";
+import { makeSections } from "./fields.js";
+import { isPicture, readPicture } from "./files.js";
+import { modelsChanged, offered } from "./models.js";
+import { signal } from "./signal.js";
+import { recall, remember } from "./storage.js";
+import { toast } from "./toast.js";
+
+const form = byId("composer");
+const sections = makeSections().map(sectionView);
+
+/** Raised by the user's changes only. */
+export const requestChanged = signal();
+
+function sectionView({ title, needs, quiet, controls }) {
+  const fields = group(controls);
+  if (!title) return { ...fields, mark() {} };
+  const badge = el("small");
+  const lack = needs && el("p", { class: "hint" }, "None is installed. Put one in ", el("code", {}, `${needs[1]}/`),
+    " under ", el("code", {}, "--models-dir"), ".");
+  const element = el("details", {}, el("summary", {}, title, badge), lack, fields.element);
+  const mark = () => {
+    const values = Object.values(fields.get());
+    const count = Array.isArray(values[0]) && !quiet ? values[0].length : quiet ? `${values.length} set` : "On";
+    badge.textContent = values.length > 0 ? count : "";
+    if (lack) lack.hidden = offered(needs[0]).length > 0;
+  };
+  const set = (request) => {
+    fields.set(request);
+    if (!quiet) element.open = Object.keys(fields.get()).length > 0;
+  };
+  return { ...fields, element, set, mark };
+}
+
+export const readRequest = () => Object.assign({ prompt: "" }, ...sections.map((section) => section.get()));
+
+/** Fields that `request` lacks go back to their defaults. */
+export function writeRequest(request) {
+  for (const section of sections) section.set(request);
+  announce(form);
+}
+
+/** The same, with a message that offers to undo it. */
+export function replaceRequest(request, message) {
+  const before = readRequest();
+  writeRequest(request);
+  toast(message, () => writeRequest(before));
+}
+
+export async function startFrom(file, message = "This is now the start image.") {
+  const image = await readPicture(file);
+  replaceRequest({ ...readRequest(), image, mask: undefined }, message);
+}
+
+/** Photos stay out of the browser's storage. */
+const withoutPictures = (request) =>
+  JSON.parse(JSON.stringify(request, (_, value) => (isPicture(value) ? undefined : value)));
+
+export function startComposer() {
+  const mark = () => sections.forEach((section) => section.mark());
+  fill(byId("fields"), sections.map((section) => section.element));
+  for (const section of sections) section.set(recall("draft") ?? {});
+  mark();
+
+  form.addEventListener("input", () => {
+    mark();
+    remember("draft", withoutPictures(readRequest()));
+    requestChanged.raise();
+  });
+  modelsChanged.listen(() => {
+    for (const section of sections) section.refresh();
+    mark();
+  });
+  byId("reset").addEventListener("click", () => replaceRequest({}, "The settings are back to their defaults."));
+}

@@ -1,0 +1,114 @@
+// The request's fields as sections of the form, under the API's own names and with its limits.
+
+import { choice, flag, group, onlyIf, prose, seed, slider, word } from "./controls.js";
+import { list } from "./list_control.js";
+import { defaultModel, offered } from "./models.js";
+import { mask, picture } from "./picture_controls.js";
+import { size } from "./size_control.js";
+
+const UNION_TYPES = ["openpose", "depth", "softedge", "canny", "normal", "segment", "tile", "repaint"];
+
+const named = (label, kind, blank) => choice(label, () => [...(blank ? [["", blank]] : []), ...offered(kind)]);
+const fixed = (label, pairs) => choice(label, () => pairs);
+const fraction = (label, usual, blank) => slider(label, { range: [0, 1], step: 0.05, usual, blank });
+const weight = (label, usual, blank) => slider(label, { range: [0, 2], limits: [-10, 10], step: 0.05, usual, blank });
+const steps = (label, blank) => slider(label, { range: [1, 60], limits: [1, 1000], step: 1, usual: 30, blank });
+
+const adapters = (noun, kind, most, others) =>
+  list({ noun, most, names: () => offered(kind), makeEntry: () => group({ name: named("Name", kind), ...others() }) });
+
+function basics() {
+  const otherModels = () => offered("checkpoints").filter(([name]) => name !== defaultModel());
+  return {
+    prompt: prose("Prompt", "Describe the picture", "prompt"),
+    negative: prose("Negative prompt", "Negative: what to keep out", "negative"),
+    size: size(),
+    steps: steps("Steps", "auto"),
+    guidance: slider("Guidance", { range: [1, 15], limits: [0, 100], step: 0.5, usual: 7.5, blank: "auto" }),
+    count: slider("Images", { range: [1, 16], limits: [1, 256], step: 1, usual: 1 }),
+    seed: seed("Seed"),
+    sampler: named("Sampler", "samplers", "The model's own"),
+    model: choice("Model", () => [["", defaultModel() ?? ""], ...otherModels()]),
+  };
+}
+
+function startImage() {
+  const image = picture("Start image");
+  return {
+    image,
+    mask: onlyIf((values) => values.image, mask("Mask", image)),
+    strength: onlyIf((values) => values.image, fraction("Change", (values) => (values.mask ? 1 : 0.75))),
+  };
+}
+
+const lora = () => ({ scale: weight("Weight", 1), "text-scale": weight("On text", 1, "same") });
+
+const controlNet = () => ({
+  image: picture("Guide", "Or leave it to follow the start image"),
+  preprocess: fixed("Prepare", [["", "Use it as it is"], ["canny:100,200", "Find its edges (Canny)"]]),
+  type: fixed("Union type", [["", "None"], ...UNION_TYPES.map((type) => [type, type])]),
+  scale: weight("Weight", 1),
+  start: fraction("From", 0),
+  end: fraction("Until", 1),
+});
+
+const reference = () => ({ image: picture("Reference"), scale: weight("Weight", 1) });
+
+function face() {
+  const withFace = (control) => onlyIf((values) => values.face, control);
+  return {
+    face: onlyIf((values) => values.face || offered("instantid").length > 0, picture("Face photo")),
+    pose: withFace(picture("Pose photo", "Optional: where the face goes")),
+    instantid: withFace(named("InstantID", "instantid")),
+    "face-scale": withFace(weight("Likeness", 0.8)),
+    "pose-scale": withFace(weight("Pose", 0.8)),
+  };
+}
+
+function secondPass() {
+  const withPass = (control) => onlyIf((values) => values["hires-scale"] || values["hires-size"], control);
+  const factor = slider("Factor", { range: [1, 4], limits: [1, 8], step: 0.25, usual: 1, blank: "off" });
+  const aboveOne = { ...factor, get: () => (factor.get() > 1 ? factor.get() : undefined) };
+  return {
+    "hires-scale": onlyIf((values) => !values["hires-size"], aboveOne),
+    "hires-size": word("Or to", "1536x1536"),
+    "hires-steps": withPass(steps("Its steps", "same")),
+    "hires-strength": withPass(fraction("Redraw", 0.7)),
+  };
+}
+
+const advanced = () => ({
+  schedule: named("Schedule", "schedules", "The model's own"),
+  vae: named("VAE", "vaes", "The model's own"),
+  refiner: named("Refiner", "checkpoints", "None"),
+  "refiner-start": onlyIf((values) => values.refiner, fraction("Takes over", 0.8)),
+  "clip-skip": slider("CLIP skip", { range: [1, 12], step: 1, usual: 2, blank: "auto" }),
+  "guidance-rescale": fraction("Rescale", 0, "auto"),
+  rng: fixed("Noise", [["", "The server's own"], ["cpu", "As diffusers"], ["cuda", "As A1111"]]),
+  format: fixed("Format", [["", "PNG"], ["jpeg", "JPEG"], ["webp", "WebP"]]),
+  literal: flag("No syntax"),
+  embedding: adapters("embedding", "embeddings", 32, () => ({ word: word("Word", "its own name") })),
+});
+
+/**
+ * A section without a title is always open. One that `needs` a kind of model names the folder for it. One that is
+ * `quiet` only refines the others, so it does not open by itself.
+ */
+export const makeSections = () => [
+  { controls: basics() },
+  { title: "Start image and mask", controls: startImage() },
+  { title: "LoRAs", needs: ["loras", "loras"], controls: { lora: adapters("LoRA", "loras", 32, lora) } },
+  {
+    title: "ControlNet",
+    needs: ["controlnets", "controlnet"],
+    controls: { controlnet: adapters("ControlNet", "controlnets", 4, controlNet) },
+  },
+  {
+    title: "Reference pictures",
+    needs: ["ip_adapters", "ipadapter"],
+    controls: { "ip-adapter": adapters("IP-Adapter", "ip_adapters", 4, reference) },
+  },
+  { title: "Face", needs: ["instantid", "instantid"], controls: face() },
+  { title: "Enlarge in a second pass", controls: secondPass() },
+  { title: "Advanced", quiet: true, controls: advanced() },
+];

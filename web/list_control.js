@@ -1,0 +1,55 @@
+// A list of adapters, each a group of controls.
+
+import { announce } from "./controls.js";
+import { el, fill, icon, iconButton } from "./dom.js";
+
+/** `makeEntry()` gives a group, and `names()` the [name, label] pairs of what is installed. */
+export function list({ noun, most, names, makeEntry }) {
+  let entries = [];
+  const cards = el("div", { class: "group" });
+  const add = el("button", { type: "button", class: "add", onclick: addUnused }, icon("plus"), `Add ${noun}`);
+  const element = el("div", { class: "group" }, cards, add);
+
+  function arrange() {
+    cards.hidden = entries.length === 0;
+    add.hidden = entries.length >= most || names().length === 0;
+  }
+
+  function append(values) {
+    const entry = makeEntry();
+    const remove = iconButton("close", `Remove ${noun}`, () => {
+      entries = entries.filter((other) => other !== entry);
+      card.remove();
+      arrange();
+      add.focus();
+      announce(element);
+    });
+    const card = el("div", { class: "card", role: "group", "aria-label": noun }, entry.element, remove);
+    entry.set(values);
+    entries.push(entry);
+    cards.append(card);
+    return card;
+  }
+
+  function addUnused() {
+    const used = new Set(entries.map((entry) => entry.get().name));
+    append({ name: names().find(([name]) => !used.has(name))?.[0] }).querySelector("select").focus();
+    arrange();
+    announce(element);
+  }
+
+  return {
+    element,
+    get: () => (entries.length > 0 ? entries.map((entry) => entry.get()) : undefined),
+    set(values) {
+      entries = [];
+      fill(cards);
+      values?.forEach(append);
+      arrange();
+    },
+    refresh() {
+      for (const entry of entries) entry.refresh();
+      arrange();
+    },
+  };
+}

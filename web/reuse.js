@@ -1,0 +1,96 @@
+// Puts the settings of an earlier picture in the form, as far as this server and this page can honour them.
+
+import { call } from "./client.js";
+import { readRequest, replaceRequest, startFrom } from "./composer.js";
+import { listed } from "./format.js";
+import { defaultModel, offered } from "./models.js";
+
+const MODELS = { model: "checkpoints", refiner: "checkpoints", vae: "vaes", instantid: "instantid" };
+const LISTS = { lora: "loras", embedding: "embeddings", controlnet: "controlnets", "ip-adapter": "ip_adapters" };
+const PICTURES = { image: "start image", mask: "mask", face: "face photo", pose: "pose photo" };
+const LIST_PICTURES = { controlnet: "ControlNet guide", "ip-adapter": "reference picture" };
+const LORA_TAG = /<lora:([^:>]+)(?::(-?[\d.]+))?(?::(-?[\d.]+))?>/g;
+const MOST_FACTOR = 8;
+
+/** A file's metadata may have a name without its folder, or with its extension. */
+function installedAs(name, kind) {
+  const stem = (path) => path.split("/").at(-1).replace(/\.(safetensors|ckpt|pt|bin)$/, "");
+  const names = offered(kind).map(([each]) => each);
+  if (kind === "checkpoints") names.push(defaultModel() ?? "");
+  return names.find((each) => each === name) ?? names.find((each) => stem(each) === stem(name));
+}
+
+/** Returns the names that had to be left out. */
+function keepInstalled(request) {
+  const absent = [];
+  const find = (name, kind) => installedAs(name, kind) ?? void absent.push(name);
+  for (const [field, kind] of Object.entries(MODELS)) request[field] &&= find(request[field], kind);
+  for (const [field, kind] of Object.entries(LISTS)) {
+    for (const entry of request[field] ?? []) entry.name = find(entry.name, kind);
+    request[field] &&= request[field].filter((entry) => entry.name);
+  }
+  if (request.model === defaultModel()) delete request.model;
+  return absent;
+}
+
+/** The server keeps no uploads, so those in the form stand in. Returns what the form did not have. */
+function keepPictures(request, current) {
+  const absent = new Set();
+  const carry = (to, from, field, noun) => {
+    if (to[field] && !from?.[field]) absent.add(noun);
+    to[field] &&= from?.[field];
+  };
+  for (const [field, noun] of Object.entries(PICTURES)) carry(request, current, field, noun);
+  for (const [field, noun] of Object.entries(LIST_PICTURES)) {
+    request[field]?.forEach((entry, i) => carry(entry, current[field]?.[i], "image", noun));
+  }
+  return [...absent];
+}
+
+/** The server records a second pass by its size. As a factor, it follows a later change of the first size. */
+function preferFactor(request) {
+  if (!request.size || !request["hires-size"]) return;
+  const [from, to] = [request.size, request["hires-size"]].map((size) => size.split("x"));
+  const factor = to[0] / from[0];
+  if (factor !== to[1] / from[1] || !Number.isInteger(4 * factor) || factor <= 1 || factor > MOST_FACTOR) return;
+  request["hires-scale"] = factor;
+  delete request["hires-size"];
+}
+
+/** A file's metadata has its LoRAs as tags in the prompt: <lora:name:scale> or <lora:name:text scale:scale>. */
+function withLorasListed(request) {
+  const lora = [];
+  const prompt = request.prompt.replace(LORA_TAG, (_, name, first = 1, second) => {
+    lora.push({ name, scale: Number(second ?? first), "text-scale": second && Number(first) });
+    return "";
+  });
+  return { ...request, prompt: prompt.trim(), lora };
+}
+
+export function reuse(settings, caveat) {
+  const current = readRequest();
+  const request = { format: current.format, ...structuredClone(settings) };
+  if (request.format === "png") delete request.format;
+  preferFactor(request);
+  const models = keepInstalled(request);
+  const pictures = keepPictures(request, current);
+  const notes = [
+    "The settings are restored.",
+    models.length > 0 && `Not installed here: ${listed(models)}.`,
+    pictures.length > 0 && `Add the ${listed(pictures)} again.`,
+    caveat,
+  ];
+  replaceRequest(request, notes.filter(Boolean).join(" "));
+}
+
+/** A picture that holds no settings becomes the start image. */
+export async function reuseFile(file) {
+  const { text, request } = await call("POST", "parameters", file).catch((error) => {
+    if (error.code === "unreachable") throw error;
+    return {};
+  });
+  if (!request) return startFrom(file, "That picture holds no settings, so it is now the start image.");
+  const edited = text.includes(", Denoising strength: ") && !request["hires-strength"];
+  const guided = edited || /, (Hires strength|ControlNet \d|IP-Adapter \d|InstantID): /.test(text);
+  reuse(withLorasListed(request), guided && "It was also made from other pictures, which the file does not hold.");
+}

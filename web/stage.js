@@ -1,0 +1,91 @@
+// The current tile, large, with its caption.
+
+import { addressOf, releaseAddress } from "./client.js";
+import { byId, withVariables } from "./dom.js";
+import { devicesNamed, formatSeconds, formatSize, plural, promptOf } from "./format.js";
+import { isActive } from "./jobs.js";
+import { samplerLabel } from "./models.js";
+import { currentTile, tilesChanged } from "./tiles.js";
+import { reporting } from "./toast.js";
+
+const picture = byId("picture");
+const frame = byId("frame");
+let wantedSource;
+
+/** Changes the picture only once the next is decoded, so that a preview turns into its image without a blink. */
+async function showPicture(source, isPreview) {
+  if (source === wantedSource) return;
+  wantedSource = source;
+  if (!source) {
+    frame.hidden = true;
+    return;
+  }
+  const next = new Image();
+  next.src = isPreview ? source : await addressOf(source);
+  const decoded = await next.decode().then(() => true, () => false);
+  if (source !== wantedSource) return releaseAddress(next.src);
+  frame.hidden = !decoded;
+  if (!decoded) throw new Error("This picture could not be loaded.");
+  releaseAddress(picture.src);
+  picture.src = next.src;
+  frame.classList.toggle("preview", isPreview);
+  withVariables(frame, { ratio: next.naturalWidth / next.naturalHeight, width: `${next.naturalWidth}px` });
+}
+
+/** The heading and text that stand where there is no picture. */
+function placardOf(tile) {
+  if (!tile) return ["Nothing here yet", "Describe a picture and press Generate, or drop a PNG to take its settings."];
+  if (tile.error) return ["This job failed", tile.error];
+  if (tile.progress) return ["Drawing", ""];
+  return tile.job.status === "running" ? ["Getting ready", ""] : ["Waiting its turn", ""];
+}
+
+function factsOf({ job, index, image, progress, waiting }) {
+  if (image) {
+    const { steps, guidance, sampler } = image.request;
+    const made = `${formatSeconds(image.seconds)} on ${devicesNamed(image.devices)}`;
+    const settings = [plural(steps, "step"), `guidance ${guidance}`, samplerLabel(sampler), `seed ${image.seed}`];
+    return [formatSize(image.size), ...settings, made];
+  }
+  if (!progress) return [waiting && `${plural(waiting, "image")} to go`];
+  return [job.count > 1 && `Image ${index + 1} of ${job.count}`, `Step ${progress.done} of ${progress.steps}`];
+}
+
+/** Leaves equal text alone, so that a selection in it survives. */
+function write(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
+
+function show() {
+  const tile = currentTile();
+  const source = tile?.image?.url ?? tile?.progress?.preview;
+  reporting(showPicture)(source, !tile?.image);
+
+  const placard = byId("placard");
+  placard.hidden = Boolean(source);
+  placard.classList.toggle("failed", Boolean(tile?.error));
+  if (!source) placardOf(tile).forEach((text, i) => write(placard.children[i], text));
+
+  byId("caption").hidden = !tile;
+  if (!tile) return;
+  picture.alt = byId("caption-prompt").title = promptOf(tile.job.request);
+  write(byId("caption-prompt"), picture.alt);
+  write(byId("caption-facts"), factsOf(tile).filter(Boolean).join(" · "));
+  byId("frame-progress").hidden = !tile.progress;
+  if (tile.progress) withVariables(byId("frame-progress"), { part: tile.progress.done / tile.progress.steps });
+  for (const id of ["start-from", "zoom", "download"]) byId(id).hidden = !tile.image;
+  byId("cancel").hidden = !tile.progress && !tile.waiting;
+  byId("delete").hidden = isActive(tile.job);
+}
+
+function toggleZoom() {
+  const easel = byId("easel");
+  byId("zoom").ariaPressed = String(easel.classList.toggle("zoomed"));
+  easel.scrollTo((easel.scrollWidth - easel.clientWidth) / 2, (easel.scrollHeight - easel.clientHeight) / 2);
+}
+
+export function startStage() {
+  byId("zoom").addEventListener("click", toggleZoom);
+  picture.addEventListener("dblclick", toggleZoom);
+  tilesChanged.listen(show);
+}
