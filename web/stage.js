@@ -70,7 +70,8 @@ function show() {
   if (!tile) return;
   picture.alt = byId("caption-prompt").title = promptOf(tile.job.request);
   write(byId("caption-prompt"), picture.alt);
-  write(byId("caption-facts"), factsOf(tile).filter(Boolean).join(" · "));
+  byId("caption-facts").title = factsOf(tile).filter(Boolean).join(" · ");
+  write(byId("caption-facts"), byId("caption-facts").title);
   byId("frame-progress").hidden = !tile.progress;
   if (tile.progress) withVariables(byId("frame-progress"), { part: tile.progress.done / tile.progress.steps });
   for (const id of ["start-from", "zoom", "download"]) byId(id).hidden = !tile.image;
