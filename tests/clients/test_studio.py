@@ -1,0 +1,460 @@
+"""The studio, driven in Chromium against a real server. `tools/test-clients` installs what it needs."""
+
+import base64
+import os
+import re
+import shutil
+from urllib.parse import urlsplit
+
+import pytest
+
+playwright = pytest.importorskip("playwright.sync_api")
+
+import numpy as np  # noqa: E402
+from features import FACES, INPUTS, assemble_adapters  # noqa: E402
+from serving import JOBS, SMALL, Server, lay_out_models, pixels, until  # noqa: E402
+
+expect = playwright.expect
+expect.set_options(timeout=30_000)
+
+PROMPT = SMALL["prompt"]
+# More than a test lasts, so that it is still running when it is looked at.
+ENDLESS = {"size": "256x256", "steps": 1000, "count": 20}
+DROP = """(target, encoded) => {
+  const dataTransfer = new DataTransfer();
+  const bytes = Uint8Array.from(atob(encoded), (letter) => letter.charCodeAt(0));
+  dataTransfer.items.add(new File([bytes], "dropped.png", { type: "image/png" }));
+  target.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));
+}"""
+
+
+def assert_agree(one, other):
+    assert np.abs(pixels(one) - pixels(other)).max() <= 1
+
+
+class Studio:
+    """One page, and what a user does on it."""
+
+    def __init__(self, page):
+        self.page = page
+        self.finished = page.locator(".tile[data-state=done]")
+        self.queue = page.locator("#queue-jobs li")
+        self.notice = page.locator("#notice")
+        self.toast = page.locator("#toast")
+        self.facts = page.locator("#caption-facts")
+
+    def field(self, label):
+        return self.page.get_by_label(label, exact=True)
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def wait_until_ready(self):
+        expect(self.page.locator("#status")).to_have_text(re.compile("Ready|Working"))
+
+    def fill(self, **values):
+        for label, value in values.items():
+            self.field(label.replace("_", " ").capitalize()).fill(str(value))
+
+    def compose(self, **values):
+        self.fill(**{"prompt": PROMPT, "width": 64, "height": 64, "steps": 2} | values)
+
+    def unfold(self, title):
+        self.page.locator("summary", has_text=title).click()
+
+    def choose(self, label, path):
+        with self.page.expect_file_chooser() as chooser:
+            self.button(label).click()
+        chooser.value.set_files(path)
+        expect(self.button(label).locator("img")).to_be_visible()
+
+    def drop(self, content, target=None):
+        (target or self.page.locator("#easel")).evaluate(DROP, base64.b64encode(content).decode())
+
+    def submit(self):
+        """Returns the request as it was sent."""
+        with self.page.expect_response(lambda r: r.request.method == "POST" and r.url.endswith("/jobs")) as reply:
+            self.page.locator("#generate").click()
+        assert reply.value.status == 202, reply.value.text()
+        return reply.value.request.post_data_json
+
+    def generate(self):
+        before = self.finished.count()
+        request = self.submit()
+        expect(self.finished).to_have_count(before + request.get("count", 1))
+        self.finished.first.click()
+        expect(self.finished.first).to_have_attribute("aria-current", "true")
+        return request
+
+    def download(self):
+        with self.page.expect_download() as download:
+            self.button("Download").click()
+        return download.value.suggested_filename, download.value.path().read_bytes()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    found = os.environ.get("TANDEM_CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=found)
+
+
+@pytest.fixture(scope="module")
+def models_dir(tmp_path_factory):
+    root = tmp_path_factory.mktemp("studio")
+    return lay_out_models(root, assemble_adapters(root / "adapters"))
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a page. No page may throw, break its content security policy, or ask another host for anything."""
+    faults = []
+    contexts = []
+
+    def open_page(server, **options):
+        contexts.append(browser.new_context(**{"viewport": {"width": 1440, "height": 900}} | options))
+        page = contexts[-1].new_page()
+        page.on("pageerror", lambda error: faults.append(str(error)))
+        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+        page.on("request", lambda r: r.url.startswith((server.url, "blob:")) or faults.append(r.url))
+        page.goto(server.url)
+        return Studio(page)
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert faults == []
+
+
+@pytest.fixture
+def server(tmp_path, models_dir):
+    with Server(tmp_path, "--models-dir", models_dir) as running:
+        yield running
+
+
+@pytest.fixture
+def studio(server, visit):
+    studio = visit(server)
+    studio.wait_until_ready()
+    return studio
+
+
+def test_generates_what_the_form_says(studio):
+    studio.compose(negative_prompt="a cross", width=96, guidance=4, seed=7, images=2)
+    studio.field("Sampler").select_option(label="Euler a")
+    studio.field("Model").select_option("second")
+    assert studio.generate() == {
+        "prompt": PROMPT,
+        "negative": "a cross",
+        "size": "96x64",
+        "steps": 2,
+        "guidance": 4,
+        "seed": 7,
+        "count": 2,
+        "sampler": "euler-a",
+        "model": "second",
+    }
+    expect(studio.facts).to_contain_text("2 steps · guidance 4 · Euler a · seed 8")
+    expect(studio.page.locator("#picture")).to_have_js_property("naturalWidth", 96)
+    name, content = studio.download()
+    assert name == "a-red-circle-on-a-blue-background-8.png"
+    assert pixels(content).shape == (64, 96, 3)
+
+
+def test_sizes_come_from_presets_and_snap_to_what_is_allowed(studio):
+    studio.page.get_by_role("button", name=re.compile("^1216 . 832")).click()
+    studio.button("Swap the sides").click()
+    expect(studio.field("Width")).to_have_value("832")
+    expect(studio.page.get_by_role("button", name=re.compile("^832 . 1216"))).to_have_attribute("aria-pressed", "true")
+    studio.compose(width=75, height=3)
+    assert studio.submit()["size"] == "72x64"
+
+
+def test_progress_the_queue_and_cancelling(server, studio):
+    server.submit(ENDLESS | {"prompt": "first"})
+    expect(studio.facts).to_contain_text(re.compile(r"Step [1-9]\d* of 1000"))
+    expect(studio.page.locator("#frame.preview img")).to_be_visible()
+    expect(studio.page.locator("#devices")).to_contain_text("first")
+    expect(studio.page.locator("#in-use")).to_have_text("2 of 2 devices in use")
+    expect(studio.page.locator("#devices")).to_contain_text(re.compile(r"[1-9]\d*%"))
+
+    server.submit(ENDLESS | {"prompt": "second"})
+    expect(studio.queue).to_contain_text(["first", "second"])
+    studio.queue.last.get_by_role("button").click()
+    expect(studio.queue).to_have_count(1)
+    studio.button("Cancel").click()
+    expect(studio.page.locator("#queue-length")).to_have_text("Empty")
+    assert [job["status"] for job in server.get(JOBS)["jobs"]] == ["cancelled", "cancelled"]
+
+
+def test_the_gallery_and_the_draft_survive_a_restart(tmp_path, visit):
+    with Server(tmp_path) as server:
+        studio = visit(server)
+        studio.compose(seed=5)
+        studio.generate()
+    expect(studio.page.locator("#status")).to_have_text("Reconnecting")
+    with Server(tmp_path, "--port", urlsplit(server.url).port):
+        studio.wait_until_ready()
+        studio.generate()
+        studio.page.reload()
+        expect(studio.finished).to_have_count(2)
+        expect(studio.finished.last.locator("img")).to_be_visible()
+        expect(studio.field("Prompt")).to_have_value(PROMPT)
+
+
+def test_older_pictures_load_as_the_gallery_scrolls(server, studio):
+    for seed in range(53):
+        server.submit(SMALL | {"steps": 1, "seed": seed})
+    expect(studio.finished).to_have_count(53, timeout=120_000)
+    studio.page.reload()
+    expect(studio.finished).to_have_count(50)
+    studio.finished.last.scroll_into_view_if_needed()
+    expect(studio.finished).to_have_count(53)
+    expect(studio.finished.last).to_have_accessible_name(f"{PROMPT}, seed 0")
+
+
+@pytest.mark.parametrize("route", ["button", "drop"])
+def test_restored_settings_draw_the_same_picture(studio, route):
+    seed = 2**63 - 2
+    studio.compose(negative_prompt="a cross", guidance=3.5, seed=seed)
+    studio.field("Sampler").select_option("dpm++2m")
+    studio.unfold("LoRAs")
+    studio.button("Add LoRA").click()
+    studio.fill(weight=0.6)
+    studio.generate()
+    _, first = studio.download()
+
+    studio.button("Reset the settings").click()
+    expect(studio.field("Prompt")).to_be_empty()
+    if route == "button":
+        studio.button("Reuse these settings").click()
+    else:
+        studio.drop(first)
+    expect(studio.toast.locator("span")).to_have_text("The settings are restored.")
+    expect(studio.field("Seed")).to_have_value(str(seed))
+    assert studio.generate()["lora"] == [{"name": "ink", "scale": 0.6}]
+    assert_agree(studio.download()[1], first)
+
+
+def test_dropped_files_without_settings(studio):
+    studio.drop(b"not a picture")
+    expect(studio.toast).to_contain_text("dropped.png is not a picture")
+    studio.drop((INPUTS / "photo.png").read_bytes())
+    expect(studio.button("Start image").locator("img")).to_be_visible()
+    studio.button("Undo").click()
+    expect(studio.button("Start image")).to_be_hidden()
+
+
+def test_inpainting_changes_only_what_was_painted(studio):
+    studio.compose(width=128, height=128, seed=1)
+    studio.generate()
+    before = pixels(studio.download()[1])
+    studio.button("Start from this picture").click()
+    studio.button("Mask").click()
+
+    canvas = studio.page.locator("#mask-editor canvas")
+    expect(canvas).to_be_visible()
+    box = canvas.bounding_box()
+
+    def stroke(x):
+        studio.page.mouse.move(box["x"] + x * box["width"], box["y"] + 0.2 * box["height"])
+        studio.page.mouse.down()
+        studio.page.mouse.move(box["x"] + x * box["width"], box["y"] + 0.8 * box["height"], steps=4)
+        studio.page.mouse.up()
+
+    stroke(0.25)
+    stroke(0.75)
+    studio.page.keyboard.press("Control+z")
+    studio.button("Done").click()
+    # Painting again adds to the mask, here by keyboard from the centre.
+    studio.button("Mask").click()
+    expect(canvas).to_be_focused()
+    studio.page.keyboard.press("Shift+ArrowUp")
+    studio.button("Done").click()
+
+    studio.fill(prompt="a green square on a white background", seed=2)
+    request = studio.generate()
+    mask = pixels(request["mask"].partition(",")[2])[..., 0]
+    assert [mask[64, x] for x in (4, 32, 64, 96)] == [0, 255, 255, 0]
+    change = np.abs(pixels(studio.download()[1]) - before)
+    assert change[40:88, 28:36].mean() > 3 * change[:, 96:].mean()
+
+
+def test_img2img_and_a_second_pass(studio):
+    studio.compose(steps=4)
+    studio.unfold("Start image")
+    studio.drop((INPUTS / "photo.png").read_bytes(), studio.button("Start image"))
+    studio.fill(change=0.5)
+    studio.unfold("Enlarge")
+    studio.fill(factor=1.5)
+    assert studio.generate()["strength"] == 0.5
+    first = studio.download()[1]
+    assert pixels(first).shape == (96, 96, 3)
+
+    studio.button("Reuse these settings").click()
+    studio.generate()
+    assert_agree(studio.download()[1], first)
+    studio.button("Remove the start image").click()
+    studio.button("Reuse these settings").click()
+    expect(studio.toast).to_contain_text("Add the start image again.")
+
+
+def test_controlnet_and_a_reference_picture(server, studio):
+    studio.compose()
+    studio.unfold("ControlNet")
+    studio.button("Add ControlNet").click()
+    studio.page.locator("#generate").click()
+    expect(studio.notice).to_contain_text("lines")
+
+    studio.choose("Guide", INPUTS / "photo.png")
+    studio.field("Prepare").select_option(label="Find its edges (Canny)")
+    studio.fill(until=0.8)
+    studio.unfold("Reference pictures")
+    studio.button("Add IP-Adapter").click()
+    studio.choose("Reference", INPUTS / "photo.png")
+    studio.generate()
+    expect(studio.notice).to_be_hidden()
+    drawn = server.get(JOBS)["jobs"][0]["images"][0]["request"]
+    assert [drawn["controlnet"][0][key] for key in ("name", "preprocess", "end")] == ["lines", "canny:100,200", 0.8]
+    assert drawn["ip-adapter"][0]["name"] == "likeness"
+
+
+def test_a_face_photo(studio):
+    studio.compose()
+    studio.unfold("Face")
+    studio.choose("Face photo", FACES / "portrait.png")
+    assert studio.generate()["instantid"] == "faces"
+    assert "data:image" not in studio.page.evaluate("JSON.stringify(localStorage)")
+
+    studio.choose("Face photo", FACES / "nobody.png")
+    expect(studio.notice).to_contain_text("no face", ignore_case=True)
+
+
+def test_a_model_added_meanwhile_is_offered_and_its_failure_is_shown(tmp_path, visit):
+    (tmp_path / "models/loras").mkdir(parents=True)
+    with Server(tmp_path, "--models-dir", tmp_path / "models") as server:
+        studio = visit(server)
+        studio.compose()
+        studio.unfold("LoRAs")
+        expect(studio.page.locator("details[open]").get_by_text("None is installed")).to_be_visible()
+        (tmp_path / "models/loras/torn.safetensors").write_bytes(b"torn")
+        until(lambda: server.get("/api/v1/models")["loras"])
+        studio.page.evaluate("dispatchEvent(new Event('focus'))")
+        studio.button("Add LoRA").click()
+        studio.submit()
+        expect(studio.page.locator("#placard.failed")).to_contain_text("torn")
+        studio.button("Delete").click()
+        expect(studio.page.locator("#placard")).to_contain_text("Nothing here yet")
+
+
+def test_the_policy_changes_the_plan_and_loses_no_job(studio):
+    layers = studio.page.locator(".layer i")
+    studio.compose(width=128, height=128, steps=20, images=6)
+    studio.submit()
+    studio.field("Large images").check()
+    expect(studio.page.locator("#plan")).to_contain_text("Devices 0 and 1 share the layers.")
+    assert set(layers.evaluate_all("all => all.map(layer => layer.dataset.on)")) == {"0", "1"}
+    expect(studio.page.locator(".fullness li")).to_have_count(2)
+
+    studio.field("Many images").check()
+    expect(studio.page.locator("#plan")).to_contain_text("2 images at once")
+    assert set(layers.evaluate_all("all => all.map(layer => layer.dataset.on)")) == {"0 1"}
+    expect(studio.finished).to_have_count(6)
+    studio.page.reload()
+    expect(studio.field("Many images")).to_be_checked()
+
+
+def test_a_size_that_will_not_fit_is_told_before_it_is_submitted(tmp_path, visit):
+    with Server(tmp_path, "--max-memory", "20MiB") as server:
+        studio = visit(server)
+        studio.compose(width=2048, height=2048)
+        expect(studio.notice).to_contain_text("This will not fit")
+        assert server.get(JOBS)["jobs"] == []
+        studio.notice.get_by_role("button").click()
+        expect(studio.page.locator("#plan .model")).to_be_visible()
+        expect(studio.notice).to_be_hidden()
+        assert int(studio.field("Width").input_value()) < 2048
+
+
+def test_looking_and_rewording_do_not_ask_for_a_plan(studio):
+    plans = []
+    studio.page.on("request", lambda request: request.url.endswith("/plan") and plans.append(request))
+    studio.page.reload()
+    studio.wait_until_ready()
+    studio.page.wait_for_timeout(1000)
+    assert plans == []
+    with studio.page.expect_response("**/plan"):
+        studio.field("Prompt").fill("a red")
+    studio.field("Prompt").press_sequentially(" circle")
+    studio.page.wait_for_timeout(1000)
+    assert len(plans) == 1
+
+
+def test_a_key_is_asked_for_once(tmp_path, visit):
+    with Server(tmp_path, "--api-key", "open-sesame-open-sesame") as server:
+        studio = visit(server)
+        studio.field("API key").fill("wrong")
+        studio.button("Unlock").click()
+        expect(studio.page.get_by_text("did not accept that key")).to_be_visible()
+        studio.field("API key").fill("open-sesame-open-sesame")
+        studio.button("Unlock").click()
+        studio.compose()
+        studio.generate()
+        studio.page.reload()
+        expect(studio.finished.locator("img")).to_be_visible()
+        expect(studio.page.locator("#picture")).to_have_js_property("naturalWidth", 64)
+        assert pixels(studio.download()[1]).shape == (64, 64, 3)
+
+
+def test_by_keyboard_alone(server, studio):
+    keyboard = studio.page.keyboard
+    studio.compose(prompt="", images=2, seed=1)
+    keyboard.press("Escape")
+    keyboard.press("/")
+    keyboard.type("a red circle")
+    keyboard.press("Control+ArrowUp")
+    keyboard.press("Control+ArrowUp")
+    expect(studio.field("Prompt")).to_have_value("a red (circle:1.2)")
+    keyboard.press("Control+Enter")
+    expect(studio.finished).to_have_count(2)
+
+    keyboard.press("Escape")
+    for key, seed in [("ArrowRight", 1), ("ArrowLeft", 2)]:
+        keyboard.press(key)
+        expect(studio.facts).to_contain_text(f"seed {seed}")
+    keyboard.press("r")
+    expect(studio.field("Seed")).to_have_value("2")
+    keyboard.press("Delete")
+    expect(studio.page.get_by_role("dialog")).to_contain_text("Delete all 2 pictures")
+    keyboard.press("Enter")
+    expect(studio.finished).to_have_count(0)
+    assert server.get(JOBS)["jobs"] == []
+
+
+def test_markup_in_a_prompt_stays_text(server, studio):
+    prompt = '<img src="x" id="planted"><b>bold</b>'
+    server.submit(ENDLESS | {"prompt": prompt})
+    for place in ("#caption-prompt", "#queue-jobs", "#devices"):
+        expect(studio.page.locator(place)).to_contain_text(prompt)
+    expect(studio.page.locator("#planted")).to_have_count(0)
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_on_a_phone(server, visit, scheme):
+    studio = visit(server, viewport={"width": 360, "height": 740}, is_mobile=True, has_touch=True, color_scheme=scheme)
+
+    def is_light():
+        return pixels(studio.page.locator("#bar").screenshot()).mean() > 128
+
+    assert is_light() == (scheme == "light")
+    studio.button("Light or dark").tap()
+    studio.page.reload()
+    assert is_light() != (scheme == "light")
+
+    expect(studio.page.locator("#generate")).to_be_in_viewport()
+    studio.compose()
+    studio.generate()
+    expect(studio.page.locator("#picture")).to_be_in_viewport()
+    assert studio.page.evaluate("document.documentElement.scrollWidth") == 360
+    studio.page.locator("#show-sidebar").tap()
+    expect(studio.page.locator("#devices li").last).to_be_in_viewport(ratio=1)
