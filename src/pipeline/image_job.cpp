@@ -178,9 +178,7 @@ ImageJob::Floats ImageJob::time_ids(const Leg& leg) const {
   return for_each_pass(ids(kAestheticScores[1]), ids(kAestheticScores[0]));
 }
 
-// Without a mask, an inpainting UNet repaints everything.
 ImageJob::Floats ImageJob::pixels(bool masked, Size size) const {
-  if (masked && !materials_.mask) return Floats(int64_t{3} * size.width * size.height);
   Floats values = to_floats(cover(materials_.image->image, size.width, size.height), -1);
   if (!masked) return values;
   const std::vector<uint8_t> mask = to_mask(*materials_.mask, size.width, size.height);
@@ -190,8 +188,7 @@ ImageJob::Floats ImageJob::pixels(bool masked, Size size) const {
 
 // As in diffusers, a latent follows the top left one of its pixels.
 ImageJob::Floats ImageJob::latent_mask(Size size) const {
-  const std::vector<uint8_t> mask = materials_.mask ? to_mask(*materials_.mask, size.width, size.height)
-                                                    : std::vector<uint8_t>(int64_t{size.width} * size.height, 1);
+  const std::vector<uint8_t> mask = to_mask(*materials_.mask, size.width, size.height);
   Floats values;
   for (const bool repaints : {true, false}) {
     for (int64_t y = 0; y < size.height; y += config_->vae.scale()) {

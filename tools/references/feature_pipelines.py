@@ -165,6 +165,11 @@ def load_pipeline(kind: Any, model: str, options: Options, tokenizers: Path) -> 
         vectors, word = load_file(DATA / path), word or Path(path).stem
         pipeline.load_textual_inversion(vectors["clip_l"], word, pipeline.tokenizer, pipeline.text_encoder)
         pipeline.load_textual_inversion(vectors["clip_g"], word, pipeline.tokenizer_2, pipeline.text_encoder_2)
+        # Under SDXL's stale id of 2, transformers pools at the highest id, which is now the embedding's, and not at the
+        # end of the text. Its source says that such a config is wrong for added tokens.
+        for module in pipeline.text_encoder_2.modules():
+            if hasattr(module, "eos_token_id"):
+                module.eos_token_id = pipeline.tokenizer_2.eos_token_id
     return pipeline
 
 
