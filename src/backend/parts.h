@@ -7,16 +7,16 @@
 
 namespace tandem {
 
-struct Part {
+struct ConcatPart {
   View from;
   Buffer source;
   View to;
   Buffer target;
 };
 
-inline std::vector<Part> concat_parts(const Call& call) {
+inline std::vector<ConcatPart> concat_parts(const Call& call) {
   const Op& op = *call.op;
-  std::vector<Part> parts;
+  std::vector<ConcatPart> parts;
   int64_t begin = 0;
   for (size_t i = 0; i < op.inputs.size(); ++i) {
     const int64_t end = begin + op.inputs[i].shape[op.attributes.axis];

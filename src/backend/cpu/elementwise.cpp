@@ -90,7 +90,8 @@ Kernel binary(const Call& call) {
 
 Kernel concat(const Call& call) {
   std::vector<Kernel> copies;
-  for (const Part& part : concat_parts(call)) copies.push_back(copy(part.from, part.source, part.to, part.target));
+  for (const ConcatPart& part : concat_parts(call))
+    copies.push_back(copy(part.from, part.source, part.to, part.target));
   return sequence(std::move(copies));
 }
 

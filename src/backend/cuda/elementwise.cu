@@ -146,7 +146,8 @@ Launcher elementwise(const Call& call) {
 
 Launcher concat(const Call& call) {
   std::vector<Launcher> copies;
-  for (const Part& part : concat_parts(call)) copies.push_back(copy({part.from, part.source}, {part.to, part.target}));
+  for (const ConcatPart& part : concat_parts(call))
+    copies.push_back(copy({part.from, part.source}, {part.to, part.target}));
   return sequence(std::move(copies));
 }
 
