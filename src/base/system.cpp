@@ -72,7 +72,8 @@ fs::path install_folder() {
   link_map* object = nullptr;
   dladdr1(reinterpret_cast<void*>(&install_folder), &info, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP);
   const bool in_library = object != nullptr && object->l_name[0] != '\0';
-  return fs::canonical(in_library ? object->l_name : "/proc/self/exe").parent_path().parent_path();
+  // The link outlasts the program's file, which an upgrade may replace under a running server.
+  return (in_library ? fs::canonical(object->l_name) : fs::read_symlink("/proc/self/exe")).parent_path().parent_path();
 }
 
 fs::path user_cache_folder() {

@@ -10,7 +10,24 @@
 
 namespace tandem::cli {
 
+struct ServeArguments {
+  std::string host = "127.0.0.1";
+  int port = 7860;
+  std::string data_dir;
+  std::string api_key;
+  int max_queue = 2000;
+  std::string retention;
+  std::string max_storage;
+  std::string idle_unload;
+  std::string watchdog;
+  /// The server starts its engine with its own command line, and these.
+  bool is_engine = false;
+  bool is_probe = false;
+};
+
 struct Arguments {
+  std::vector<std::string> command_line;
+  ServeArguments serve;
   EngineOptions engine;
   /// The request's options as they were typed.
   std::vector<std::pair<const Field*, std::string>> given;
@@ -31,6 +48,7 @@ struct Arguments {
 
 void generate(const Arguments& arguments);
 void plan(const Arguments& arguments);
+void serve(const Arguments& arguments);
 void face(const Arguments& arguments);
 void devices(const Arguments& arguments);
 void bench(const Arguments& arguments);

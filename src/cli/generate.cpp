@@ -8,6 +8,7 @@
 #include "cli/json.h"
 #include "cli/progress_bar.h"
 #include "engine/engine.h"
+#include "engine/plan_summary.h"
 #include "formats/png.h"
 #include "request/parameters.h"
 

@@ -22,11 +22,15 @@ void catch_interrupts() {
   sigaction(SIGTERM, &action, nullptr);
 }
 
-void check_interrupt() {
-  if (caught == 0) return;
+bool interrupted() {
+  if (caught == 0) return false;
   static std::once_flag told;
   std::call_once(told, [] { log::info("Stopping. Ctrl-C again stops at once."); });
-  throw Cancelled();
+  return true;
+}
+
+void check_interrupt() {
+  if (interrupted()) throw Cancelled();
 }
 
 int end_as_interrupted() { return 128 + caught; }

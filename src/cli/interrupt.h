@@ -4,6 +4,8 @@
 namespace tandem::cli {
 
 void catch_interrupts();
+/// Whether one has come.
+bool interrupted();
 /// Throws Cancelled once one has come.
 void check_interrupt();
 /// The status that a shell gives a program which that signal ended: 130 for Ctrl-C.

@@ -3,54 +3,15 @@
 
 #include "base/format.h"
 #include "cli/commands.h"
-#include "cli/json.h"
 #include "cli/progress_bar.h"
 #include "engine/engine.h"
+#include "engine/plan_summary.h"
 
 namespace tandem::cli {
 namespace {
 
 constexpr int kBarWidth = 40;
-constexpr std::array kStrategies = {"whole", "guidance-split", "interleaved", "placed"};
-
-/// Every device with the largest plan that it gets, which for an idle one is empty.
-std::vector<DevicePlan> device_plans(const Deployment& deployment, std::span<const DeviceProfile> profiles) {
-  std::vector<DevicePlan> devices;
-  for (const DeviceProfile& profile : profiles) {
-    DevicePlan& largest = devices.emplace_back(DevicePlan{.profile = profile});
-    for (const Phase& phase : deployment.phases) {
-      for (const Group& group : phase.groups) {
-        for (const DevicePlan& device : group.plan->devices) {
-          if (device.profile.id == profile.id && device.arena_bytes > largest.arena_bytes) largest = device;
-        }
-      }
-    }
-  }
-  return devices;
-}
-
-Json device_map(const Group& group) {
-  Json map = Json::object();
-  for (const auto& [module, target] : DeviceMap::describe(group.plan->graph, group.placement, group.ids())) {
-    map[module] =
-        target.storage == Source::Checkpoint ? Json(target.id) : Json(target.storage == Source::Host ? "cpu" : "disk");
-  }
-  return map;
-}
-
-Json as_json(const Deployment& deployment, std::span<const DevicePlan> devices, int images) {
-  const Phase& first = deployment.phases.front();
-  Json json = {{"fits", true},
-               {"groups", Json::array()},
-               {"strategy", kStrategies.at(static_cast<size_t>(first.groups.front().strategy))},
-               {"device_map", device_map(first.groups.front())},
-               {"seconds_per_image", deployment.seconds() / images},
-               {"devices", Json::array()},
-               {"reasons", deployment.reasons}};
-  for (const Group& group : first.groups) json["groups"].push_back(group.ids());
-  for (const DevicePlan& device : devices) json["devices"].push_back(to_json(device));
-  return json;
-}
+constexpr int kIndent = 2;
 
 std::string memory_bar(const DevicePlan& device) {
   const auto cells = [&](int64_t bytes) {
@@ -91,14 +52,12 @@ void plan(const Arguments& arguments) {
   bar.erase();
   try {
     const Deployment deployment = engine.plan(requests);
-    const std::vector<DevicePlan> devices = device_plans(deployment, engine.hardware().profiles());
+    const std::vector<DeviceProfile>& profiles = engine.hardware().profiles();
     const int images = static_cast<int>(requests.size());
-    std::cout << (arguments.json ? to_text(as_json(deployment, devices, images))
-                                 : as_text(deployment, devices, images));
+    std::cout << (arguments.json ? plan_as_json(deployment, profiles, images, kIndent) + "\n"
+                                 : as_text(deployment, device_plans(deployment, profiles), images));
   } catch (const DoesNotFit& refusal) {
-    const Json largest = refusal.largest_size ? Json(to_string(*refusal.largest_size)) : Json();
-    if (arguments.json)
-      std::cout << to_text({{"fits", false}, {"minimum_bytes", refusal.minimum_bytes}, {"largest_size", largest}});
+    if (arguments.json) std::cout << refusal_as_json(refusal, kIndent) << '\n';
     throw;
   }
 }

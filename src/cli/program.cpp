@@ -34,14 +34,21 @@ constexpr const char* kPlanExamples = R"(Examples:
   tandem plan --hardware 8GiB,8GiB --count 5
   tandem plan --hardware rtx3060,rtx4090 --mode shard --json)";
 
+constexpr const char* kServeExamples = R"(The options of a request are the defaults for every job.
+
+Examples:
+  tandem serve --model miniature
+  tandem serve --models-dir ~/ComfyUI --idle-unload 10m
+  TANDEM_API_KEY=secret tandem serve --host 0.0.0.0 --retention 30d)";
+
 CLI::Option* add(CLI::App& app, const char* group, const std::string& name, auto& target, const char* value,
                  const std::string& help) {
   return app.add_option(name, target, help)->type_name(value)->group(group);
 }
 
-void add_request_options(CLI::App& app, Arguments& arguments) {
+void add_fields(CLI::App& app, Arguments& arguments, const std::function<bool(const Field&)>& wanted) {
   for (const Field& field : request_fields()) {
-    if (field.help.empty()) continue;
+    if (field.help.empty() || !wanted(field)) continue;
     const std::string name = field.name == "prompt" ? "PROMPT" : "--" + std::string(field.name);
     const auto note = [&arguments, &field](const std::string& text) { arguments.given.emplace_back(&field, text); };
     CLI::Option* option = field.kind == Field::Kind::Flag
@@ -52,6 +59,10 @@ void add_request_options(CLI::App& app, Arguments& arguments) {
     // The options of adapters repeat, and their order says which belong together.
     if (!field.list.empty()) option->trigger_on_parse();
   }
+}
+
+void add_request_options(CLI::App& app, Arguments& arguments) {
+  add_fields(app, arguments, [](const Field&) { return true; });
   add(app, "Request", "--prompts", arguments.prompts_file, "FILE",
       "A prompt on each line, or JSON Lines with these options as keys");
 }
@@ -108,6 +119,40 @@ void add_generate_options(CLI::App& app, Arguments& arguments) {
   add_placement_options(app, arguments.engine);
 }
 
+void add_serve_options(CLI::App& app, Arguments& arguments) {
+  constexpr const char* kGroup = "Server";
+  ServeArguments& serve = arguments.serve;
+  add(app, kGroup, "--host", serve.host, "ADDRESS",
+      "Where to listen (default: 127.0.0.1). Any but loopback needs --api-key");
+  add(app, kGroup, "--port", serve.port, "N", "0 takes any that is free (default: 7860)")
+      ->check(CLI::Range(0, 65535).description(""));
+  add(app, kGroup, "--api-key", serve.api_key, "KEY", "What clients must send (default: $TANDEM_API_KEY)");
+  add(app, kGroup, "--data-dir", serve.data_dir, "DIR",
+      "For the queue and the pictures (default: ~/.local/share/tandem)");
+  add(app, kGroup, "--max-queue", serve.max_queue, "N",
+      formatted("The most images that may wait (default: {})", serve.max_queue))
+      ->check(CLI::Range(1, 100'000).description(""));
+  add(app, kGroup, "--retention", serve.retention, "TIME", "Delete jobs this long after they end, such as 30d");
+  add(app, kGroup, "--max-storage", serve.max_storage, "SIZE",
+      "Delete the oldest jobs once the pictures pass this, such as 20GiB");
+  add(app, kGroup, "--idle-unload", serve.idle_unload, "TIME",
+      "Give the memory back after this long without work, such as 10m");
+  add(app, kGroup, "--watchdog", serve.watchdog, "TIME",
+      "Restart the engine if an image makes no progress for this long (default: 2m, or on a CPU 1h)");
+  app.add_flag("--engine", serve.is_engine)->group("");
+  app.add_flag("--probe", serve.is_probe)->group("");
+  app.add_option("--without", arguments.engine.hardware.without)->delimiter(',')->group("");
+
+  // These are the defaults for every job.
+  add_fields(app, arguments, [](const Field& field) {
+    const bool is_general = field.group == "Request" || field.group == "Model" || field.name == "instantid";
+    return is_general && field.name != "prompt" && field.name != "seed" && field.name != "count";
+  });
+  add_model_options(app, arguments.engine);
+  add_hardware_options(app, arguments.engine.hardware);
+  add_placement_options(app, arguments.engine);
+}
+
 void describe(CLI::App& app, Arguments& arguments) {
   app.set_version_flag("--version", formatted("tandem {}", version()));
   app.footer("Try: tandem generate \"a red circle on a blue background\" --model miniature");
@@ -119,7 +164,7 @@ void describe(CLI::App& app, Arguments& arguments) {
       action(arguments);
     });
     sub.add_flag_callback("-q,--quiet", [] { log::set_level(log::Level::Warning); }, "Show only warnings and errors");
-    if (action != generate && action != face) sub.add_flag("--json", arguments.json, "Print JSON");
+    if (action != generate && action != face && action != serve) sub.add_flag("--json", arguments.json, "Print JSON");
     return sub;
   };
   add_generate_options(*command("generate", "Turn prompts into PNGs", generate).footer(kGenerateExamples), arguments);
@@ -129,6 +174,8 @@ void describe(CLI::App& app, Arguments& arguments) {
   add_generate_options(planning, arguments);
   add(planning, "Devices", "--hardware", arguments.engine.hardware.imagined, "LIST",
       "Plan for other cards: 8GiB,8GiB or rtx3060,rtx4090");
+
+  add_serve_options(*command("serve", "Run the studio and the HTTP APIs", serve).footer(kServeExamples), arguments);
 
   CLI::App& finding =
       *command("face", "Print a photo's face as JSON, which --face and --pose take in its place", face).footer("");
@@ -155,7 +202,7 @@ int fail(int status, std::string_view message) {
 
 int run(int argc, char** argv) {
   CLI::App app("Tandem runs Stable Diffusion XL on the GPUs that you have.", "tandem");
-  Arguments arguments;
+  Arguments arguments{.command_line = {argv, argv + argc}};
   try {
     describe(app, arguments);
     app.parse(argc, argv);

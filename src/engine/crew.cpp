@@ -71,7 +71,10 @@ void Crew::fill_seats(const Take& take) {
 
 void Crew::admit(const Assignment& assignment) {
   const Task& task = *assignment.task;
-  workshop_.mailbox.post(Start{task.index, task.request, task.steps, assignment.executable->plan->device_ids()});
+  const Plan& next = *assignment.executable->plan;
+  Start start{task.index, task.request, task.steps, next.device_ids()};
+  for (const DevicePlan& device : next.devices) start.planned_bytes.push_back(device.planned_bytes());
+  workshop_.mailbox.post(std::move(start));
   try {
     ImageJob job = workshop_.library.job(task);
     load(assignment);

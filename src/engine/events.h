@@ -17,6 +17,8 @@
 
 namespace tandem {
 
+struct Deployment;
+
 // An `index` is an image's place among the requests, or the number that its Order gave it.
 
 /// Devices have taken an image. They may still have to load its weights.
@@ -27,6 +29,8 @@ struct Start {
   /// Those that will run: fewer than the request's for img2img, and more with a hires pass.
   int steps = 0;
   std::vector<int> devices;
+  /// On each of them.
+  std::vector<int64_t> planned_bytes;
 };
 
 struct Steps {
@@ -70,8 +74,10 @@ struct Progress {
 class Observer {
  public:
   virtual ~Observer() = default;
-  /// For a batch, about twenty times a second.
+  /// At least twenty times a second. While serving, it has only `loaded_bytes`.
   virtual void on_progress(const Progress& /*progress*/) {}
+  /// While serving, whenever the devices are arranged anew. `images` is how many that was planned for.
+  virtual void on_plan(const Deployment& /*deployment*/, int /*images*/) {}
   virtual void on_start(const Start& /*start*/) {}
   virtual void on_steps(const Steps& /*steps*/) {}
   virtual void on_picture(Picture picture) = 0;

@@ -64,7 +64,15 @@ Hardware::Hardware(const HardwareOptions& options, std::unique_ptr<Backend> back
     }
     select(list);
   }
+  const auto has_failed = [&](const auto& device) { return std::ranges::count(options.without, device.id) > 0; };
+  std::erase_if(profiles_, has_failed);
+  std::erase_if(devices_, has_failed);
+  if (profiles_.empty()) throw Error("no device is left that works");
   set_limits(caps, is_plain_cpu);
+}
+
+int64_t Hardware::limit_bytes(int id) const {
+  return std::ranges::find(profiles_, id, &DeviceProfile::id)->limit_bytes;
 }
 
 std::vector<int> Hardware::ids() const {

@@ -15,6 +15,7 @@ class Hardware {
   /// As they were at the start. Empty for imagined cards.
   const std::vector<DeviceInfo>& devices() const { return devices_; }
   std::vector<int> ids() const;
+  int64_t limit_bytes(int id) const;
   /// A device that does not compute in this type, if there is one.
   const DeviceProfile* first_without(DType dtype) const;
 

@@ -23,10 +23,8 @@ std::shared_ptr<const Model> Library::model(const ModelParts& parts) {
 
 std::shared_ptr<const WeightSet> Library::weights(const Request& request, const ModelParts& parts,
                                                   const std::shared_ptr<const Model>& model) {
-  std::vector<LoraUse> uses = request.literal ? std::vector<LoraUse>() : parse_prompt(request.prompt).loras;
-  uses.insert(uses.end(), request.loras.begin(), request.loras.end());
   Loras loras;
-  for (const LoraUse& use : uses) {
+  for (const LoraUse& use : all_loras(request)) {
     if (auto lora = shelf_.lora(use.name, parts.checkpoint)) {
       loras.emplace_back(std::move(lora), use.scale, use.text_scale.value_or(use.scale));
     }

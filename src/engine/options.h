@@ -21,6 +21,8 @@ struct HardwareOptions {
   std::string max_memory;
   /// Imagined cards in place of real ones, for planning only.
   std::string imagined;
+  /// Devices that have failed, to be left out whatever the rest says.
+  std::vector<int> without;
 };
 
 struct PlacementOptions {

@@ -37,7 +37,8 @@ void Service::run(Feed& feed, const MakeTask& make_task, Observer& observer) {
   mailbox_.expect_senders(1);
   while (!feed.closed() || !active_.empty()) {
     for (const int index : feed.cancelled()) cancel(index);
-    offer_next(feed, make_task);
+    offer_next(feed, make_task, observer);
+    observer.on_progress({.loaded_bytes = mailbox_.loaded_bytes});
     for (Failure& refusal : std::exchange(refusals_, {})) pass_on(std::move(refusal), observer);
     if (auto news = mailbox_.collect(kPoll)) pass_on(std::move(*news), observer);
     if (const std::scoped_lock lock(mutex_); fault_) break;
@@ -67,7 +68,7 @@ void Service::withdraw(int index, std::exception_ptr reason) {
 }
 
 // The offer is drawn up again each time, since the queue behind it changes which groups suit.
-void Service::offer_next(Feed& feed, const MakeTask& make_task) {
+void Service::offer_next(Feed& feed, const MakeTask& make_task, Observer& observer) {
   std::unique_lock lock(mutex_);
   const std::shared_ptr<const Task> offered = offer_.task;
   lock.unlock();
@@ -80,7 +81,7 @@ void Service::offer_next(Feed& feed, const MakeTask& make_task) {
   Offer offer;
   std::exception_ptr refusal;
   try {
-    offer = arrange(offered ? offered : std::make_shared<const Task>(make_task(*order)), backlog);
+    offer = arrange(offered ? offered : std::make_shared<const Task>(make_task(*order)), backlog, observer);
   } catch (const Error&) {
     refusal = std::current_exception();
   }
@@ -94,18 +95,20 @@ void Service::offer_next(Feed& feed, const MakeTask& make_task) {
 }
 
 // Lengths of queue and numbers of steps are rounded, so that few plans serve them all.
-Service::Offer Service::arrange(std::shared_ptr<const Task> task, int backlog) {
+Service::Offer Service::arrange(std::shared_ptr<const Task> task, int backlog, Observer& observer) {
   const int devices = static_cast<int>(workshop_.hardware.profiles().size());
   const int images = devices == 1 ? 1 : backlog <= devices ? backlog : kLongQueue * devices;
   std::vector<int> turns = task->turns;
   for (int& count : turns) count = static_cast<int>(std::bit_ceil(static_cast<unsigned>(count)));
   Offer offer{std::move(task)};
   const Layout& layout = offer.task->layout;
-  for (const Group& group : agendas_.deploy(*offer.task, turns, images).phases.front().groups) {
+  const Deployment& deployment = agendas_.deploy(*offer.task, turns, images);
+  for (const Group& group : deployment.phases.front().groups) {
     offer.executables[group.ids()] =
         executables_.get({agendas_.edition(), layout, group.ids(), group.strategy, group.plan->seats},
                          [&] { return std::make_shared<Executable>(group.plan); });
   }
+  if (std::exchange(last_arranged_, offer.executables) != offer.executables) observer.on_plan(deployment, images);
   return offer;
 }
 

@@ -43,8 +43,8 @@ class Service {
   };
 
   void cancel(int index);
-  void offer_next(Feed& feed, const MakeTask& make_task);
-  Offer arrange(std::shared_ptr<const Task> task, int backlog);
+  void offer_next(Feed& feed, const MakeTask& make_task, Observer& observer);
+  Offer arrange(std::shared_ptr<const Task> task, int backlog, Observer& observer);
   void staff(const Offer& offer);
   void withdraw(int index, std::exception_ptr reason);
   void pass_on(News news, Observer& observer);
@@ -57,6 +57,7 @@ class Service {
   /// Taken from the feed, and not yet ended.
   std::set<int> active_;
   std::deque<Failure> refusals_;
+  decltype(Offer::executables) last_arranged_;
   /// The planner gives a group equal plans for queues of different lengths. The first stays, and is compiled once.
   LruCache<std::tuple<int64_t, Layout, std::vector<int>, Strategy, int>, std::shared_ptr<Executable>> executables_{16};
 

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "formats/hub.h"
 #include "request/defaults.h"
+#include "request/prompt.h"
 
 namespace tandem {
 namespace {
@@ -65,11 +66,28 @@ std::string Shelf::look_up(ModelKind kind, const std::string& name) const {
   if (may_be_a_path && may_be_on_the_hub(kind) && (!scanned || is_hub_name(name))) return name;
   std::vector<std::string> names;
   for (const CatalogEntry& entry : catalog_.list(kind)) names.push_back(entry.name);
-  throw InputError("there is no {} {}{}{}", kKinds.at(static_cast<size_t>(kind)), quote(name),
-                   !may_be_a_path ? " among those listed"
-                   : scanned      ? ", as a path or under --models-dir"
-                                  : "; give its path, or a --models-dir that holds it",
-                   suggestion(name, names));
+  throw UnknownName("there is no {} {}{}{}", kKinds.at(static_cast<size_t>(kind)), quote(name),
+                    !may_be_a_path ? " among those listed"
+                    : scanned      ? ", as a path or under --models-dir"
+                                   : "; give its path, or a --models-dir that holds it",
+                    suggestion(name, names));
+}
+
+void Shelf::check_names(const Request& request) {
+  const auto check_name = [&](ModelKind kind, const std::string& name) {
+    if (!name.empty()) find(kind, name);
+  };
+  check_name(ModelKind::Checkpoint, request.model);
+  check_name(ModelKind::Checkpoint, request.refiner);
+  check_name(ModelKind::Vae, request.vae);
+  check_name(ModelKind::InstantId, request.instantid);
+  for (const LoraUse& lora : all_loras(request)) check_name(ModelKind::Lora, lora.name);
+  for (const EmbeddingUse& embedding : request.embeddings) check_name(ModelKind::Embedding, embedding.name);
+  for (const Control& control : request.controls) check_name(ModelKind::ControlNet, control.name);
+  for (const ImagePrompt& prompt : request.image_prompts) {
+    check_name(ModelKind::IpAdapter, prompt.name);
+    check_name(ModelKind::ImageEncoder, prompt.encoder);
+  }
 }
 
 const std::vector<CatalogEntry>& Shelf::listed(ModelKind kind) {

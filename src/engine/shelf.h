@@ -19,6 +19,9 @@ class Shelf {
   /// Names are looked up, and folders scanned, once between calls of this.
   void refresh();
 
+  /// Throws UnknownName for any that cannot be found. It opens nothing.
+  void check_names(const Request& request);
+
   /// An empty name is the default model.
   std::shared_ptr<const Checkpoint> checkpoint(const std::string& name);
   /// The request, with what the checkpoint's NAME.tandem.json says in place of what it leaves open.

@@ -137,4 +137,10 @@ Prompt parse_prompt(std::string_view text) {
   return prompt;
 }
 
+std::vector<LoraUse> all_loras(const Request& request) {
+  std::vector<LoraUse> all = request.literal ? std::vector<LoraUse>() : parse_prompt(request.prompt).loras;
+  all.insert(all.end(), request.loras.begin(), request.loras.end());
+  return all;
+}
+
 }  // namespace tandem

@@ -34,4 +34,7 @@ struct Prompt {
 /// The same, after taking out each <lora:name>, <lora:name:scale> and <lora:name:text scale:UNet scale>.
 Prompt parse_prompt(std::string_view text);
 
+/// Those of its prompt, and then those that it lists.
+std::vector<LoraUse> all_loras(const Request& request);
+
 }  // namespace tandem

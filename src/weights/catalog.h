@@ -7,9 +7,17 @@
 #include <string_view>
 #include <vector>
 
+#include "base/error.h"
+
 namespace tandem {
 
 enum class ModelKind { Checkpoint, Vae, Lora, Embedding, ControlNet, IpAdapter, ImageEncoder, InstantId };
+
+/// A name that stands for no model or adapter.
+class UnknownName : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 struct CatalogEntry {
   /// The path from its kind's folder, without a file's extension: "styles/ink".

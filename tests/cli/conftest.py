@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("features", "pictures", "program")
+pytest.register_assert_rewrite("features", "pictures", "program", "serving")
 
 from checkpoints import MINIATURE, ROOT  # noqa: E402
 from features import assemble_adapters, read_features  # noqa: E402
 from program import CPU, CUDA, Tandem  # noqa: E402
+from serving import Server, lay_out_models  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -80,6 +81,18 @@ def adapters(tmp_path_factory):
 def features(adapters):
     """The cases of tests/data/features, by name."""
     return read_features(adapters)
+
+
+@pytest.fixture(scope="session")
+def models_dir(adapters, tmp_path_factory):
+    return lay_out_models(tmp_path_factory.mktemp("models"), adapters)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, models_dir):
+    """One that a module's tests share, so they leave it as they found it."""
+    with Server(tmp_path_factory.mktemp("server"), f"--models-dir={models_dir}") as running:
+        yield running
 
 
 @pytest.fixture

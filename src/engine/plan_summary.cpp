@@ -1,0 +1,74 @@
+#include "engine/plan_summary.h"
+
+#include <nlohmann/json.hpp>
+
+namespace tandem {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr std::array kStrategies = {"whole", "guidance-split", "interleaved", "placed"};
+
+std::string to_text(const Json& json, int indent) {
+  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+Json device_map(const Group& group) {
+  Json map = Json::object();
+  for (const auto& [module, target] : DeviceMap::describe(group.plan->graph, group.placement, group.ids())) {
+    map[module] =
+        target.storage == Source::Checkpoint ? Json(target.id) : Json(target.storage == Source::Host ? "cpu" : "disk");
+  }
+  return map;
+}
+
+}  // namespace
+
+std::vector<DevicePlan> device_plans(const Deployment& deployment, std::span<const DeviceProfile> profiles) {
+  std::vector<DevicePlan> devices;
+  for (const DeviceProfile& profile : profiles) {
+    DevicePlan& largest = devices.emplace_back(DevicePlan{.profile = profile});
+    for (const Phase& phase : deployment.phases) {
+      for (const Group& group : phase.groups) {
+        for (const DevicePlan& device : group.plan->devices) {
+          if (device.profile.id == profile.id && device.arena_bytes > largest.arena_bytes) largest = device;
+        }
+      }
+    }
+  }
+  return devices;
+}
+
+Json to_json(const DevicePlan& device) {
+  return {{"id", device.profile.id},
+          {"name", device.profile.name},
+          {"limit_bytes", device.profile.limit_bytes},
+          {"planned_bytes", device.planned_bytes()},
+          {"resident_weight_bytes", device.resident_weight_bytes},
+          {"streamed_bytes_per_step", device.streamed_bytes_per_step}};
+}
+
+std::string plan_as_json(const Deployment& deployment, std::span<const DeviceProfile> profiles, int images,
+                         int indent) {
+  const Phase& first = deployment.phases.front();
+  Json json = {{"fits", true},
+               {"groups", Json::array()},
+               {"strategy", kStrategies.at(static_cast<size_t>(first.groups.front().strategy))},
+               {"device_map", device_map(first.groups.front())},
+               {"seconds_per_image", deployment.seconds() / images},
+               {"devices", Json::array()},
+               {"reasons", deployment.reasons}};
+  for (const Group& group : first.groups) json["groups"].push_back(group.ids());
+  for (const DevicePlan& device : device_plans(deployment, profiles)) json["devices"].push_back(to_json(device));
+  return to_text(json, indent);
+}
+
+std::string refusal_as_json(const DoesNotFit& refusal, int indent) {
+  return to_text({{"fits", false},
+                  {"minimum_bytes", refusal.minimum_bytes},
+                  {"largest_size", refusal.largest_size ? Json(to_string(*refusal.largest_size)) : Json()},
+                  {"message", refusal.what()}},
+                 indent);
+}
+
+}  // namespace tandem

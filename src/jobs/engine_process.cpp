@@ -1,0 +1,242 @@
+#include "jobs/engine_process.h"
+
+#include <sys/prctl.h>
+
+#include <csignal>
+#include <thread>
+
+#include "base/log.h"
+#include "engine/engine.h"
+#include "engine/plan_summary.h"
+#include "jobs/channel.h"
+#include "request/fields.h"
+#include "request/json.h"
+#include "request/parameters.h"
+
+namespace tandem {
+namespace {
+
+constexpr int kPreviewQuality = 80;
+constexpr double kSecondsBetweenSigns = 0.25;
+
+/// Always reading, so that the server never waits to send, and so that this process does not outlive it.
+class Inbox {
+ public:
+  void fill_from(Channel& channel) {
+    try {
+      for (;;) {
+        std::optional<Json> message = channel.receive(std::chrono::hours(1));
+        const std::scoped_lock lock(mutex_);
+        if (message) messages_.push_back(std::move(*message));
+      }
+    } catch (const std::exception&) {
+      _exit(1);
+    }
+  }
+
+  std::vector<Json> take_all() {
+    const std::scoped_lock lock(mutex_);
+    return std::exchange(messages_, {});
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<Json> messages_;
+};
+
+/// Tells the watchdog that a download or a load is moving. Thread-safe.
+class Pulse {
+ public:
+  explicit Pulse(Channel& channel) : channel_(channel) {}
+
+  void beat() {
+    const std::scoped_lock lock(mutex_);
+    if (last_.seconds() < kSecondsBetweenSigns) return;
+    last_ = {};
+    channel_.send("alive");
+  }
+
+ private:
+  Channel& channel_;
+  std::mutex mutex_;
+  Stopwatch last_;
+};
+
+class Relay : public Feed, public Observer {
+ public:
+  Relay(Engine& engine, PlacementOptions placement, Channel& channel, Inbox& inbox, Pulse& pulse)
+      : engine_(engine), placement_(std::move(placement)), channel_(channel), inbox_(inbox), pulse_(pulse) {}
+
+  /// {"plan": JSON as text} or {"error": ...}
+  Json plan_for(const Request& request) {
+    try {
+      const Deployment deployment = engine_.plan(expand(request));
+      return {{"plan", plan_as_json(deployment, engine_.hardware().profiles(), request.count)}};
+    } catch (const DoesNotFit& refusal) {
+      return {{"plan", refusal_as_json(refusal)}};
+    } catch (const Error&) {
+      return {{"error", to_json(fault_of(std::current_exception()))}};
+    }
+  }
+
+  std::optional<Order> take() override {
+    if (!order_ && !std::exchange(asked_, true)) channel_.send("want");
+    return std::exchange(order_, std::nullopt);
+  }
+  int waiting() override { return waiting_; }
+  bool closed() override { return closing_ && !order_; }
+  std::vector<int> cancelled() override {
+    for (const Json& message : inbox_.take_all()) obey(message.at("type"), message);
+    return std::exchange(cancelled_, {});
+  }
+
+  void on_progress(const Progress& progress) override {
+    if (std::exchange(loaded_bytes_, progress.loaded_bytes) != progress.loaded_bytes) pulse_.beat();
+  }
+  void on_plan(const Deployment& deployment, int images) override {
+    channel_.send("plan", {{"plan", plan_as_json(deployment, engine_.hardware().profiles(), images)}});
+  }
+  void on_start(const Start& start) override {
+    channel_.send(
+        "start",
+        {{"index", start.index}, {"steps", start.steps}, {"devices", start.devices}, {"bytes", start.planned_bytes}});
+  }
+  void on_steps(const Steps& steps) override {
+    const std::string preview =
+        steps.preview ? encode_image(*steps.preview, ImageFormat::Jpeg, "", kPreviewQuality) : "";
+    channel_.send("steps", {{"index", steps.index}, {"done", steps.done}, {"preview", to_binary(preview)}});
+  }
+  void on_picture(Picture picture) override {
+    const Encoding encoding = encodings_.extract(picture.index).mapped();
+    const std::string content = encode_image(picture.image, encoding.format,
+                                             a1111_parameters(picture.request, picture.model), encoding.quality);
+    Json details = {
+        {"seed", *picture.request.seed}, {"size", to_string(Size{picture.image.width, picture.image.height})},
+        {"model", picture.model},        {"devices", picture.devices},
+        {"seconds", picture.seconds},    {"request", to_json(picture.request)}};
+    channel_.send("picture",
+                  {{"index", picture.index}, {"content", to_binary(content)}, {"details", std::move(details)}});
+  }
+  void on_failure(const Failure& failure) override {
+    encodings_.erase(failure.index);
+    channel_.send("failure", {{"index", failure.index}, {"error", to_json(fault_of(failure.error))}});
+  }
+
+ private:
+  void obey(const std::string& type, const Json& message) {
+    if (type == "order") {
+      order_ = Order{message.at("index"), request_in(message), /*previews=*/true};
+      encodings_[order_->index] = {message.at("format"), message.at("quality")};
+      asked_ = false;
+    } else if (type == "cancel" && order_ && order_->index == message.at("index")) {
+      on_failure({std::exchange(order_, std::nullopt)->index, std::make_exception_ptr(Cancelled())});
+    } else if (type == "cancel") {
+      cancelled_.push_back(message.at("index"));
+    } else if (type == "mode") {
+      placement_.mode = message.at("mode");
+      placement_.device_map.clear();
+      engine_.set_placement(placement_);
+    } else if (type == "question") {
+      Json answer = plan_for(request_in(message));
+      answer["index"] = message.at("index");
+      channel_.send("answer", std::move(answer));
+    } else if (type == "close") {
+      closing_ = true;
+    }
+    waiting_ = message.value("waiting", waiting_);
+  }
+
+  /// The engine knows a photo by its address. Given the same one again, it does not decode it or find its face anew.
+  Request request_in(const Json& message) {
+    Request request = unpack(message);
+    std::erase_if(contents_, [](const auto& content) { return content.expired(); });
+    for (const auto& [field, file] : attachments_of(request)) {
+      const auto known = std::ranges::find_if(contents_, [&, &wanted = *file->content](const auto& other) {
+        const auto content = other.lock();
+        return content && *content == wanted;
+      });
+      const auto shared = known == contents_.end() ? nullptr : known->lock();
+      if (shared) file->content = shared;
+      if (!shared) contents_.push_back(file->content);
+    }
+    return request;
+  }
+
+  Engine& engine_;
+  PlacementOptions placement_;
+  Channel& channel_;
+  Inbox& inbox_;
+  Pulse& pulse_;
+
+  std::optional<Order> order_;
+  bool asked_ = false;
+  bool closing_ = false;
+  int waiting_ = 0;
+  int64_t loaded_bytes_ = 0;
+  std::vector<int> cancelled_;
+  std::map<int, Encoding> encodings_;
+  std::vector<std::weak_ptr<const std::string>> contents_;
+};
+
+Json describe(Hardware& hardware) {
+  Json devices = Json::array();
+  for (const DeviceInfo& device : hardware.devices()) {
+    devices.push_back({{"id", device.id},
+                       {"name", device.name},
+                       {"kind", device.is_gpu ? "cuda" : "cpu"},
+                       {"total_bytes", device.total_bytes},
+                       {"limit_bytes", hardware.limit_bytes(device.id)}});
+  }
+  return devices;
+}
+
+/// A map, or a size of group, may be impossible without a device.
+PlacementOptions without_fixed_places(const PlacementOptions& placement) {
+  if (!placement.device_map.empty() || placement.group_size > 0)
+    log::warn("--device-map and --group-size are set aside while a device is missing");
+  return {.mode = placement.mode, .no_split = placement.no_split, .balance = placement.balance};
+}
+
+[[noreturn]] void serve(EngineOptions options, bool only_probe, Channel& channel, Inbox& inbox) {
+  Pulse pulse(channel);
+  options.checkpoint.on_download = [&pulse, shown = options.checkpoint.on_download](const auto&... figures) {
+    pulse.beat();
+    if (shown) shown(figures...);
+  };
+  if (!options.hardware.without.empty())
+    options.placement = only_probe ? PlacementOptions() : without_fixed_places(options.placement);
+  // Static, so that no exception destroys it: after a fault, freeing a device's memory may hang.
+  static Engine engine(options);
+  channel.send("hello", {{"devices", describe(engine.hardware())}});
+  if (only_probe) engine.hardware().forget_rates();
+  engine.hardware().profiles();
+
+  Relay relay(engine, options.placement, channel, inbox, pulse);
+  channel.send("ready", only_probe ? Json::object() : relay.plan_for({}));
+  if (!only_probe) engine.serve(relay, relay);
+  _exit(0);
+}
+
+}  // namespace
+
+void run_engine_process(EngineOptions options, bool only_probe) {
+  // Ctrl-C and service managers signal the whole group, and it is for the server to say when to stop.
+  std::signal(SIGINT, SIG_IGN);
+  std::signal(SIGTERM, SIG_IGN);
+  prctl(PR_SET_NAME, "tandem-engine");
+  Channel channel{Descriptor(kEngineDescriptor)};
+  Inbox inbox;
+  std::thread([&] { inbox.fill_from(channel); }).detach();
+  try {
+    serve(std::move(options), only_probe, channel, inbox);
+  } catch (const std::exception&) {
+    try {
+      channel.send("fatal", {{"error", to_json(fault_of(std::current_exception()))}});
+    } catch (const ChannelClosed&) {
+      log::debug("the server has gone");
+    }
+  }
+  _exit(1);
+}
+
+}  // namespace tandem

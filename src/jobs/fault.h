@@ -1,0 +1,49 @@
+// Errors as clients see them: a stable code and a message. Every exception becomes one here.
+#pragma once
+
+#include <exception>
+#include <string_view>
+
+#include "base/error.h"
+
+namespace tandem {
+
+enum class Code {
+  InvalidRequest,
+  Unsupported,
+  UnknownModel,
+  NoFace,
+  DoesNotFit,
+  Unauthorized,
+  Forbidden,
+  NotFound,
+  MethodNotAllowed,
+  KeyReused,
+  TooLarge,
+  QueueFull,
+  TooManyConnections,
+  Cancelled,
+  StorageFailed,
+  EngineCrashed,
+  Unavailable,
+  Internal,
+};
+
+/// "no_face". These names are stored, and are part of the API.
+std::string_view name_of(Code code);
+/// An unknown name is Internal.
+Code code_named(std::string_view name);
+int http_status(Code code);
+
+class Fault : public Error {
+ public:
+  template <class... Args>
+  Fault(Code its_code, std::format_string<Args...> message, Args&&... args)
+      : Error(message, std::forward<Args>(args)...), code(its_code) {}
+
+  Code code;
+};
+
+Fault fault_of(const std::exception_ptr& error);
+
+}  // namespace tandem

@@ -1,0 +1,56 @@
+#include "jobs/job.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "base/text.h"
+
+namespace tandem {
+namespace {
+
+constexpr std::array<std::string_view, 3> kFormats = {"png", "jpeg", "webp"};
+
+template <class Enum>
+Enum parse_choice(std::string_view field, std::string_view text, std::span<const std::string_view> names) {
+  const auto found = std::ranges::find(names, to_lower(trim(text)));
+  if (found == names.end()) throw InputError("{} {}: expected one of {}", field, quote(text), join(names));
+  return static_cast<Enum>(found - names.begin());
+}
+
+}  // namespace
+
+Status parse_status(std::string_view text) { return parse_choice<Status>("status", text, kStatuses); }
+
+std::string_view name_of(ImageFormat format) { return kFormats.at(static_cast<size_t>(format)); }
+
+ImageFormat parse_image_format(std::string_view text) {
+  return to_lower(text) == "jpg" ? ImageFormat::Jpeg : parse_choice<ImageFormat>("format", text, kFormats);
+}
+
+std::string Job::image_url(int index) const { return formatted("/api/v1/jobs/{}/images/{}", id, index); }
+
+Json to_json(const Fault& fault) { return {{"code", name_of(fault.code)}, {"message", fault.what()}}; }
+
+Fault fault_from(const Json& json) {
+  return {code_named(json.at("code").get<std::string>()), "{}", json.at("message").get<std::string>()};
+}
+
+Json to_json(const Job& job) {
+  Json images = job.images;
+  for (Json& image : images) image["url"] = job.image_url(image.at("index"));
+  return {{"id", job.id},
+          {"status", name_of(job.status)},
+          {"created", job.created},
+          {"finished", job.finished ? Json(*job.finished) : Json()},
+          {"count", job.count()},
+          {"format", name_of(job.encoding.format)},
+          {"request", job.request},
+          {"images", std::move(images)},
+          {"error", job.error ? to_json(*job.error) : Json()}};
+}
+
+double seconds_since_1970() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+}  // namespace tandem

@@ -1,0 +1,72 @@
+// A request that the server has accepted, and what has become of it. It knows nothing of where it is kept.
+#pragma once
+
+#include <array>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "formats/image_file.h"
+#include "jobs/fault.h"
+#include "request/request.h"
+
+namespace tandem {
+
+using Json = nlohmann::json;
+
+/// A message may quote bytes that are not UTF-8, which must not cost the whole reply.
+inline std::string to_text(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+constexpr int kMaxJobImages = 256;
+
+enum class Status { Queued, Running, Done, Failed, Cancelled };
+constexpr std::array<std::string_view, 5> kStatuses = {"queued", "running", "done", "failed", "cancelled"};
+inline std::string_view name_of(Status status) { return kStatuses.at(static_cast<size_t>(status)); }
+/// Throws an InputError that lists the names.
+Status parse_status(std::string_view text);
+
+/// "png", "jpeg" or "webp": the end of a file's name, and of its media type.
+std::string_view name_of(ImageFormat format);
+ImageFormat parse_image_format(std::string_view text);
+
+struct Encoding {
+  ImageFormat format = ImageFormat::Png;
+  int quality = 90;
+};
+
+struct Submission {
+  /// Its attachments have their content, and a label for a name.
+  Request request;
+  Encoding encoding;
+  /// Clients take turns.
+  std::string client;
+  /// Empty for none.
+  std::string idempotency_key;
+};
+
+struct Job {
+  std::string id;
+  Status status = Status::Queued;
+  /// Seconds since 1970.
+  double created = 0;
+  std::optional<double> finished;
+  /// With its seed. Its attachments are only labels.
+  Json request;
+  Encoding encoding;
+  /// Those that are made, in order: each has "index", "seed", "size", "model", "devices", "seconds" and "request".
+  std::vector<Json> images;
+  std::optional<Fault> error;
+
+  bool has_ended() const { return finished.has_value(); }
+  int count() const { return request.at("count"); }
+  std::string image_url(int index) const;
+};
+
+Json to_json(const Fault& fault);
+Fault fault_from(const Json& json);
+Json to_json(const Job& job);
+
+double seconds_since_1970();
+
+}  // namespace tandem

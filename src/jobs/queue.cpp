@@ -1,0 +1,232 @@
+// The queue as clients use it. The engine's side is in queue_claims.cpp.
+#include "jobs/queue.h"
+
+#include "base/log.h"
+#include "base/text.h"
+#include "jobs/digest.h"
+#include "jobs/schema.h"
+#include "request/fields.h"
+#include "request/json.h"
+
+namespace tandem {
+namespace {
+
+/// A page ends early once it has this many.
+constexpr size_t kMostImagesOnAPage = 1024;
+/// So that clients never wait long for the mutex.
+constexpr size_t kMostExpiredAtOnce = 200;
+
+std::string digest_of(Submission& submission) {
+  std::string all = formatted("{} {} {}", to_text(to_json(submission.request)), name_of(submission.encoding.format),
+                              submission.encoding.quality);
+  for (const auto& [field, file] : attachments_of(submission.request)) all += keyed_digest("", *file->content);
+  return keyed_digest("", all);
+}
+
+}  // namespace
+
+Queue::Queue(QueueOptions options, Bulletin& bulletin, std::function<void(const Job&)> on_end)
+    : options_(std::move(options)),
+      bulletin_(bulletin),
+      on_end_(std::move(on_end)),
+      folder_(options_.folder),
+      database_(open_queue_database(folder_.database())),
+      turn_(database_.integer("SELECT max(turn) FROM jobs WHERE finished IS NULL")) {
+  write([&] {
+    database_.run("UPDATE pending SET claimed = 0 WHERE claimed");
+    database_.run("UPDATE jobs SET status = 'queued' WHERE status = 'running'");
+  });
+  folder_.remove_uploads_unless([&](const std::string& id) { return active(id); });
+}
+
+Job Queue::submit(Submission submission) {
+  Request& request = submission.request;
+  const std::string digest = submission.idempotency_key.empty() ? "" : digest_of(submission);
+  request.seed = expand(request).front().seed;
+  const std::string id = DataFolder::new_id();
+  try {
+    size_t index = 0;
+    for (const auto& [field, file] : attachments_of(request))
+      folder_.store(folder_.upload(id, index++), *file->content);
+
+    const std::scoped_lock lock(mutex_);
+    if (std::optional<Job> earlier = repeated(submission.idempotency_key, digest)) {
+      folder_.remove_uploads(id);
+      return std::move(*earlier);
+    }
+    insert(id, submission, digest);
+    return announce(id);
+  } catch (...) {
+    folder_.remove_uploads(id);
+    throw;
+  }
+}
+
+std::optional<Job> Queue::repeated(const std::string& key, const std::string& digest) {
+  Cursor row = database_.query("SELECT id, digest FROM jobs WHERE idempotency_key = ?", key);
+  if (!row.next()) return std::nullopt;
+  if (row.text(1) == digest) return read(row.text(0));
+  throw Fault(Code::KeyReused, "the Idempotency-Key {} was used for another request; use a new one", quote(key));
+}
+
+void Queue::insert(const std::string& id, const Submission& submission, const std::string& digest) {
+  const int count = submission.request.count;
+  if (const int64_t pending = database_.integer("SELECT count(*) FROM pending");
+      pending + count > options_.max_images) {
+    throw Fault(Code::QueueFull,
+                "the queue holds {} images and its limit is {}, so it cannot take {} more; try again later", pending,
+                options_.max_images, count);
+  }
+  folder_.keep_reserve();
+  write([&] {
+    database_.run(
+        "INSERT INTO jobs (id, client, idempotency_key, digest, status, turn, created, format, quality, request) "
+        "VALUES (?, ?, nullif(?, ''), ?, 'queued', ?, ?, ?, ?, ?)",
+        id, submission.client, submission.idempotency_key, digest, ++turn_, seconds_since_1970(),
+        name_of(submission.encoding.format), submission.encoding.quality, to_text(to_json(submission.request)));
+    for (int i = 0; i < count; ++i) database_.run("INSERT INTO pending (job, position) VALUES (?, ?)", id, i);
+  });
+}
+
+Job Queue::read(const std::string& id) {
+  Cursor row =
+      database_.query("SELECT status, created, finished, request, format, quality, error FROM jobs WHERE id = ?", id);
+  if (!row.next()) throw Fault(Code::NotFound, "there is no job {}; it may have expired, or been deleted", quote(id));
+  Job job{.id = id,
+          .status = parse_status(row.text(0)),
+          .created = row.real(1),
+          .finished = row.is_null(2) ? std::nullopt : std::optional(row.real(2)),
+          .request = Json::parse(row.text(3)),
+          .encoding = {parse_image_format(row.text(4)), static_cast<int>(row.integer(5))}};
+  if (!row.is_null(6)) job.error = fault_from(Json::parse(row.text(6)));
+  for (Cursor image = database_.query("SELECT details FROM images WHERE job = ? ORDER BY position", id);
+       image.next();) {
+    job.images.push_back(Json::parse(image.text(0)));
+  }
+  return job;
+}
+
+bool Queue::active(const std::string& id) {
+  return database_.integer("SELECT finished IS NULL FROM jobs WHERE id = ?", id) != 0;
+}
+
+Job Queue::get(const std::string& id) {
+  const std::scoped_lock lock(mutex_);
+  return read(id);
+}
+
+Job Queue::wait(const std::string& id, std::chrono::milliseconds patience) {
+  std::unique_lock lock(mutex_);
+  ended_.wait_for(lock, patience, [&] { return !active(id); });
+  return read(id);
+}
+
+Page Queue::page(int limit, std::optional<int64_t> before, const std::vector<Status>& statuses) {
+  std::vector<std::string> names;
+  for (const Status status : statuses) names.push_back(formatted("'{}'", name_of(status)));
+  const std::string filter = names.empty() ? "" : formatted("AND status IN ({})", join(names));
+
+  const std::scoped_lock lock(mutex_);
+  Cursor row =
+      database_.query(formatted("SELECT id, number FROM jobs WHERE number < ? {} ORDER BY number DESC LIMIT ?", filter),
+                      before.value_or(std::numeric_limits<int64_t>::max()), limit + 1);
+  Page page;
+  for (size_t images = 0; row.next(); page.next = row.integer(1)) {
+    if (std::ssize(page.jobs) == limit || images >= kMostImagesOnAPage) return page;
+    images += page.jobs.emplace_back(read(row.text(0))).images.size();
+  }
+  page.next.reset();
+  return page;
+}
+
+std::string Queue::read_image(const Job& job, int index) const {
+  const std::filesystem::path file = folder_.image(job.id, index, name_of(job.encoding.format));
+  const bool made = std::ranges::any_of(job.images, [&](const Json& image) { return image.at("index") == index; });
+  if (std::error_code absent; made && std::filesystem::exists(file, absent)) return read_text(file, kMaxImageFileBytes);
+  throw Fault(Code::NotFound, "job {} has no image {}", job.id, index);
+}
+
+Job Queue::cancel(const std::string& id) {
+  const std::scoped_lock lock(mutex_);
+  end(id, Status::Cancelled, std::nullopt);
+  return read(id);
+}
+
+void Queue::remove(const std::string& id) {
+  const std::scoped_lock lock(mutex_);
+  end(id, Status::Cancelled, std::nullopt);
+  erase({read(id).id});
+}
+
+// Files go first: that makes room on a full disk, and a job that loses only its files can be removed again.
+void Queue::erase(const std::vector<std::string>& ids) {
+  if (ids.empty()) return;
+  for (const std::string& id : ids) folder_.remove_images(id);
+  write([&] {
+    for (const std::string& id : ids) database_.run("DELETE FROM jobs WHERE id = ?", id);
+  });
+  for (const std::string& id : ids) bulletin_.publish("deleted", to_text({{"id", id}}));
+}
+
+void Queue::expire() {
+  const std::scoped_lock lock(mutex_);
+  const double oldest_kept = options_.retention_seconds > 0 ? seconds_since_1970() - options_.retention_seconds : 0;
+  int64_t excess = options_.max_storage_bytes > 0
+                       ? database_.integer("SELECT sum(bytes) FROM jobs") - options_.max_storage_bytes
+                       : 0;
+  std::vector<std::string> ids;
+  for (Cursor row = database_.query("SELECT id, finished, bytes, finished = (SELECT max(finished) FROM jobs) "
+                                    "FROM jobs WHERE finished IS NOT NULL ORDER BY finished");
+       ids.size() < kMostExpiredAtOnce && row.next();) {
+    if (row.real(1) >= oldest_kept && (excess <= 0 || row.integer(3) != 0)) break;
+    if (held_.contains(row.text(0))) continue;
+    ids.push_back(row.text(0));
+    excess -= row.integer(2);
+  }
+  erase(ids);
+}
+
+std::shared_ptr<void> Queue::hold(const std::string& id) {
+  const std::scoped_lock lock(mutex_);
+  return {nullptr, [this, entry = held_.insert(id)](void*) {
+            const std::scoped_lock again(mutex_);
+            held_.erase(entry);
+          }};
+}
+
+void Queue::write(const std::function<void()>& changes) {
+  try {
+    database_.transaction(changes);
+  } catch (const Fault&) {
+    folder_.spend_reserve();
+    database_.transaction(changes);
+  }
+  ++revision_;
+}
+
+void Queue::mark_ended(const std::string& id, Status status, const std::optional<Fault>& fault) {
+  database_.run("DELETE FROM pending WHERE job = ?", id);
+  database_.run("UPDATE jobs SET status = ?, finished = ?, error = nullif(?, '') WHERE id = ?", name_of(status),
+                seconds_since_1970(), fault ? to_text(to_json(*fault)) : "", id);
+}
+
+void Queue::end(const std::string& id, Status status, const std::optional<Fault>& fault) {
+  if (!active(id)) return;
+  write([&] { mark_ended(id, status, fault); });
+  announce(id);
+}
+
+Job Queue::announce(const std::string& id) {
+  Job job = read(id);
+  if (job.has_ended()) {
+    folder_.remove_uploads(id);
+    log::info("Job {} {}: {} of {} images, {:.2f} s after it came{}", id, name_of(job.status), job.images.size(),
+              job.count(), *job.finished - job.created, job.error ? formatted(": {}", job.error->what()) : "");
+    on_end_(job);
+    ended_.notify_all();
+  }
+  bulletin_.publish("job", to_text(to_json(job)));
+  return job;
+}
+
+}  // namespace tandem

@@ -1,0 +1,118 @@
+// Jobs, from when they are accepted until they expire, kept in SQLite. It hands out images and records what becomes of
+// them, but makes none.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <set>
+
+#include "jobs/bulletin.h"
+#include "jobs/data_folder.h"
+#include "jobs/job.h"
+#include "jobs/sqlite.h"
+
+namespace tandem {
+
+struct QueueOptions {
+  std::filesystem::path folder;
+  /// The most images that may be waiting or in hand.
+  int max_images = 2000;
+  /// For jobs that have ended. Zero is no limit.
+  double retention_seconds = 0;
+  int64_t max_storage_bytes = 0;
+};
+
+/// The right to make one image.
+struct Ticket {
+  std::string job;
+  int position = 0;
+  /// An earlier attempt did not end. It must now be made alone, so that a crash can be laid at its door.
+  bool suspect = false;
+};
+
+struct Claim {
+  Ticket ticket;
+  /// For one image, with the content of its attachments.
+  Request request;
+  Encoding encoding;
+};
+
+struct Page {
+  /// Newest first.
+  std::vector<Job> jobs;
+  /// The `before` of the next page, if there is one.
+  std::optional<int64_t> next;
+};
+
+/// Thread-safe. An id that no job has is a Fault with the code NotFound.
+class Queue {
+ public:
+  /// Images that were in hand when the last server stopped wait again. `on_end` must not call the queue.
+  Queue(QueueOptions options, Bulletin& bulletin, std::function<void(const Job&)> on_end);
+
+  /// The job is on the disk when this returns. A key that was seen before gives the job that it made then.
+  Job submit(Submission submission);
+  Job get(const std::string& id);
+  /// The same, as soon as it has ended or the time is up.
+  Job wait(const std::string& id, std::chrono::milliseconds patience);
+  /// No `statuses` is all of them.
+  Page page(int limit, std::optional<int64_t> before, const std::vector<Status>& statuses);
+  std::string read_image(const Job& job, int index) const;
+
+  /// The images that it has made stay. A job that has ended stays as it is.
+  Job cancel(const std::string& id);
+  /// With its files.
+  void remove(const std::string& id);
+  /// Removes the jobs that are past the limits, but never the newest for want of space.
+  void expire();
+  /// Keeps a job from expiring for as long as the result lives.
+  std::shared_ptr<void> hold(const std::string& id);
+
+  // For whoever makes the images. What is said of a job that has ended is ignored.
+
+  /// Counts an attempt at the next image. Clients take turns, and so do one client's jobs. A suspect is given only to a
+  /// caller that is `idle`, and nothing overtakes it.
+  std::optional<Claim> claim(bool idle);
+  void begin(const Ticket& ticket);
+  void complete(const Ticket& ticket, std::string_view content, Json details);
+  /// Ends the whole job.
+  void fail(const Ticket& ticket, const Fault& fault);
+  /// The image waits again, unless the engine has now died on it too often.
+  void report_crash(const Ticket& ticket, std::string_view how);
+
+  bool is_active(const std::string& id);
+  /// Images that have not been claimed.
+  int waiting();
+  /// Grows with every change.
+  int64_t revision() const { return revision_; }
+
+ private:
+  // These are called under the mutex.
+  Job read(const std::string& id);
+  bool active(const std::string& id);
+  std::optional<Job> repeated(const std::string& key, const std::string& digest);
+  void insert(const std::string& id, const Submission& submission, const std::string& digest);
+  std::optional<std::pair<std::string, std::string>> next_client_and_job();
+  Claim make_claim(const Ticket& ticket);
+  void write(const std::function<void()>& changes);
+  void mark_ended(const std::string& id, Status status, const std::optional<Fault>& fault);
+  void end(const std::string& id, Status status, const std::optional<Fault>& fault);
+  Job announce(const std::string& id);
+  void erase(const std::vector<std::string>& ids);
+
+  QueueOptions options_;
+  Bulletin& bulletin_;
+  std::function<void(const Job&)> on_end_;
+  DataFolder folder_;
+
+  std::mutex mutex_;
+  std::condition_variable ended_;
+  Database database_;
+  int64_t turn_ = 0;
+  /// When each client that has work was last served.
+  std::map<std::string, int64_t> served_;
+  std::multiset<std::string> held_;
+  std::atomic<int64_t> revision_ = 0;
+};
+
+}  // namespace tandem

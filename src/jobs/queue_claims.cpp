@@ -1,0 +1,142 @@
+// The queue as the engine uses it: whose turn it is, and how often an image is tried.
+#include "jobs/queue.h"
+#include "request/fields.h"
+#include "request/json.h"
+
+namespace tandem {
+namespace {
+
+/// A job gets this many images in a row before its client's next job does. Each change may cost a change of model.
+constexpr int kImagesInATurn = 4;
+/// The first may have been another image's doing. The rest were not.
+constexpr int kMostCrashes = 3;
+/// For an image that takes the whole server down with it, so that no crash is ever reported.
+constexpr int kMostAttempts = 8;
+
+}  // namespace
+
+std::optional<std::pair<std::string, std::string>> Queue::next_client_and_job() {
+  // With min(), SQLite takes the other columns from the row that has the minimum.
+  Cursor row = database_.query(
+      "SELECT client, id, min(turn) AS first FROM jobs WHERE id IN (SELECT job FROM pending WHERE NOT claimed) "
+      "GROUP BY client ORDER BY first");
+  std::optional<std::pair<std::string, std::string>> next;
+  std::map<std::string, int64_t> still_served;
+  while (row.next()) {
+    const std::string client = row.text(0);
+    // A client that has just come counts from then, so a stream of newcomers cannot starve the rest.
+    const int64_t last = still_served[client] = served_.contains(client) ? served_.at(client) : row.integer(2);
+    if (!next || last < still_served.at(next->first)) next.emplace(client, row.text(1));
+  }
+  served_ = std::move(still_served);
+  return next;
+}
+
+std::optional<Claim> Queue::claim(bool idle) {
+  const std::scoped_lock lock(mutex_);
+  while (const auto next = next_client_and_job()) {
+    const auto& [client, id] = *next;
+    const auto position =
+        static_cast<int>(database_.integer("SELECT min(position) FROM pending WHERE job = ? AND NOT claimed", id));
+    const int64_t attempts =
+        database_.integer("SELECT attempts FROM pending WHERE job = ? AND position = ?", id, position);
+    if (attempts >= kMostAttempts) {
+      end(id, Status::Failed,
+          Fault(Code::EngineCrashed, "the server stopped {} times while making image {}", attempts, position));
+      continue;
+    }
+    if (attempts > 0 && !idle) break;
+
+    std::optional<Claim> claim;
+    try {
+      claim = make_claim({id, position, attempts > 0});
+    } catch (const Error& error) {
+      end(id, Status::Failed, Fault(Code::StorageFailed, "{}", error.what()));
+      continue;
+    }
+    served_[client] = ++turn_;
+    write([&] {
+      database_.run("UPDATE pending SET claimed = 1, attempts = attempts + 1 WHERE job = ? AND position = ?", id,
+                    position);
+      if ((position + 1) % kImagesInATurn == 0) database_.run("UPDATE jobs SET turn = ? WHERE id = ?", turn_, id);
+    });
+    return claim;
+  }
+  return std::nullopt;
+}
+
+Claim Queue::make_claim(const Ticket& ticket) {
+  const Job job = read(ticket.job);
+  Request request;
+  set_fields(request, job.request);
+  request.count = 1;
+  *request.seed += ticket.position;
+  size_t index = 0;
+  for (const auto& [field, file] : attachments_of(request)) {
+    file->content = std::make_shared<const std::string>(read_text(folder_.upload(job.id, index++), kMaxImageFileBytes));
+  }
+  return {ticket, std::move(request), job.encoding};
+}
+
+void Queue::begin(const Ticket& ticket) {
+  const std::scoped_lock lock(mutex_);
+  if (database_.integer("SELECT status = 'queued' FROM jobs WHERE id = ?", ticket.job) == 0) return;
+  write([&] { database_.run("UPDATE jobs SET status = 'running' WHERE id = ?", ticket.job); });
+  announce(ticket.job);
+}
+
+// The file comes before the row. A crash between them makes the same image again, under the same name.
+void Queue::complete(const Ticket& ticket, std::string_view content, Json details) {
+  const std::scoped_lock lock(mutex_);
+  if (!active(ticket.job)) return;
+  const std::string& id = ticket.job;
+  details["index"] = ticket.position;
+  try {
+    folder_.store(folder_.image(id, ticket.position, name_of(read(id).encoding.format)), content);
+  } catch (const Fault& fault) {
+    return end(id, Status::Failed, fault);
+  }
+  write([&] {
+    database_.run("INSERT INTO images VALUES (?, ?, ?)", id, ticket.position, to_text(details));
+    database_.run("UPDATE jobs SET bytes = bytes + ? WHERE id = ?", std::ssize(content), id);
+    database_.run("DELETE FROM pending WHERE job = ? AND position = ?", id, ticket.position);
+    if (database_.integer("SELECT count(*) FROM pending WHERE job = ?", id) == 0)
+      mark_ended(id, Status::Done, std::nullopt);
+  });
+  announce(id);
+}
+
+void Queue::fail(const Ticket& ticket, const Fault& fault) {
+  const std::scoped_lock lock(mutex_);
+  end(ticket.job, Status::Failed, fault);
+}
+
+void Queue::report_crash(const Ticket& ticket, std::string_view how) {
+  const std::scoped_lock lock(mutex_);
+  if (!active(ticket.job)) return;
+  const int64_t crashes =
+      1 + database_.integer("SELECT crashes FROM pending WHERE job = ? AND position = ?", ticket.job, ticket.position);
+  if (crashes >= kMostCrashes) {
+    return end(ticket.job, Status::Failed,
+               Fault(Code::EngineCrashed, "the engine died {} times on image {}; the last time, {}", crashes,
+                     ticket.position, how));
+  }
+  write([&] {
+    database_.run("UPDATE pending SET claimed = 0, crashes = ? WHERE job = ? AND position = ?", crashes, ticket.job,
+                  ticket.position);
+    database_.run("UPDATE jobs SET status = 'queued' WHERE id = ?", ticket.job);
+  });
+  announce(ticket.job);
+}
+
+bool Queue::is_active(const std::string& id) {
+  const std::scoped_lock lock(mutex_);
+  return active(id);
+}
+
+int Queue::waiting() {
+  const std::scoped_lock lock(mutex_);
+  return static_cast<int>(database_.integer("SELECT count(*) FROM pending WHERE NOT claimed"));
+}
+
+}  // namespace tandem

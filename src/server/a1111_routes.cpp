@@ -1,0 +1,205 @@
+// A1111's routes that draw or that have state. Its lists are in a1111_lists.cpp.
+#include "base/text.h"
+#include "formats/base64.h"
+#include "request/parameters.h"
+#include "server/a1111_lists.h"
+#include "server/a1111_request.h"
+#include "server/body.h"
+#include "server/routes.h"
+
+namespace tandem {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr double kLongestUnloadSeconds = 60;
+
+Json info_of(const Job& job, const std::vector<std::string>& texts) {
+  Json info = {{"infotexts", texts}, {"index_of_first_image", 0}, {"all_seeds", Json::array()}};
+  for (const Json& image : job.images) info["all_seeds"].push_back(image.at("seed"));
+  const Json& request = job.images.empty() ? job.request : job.images.front().at("request");
+  const std::string negative = request.value("negative", "");
+  info.update({{"prompt", request.at("prompt")},
+               {"all_prompts", std::vector(texts.size(), request.at("prompt"))},
+               {"negative_prompt", negative},
+               {"all_negative_prompts", std::vector(texts.size(), negative)},
+               {"seed", request.at("seed")},
+               {"subseed", -1},
+               {"batch_size", job.count()},
+               {"steps", member(request, "steps")},
+               {"cfg_scale", member(request, "guidance")},
+               {"denoising_strength", member(request, "strength")}});
+  if (job.images.empty()) return info;
+  const std::string size = job.images.front().at("size");
+  info.update({{"width", parse_integer(split(size, 'x').front()).value()},
+               {"height", parse_integer(split(size, 'x').back()).value()},
+               {"sampler_name", a1111_name(parse_sampler(text_in(request, "sampler")).value())},
+               {"sd_model_name", job.images.front().at("model")}});
+  return info;
+}
+
+Json png_info(const Json& body) {
+  const std::string text =
+      image_parameters(*attachment_from(member(body, "image"), "image").content, "image").value_or("");
+  return {{"info", text},
+          {"items", Json::object()},
+          {"parameters", text.empty() ? Json::object() : Json(split_parameters(text))}};
+}
+
+/// A1111 has one set of options and one job for all its clients. Here the jobs are each client's own.
+class A1111 {
+ public:
+  explicit A1111(Desk& desk) : desk_(desk) {}
+
+  Json options() {
+    const std::scoped_lock lock(mutex_);
+    Json options = options_;
+    if (!is_set(options["sd_model_checkpoint"])) options["sd_model_checkpoint"] = desk_.default_model();
+    return options;
+  }
+
+  void set_options(const Json& given) {
+    Json changed = Json::object();
+    for (const Json known = options(); const auto& [key, value] : given.items()) {
+      if (known.contains(key) && !value.is_null() && value != known.at(key)) changed[key] = value;
+    }
+    Request request;
+    apply_a1111_options(changed, request);
+    parse_image_format(text_in(changed, "samples_format", "png"));
+    integer_in(changed, "jpeg_quality", 1, 1, 100);
+    for (const auto& [kind, name] : {std::pair(ModelKind::Checkpoint, request.model), {ModelKind::Vae, request.vae}}) {
+      if (name.empty() || desk_.is_listed(kind, name)) continue;
+      throw Fault(Code::UnknownModel, "{} is not among those listed{}", quote(name),
+                  suggestion(name, desk_.names(kind)));
+    }
+    const std::scoped_lock lock(mutex_);
+    options_.update(changed);
+  }
+
+  Json draw(const HttpCall& call, bool from_image) {
+    Json body = parse_object(call.body);
+    const bool has_pictures = from_image || is_set(member(body, "alwayson_scripts"));
+    auto reservation = has_pictures ? desk_.reserve_pixels() : nullptr;
+    const A1111Request read = read_a1111_request(body, options(), from_image, desk_);
+    reservation.reset();
+
+    std::shared_ptr<void> listing;
+    const auto [job, hold] = desk_.draw({read.request, read.encoding, client_of(call)}, call,
+                                        [&](const Job& queued) { listing = list(queued.id, client_of(call)); });
+    Json images = Json::array();
+    std::vector<std::string> texts;
+    for (const Json& image : job.images) {
+      std::string content = desk_.queue.read_image(job, image.at("index"));
+      texts.push_back(image_parameters(content, "the stored image").value_or(""));
+      if (member(body, "send_images") == false) continue;
+      if (read.patch) {
+        const Image whole = read.patch->lay_back(decode_image(content, "the stored image").image);
+        content = encode_image(whole, job.encoding.format, texts.back(), job.encoding.quality);
+      }
+      images.push_back(encode_base64(content));
+    }
+    if (!is_set(member(body, "include_init_images"))) body["init_images"] = body["mask"] = nullptr;
+    return {{"images", std::move(images)}, {"parameters", std::move(body)}, {"info", to_text(info_of(job, texts))}};
+  }
+
+  /// A client that has no job of its own may be another program of the same person's, and so gets the oldest.
+  std::optional<std::string> job_of(const HttpCall& call) {
+    const std::scoped_lock lock(mutex_);
+    const auto own = std::ranges::find(jobs_, client_of(call), &Listed::client);
+    return jobs_.empty() ? std::nullopt : std::optional((own == jobs_.end() ? jobs_.front() : *own).id);
+  }
+
+  Json progress(const HttpCall& call) {
+    const std::optional<std::string> id = job_of(call);
+    const Job job = id ? desk_.queue.get(*id) : Job();
+    const int count = id ? job.count() : 0;
+    Drawing now;
+    for (auto& [order, drawing] : desk_.board.read().drawings) {
+      if (drawing.job == id && now.job.empty()) now = std::move(drawing);
+    }
+    const double part = now.steps > 0 ? static_cast<double>(now.done) / now.steps : 0;
+    const double images_done = static_cast<double>(job.images.size()) + part;
+    const bool shows = !now.preview.empty() && to_lower(call.parameter("skip_current_image")) != "true";
+    return {{"progress", id ? images_done / count : 0.0},
+            {"eta_relative", part > 0 ? now.watch.seconds() / part * (count - images_done) : 0.0},
+            {"state",
+             {{"skipped", false},
+              {"interrupted", false},
+              {"job", id.value_or("")},
+              {"job_count", count},
+              {"job_no", job.images.size()},
+              {"sampling_step", now.done},
+              {"sampling_steps", now.steps}}},
+            {"current_image", shows ? Json(encode_base64(now.preview)) : Json()},
+            {"textinfo", nullptr}};
+  }
+
+  void interrupt(const HttpCall& call) {
+    if (const auto id = job_of(call)) desk_.queue.cancel(*id);
+  }
+
+  /// It returns when the memory is free, or a new job has taken it again.
+  void unload() {
+    desk_.supervisor.unload();
+    for (const Stopwatch watch; desk_.board.read().state == EngineState::Ready && !desk_.supervisor.has_stopped() &&
+                                watch.seconds() < kLongestUnloadSeconds;) {
+      std::this_thread::sleep_for(10ms);
+    }
+  }
+
+ private:
+  struct Listed {
+    std::string id;
+    std::string client;
+  };
+
+  /// For as long as the result lives.
+  std::shared_ptr<void> list(const std::string& id, const std::string& client) {
+    const std::scoped_lock lock(mutex_);
+    jobs_.push_back({id, client});
+    return {nullptr, [this, id](void*) {
+              const std::scoped_lock again(mutex_);
+              jobs_.erase(std::ranges::find(jobs_, id, &Listed::id));
+            }};
+  }
+
+  Desk& desk_;
+  std::mutex mutex_;
+  Json options_ = {{"sd_model_checkpoint", nullptr}, {"sd_vae", "Automatic"},   {"CLIP_stop_at_last_layers", 1},
+                   {"randn_source", "GPU"},          {"samples_format", "png"}, {"jpeg_quality", Encoding().quality}};
+  std::vector<Listed> jobs_;
+};
+
+}  // namespace
+
+void add_a1111_routes(Router& router, Desk& desk) {
+  const auto state = std::make_shared<A1111>(desk);
+  const auto answer = [&](const char* method, const std::string& name, std::function<Json(const HttpCall&)> handler) {
+    router.add(method, "/sdapi/v1/" + name,
+               [handler = std::move(handler)](const HttpCall& call) { return json_reply(handler(call)); });
+  };
+  const auto act = [&](const std::string& name, std::function<void(const HttpCall&)> action) {
+    answer("POST", name, [action = std::move(action)](const HttpCall& call) {
+      action(call);
+      return Json::object();
+    });
+  };
+  answer("POST", "txt2img", [state](const HttpCall& call) { return state->draw(call, /*from_image=*/false); });
+  answer("POST", "img2img", [state](const HttpCall& call) { return state->draw(call, /*from_image=*/true); });
+  answer("POST", "png-info", [](const HttpCall& call) { return png_info(parse_object(call.body)); });
+  answer("GET", "progress", [state](const HttpCall& call) { return state->progress(call); });
+  answer("GET", "options", [state](const HttpCall&) { return state->options(); });
+  act("options", [state](const HttpCall& call) { state->set_options(parse_object(call.body)); });
+  act("interrupt", [state](const HttpCall& call) { state->interrupt(call); });
+  act("unload-checkpoint", [state](const HttpCall&) { state->unload(); });
+  act("reload-checkpoint", [&desk](const HttpCall&) { desk.supervisor.load(); });
+  // The folders are scanned for every call, so there is nothing to refresh.
+  for (const char* name : {"refresh-checkpoints", "refresh-loras", "refresh-vae", "refresh-embeddings"})
+    act(name, [](const HttpCall&) {});
+  for (const char* name : {"skip", "interrogate", "extra-single-image", "extra-batch-images"}) {
+    act(name, [name](const HttpCall&) { throw Fault(Code::Unsupported, "Tandem has no {}", name); });
+  }
+  add_a1111_lists(router, desk);
+}
+
+}  // namespace tandem

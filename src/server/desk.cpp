@@ -1,0 +1,141 @@
+#include "server/desk.h"
+
+#include "engine/album.h"
+#include "engine/shelf.h"
+#include "request/fields.h"
+
+namespace tandem {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// How often a call that waits looks whether it still should.
+constexpr auto kGlance = 250ms;
+
+/// Clients are not shown the server's folders.
+std::string public_name(const std::string& name) {
+  std::filesystem::path path = std::filesystem::path(name).lexically_normal();
+  if (std::error_code absent; !std::filesystem::exists(path, absent)) return name;
+  path = std::filesystem::absolute(path).lexically_normal();
+  if (!path.has_filename()) path = path.parent_path();
+  return std::filesystem::is_directory(path) ? path.filename() : path.stem();
+}
+
+}  // namespace
+
+std::shared_ptr<void> Quota::take() {
+  const bool is_past = ++taken_ > most_;
+  std::shared_ptr<void> share(nullptr, [this](void*) { --taken_; });
+  if (is_past)
+    throw Fault(Code::TooManyConnections, "the limit of {} {} has been reached; try again later", most_, what_);
+  return share;
+}
+
+Desk::Desk(EngineOptions engine, Request defaults, Queue& its_queue, Supervisor& its_supervisor, Board& its_board)
+    : queue(its_queue),
+      supervisor(its_supervisor),
+      board(its_board),
+      engine_(std::move(engine)),
+      defaults_(std::move(defaults)),
+      catalog_({engine_.models_dirs.begin(), engine_.models_dirs.end()}) {
+  defaults_.model.clear();
+}
+
+std::string Desk::default_model() const {
+  const std::string& given = engine_.checkpoint.model;
+  return given.empty() ? tandem::default_model(catalog_.list(ModelKind::Checkpoint)) : public_name(given);
+}
+
+std::vector<std::string> Desk::names(ModelKind kind) const {
+  std::vector<std::string> names;
+  for (CatalogEntry& entry : catalog_.list(kind)) names.push_back(std::move(entry.name));
+  const std::string own = kind == ModelKind::Checkpoint  ? default_model()
+                          : kind == ModelKind::InstantId ? public_name(defaults_.instantid)
+                                                         : "";
+  if (!own.empty() && std::ranges::count(names, own) == 0) names.insert(names.begin(), own);
+  return names;
+}
+
+bool Desk::is_listed(ModelKind kind, const std::string& name) const {
+  return catalog_.find(kind, name) || std::ranges::count(names(kind), name) > 0;
+}
+
+Request Desk::checked(Request request) {
+  if (request.count > kMaxJobImages)
+    throw InputError("count {}: a job may have at most {} images", request.count, kMaxJobImages);
+  if (request.model == default_model()) request.model.clear();
+  // A file that is added while the job waits must not change its model.
+  if (request.model.empty() && engine_.checkpoint.model.empty()) request.model = default_model();
+  if (request.instantid == public_name(defaults_.instantid)) request.instantid = defaults_.instantid;
+  if (!request.face && request.instantid == defaults_.instantid) request.instantid.clear();
+  if (request.face && request.instantid.empty()) {
+    if (const auto listed = names(ModelKind::InstantId); !listed.empty()) request.instantid = listed.front();
+  }
+  check(request);
+  Shelf(engine_).check_names(request);
+  if (attachments_of(request).empty()) return request;
+
+  const auto reservation = reserve_pixels();
+  Album album;
+  Materials materials;
+  album.add_pictures(request, materials);
+  album.add_faces(request, materials, {});
+  return request;
+}
+
+std::shared_ptr<void> Desk::reserve_pixels() {
+  pixels_.acquire();
+  return {nullptr, [this](void*) { pixels_.release(); }};
+}
+
+Job Desk::submit(Submission submission) {
+  if (supervisor.is_draining()) throw Fault(Code::Unavailable, "the server is stopping, and takes no more jobs");
+  submission.request = checked(std::move(submission.request));
+  return queue.submit(std::move(submission));
+}
+
+void Desk::check_engine() const {
+  if (const EngineStatus status = board.read(); status.state == EngineState::Failed) {
+    throw Fault(Code::Unavailable, "the engine cannot start: {}", status.error);
+  }
+}
+
+std::string Desk::plan(Request request, const HttpCall& call) {
+  const auto share = blocking_.take();
+  check_engine();
+  std::future<std::string> answer = supervisor.plan(checked(std::move(request)));
+  while (answer.wait_for(kGlance) != std::future_status::ready) {
+    if (call.is_abandoned() || supervisor.has_stopped()) throw Fault(Code::Unavailable, "the server is stopping");
+  }
+  return answer.get();
+}
+
+Job Desk::submit_and_wait(Submission submission, double seconds, const HttpCall& call) {
+  const auto share = seconds > 0 ? blocking_.take() : nullptr;
+  Job job = submit(std::move(submission));
+  for (const Stopwatch watch;
+       !job.has_ended() && watch.seconds() < seconds && !supervisor.has_stopped() && !call.is_abandoned();) {
+    const std::chrono::milliseconds left(std::lround(1000 * (seconds - watch.seconds())));
+    job = queue.wait(job.id, std::min(left, kGlance));
+  }
+  return job;
+}
+
+Desk::Outcome Desk::draw(Submission submission, const HttpCall& call,
+                         const std::function<void(const Job&)>& on_queued) {
+  const auto share = blocking_.take();
+  check_engine();
+  Outcome outcome{submit(std::move(submission))};
+  Job& job = outcome.job;
+  outcome.hold = queue.hold(job.id);
+  if (on_queued) on_queued(job);
+  for (bool last = false; !job.has_ended();) {
+    if (last) throw Fault(Code::Unavailable, "the engine has stopped. The job is kept, as /api/v1/jobs/{}", job.id);
+    last = supervisor.has_stopped() || board.read().state == EngineState::Failed;
+    job = call.is_abandoned() ? queue.cancel(job.id) : queue.wait(job.id, kGlance);
+  }
+  if (job.error) throw Fault(*job.error);
+  return outcome;
+}
+
+}  // namespace tandem

@@ -1,0 +1,74 @@
+#include "server/guard.h"
+
+#include <arpa/inet.h>
+
+#include "base/text.h"
+#include "formats/base64.h"
+#include "jobs/digest.h"
+#include "jobs/fault.h"
+
+namespace tandem {
+namespace {
+
+/// How a container on Docker Desktop reaches this machine's loopback. No public DNS can answer for it.
+constexpr std::string_view kDockerHost = "host.docker.internal";
+
+/// Of a Host header.
+std::string_view without_port(std::string_view host) {
+  return host.starts_with('[') ? host.substr(1, host.find(']') - 1) : host.substr(0, host.find(':'));
+}
+
+/// Comparing digests takes a time that says nothing of the secret.
+bool same_secret(std::string_view a, std::string_view b) { return keyed_digest("", a) == keyed_digest("", b); }
+
+void check_origin(const HttpCall& call) {
+  const std::string origin = to_lower(call.header("origin"));
+  const std::string host = to_lower(call.header("host"));
+  const bool is_own = origin.empty() || origin == "http://" + host || origin == "https://" + host;
+  // A link from elsewhere may be followed, but a page may not embed or call.
+  const bool is_embedded = call.header("sec-fetch-site") == "cross-site" && call.header("sec-fetch-dest") != "document";
+  if (!is_own || is_embedded) throw Fault(Code::Forbidden, "a page of another site may not call this server");
+}
+
+}  // namespace
+
+bool is_loopback(std::string_view host) {
+  const std::string name = to_lower(host);
+  if (in_addr v4{}; inet_pton(AF_INET, name.c_str(), &v4) == 1) return ntohl(v4.s_addr) >> 24 == IN_LOOPBACKNET;
+  if (in6_addr v6{}; inet_pton(AF_INET6, name.c_str(), &v6) == 1) return IN6_IS_ADDR_LOOPBACK(&v6);
+  return name == "localhost" || name.ends_with(".localhost");
+}
+
+bool Guard::is_key(std::string_view offered) const { return same_secret(offered, key_); }
+
+void Guard::check(const HttpCall& call, bool is_public) const {
+  if (key_.empty()) {
+    const std::string host = call.header("host");
+    if (!host.empty() && !is_loopback(without_port(host)) && without_port(host) != kDockerHost) {
+      throw Fault(Code::Forbidden,
+                  "the Host {} is not this machine's loopback; to use other names, start the server with --api-key",
+                  quote(host));
+    }
+    return check_origin(call);
+  }
+  if (is_public) return;
+  if (call.method == "GET" && same_secret(call.parameter("token"), keyed_digest(key_, call.path))) return;
+
+  const std::string header = call.header("authorization");
+  const size_t space = std::min(header.find(' '), header.size());
+  const std::string scheme = to_lower(header.substr(0, space));
+  const std::string_view credentials = trim(std::string_view(header).substr(space));
+  if (scheme == "bearer" && is_key(credentials)) return;
+  if (const std::string pair = decode_base64(credentials).value_or("");
+      scheme == "basic" && is_key(pair.substr(pair.find(':') + 1))) {
+    return check_origin(call);  // A browser that knows a Basic password sends it for any page.
+  }
+  throw Fault(Code::Unauthorized, "{}; send it as `Authorization: Bearer KEY`, or as the password of Basic",
+              header.empty() ? "this server needs its API key" : "that is not this server's API key");
+}
+
+std::string Guard::signed_path(const std::string& path) const {
+  return key_.empty() ? path : formatted("{}?token={}", path, keyed_digest(key_, path));
+}
+
+}  // namespace tandem

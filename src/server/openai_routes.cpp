@@ -1,0 +1,121 @@
+#include "base/text.h"
+#include "formats/base64.h"
+#include "server/body.h"
+#include "server/routes.h"
+
+namespace tandem {
+namespace {
+
+enum class Operation { Generation, Edit, Variation };
+
+struct Form {
+  Json fields = Json::object();
+  std::optional<Attachment> image;
+  std::optional<Attachment> mask;
+};
+
+Form read_form(const HttpCall& call, Operation operation) {
+  if (operation == Operation::Generation) return {parse_object(call.body)};
+  if (!call.parts) throw InputError("expected multipart/form-data, with the picture as the part 'image'");
+  Form form;
+  for (const auto& [name, content] : *call.parts) {
+    if (name != "image" && name != "image[]" && name != "mask") {
+      form.fields[name] = content;
+      continue;
+    }
+    std::optional<Attachment>& file = name == "mask" ? form.mask : form.image;
+    if (file) throw Fault(Code::Unsupported, "{}: Tandem edits one image at a time", name);
+    file = {name == "mask" ? "mask" : "image", std::make_shared<const std::string>(content)};
+  }
+  if (!form.image) throw InputError("there is no part named 'image'");
+  return form;
+}
+
+/// Here what is transparent is to be edited: in the mask, or else in the image itself.
+std::optional<Attachment> mask_of(const Form& form) {
+  const Attachment& file = form.mask ? *form.mask : *form.image;
+  const DecodedImage decoded = decode_image(*file.content, file.name);
+  Image mask{decoded.image.width, decoded.image.height};
+  if (std::ranges::none_of(decoded.alpha, [](uint8_t alpha) { return alpha < 128; })) {
+    if (form.mask) throw InputError("mask: no part of it is transparent, so there is nothing to edit");
+    return std::nullopt;
+  }
+  for (const uint8_t alpha : decoded.alpha) mask.rgb.insert(mask.rgb.end(), 3, 255 - alpha);
+  return attachment_from(mask, "mask");
+}
+
+void refuse_what_we_lack(const Json& fields) {
+  if (member(fields, "stream") == true || member(fields, "stream") == "true") {
+    throw Fault(Code::Unsupported, "stream: Tandem sends whole images here; /api/v1/events has previews");
+  }
+  if (member(fields, "background") == "transparent")
+    throw Fault(Code::Unsupported, "background: SDXL cannot draw a transparent one");
+}
+
+Submission read_submission(Desk& desk, const HttpCall& call, const Form& form, Operation operation) {
+  const Json& fields = form.fields;
+  refuse_what_we_lack(fields);
+  if (operation != Operation::Variation && member(fields, "prompt").is_null()) throw InputError("there is no prompt");
+  Submission submission{desk.defaults(),
+                        {parse_image_format(text_in(fields, "output_format", "png")),
+                         std::max(1, integer_in(fields, "output_compression", Encoding().quality, 0, 100))},
+                        client_of(call)};
+  Request& request = submission.request;
+  take(request, "prompt", fields, "prompt");
+  request.count = integer_in(fields, "n", 1, 1, kMaxJobImages);
+  if (member(fields, "size") != "auto") take(request, "size", fields, "size");
+  // Not OpenAI's, but its packages send them as `extra_body`.
+  for (const char* field : {"seed", "steps", "guidance", "negative", "strength"}) take(request, field, fields, field);
+  // Clients send a name such as dall-e-2 whatever the server has.
+  if (const std::string model = text_in(fields, "model"); desk.is_listed(ModelKind::Checkpoint, model))
+    request.model = model;
+  request.image = form.image;
+  if (operation == Operation::Edit) {
+    const auto reservation = desk.reserve_pixels();
+    request.mask = mask_of(form);
+  }
+  return submission;
+}
+
+Reply draw(Desk& desk, const Guard& guard, const HttpCall& call, Operation operation) {
+  const Form form = read_form(call, operation);
+  // OpenAI's default depends on its model, so without a choice the reply has both.
+  const std::string wanted = text_in(form.fields, "response_format");
+  if (!wanted.empty() && wanted != "url" && wanted != "b64_json")
+    throw InputError("response_format {}: expected url or b64_json", quote(wanted));
+
+  const auto [job, hold] = desk.draw(read_submission(desk, call, form, operation), call);
+  if (job.status == Status::Cancelled) throw Fault(Code::Cancelled, "job {} was cancelled", job.id);
+  const std::string site =
+      formatted("{}://{}", call.header("x-forwarded-proto") == "https" ? "https" : "http", call.header("host"));
+  Json data = Json::array();
+  for (int index = 0; index < job.count(); ++index) {
+    if (wanted != "url") data[index]["b64_json"] = encode_base64(desk.queue.read_image(job, index));
+    if (wanted != "b64_json") data[index]["url"] = site + guard.signed_path(job.image_url(index));
+  }
+  return json_reply({{"created", static_cast<int64_t>(job.created)},
+                     {"output_format", name_of(job.encoding.format)},
+                     {"data", std::move(data)}});
+}
+
+Json models(const Desk& desk) {
+  Json data = Json::array();
+  for (const std::string& name : desk.names(ModelKind::Checkpoint)) {
+    data.push_back({{"id", name}, {"object", "model"}, {"created", 0}, {"owned_by", "tandem"}});
+  }
+  return {{"object", "list"}, {"data", std::move(data)}};
+}
+
+}  // namespace
+
+void add_openai_routes(Router& router, Desk& desk, const Guard& guard) {
+  const auto add = [&](const char* path, Operation operation) {
+    router.post(path, [&desk, &guard, operation](const HttpCall& call) { return draw(desk, guard, call, operation); });
+  };
+  add("/v1/images/generations", Operation::Generation);
+  add("/v1/images/edits", Operation::Edit);
+  add("/v1/images/variations", Operation::Variation);
+  router.get("/v1/models", [&](const HttpCall&) { return json_reply(models(desk)); });
+}
+
+}  // namespace tandem

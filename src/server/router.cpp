@@ -1,0 +1,95 @@
+#include "server/router.h"
+
+#include "base/log.h"
+#include "base/text.h"
+
+namespace tandem {
+namespace {
+
+std::optional<std::vector<std::string>> match(std::string_view pattern, std::string_view path) {
+  const auto wanted = split(pattern, '/');
+  const auto given = split(path, '/');
+  if (wanted.size() != given.size()) return std::nullopt;
+  std::vector<std::string> captures;
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    if (wanted[i] == "{}" ? given[i].empty() : wanted[i] != given[i]) return std::nullopt;
+    if (wanted[i] == "{}") captures.emplace_back(given[i]);
+  }
+  return captures;
+}
+
+Json error_body(const HttpCall& call, const Fault& fault) {
+  if (call.path.starts_with("/sdapi/") || call.path.starts_with("/controlnet/")) {
+    return {{"error", name_of(fault.code)}, {"detail", fault.what()}, {"errors", fault.what()}};
+  }
+  Json error = to_json(fault);
+  if (call.path.starts_with("/v1/")) {
+    error.update(
+        {{"type", http_status(fault.code) < 500 ? "invalid_request_error" : "server_error"}, {"param", nullptr}});
+  }
+  return {{"error", std::move(error)}};
+}
+
+Reply error_reply(const HttpCall& call, const Fault& fault) {
+  if (fault.code == Code::Internal) log::warn("{} {}: {}", call.method, quote(call.path), fault.what());
+  Reply reply = json_reply(error_body(call, fault), http_status(fault.code));
+  if (reply.status == 401) reply.headers["WWW-Authenticate"] = "Bearer";
+  if (reply.status == 429 || reply.status == 503) reply.headers["Retry-After"] = "5";
+  // OpenAI's packages try a 5xx again by themselves, which would crash the engine as many times more.
+  if (fault.code == Code::EngineCrashed) reply.headers["X-Should-Retry"] = "false";
+  return reply;
+}
+
+}  // namespace
+
+Reply json_reply(const Json& json, int status) { return {status, "application/json", to_text(json)}; }
+
+void Router::add(std::string method, std::string pattern, Handler handler, Access access) {
+  routes_.push_back({std::move(method), std::move(pattern), std::move(handler), access});
+}
+
+std::optional<Reply> Router::screen(const HttpCall& call) {
+  const bool is_public = std::ranges::any_of(
+      routes_, [&](const Route& route) { return route.access == Access::Public && route.pattern == call.path; });
+  try {
+    guard_.check(call, is_public);
+    return std::nullopt;
+  } catch (const std::exception&) {
+    return error_reply(call, fault_of(std::current_exception()));
+  }
+}
+
+Reply Router::respond(HttpCall& call) {
+  std::vector<std::string> allowed;
+  for (const Route& route : routes_) {
+    auto captures = match(route.pattern, call.path);
+    if (!captures) continue;
+    if (allowed.emplace_back(route.method) != (call.method == "HEAD" ? "GET" : call.method)) continue;
+    call.captures = std::move(*captures);
+    try {
+      Reply reply = route.handler(call);
+      reply.headers.insert({{"X-Content-Type-Options", "nosniff"}, {"Cache-Control", "no-store"}});
+      return reply;
+    } catch (const std::exception&) {
+      return error_reply(call, fault_of(std::current_exception()));
+    }
+  }
+  if (allowed.empty())
+    return error_reply(call,
+                       {Code::NotFound, "there is nothing at {}; /openapi.json lists the routes", quote(call.path)});
+  Reply reply = error_reply(call, {Code::MethodNotAllowed, "{} takes {}", quote(call.path), join(allowed)});
+  reply.headers["Allow"] = join(allowed);
+  return reply;
+}
+
+Reply Router::malformed(const HttpCall& call, int status) {
+  if (status == http_status(Code::TooLarge)) {
+    return error_reply(call, {Code::TooLarge, "the body is larger than the limit of {}", format_bytes(kMaxBodyBytes)});
+  }
+  Reply reply = error_reply(
+      call, {Code::InvalidRequest, "the request is not well-formed HTTP, or has too many parts or too long a line"});
+  reply.status = status;
+  return reply;
+}
+
+}  // namespace tandem

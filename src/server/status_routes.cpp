@@ -1,0 +1,92 @@
+#include "base/text.h"
+#include "engine/policy.h"
+#include "server/body.h"
+#include "server/routes.h"
+
+namespace tandem {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Proxies close a stream that is silent for long.
+constexpr double kSecondsBetweenComments = 15;
+
+Reply events(Bulletin& bulletin, const Supervisor& supervisor, Quota& streams, const HttpCall& call) {
+  Reply reply{.type = "text/event-stream", .headers = {{"X-Accel-Buffering", "no"}}};
+  reply.stream = [&, share = streams.take(), is_abandoned = call.is_abandoned, position = Bulletin::kNewReader,
+                  quiet = Stopwatch()]() mutable -> std::optional<std::string> {
+    if (supervisor.has_stopped() || is_abandoned()) return std::nullopt;
+    std::string text;
+    for (const auto& event : bulletin.read(position, 250ms))
+      text += formatted("event: {}\ndata: {}\n\n", event->name, event->data);
+    if (text.empty() && quiet.seconds() > kSecondsBetweenComments) text = ":\n\n";
+    if (!text.empty()) quiet = {};
+    return text;
+  };
+  return reply;
+}
+
+/// The plan stays text, because its device map is in running order.
+Reply placement(const Board& board) {
+  const EngineStatus status = board.read();
+  return {200, "application/json", formatted(R"({{"mode":{},"plan":{}}})", to_text(status.mode), status.plan)};
+}
+
+Reply change_placement(Desk& desk, const HttpCall& call) {
+  const Json body = parse_object(call.body);
+  const std::string mode = to_lower(trim(text_in(body, "mode")));
+  if (body.size() != 1 || mode.empty())
+    throw InputError(R"(expected {{"mode": "auto"}}, or replicate or shard, and nothing else)");
+  parse_policy({.mode = mode});
+  desk.supervisor.set_mode(mode);
+  std::string plan = "null";
+  try {
+    if (desk.board.read().state == EngineState::Ready) plan = desk.plan(desk.defaults(), call);
+  } catch (const Error& error) {
+    // The mode holds all the same, for jobs that name another model.
+    plan = to_text({{"fits", false}, {"message", error.what()}});
+  }
+  desk.board.change([&](EngineStatus& status) { status.plan = plan; });
+  return placement(desk.board);
+}
+
+template <class Enum>
+Json choices(std::span<const Enum> all) {
+  Json list = Json::array();
+  for (const Enum each : all) list.push_back({{"name", name_of(each)}, {"label", a1111_name(each)}});
+  return list;
+}
+
+Json models(const Desk& desk) {
+  return {{"default", desk.default_model()},
+          {"checkpoints", desk.names(ModelKind::Checkpoint)},
+          {"vaes", desk.names(ModelKind::Vae)},
+          {"loras", desk.names(ModelKind::Lora)},
+          {"embeddings", desk.names(ModelKind::Embedding)},
+          {"controlnets", desk.names(ModelKind::ControlNet)},
+          {"ip_adapters", desk.names(ModelKind::IpAdapter)},
+          {"instantid", desk.names(ModelKind::InstantId)},
+          {"samplers", choices(all_samplers())},
+          {"schedules", choices(all_schedules())}};
+}
+
+Reply health(const Desk& desk) {
+  const EngineStatus status = desk.board.read();
+  const bool stopping = desk.supervisor.is_draining();
+  return json_reply({{"state", stopping ? "stopping" : name_of(status.state)}},
+                    status.can_serve() && !stopping ? 200 : 503);
+}
+
+}  // namespace
+
+void add_status_routes(Router& router, Desk& desk, Bulletin& bulletin) {
+  router.get("/api/v1/events", [&, streams = std::make_shared<Quota>(kMaxStreams, "event streams")](
+                                   const HttpCall& call) { return events(bulletin, desk.supervisor, *streams, call); });
+  router.get("/api/v1/devices", [&](const HttpCall&) { return json_reply(to_json(desk.board.read())); });
+  router.get("/api/v1/placement", [&](const HttpCall&) { return placement(desk.board); });
+  router.add("PUT", "/api/v1/placement", [&](const HttpCall& call) { return change_placement(desk, call); });
+  router.get("/api/v1/models", [&](const HttpCall&) { return json_reply(models(desk)); });
+  router.add("GET", "/healthz", [&](const HttpCall&) { return health(desk); }, Router::Access::Public);
+}
+
+}  // namespace tandem
