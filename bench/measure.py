@@ -96,7 +96,8 @@ def generate(tandem: Path, model: Path, options: Sequence[str], card: Card | Non
     """Run `tandem generate` once, with a prompt and a negative prompt, and keep only its first image."""
     with tempfile.TemporaryDirectory() as folder:
         report_file = Path(folder, "report.json")
-        command = [str(tandem.absolute()), "generate", PROMPT, "--negative", NEGATIVE, "--seed", "0"]
+        prompt = [] if "--prompts" in options else [PROMPT]
+        command = [str(tandem.absolute()), "generate", *prompt, "--negative", NEGATIVE, "--seed", "0"]
         command += ["--model", str(model), "-o", folder, "--report", str(report_file), *options]
         start = time.time()
         memory = finish(subprocess.Popen(command, stdout=subprocess.DEVNULL, text=True), card)

@@ -19,7 +19,7 @@ from pathlib import Path
 import diffusers
 import psutil
 import torch
-from diffusers import StableDiffusionXLPipeline
+from diffusers import ControlNetModel, StableDiffusionXLControlNetPipeline, StableDiffusionXLPipeline
 
 
 def load(folder: Path, mode: str) -> StableDiffusionXLPipeline:
@@ -39,6 +39,15 @@ def compile_networks(pipeline: StableDiffusionXLPipeline) -> None:
     pipeline.vae.decode = lambda latents, **options: decode(latents.bfloat16(), **options)
 
 
+def add_instantid(pipeline: StableDiffusionXLPipeline, folder: Path) -> StableDiffusionXLControlNetPipeline:
+    """diffusers has no InstantID. Its ControlNet with an IP-Adapter Plus does the same work from the same files."""
+    controlnet = ControlNetModel.from_pretrained(folder / "ControlNetModel", dtype=pipeline.dtype).to(pipeline.device)
+    both = StableDiffusionXLControlNetPipeline(**pipeline.components, controlnet=controlnet, add_watermarker=False)
+    both.load_ip_adapter(str(folder), "", "ip-adapter.bin", image_encoder_folder=None)
+    both.set_progress_bar_config(disable=True)
+    return both
+
+
 def encode(pipeline: StableDiffusionXLPipeline) -> tuple[torch.Tensor, torch.Tensor]:
     """The context and the pooled vector of a random prompt."""
     ids = torch.randint(pipeline.text_encoder.config.vocab_size, (1, 77), device=pipeline.device)
@@ -49,6 +58,10 @@ def encode(pipeline: StableDiffusionXLPipeline) -> tuple[torch.Tensor, torch.Ten
 
 def time_image(pipeline: StableDiffusionXLPipeline, arguments: argparse.Namespace) -> float:
     width, height = map(int, arguments.size.split("x"))
+    face = {
+        "image": torch.rand(1, 3, height, width),
+        "ip_adapter_image_embeds": [torch.randn(2, 1, 1, 512, dtype=pipeline.dtype)],
+    }
     start = time.perf_counter()
     (context, pooled), (negative_context, negative_pooled) = encode(pipeline), encode(pipeline)
     pipeline(
@@ -60,6 +73,7 @@ def time_image(pipeline: StableDiffusionXLPipeline, arguments: argparse.Namespac
         height=height,
         num_inference_steps=arguments.steps,
         guidance_scale=arguments.guidance,
+        **(face if arguments.instantid else {}),
     )
     return time.perf_counter() - start
 
@@ -69,6 +83,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--mode", choices=("eager", "compile", "cpu"), default="compile")
+    parser.add_argument("--instantid", type=Path, help="a folder, as from random_adapters.py")
     parser.add_argument("--size", default="1024x1024", metavar="WxH")
     parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--guidance", type=float, default=7.5)
@@ -77,6 +92,8 @@ def main() -> None:
     arguments = parser.parse_args()
 
     pipeline = load(arguments.folder, arguments.mode)
+    if arguments.instantid:
+        pipeline = add_instantid(pipeline, arguments.instantid)
     if arguments.mode == "compile":
         compile_networks(pipeline)
     time_image(pipeline, arguments)

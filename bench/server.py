@@ -1,0 +1,109 @@
+"""Images a second through HTTP beside the command line, and /healthz under load. Prints JSON.
+
+python bench/server.py --tandem build/default/bin/tandem --model FOLDER throughput
+python bench/server.py --tandem build/default/bin/tandem --model miniature --size 64x64 --steps 1 health
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from urllib.request import ProxyHandler, Request, build_opener
+
+from measure import NEGATIVE, PROMPT, generate
+
+HISTORY, STREAMS, BLOCKING, SAMPLES = 10_000, 64, 64, 500
+direct = build_opener(ProxyHandler({}))
+
+
+def call(url: str, body: dict[str, Any] | None = None) -> bytes:
+    with direct.open(Request(url, None if body is None else json.dumps(body).encode())) as response:
+        return response.read()
+
+
+@contextmanager
+def serving(arguments: argparse.Namespace) -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as data:
+        command = [arguments.tandem, "serve", "--quiet", "--port=0", f"--data-dir={data}", f"--model={arguments.model}"]
+        command += [f"--size={arguments.size}", f"--steps={arguments.steps}", f"--negative={NEGATIVE}"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+            assert server.stdout
+            try:
+                yield server.stdout.readline().strip()
+            finally:
+                server.kill()
+
+
+def draw(url: str, images: int) -> None:
+    """Each is a job of its own, and is downloaded."""
+
+    def one(seed: int) -> None:
+        job = json.loads(call(f"{url}/api/v1/jobs?wait=3600", {"prompt": PROMPT, "seed": seed}))
+        call(url + job["images"][0]["url"])
+
+    with ThreadPoolExecutor(8) as clients:
+        list(clients.map(one, range(images)))
+
+
+def throughput(arguments: argparse.Namespace) -> dict[str, float]:
+    options = [f"--size={arguments.size}", f"--steps={arguments.steps}", f"--count={arguments.images}"]
+    alone = generate(arguments.tandem, arguments.model, options).report["seconds"]
+    with serving(arguments) as url:
+        draw(url, 2)
+        start = time.perf_counter()
+        draw(url, arguments.images)
+        served = time.perf_counter() - start
+    return {"cli_images_per_second": arguments.images / alone, "http_images_per_second": arguments.images / served}
+
+
+def health(arguments: argparse.Namespace) -> dict[str, float]:
+    def until_killed(url: str, body: dict[str, Any] | None = None) -> None:
+        with suppress(Exception):
+            call(url, body)
+
+    def milliseconds(url: str) -> list[float]:
+        samples = []
+        for _ in range(SAMPLES):
+            start = time.perf_counter()
+            call(url)
+            samples.append(1000 * (time.perf_counter() - start))
+            time.sleep(0.01)
+        return samples
+
+    with ExitStack() as stack:
+        url = stack.enter_context(serving(arguments))
+        draw(url, HISTORY)
+        calls = [(f"{url}/api/v1/events", None)] * STREAMS
+        for each in [*calls, *[(f"{url}/sdapi/v1/txt2img", {"steps": 1000, "n_iter": 10})] * BLOCKING]:
+            threading.Thread(target=until_killed, args=each, daemon=True).start()
+        while len(json.loads(call(f"{url}/api/v1/jobs?status=queued,running&limit=200"))["jobs"]) < BLOCKING:
+            time.sleep(0.1)
+        result = {}
+        for name, path in (("healthz", "/healthz"), ("history_page", "/api/v1/jobs?before=5000")):
+            samples = milliseconds(url + path)
+            result |= {f"{name}_median_ms": statistics.median(samples), f"{name}_worst_ms": max(samples)}
+        return result
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("part", choices=("throughput", "health"))
+    parser.add_argument("--tandem", type=Path, required=True, help="the program")
+    parser.add_argument("--model", type=Path, required=True)
+    parser.add_argument("--size", default="1024x1024", metavar="WxH")
+    parser.add_argument("--steps", type=int, default=30)
+    parser.add_argument("--images", type=int, default=20, help="for throughput")
+    arguments = parser.parse_args()
+    print(json.dumps((throughput if arguments.part == "throughput" else health)(arguments), indent=2))
+
+
+if __name__ == "__main__":
+    main()
