@@ -33,7 +33,7 @@ const Field& field_for(std::string_view key, std::string_view list = "") {
 std::string text_for(const Field& field, const json& value) {
   if (value.is_string()) return value.get<std::string>();
   const bool takes_any_text = field.kind == Kind::Prose || field.kind == Kind::File || field.key == "name";
-  if (takes_any_text || (field.kind == Kind::Word && !value.is_number())) {
+  if (takes_any_text || (field.kind == Kind::Word && field.value_name != "WxH" && !value.is_number())) {
     throw InputError("{}: expected a string, not a JSON {}", field.name, value.type_name());
   }
   if (value.is_number_float()) {

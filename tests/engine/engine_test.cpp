@@ -3,6 +3,7 @@
 #include <csignal>
 #include <future>
 
+#include "engine/dispatcher.h"
 #include "engine/harness.h"
 #include "support/throws.h"
 

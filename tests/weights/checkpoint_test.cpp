@@ -233,7 +233,7 @@ TEST_F(Checkpoints, TheDtypeHoldsEveryMatrix) {
 TEST_F(Checkpoints, ConfigsAloneServeWhereNoWeightsAreNeeded) {
   files.erase(unet + ".safetensors");
   const Checkpoint checkpoint = open({.need_weights = false});
-  EXPECT_EQ(stored_types(checkpoint.tensors()).at("unet"), std::nullopt);
+  EXPECT_FALSE(stored_types(checkpoint.tensors()).contains("unet"));
   EXPECT_EQ(stored_types(checkpoint.tensors()).at("vae"), DType::F32);
   EXPECT_THROWS(InputError, open(), unet + ".safetensors is missing");
 }
