@@ -56,6 +56,22 @@ std::vector<Demand*> by_priority(std::span<const Stage> stages, std::span<Demand
   return order;
 }
 
+/// Gives an address to each bundle, in order, that fits below the rings.
+void hold(std::span<Demand* const> order, std::span<const Stage> stages, const Residence& residence) {
+  const int64_t untouched = std::ranges::min(residence.rings, {}, &ByteRange::begin).begin;
+  int64_t next = 0;
+  for (Demand* demand : order) {
+    // Outside a loop, a weight that would have to be fetched for each image anyway may as well use the ring.
+    const bool in_loop = std::ranges::any_of(demand->stages, [&](int stage) { return stages[stage].loops; });
+    int64_t limit = in_loop ? residence.arena_bytes : untouched;
+    for (const int stage : demand->stages) limit = std::min(limit, residence.rings[stage].begin);
+    const bool fits = next + demand->bytes <= limit;
+    demand->address = fits ? std::optional(next) : std::nullopt;
+    next += fits ? demand->bytes : 0;
+    demand->permanent = fits && next <= untouched;
+  }
+}
+
 }  // namespace
 
 std::vector<int64_t> least_arena(const Space& space, std::span<const Demand> demands) {
@@ -71,9 +87,6 @@ Residence settle(const Space& space, std::span<const Stage> stages, std::span<De
   const std::vector<Demand*> order = by_priority(stages, demands);
   const auto ring_size = [&](size_t stage, int64_t largest) {
     return largest * (stages[stage].loops ? ring_bundles : kRingBundlesOutsideLoops);
-  };
-  const auto in_loop = [&](const Demand& demand) {
-    return std::ranges::any_of(demand.stages, [&](int stage) { return stages[stage].loops; });
   };
   int64_t all_bytes = 0;
   std::vector<int64_t> reach(stages.size());  // By stage: where the last of its weights would end.
@@ -91,25 +104,24 @@ Residence settle(const Space& space, std::span<const Stage> stages, std::span<De
   }
   Residence residence{.arena_bytes = std::min(round_up(ample, space.page_bytes), space.capacity)};
 
-  int64_t untouched = residence.arena_bytes;
-  for (size_t stage = 0; stage < stages.size(); ++stage) {
+  const auto ring = [&](size_t stage, const std::vector<int64_t>& bundles) {
     const int64_t end = residence.arena_bytes - space.fixed_bytes - space.activation_bytes[stage];
-    const int64_t forced_ring = ring_size(stage, largest_forced[stage]);
-    const bool holds_all = ample <= residence.arena_bytes || (stages[stage].loops && reach[stage] + forced_ring <= end);
-    residence.rings.push_back(
-        {std::max<int64_t>(0, end - (holds_all ? forced_ring : ring_size(stage, largest[stage]))), end});
-    untouched = std::min(untouched, residence.rings.back().begin);
+    return ByteRange{std::max<int64_t>(0, end - ring_size(stage, bundles[stage])), end};
+  };
+  for (size_t stage = 0; stage < stages.size(); ++stage) {
+    const ByteRange least = ring(stage, largest_forced);
+    const bool holds_all = ample <= residence.arena_bytes || (stages[stage].loops && reach[stage] <= least.begin);
+    residence.rings.push_back(holds_all ? least : ring(stage, largest));
   }
 
-  int64_t next = 0;
-  for (Demand* demand : order) {
-    // Outside a loop, a weight that would have to be fetched for each image anyway may as well use the ring.
-    int64_t limit = in_loop(*demand) ? residence.arena_bytes : untouched;
-    for (const int stage : demand->stages) limit = std::min(limit, residence.rings[stage].begin);
-    if (next + demand->bytes > limit) continue;
-    demand->address = next;
-    next += demand->bytes;
-    demand->permanent = next <= untouched;
+  // A loop that could hold all its weights still needs a ring if it shares them with a larger one that cannot.
+  for (std::vector<ByteRange> before; before != residence.rings;) {
+    before = residence.rings;
+    hold(order, stages, residence);
+    for (const Demand* demand : order) {
+      if (demand->address) continue;
+      for (const int stage : demand->stages) residence.rings[stage] = ring(stage, largest);
+    }
   }
   return residence;
 }

@@ -34,8 +34,13 @@ class Properties : public test::EngineTest, public ::testing::WithParamInterface
   std::vector<Request> draw_requests() {
     std::vector<Request> asked = requests(draw(1, 4), {8 * draw(8, 24), 8 * draw(8, 24)});
     const bool mixed = draw(0, 2) == 0;
+    const bool hires = GetParam() % 4 == 0;
     for (Request& request : asked) {
       request.steps = draw(1, 3);
+      if (hires) {
+        request.hires_size = std::exchange(request.size, Size{64, 64});
+        request.hires_strength = 1;
+      }
       if (!mixed) continue;
       request.guidance = pick<double>({0, 4});
       request.sampler = pick<Sampler>({Sampler::Euler, Sampler::EulerAncestral, Sampler::Dpm2m, Sampler::DpmSde});

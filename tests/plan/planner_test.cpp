@@ -23,10 +23,12 @@ struct Case {
   Size size = {1024, 1024};
   Policy policy;
   HostProfile host = {64 * kGiB};
+  std::optional<Size> draft;
 
   std::variant<Deployment, Refusal> choose() const {
-    const std::array graphs = {test::sdxl_graph(size, false), test::sdxl_graph(size, true)};
-    const Work work{[&](bool split) -> const Graph& { return graphs.at(split ? 1 : 0); }, 2, {30}, images};
+    const std::array graphs = {test::sdxl_graph(size, false, draft), test::sdxl_graph(size, true, draft)};
+    const Work work{[&](bool split) -> const Graph& { return graphs.at(split ? 1 : 0); }, 2,
+                    std::vector(draft ? 2 : 1, 30), images};
     return choose_plan(work, parse_hardware(hardware), host, policy);
   }
   Deployment plan() const { return std::get<Deployment>(choose()); }
@@ -193,6 +195,13 @@ TEST(Planner, DrawnCasesAreRefusedOrSafeAndWithinTheirLimits) {
     EXPECT_EQ(images, drawn.images);
   }
   EXPECT_GT(planned, 12);
+}
+
+TEST(Planner, AHiresPassHasASafePlanUnderEveryCap) {
+  for (int mib = 4096; mib <= 6656; mib += 256) {
+    EXPECT_NO_THROW((Case{.hardware = formatted("{}MiB", mib), .size = {1536, 1536}, .draft = Size{1024, 1024}}.plan()))
+        << mib;
+  }
 }
 
 TEST(KnownCards, ReadNamesAsPeopleWriteThem) {
