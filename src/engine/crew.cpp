@@ -135,7 +135,7 @@ void Crew::tell_steps(int index) {
   Steps steps{seat.task->index, done, seat.task->steps};
   if (seat.task->layout.shape.previews && seat.turn >= kTurnsAhead) {
     const Runner::Result latents = runner_->output(Port{Port::Kind::Preview, seat.leg}.name(), index);
-    steps.preview = to_preview(latents.tensor, latents.data);
+    steps.preview = to_preview(latents.tensor, latents.data, seat.task->layout.blueprint->config().vae);
   }
   workshop_.mailbox.steps_done += done - std::exchange(seat.steps_told, done);
   workshop_.mailbox.post(std::move(steps));

@@ -33,11 +33,9 @@ Image to_image(const Tensor& tensor, std::span<const std::byte> data) {
   return image;
 }
 
-Image to_preview(const Tensor& tensor, std::span<const std::byte> data) {
+Image to_preview(const Tensor& tensor, std::span<const std::byte> data, const VaeConfig& vae) {
   constexpr int64_t kLargestSide = 128;
-  // A linear fit of SDXL's decoder: red, green and blue from the four channels. The factors are ComfyUI's, rounded.
-  constexpr std::array<std::array<float, 4>, 3> kColours = {
-      {{0.37F, -0.25F, 0.11F, -0.32F}, {0.42F, 0, 0.11F, -0.25F}, {0.43F, 0.11F, -0.04F, -0.22F}}};
+  constexpr int64_t kFactors = 4;
   const Shape& shape = tensor.shape;
   const int64_t stride = ceil_div(std::max(shape[1], shape[2]), kLargestSide);
   Image image{static_cast<int>(ceil_div(shape[2], stride)), static_cast<int>(ceil_div(shape[1], stride))};
@@ -45,8 +43,10 @@ Image to_preview(const Tensor& tensor, std::span<const std::byte> data) {
   for (int64_t y = 0; y < shape[1]; y += stride) {
     for (int64_t x = 0; x < shape[2]; x += stride) {
       const float* latent = latents + (y * shape[2] + x) * shape[3];
-      for (const auto& factors : kColours) {
-        const float value = std::inner_product(latent, latent + std::min<int64_t>(shape[3], 4), factors.begin(), 0.0F);
+      for (size_t row = 0; row < vae.latent_colours.size(); row += kFactors + 1) {
+        const float* factors = &vae.latent_colours[row];
+        const float value =
+            std::inner_product(latent, latent + std::min(shape[3], kFactors), factors, factors[kFactors]);
         image.rgb.push_back(static_cast<uint8_t>(std::min(1.0F, std::max(0.0F, value / 2 + 0.5F)) * 255));
       }
     }

@@ -5,6 +5,7 @@
 
 #include "formats/image.h"
 #include "graph/graph.h"
+#include "models/vae.h"
 
 namespace tandem {
 
@@ -13,6 +14,6 @@ namespace tandem {
 Image to_image(const Tensor& tensor, std::span<const std::byte> data);
 
 /// A rough picture of at most 128 pixels on a side, from fp32 latents [1, height, width, channels].
-Image to_preview(const Tensor& tensor, std::span<const std::byte> data);
+Image to_preview(const Tensor& tensor, std::span<const std::byte> data, const VaeConfig& vae);
 
 }  // namespace tandem

@@ -72,6 +72,10 @@ VaeConfig VaeConfig::read(Config config) {
   require_blocks(config, "down_block_types", "DownEncoderBlock2D", c.channels.size());
   require_blocks(config, "up_block_types", "UpDecoderBlock2D", c.channels.size());
   read_latent_statistics(config, c);
+  if (const std::vector<double> colours = config.numbers("_latent_colours"); !colours.empty()) {
+    if (colours.size() != c.latent_colours.size()) config.refuse("_latent_colours", "expected 15 numbers");
+    std::ranges::copy(colours, c.latent_colours.begin());
+  }
   config.reject_unread();
   return c;
 }

@@ -1,6 +1,7 @@
 // The autoencoder, as diffusers' AutoencoderKL.
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "base/config.h"
@@ -20,6 +21,10 @@ struct VaeConfig {
   /// For each channel: the decoder takes the denoised latents times `latent_scale`, plus `latent_shift`.
   std::vector<float> latent_scale;
   std::vector<float> latent_shift;
+  /// A linear fit of the decoder, for previews: for each of red, green and blue, four factors and a constant. These are
+  /// SDXL's as ComfyUI has them, rounded. A config may give its own as "_latent_colours".
+  std::array<float, 15> latent_colours = {0.37F,  -0.25F, 0.11F, -0.32F, 0,      0.42F,  0, 0.11F,
+                                          -0.25F, 0,      0.43F, 0.11F,  -0.04F, -0.22F, 0};
 
   /// Pixels along each side of a latent.
   int64_t scale() const { return int64_t{1} << (channels.size() - 1); }
