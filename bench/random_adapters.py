@@ -1,4 +1,4 @@
-"""Write full-size adapters and a single-file checkpoint with random weights, for adapters.py (10 GB).
+"""Write full-size adapters and a single-file checkpoint with random weights, for add_ons.py (10 GB).
 
     python bench/random_adapters.py FOLDER
 
@@ -60,7 +60,7 @@ def write_instantid(folder: Path, unet: torch.nn.Module) -> None:
 
 def write_lora(file: Path, networks: dict[str, torch.nn.Module]) -> None:
     """Every linear layer of the transformers, in all three networks, as kohya's trainer does."""
-    lora = {}
+    lora: dict[str, torch.Tensor] = {}
     for prefix, component in (("unet", "unet"), ("te1", "text_encoder"), ("te2", "text_encoder_2")):
         for name, module in networks[component].named_modules():
             if isinstance(module, torch.nn.Linear) and ("attentions." in name or "encoder.layers." in name):

@@ -86,7 +86,7 @@ def health(arguments: argparse.Namespace) -> dict[str, float]:
             threading.Thread(target=until_killed, args=each, daemon=True).start()
         while len(json.loads(call(f"{url}/api/v1/jobs?status=queued,running&limit=200"))["jobs"]) < BLOCKING:
             time.sleep(0.1)
-        result = {}
+        result: dict[str, float] = {}
         for name, path in (("healthz", "/healthz"), ("history_page", "/api/v1/jobs?before=5000")):
             samples = milliseconds(url + path)
             result |= {f"{name}_median_ms": statistics.median(samples), f"{name}_worst_ms": max(samples)}

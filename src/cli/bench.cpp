@@ -44,7 +44,8 @@ Row measure(std::string name, const EngineOptions& options, Request request) {
   request.count = 1;
   row.largest = engine.largest_square(expand(request).front());
   try {
-    for (const int count : {1, kBatch}) {
+    // The first image warms up, and its time is replaced by the second's.
+    for (const int count : {1, 1, kBatch}) {
       request.count = count;
       const Summary summary = engine.generate(expand(request), discard);
       (count == 1 ? row.one_seconds : row.batch_seconds) = summary.seconds;

@@ -42,8 +42,8 @@ struct Arguments {
 
   /// Sets `request` from `given`.
   void read_request_options();
-  /// One for each image.
-  std::vector<Request> requests() const;
+  /// One for each image. For a file of prompts, `origins` gets the line of each.
+  std::vector<Request> requests(std::vector<std::string>& origins) const;
 };
 
 void generate(const Arguments& arguments);

@@ -55,7 +55,8 @@ void generate(const Arguments& arguments) {
     throw InputError(
         "there is no prompt; try: tandem generate \"a red circle on a blue background\" --model miniature");
   }
-  const std::vector<Request> requests = arguments.requests();
+  std::vector<std::string> origins;
+  const std::vector<Request> requests = arguments.requests(origins);
   Destination destination(arguments.output, static_cast<int>(requests.size()));
   const std::filesystem::path report = arguments.report;
   if (std::filesystem::is_directory(report))
@@ -68,7 +69,7 @@ void generate(const Arguments& arguments) {
   ProgressBar bar;
   Engine engine(bar.showing_downloads(arguments.engine));
   Writer writer(destination, bar);
-  const Summary summary = engine.generate(requests, writer);
+  const Summary summary = engine.generate(requests, writer, origins);
   bar.erase();
   log::info("{} image{} in {:.2f} s, after {:.2f} s of loading.", requests.size(), requests.size() == 1 ? "" : "s",
             summary.seconds, summary.load_seconds);

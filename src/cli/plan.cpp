@@ -44,14 +44,15 @@ std::string as_text(const Deployment& deployment, std::span<const DevicePlan> de
 }  // namespace
 
 void plan(const Arguments& arguments) {
-  const std::vector<Request> requests = arguments.requests();
+  std::vector<std::string> origins;
+  const std::vector<Request> requests = arguments.requests(origins);
   ProgressBar bar;
   EngineOptions options = bar.showing_downloads(arguments.engine);
   options.checkpoint.need_weights = false;
   Engine engine(options);
   bar.erase();
   try {
-    const Deployment deployment = engine.plan(requests);
+    const Deployment deployment = engine.plan(requests, origins);
     const std::vector<DeviceProfile>& profiles = engine.hardware().profiles();
     const int images = static_cast<int>(requests.size());
     std::cout << (arguments.json ? plan_as_json(deployment, profiles, images, kIndent) + "\n"

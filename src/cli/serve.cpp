@@ -1,6 +1,7 @@
 #include <malloc.h>
 
 #include <iostream>
+#include <thread>
 
 #include "base/log.h"
 #include "base/text.h"
@@ -32,30 +33,58 @@ std::filesystem::path default_data_folder() {
   throw InputError("HOME is not set, so there is no default for --data-dir; give one");
 }
 
-/// Clients may use the paths that the command line names, and no others.
-EngineOptions engine_options(const Arguments& arguments) {
-  EngineOptions options = arguments.engine;
-  const Request& defaults = arguments.request;
+/// Everything is on the disk by then, and a client that sends a byte a second must not keep the server for ever.
+void exit_soon() {
+  std::thread([] {
+    std::this_thread::sleep_for(std::chrono::seconds(10));
+    _exit(0);
+  }).detach();
+}
+
+std::string without_folders(const std::string& name) {
+  if (std::error_code absent; !std::filesystem::exists(name, absent)) return name;
+  std::filesystem::path path = std::filesystem::absolute(name).lexically_normal();
+  if (!path.has_filename()) path = path.parent_path();
+  return std::filesystem::is_directory(path) ? path.filename() : path.stem();
+}
+
+/// Clients may use the paths that the command line names, and no others. They know each by its last part.
+void offer_paths(EngineOptions& options, Request& defaults) {
+  Aliases& aliases = options.aliases.emplace();
+  const auto offer = [&](ModelKind kind, std::string& name) {
+    if (name.empty()) return;
+    const std::string path = name;
+    if (!aliases.contains({kind, without_folders(path)})) name = without_folders(path);
+    aliases[{kind, name}] = path;
+  };
+  offer(ModelKind::Checkpoint, defaults.model);
+  offer(ModelKind::Checkpoint, defaults.refiner);
+  offer(ModelKind::Vae, defaults.vae);
+  offer(ModelKind::InstantId, defaults.instantid);
   options.checkpoint.model = defaults.model;
-  options.allowed_paths = {defaults.vae, defaults.refiner, defaults.instantid};
-  return options;
+  const Catalog catalog({options.models_dirs.begin(), options.models_dirs.end()});
+  if (!defaults.model.empty() || !catalog.list(ModelKind::Checkpoint).empty()) return;
+  aliases[{ModelKind::Checkpoint, std::string(kDefaultModel)}] = kDefaultModel;
 }
 
 }  // namespace
 
 void serve(const Arguments& arguments) {
   const ServeArguments& given = arguments.serve;
+  EngineOptions engine = arguments.engine;
+  Request defaults = arguments.request;
+  offer_paths(engine, defaults);
   if (given.is_engine) {
     ProgressBar bar;
-    run_engine_process(bar.showing_downloads(engine_options(arguments)), given.is_probe);
+    run_engine_process(bar.showing_downloads(engine), given.is_probe);
   }
 
   ServerOptions options{
       .host = given.host,
       .port = given.port,
       .api_key = given.api_key.empty() ? environment("TANDEM_API_KEY").value_or("") : given.api_key,
-      .engine = engine_options(arguments),
-      .defaults = arguments.request,
+      .engine = engine,
+      .defaults = defaults,
       .queue = {.folder = given.data_dir.empty() ? default_data_folder() : std::filesystem::path(given.data_dir),
                 .max_images = given.max_queue,
                 .retention_seconds = parse_seconds(given.retention, "--retention"),
@@ -69,7 +98,7 @@ void serve(const Arguments& arguments) {
   // Each connection has a thread. Left alone, the C library would keep every one's largest upload for ever.
   mallopt(M_MMAP_THRESHOLD, 256 * kKiB);  // NOLINT(concurrency-mt-unsafe): there is one thread yet.
   catch_interrupts();
-  run_server(std::move(options), [](const std::string& url) { std::cout << url << '\n' << std::flush; }, interrupted);
+  run_server(options, {[](const std::string& url) { std::cout << url << '\n' << std::flush; }, interrupted, exit_soon});
 }
 
 }  // namespace tandem::cli

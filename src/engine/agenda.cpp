@@ -9,7 +9,17 @@ namespace tandem {
 
 Agenda AgendaMaker::make(Tasks tasks) {
   if (tasks.empty()) throw InputError("there is nothing to draw");
-  const bool together = policy_.mode == Mode::Replicate;
+  if (policy_.mode != Mode::Replicate) return make(std::move(tasks), /*together=*/false);
+  try {
+    return make(tasks, /*together=*/true);
+  } catch (const DoesNotFit&) {
+    // Apart, each layout may find devices that hold it. If not, the refusal is then the hardest one's.
+    if (std::ranges::adjacent_find(tasks, std::ranges::not_equal_to(), &Task::layout) == tasks.end()) throw;
+    return make(std::move(tasks), /*together=*/false);
+  }
+}
+
+Agenda AgendaMaker::make(Tasks tasks, bool together) {
   std::map<const WeightSet*, size_t> first_use;
   for (const auto& task : tasks) first_use.try_emplace(task->weights.get(), first_use.size());
   if (!together) {

@@ -41,6 +41,7 @@ class AgendaMaker {
   int64_t edition() const { return edition_; }
 
  private:
+  Agenda make(Tasks tasks, bool together);
   void add(Agenda& agenda, std::span<const std::shared_ptr<const Task>> tasks);
   bool calibrate_disk_for(const Deployment& deployment, const Model& model);
 

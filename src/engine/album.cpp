@@ -1,9 +1,14 @@
 #include "engine/album.h"
 
+#include <algorithm>
+
 #include "formats/file.h"
 
 namespace tandem {
 namespace {
+
+/// Beside the latest picture, however large that is.
+constexpr int64_t kKeptBytes = 32 * kMiB;
 
 std::shared_ptr<const std::string> content_of(const Attachment& file) {
   return file.content ? file.content : std::make_shared<std::string>(read_text(file.name, kMaxImageFileBytes));
@@ -22,10 +27,22 @@ Album::Key Album::key_of(const Attachment& file) {
 
 SharedImage Album::picture(const std::optional<Attachment>& file) {
   if (!file) return nullptr;
+  const Key key = key_of(*file);
   const std::scoped_lock lock(mutex_);
-  return pictures_.get(key_of(*file), [&] {
-    return std::make_shared<const DecodedImage>(decode_image(*content_of(*file), file->name));
+  if (const auto known = std::ranges::find(pictures_, key, &decltype(pictures_)::value_type::first);
+      known != pictures_.end()) {
+    pictures_.splice(pictures_.begin(), pictures_, known);
+    return known->second;
+  }
+  int64_t bytes = 0;
+  pictures_.remove_if([&](const auto& entry) {
+    bytes += std::ssize(entry.second->image.rgb) + std::ssize(entry.second->alpha) +
+             (entry.first.second ? std::ssize(*entry.first.second) : 0);
+    return bytes > kKeptBytes;
   });
+  return pictures_
+      .emplace_front(key, std::make_shared<const DecodedImage>(decode_image(*content_of(*file), file->name)))
+      .second;
 }
 
 void Album::add_pictures(const Request& request, Materials& materials) {

@@ -28,7 +28,8 @@ class Album {
   std::shared_ptr<const Face> face(const Attachment& file, const std::function<InstantIdFiles()>& files);
 
   std::mutex mutex_;
-  LruCache<Key, SharedImage> pictures_{6};
+  /// The latest first.
+  std::list<std::pair<Key, SharedImage>> pictures_;
   LruCache<Key, std::shared_ptr<const Face>> faces_{4};
   LruCache<std::pair<std::filesystem::path, std::filesystem::path>, FaceFinder> finders_{1};
 };

@@ -73,11 +73,16 @@ Task Engine::task_of(const Order& order) {
   return task;
 }
 
-Tasks Engine::tasks_of(std::span<const Request> requests) {
+Tasks Engine::tasks_of(std::span<const Request> requests, Origins origins) {
   library_.refresh();
   Tasks tasks;
   for (const Request& request : requests) {
-    tasks.push_back(std::make_shared<Task>(task_of({static_cast<int>(tasks.size()), request})));
+    try {
+      tasks.push_back(std::make_shared<Task>(task_of({static_cast<int>(tasks.size()), request})));
+    } catch (const InputError& error) {
+      if (origins.empty()) throw;
+      throw InputError("{}: {}", origins[tasks.size()], error.what());
+    }
   }
   return tasks;
 }
@@ -96,7 +101,9 @@ std::optional<Size> Engine::largest_square(const Request& request) {
   return largest_smaller_size(layout, hardware_.profiles(), hardware_.host(), policy_);
 }
 
-Deployment Engine::plan(std::span<const Request> requests) { return agendas_.make(tasks_of(requests)).deployment; }
+Deployment Engine::plan(std::span<const Request> requests, Origins origins) {
+  return agendas_.make(tasks_of(requests, origins)).deployment;
+}
 
 void Engine::serve(Feed& feed, Observer& observer) {
   hardware_.profiles();  // A device that cannot be opened is no one image's fault.
@@ -107,8 +114,8 @@ void Engine::serve(Feed& feed, Observer& observer) {
   Service(library_, hardware_, store(), agendas_).run(feed, make_task, observer);
 }
 
-Summary Engine::generate(std::span<const Request> requests, Observer& observer) {
-  Tasks tasks = tasks_of(requests);
+Summary Engine::generate(std::span<const Request> requests, Observer& observer, Origins origins) {
+  Tasks tasks = tasks_of(requests, origins);
   Tally tally(observer);
   for (;;) {
     const Agenda agenda = agendas_.make(tasks);

@@ -22,6 +22,9 @@ struct Summary {
   double predicted_seconds = 0;
 };
 
+/// Where each request was written, such as "prompts.txt:3", for errors. It may be empty.
+using Origins = std::span<const std::string>;
+
 /// One call at a time.
 class Engine {
  public:
@@ -37,9 +40,9 @@ class Engine {
   Request resolve(const Request& request);
 
   /// Requests are each for one image, as from `expand`. Throws DoesNotFit as `generate` would.
-  Deployment plan(std::span<const Request> requests);
+  Deployment plan(std::span<const Request> requests, Origins origins = {});
   /// Pictures arrive as they are finished, in any order. If it throws, those that were finished have been handed over.
-  Summary generate(std::span<const Request> requests, Observer& observer);
+  Summary generate(std::span<const Request> requests, Observer& observer, Origins origins = {});
 
   /// Makes what the feed gives until it closes. Each order ends in one picture or one failure. If it throws, a device
   /// or the host has failed, and the images in hand have not ended.
@@ -50,7 +53,7 @@ class Engine {
 
  private:
   Task task_of(const Order& order);
-  Tasks tasks_of(std::span<const Request> requests);
+  Tasks tasks_of(std::span<const Request> requests, Origins origins = {});
   WeightStore& store();
   Summary run(const Agenda& agenda, Observer& observer);
 

@@ -34,9 +34,9 @@ class Library {
   bool need_weights_;
   Shelf shelf_;
   Album album_;
-  LruCache<std::string, std::shared_ptr<Blueprint>> blueprints_{8};
-  LruCache<ModelParts, std::shared_ptr<const Model>> models_{8};
-  LruCache<std::pair<std::shared_ptr<const Model>, Loras>, std::shared_ptr<const WeightSet>> weight_sets_{16};
+  SharedCache<std::string, Blueprint> blueprints_{8};
+  SharedCache<ModelParts, const Model> models_{8};
+  SharedCache<std::pair<std::shared_ptr<const Model>, Loras>, const WeightSet> weight_sets_{16};
 };
 
 }  // namespace tandem

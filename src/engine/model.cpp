@@ -113,7 +113,9 @@ Model::Model(const ModelParts& parts, const BlueprintFor& blueprint_for, bool ch
 std::vector<std::string> Model::names() const {
   std::vector<std::string> names;
   for (const auto& [name, tensor] : weights_->tensors()) names.push_back(name);
-  for (const Tensor& tensor : blueprint_->smallest_graph(/*from_image=*/true).tensors) {
+  const Graph& graph = blueprint_->smallest_graph(/*from_image=*/true);
+  for (const Module& module : *graph.modules) names.push_back(module.path);
+  for (const Tensor& tensor : graph.tensors) {
     if (tensor.role == Role::Weight) names.push_back(tensor.source->names.front());
   }
   return names;

@@ -2,8 +2,8 @@
 // Values are text as people type it, so that every front end gets the same spellings and the same errors.
 #pragma once
 
+#include <map>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -41,13 +41,15 @@ inline std::string default_model(const std::vector<CatalogEntry>& checkpoints) {
   return checkpoints.empty() ? std::string(kDefaultModel) : checkpoints.front().name;
 }
 
+/// Names that stand for a path, or for a name on the hub.
+using Aliases = std::map<std::pair<ModelKind, std::string>, std::string>;
+
 struct EngineOptions {
   /// Its `model` is for requests that name none. Empty is `default_model`.
   CheckpointOptions checkpoint;
   std::vector<std::string> models_dirs;
-  /// If set, a request's names are only looked up under `models_dirs`, unless they are among these or the default
-  /// model. Attachments are not its business.
-  std::optional<std::set<std::string>> allowed_paths;
+  /// If set, no name is a path: it is looked up here, and then under `models_dirs`. Attachments are not its business.
+  std::optional<Aliases> aliases;
   /// Empty is fp16 on a GPU, and on the CPU fp32 with the weights held as the checkpoint has them.
   std::string precision;
   HardwareOptions hardware;

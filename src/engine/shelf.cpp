@@ -35,10 +35,8 @@ int64_t output_width(const Network& encoder, const ImageProjectionConfig& projec
 
 Shelf::Shelf(const EngineOptions& options)
     : options_(options.checkpoint),
-      allowed_paths_(options.allowed_paths),
-      catalog_({options.models_dirs.begin(), options.models_dirs.end()}) {
-  if (allowed_paths_) allowed_paths_->insert(options_.model.empty() ? std::string(kDefaultModel) : options_.model);
-}
+      aliases_(options.aliases),
+      catalog_({options.models_dirs.begin(), options.models_dirs.end()}) {}
 
 void Shelf::refresh() { found_ = {}; }
 
@@ -55,12 +53,17 @@ const Shelf::Place& Shelf::find(ModelKind kind, const std::string& name) {
   return found_.places[{kind, name}] = place_of(look_up(kind, name));
 }
 
-std::string Shelf::look_up(ModelKind kind, const std::string& name) const {
-  const bool may_be_a_path = !allowed_paths_ || allowed_paths_->contains(name);
+std::string Shelf::look_up(ModelKind kind, std::string name) const {
+  const bool is_alias = aliases_ && aliases_->contains({kind, name});
+  const bool may_be_a_path = is_alias || !aliases_;
+  if (is_alias) name = aliases_->at({kind, name});
+  if (may_be_a_path && kind == ModelKind::Checkpoint && name == "miniature") return name;
   std::error_code absent;
-  if (may_be_a_path && ((kind == ModelKind::Checkpoint && name == "miniature") || fs::exists(name, absent)))
-    return name;
+  const bool exists = may_be_a_path && fs::exists(name, absent);
+  // A folder with a model's bare name is more likely to hold its pictures than to be it. "./name" says otherwise.
+  if (exists && (name.find('/') != std::string::npos || !fs::is_directory(name, absent))) return name;
   if (const auto path = catalog_.find(kind, name)) return *path;
+  if (exists) return name;
   // Whoever opens it has more to say of a path that is wrong.
   const bool scanned = !catalog_.folders().empty();
   if (may_be_a_path && may_be_on_the_hub(kind) && (!scanned || is_hub_name(name))) return name;
@@ -222,7 +225,7 @@ const InstantIdFiles& Shelf::instantid(const std::string& name, bool needs_detec
   const std::pair key(name, needs_detection);
   if (!found_.instantid.contains(key)) {
     // For a folder that is missing, `find_instantid` says where to get the files.
-    const bool is_a_path = !allowed_paths_ && !catalog_.find(ModelKind::InstantId, name);
+    const bool is_a_path = !aliases_ && !catalog_.find(ModelKind::InstantId, name);
     found_.instantid[key] =
         find_instantid(is_a_path ? name : find(ModelKind::InstantId, name).path, catalog_, needs_detection);
   }

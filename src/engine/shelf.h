@@ -3,8 +3,9 @@
 #pragma once
 
 #include <map>
+#include <set>
 
-#include "base/lru_cache.h"
+#include "base/shared_cache.h"
 #include "engine/model.h"
 #include "engine/options.h"
 #include "weights/lora.h"
@@ -45,14 +46,14 @@ class Shelf {
 
   static Place place_of(std::string path);
   const Place& find(ModelKind kind, const std::string& name);
-  std::string look_up(ModelKind kind, const std::string& name) const;
+  std::string look_up(ModelKind kind, std::string name) const;
   const std::vector<CatalogEntry>& listed(ModelKind kind);
   ModelParts::Shared network(ModelKind kind, const Place& place);
   ModelParts::Shared image_encoder(const ImagePrompt& prompt, const Network& adapter);
   std::shared_ptr<const Embedding> embedding(const Place& place, const std::string& word);
 
   CheckpointOptions options_;
-  std::optional<std::set<std::string>> allowed_paths_;
+  std::optional<Aliases> aliases_;
   Catalog catalog_;
 
   /// What `refresh` forgets.
@@ -64,10 +65,10 @@ class Shelf {
     std::set<std::string> passed_over;
   } found_;
 
-  LruCache<Place, std::shared_ptr<const Checkpoint>> checkpoints_{4};
-  LruCache<std::pair<ModelKind, Place>, ModelParts::Shared> networks_{16};
-  LruCache<std::pair<Place, std::shared_ptr<const Checkpoint>>, std::shared_ptr<const Lora>> loras_{2 * kMaxLoras};
-  LruCache<std::pair<Place, std::string>, std::shared_ptr<const Embedding>> embeddings_{2 * kMaxEmbeddings};
+  SharedCache<Place, const Checkpoint> checkpoints_{4};
+  SharedCache<std::pair<ModelKind, Place>, const Network> networks_{16};
+  SharedCache<std::pair<Place, std::shared_ptr<const Checkpoint>>, const Lora> loras_{2 * kMaxLoras};
+  SharedCache<std::pair<Place, std::string>, const Embedding> embeddings_{2 * kMaxEmbeddings};
 };
 
 }  // namespace tandem

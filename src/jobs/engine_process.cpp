@@ -62,6 +62,17 @@ class Pulse {
   Stopwatch last_;
 };
 
+std::string encode(const Picture& picture, Encoding encoding) {
+  try {
+    return encode_image(picture.image, encoding.format, a1111_parameters(picture.request, picture.model),
+                        encoding.quality);
+  } catch (const InputError& error) {
+    // The longest prompts do not fit in a JPEG. The job has them all the same.
+    log::warn("an image goes without its settings: {}", error.what());
+    return encode_image(picture.image, encoding.format, "", encoding.quality);
+  }
+}
+
 class Relay : public Feed, public Observer {
  public:
   Relay(Engine& engine, PlacementOptions placement, Channel& channel, Inbox& inbox, Pulse& pulse)
@@ -108,8 +119,7 @@ class Relay : public Feed, public Observer {
   }
   void on_picture(Picture picture) override {
     const Encoding encoding = encodings_.extract(picture.index).mapped();
-    const std::string content = encode_image(picture.image, encoding.format,
-                                             a1111_parameters(picture.request, picture.model), encoding.quality);
+    const std::string content = encode(picture, encoding);
     Json details = {
         {"seed", *picture.request.seed}, {"size", to_string(Size{picture.image.width, picture.image.height})},
         {"model", picture.model},        {"devices", picture.devices},

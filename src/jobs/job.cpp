@@ -4,6 +4,9 @@
 #include <chrono>
 
 #include "base/text.h"
+#include "jobs/digest.h"
+#include "request/fields.h"
+#include "request/json.h"
 
 namespace tandem {
 namespace {
@@ -25,6 +28,13 @@ std::string_view name_of(ImageFormat format) { return kFormats.at(static_cast<si
 
 ImageFormat parse_image_format(std::string_view text) {
   return to_lower(text) == "jpg" ? ImageFormat::Jpeg : parse_choice<ImageFormat>("format", text, kFormats);
+}
+
+std::string digest_of(Submission submission) {
+  std::string all = formatted("{} {} {}", to_text(to_json(submission.request)), name_of(submission.encoding.format),
+                              submission.encoding.quality);
+  for (const auto& [field, file] : attachments_of(submission.request)) all += keyed_digest("", *file->content);
+  return keyed_digest("", all);
 }
 
 std::string Job::image_url(int index) const { return formatted("/api/v1/jobs/{}/images/{}", id, index); }

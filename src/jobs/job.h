@@ -43,7 +43,11 @@ struct Submission {
   std::string client;
   /// Empty for none.
   std::string idempotency_key;
+  /// Tells a repeat from another use of the same key.
+  std::string digest;
 };
+
+std::string digest_of(Submission submission);
 
 struct Job {
   std::string id;

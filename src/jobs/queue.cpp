@@ -3,7 +3,6 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "jobs/digest.h"
 #include "jobs/schema.h"
 #include "request/fields.h"
 #include "request/json.h"
@@ -15,13 +14,6 @@ namespace {
 constexpr size_t kMostImagesOnAPage = 1024;
 /// So that clients never wait long for the mutex.
 constexpr size_t kMostExpiredAtOnce = 200;
-
-std::string digest_of(Submission& submission) {
-  std::string all = formatted("{} {} {}", to_text(to_json(submission.request)), name_of(submission.encoding.format),
-                              submission.encoding.quality);
-  for (const auto& [field, file] : attachments_of(submission.request)) all += keyed_digest("", *file->content);
-  return keyed_digest("", all);
-}
 
 }  // namespace
 
@@ -41,7 +33,6 @@ Queue::Queue(QueueOptions options, Bulletin& bulletin, std::function<void(const 
 
 Job Queue::submit(Submission submission) {
   Request& request = submission.request;
-  const std::string digest = submission.idempotency_key.empty() ? "" : digest_of(submission);
   request.seed = expand(request).front().seed;
   const std::string id = DataFolder::new_id();
   try {
@@ -50,11 +41,11 @@ Job Queue::submit(Submission submission) {
       folder_.store(folder_.upload(id, index++), *file->content);
 
     const std::scoped_lock lock(mutex_);
-    if (std::optional<Job> earlier = repeated(submission.idempotency_key, digest)) {
+    if (std::optional<Job> twin = repeated(submission)) {
       folder_.remove_uploads(id);
-      return std::move(*earlier);
+      return std::move(*twin);
     }
-    insert(id, submission, digest);
+    insert(id, submission);
     return announce(id);
   } catch (...) {
     folder_.remove_uploads(id);
@@ -62,27 +53,39 @@ Job Queue::submit(Submission submission) {
   }
 }
 
-std::optional<Job> Queue::repeated(const std::string& key, const std::string& digest) {
+std::optional<Job> Queue::earlier(const Submission& submission) {
+  const std::scoped_lock lock(mutex_);
+  return repeated(submission);
+}
+
+std::optional<Job> Queue::repeated(const Submission& submission) {
+  const std::string& key = submission.idempotency_key;
   Cursor row = database_.query("SELECT id, digest FROM jobs WHERE idempotency_key = ?", key);
   if (!row.next()) return std::nullopt;
-  if (row.text(1) == digest) return read(row.text(0));
+  if (row.text(1) == submission.digest) return read(row.text(0));
   throw Fault(Code::KeyReused, "the Idempotency-Key {} was used for another request; use a new one", quote(key));
 }
 
-void Queue::insert(const std::string& id, const Submission& submission, const std::string& digest) {
+void Queue::check_room(const std::string& client, int count) {
+  const int most = options_.max_images;
+  if (count > most) throw InputError("count {}: the queue's limit is {} images", count, most);
+  const bool has_some = database_.integer("SELECT 1 FROM jobs WHERE finished IS NULL AND client = ?", client) != 0;
+  const int limit = has_some ? most - most / 10 : most;  // So that no one client can shut the others out.
+  const int64_t pending = database_.integer("SELECT count(*) FROM pending");
+  if (pending + count <= limit) return;
+  throw Fault(Code::QueueFull, "the queue holds {} images, and {} more would pass your limit of {}; try again later",
+              pending, count, limit);
+}
+
+void Queue::insert(const std::string& id, const Submission& submission) {
   const int count = submission.request.count;
-  if (const int64_t pending = database_.integer("SELECT count(*) FROM pending");
-      pending + count > options_.max_images) {
-    throw Fault(Code::QueueFull,
-                "the queue holds {} images and its limit is {}, so it cannot take {} more; try again later", pending,
-                options_.max_images, count);
-  }
+  check_room(submission.client, count);
   folder_.keep_reserve();
   write([&] {
     database_.run(
         "INSERT INTO jobs (id, client, idempotency_key, digest, status, turn, created, format, quality, request) "
         "VALUES (?, ?, nullif(?, ''), ?, 'queued', ?, ?, ?, ?, ?)",
-        id, submission.client, submission.idempotency_key, digest, ++turn_, seconds_since_1970(),
+        id, submission.client, submission.idempotency_key, submission.digest, ++turn_, seconds_since_1970(),
         name_of(submission.encoding.format), submission.encoding.quality, to_text(to_json(submission.request)));
     for (int i = 0; i < count; ++i) database_.run("INSERT INTO pending (job, position) VALUES (?, ?)", id, i);
   });

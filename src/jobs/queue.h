@@ -52,6 +52,8 @@ class Queue {
 
   /// The job is on the disk when this returns. A key that was seen before gives the job that it made then.
   Job submit(Submission submission);
+  /// That job, if there is one.
+  std::optional<Job> earlier(const Submission& submission);
   Job get(const std::string& id);
   /// The same, as soon as it has ended or the time is up.
   Job wait(const std::string& id, std::chrono::milliseconds patience);
@@ -90,8 +92,9 @@ class Queue {
   // These are called under the mutex.
   Job read(const std::string& id);
   bool active(const std::string& id);
-  std::optional<Job> repeated(const std::string& key, const std::string& digest);
-  void insert(const std::string& id, const Submission& submission, const std::string& digest);
+  std::optional<Job> repeated(const Submission& submission);
+  void check_room(const std::string& client, int count);
+  void insert(const std::string& id, const Submission& submission);
   std::optional<std::pair<std::string, std::string>> next_client_and_job();
   Claim make_claim(const Ticket& ticket);
   void write(const std::function<void()>& changes);

@@ -21,7 +21,10 @@ Session::Session(const std::vector<std::string>& command, double watchdog_second
 
 void Session::pump() {
   if (std::optional<Json> message = child_.channel().receive(kPoll)) hear(message->at("type"), *message);
-  if (ready_) follow_the_queue();
+  const int64_t revision = queue_.revision();
+  if (!ready_ || revision == revision_) return;
+  follow_the_queue();
+  revision_ = revision;
 }
 
 void Session::hear(const std::string& type, Json& message) {
@@ -90,7 +93,6 @@ void Session::begin(int order, const Json& message) {
 }
 
 void Session::follow_the_queue() {
-  if (const int64_t now = queue_.revision(); std::exchange(revision_, now) == now) return;
   bool alone = false;
   for (auto& [order, image] : in_hand_) {
     alone |= image.ticket.suspect;

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "vision/canny.h"
 #include "vision/mask.h"
 #include "vision/resize.h"
@@ -189,6 +190,8 @@ ImageJob::Floats ImageJob::pixels(bool masked, Size size) const {
 // As in diffusers, a latent follows the top left one of its pixels.
 ImageJob::Floats ImageJob::latent_mask(Size size) const {
   const std::vector<uint8_t> mask = to_mask(*materials_.mask, size.width, size.height);
+  if (std::ranges::count(mask, 1) == 0)
+    log::warn("{} has nothing white in it, so nothing is repainted", request_.mask->name);
   Floats values;
   for (const bool repaints : {true, false}) {
     for (int64_t y = 0; y < size.height; y += config_->vae.scale()) {

@@ -123,11 +123,12 @@ std::vector<Field> basic_fields() {
       field<&Request::seed, parse_seed>("seed", "N", "The first image's seed; image i has N+i (default: -1, random)"),
       field<&Request::count, count<kMaxImages>>("count", "N",
                                                 formatted("Images for each prompt, up to {} (default: 1)", kMaxImages)),
-      field<&Request::schedule, parse_schedule>("schedule", "NAME",
-                                                formatted("One of {} (default: the model's)", schedule_names())),
       assigned_by(field<&Request::sampler, parse_sampler>(
                       "sampler", "NAME", formatted("One of {} (default: the model's)", sampler_names())),
                   set_sampler),
+      // After the sampler, so that it outranks one in that name.
+      field<&Request::schedule, parse_schedule>("schedule", "NAME",
+                                                formatted("One of {} (default: the model's)", schedule_names())),
       field<&Request::rng, parse_rng>("rng", "cpu|cuda",
                                       "Whose noise a seed gives: PyTorch's on a CPU, or A1111's (default: cpu)"),
       field<&Request::clip_skip, count<kMaxClipSkip>>(

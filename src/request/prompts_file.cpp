@@ -54,7 +54,8 @@ Request read_line(std::string_view line, bool is_json, Request request) {
   return request;
 }
 
-std::vector<Request> read_lines(std::string_view text, std::string_view file_name, const Request& defaults) {
+std::vector<Request> read_lines(std::string_view text, std::string_view file_name, const Request& defaults,
+                                std::vector<std::string>* origins) {
   const bool all_json = has_json_extension(file_name);
   std::vector<Request> images;
   for (int64_t number = 1; !text.empty(); ++number) {
@@ -68,6 +69,7 @@ std::vector<Request> read_lines(std::string_view text, std::string_view file_nam
         throw InputError("the file asks for more than {} images; split it", kMaxImages);
       }
       std::ranges::move(expand(request), std::back_inserter(images));
+      if (origins != nullptr) origins->resize(images.size(), formatted("{}:{}", file_name, number));
     } catch (const InputError& error) {
       throw InputError("{}:{}: {}", file_name, number, error.what());
     }
@@ -78,13 +80,14 @@ std::vector<Request> read_lines(std::string_view text, std::string_view file_nam
 
 }  // namespace
 
-std::vector<Request> parse_prompts(std::string_view content, std::string_view file_name, const Request& defaults) {
-  check(defaults);
+std::vector<Request> parse_prompts(std::string_view content, std::string_view file_name, const Request& defaults,
+                                   std::vector<std::string>* origins) {
   const bool little = content.starts_with("\xff\xfe");
   if (little || content.starts_with("\xfe\xff")) {
-    return read_lines(utf8_from_utf16(content, little ? std::endian::little : std::endian::big), file_name, defaults);
+    return read_lines(utf8_from_utf16(content, little ? std::endian::little : std::endian::big), file_name, defaults,
+                      origins);
   }
-  return read_lines(content, file_name, defaults);
+  return read_lines(content, file_name, defaults, origins);
 }
 
 }  // namespace tandem

@@ -86,7 +86,9 @@ void add_a1111_lists(Router& router, const Desk& desk) {
   fixed("/sdapi/v1/schedulers", schedulers());
   fixed("/sdapi/v1/upscalers", Json::array());
   fixed("/sdapi/v1/latent-upscale-modes", entries({"Latent"}, {"name"}));
-  fixed("/sdapi/v1/scripts", {{"txt2img", Json::array({"controlnet"})}, {"img2img", Json::array({"controlnet"})}});
+  // Unless webuiapi sees the second name, it sends one call's ControlNet units again with the next.
+  const Json scripts = Json::array({"controlnet", "controlnet m2m"});
+  fixed("/sdapi/v1/scripts", {{"txt2img", scripts}, {"img2img", scripts}});
   fixed("/sdapi/v1/cmd-flags", Json::object());
   for (const char* name : {"prompt-styles", "hypernetworks", "face-restorers", "extensions"})
     fixed(std::string("/sdapi/v1/") + name, Json::array());

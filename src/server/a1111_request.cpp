@@ -11,6 +11,8 @@ namespace {
 /// Each does nothing while it is false, zero or empty.
 constexpr std::pair<std::string_view, std::string_view> kLacking[] = {
     {"restore_faces", "face restoration"},
+    {"face_restoration", "face restoration"},
+    {"eta_noise_seed_delta", "offset for the seed of a sampler's noise"},
     {"tiling", "seamless tiling"},
     {"subseed_strength", "variation seeds"},
     {"styles", "saved styles"},
@@ -208,8 +210,10 @@ void apply_a1111_options(const Json& options, Request& request) {
 
 A1111Request read_a1111_request(const Json& body, Json options, bool from_image, const Desk& desk) {
   for (const auto& [key, feature] : kLacking) {
-    if (is_set(member(body, key)) && (!key.starts_with("hr_") || is_set(member(body, "enable_hr")))) lack(key, feature);
+    const bool asked = is_set(member(body, key)) || is_set(member(member(body, "override_settings"), key));
+    if (asked && (!key.starts_with("hr_") || is_set(member(body, "enable_hr")))) lack(key, feature);
   }
+  if (is_set(member(body, "eta")) && member(body, "eta") != 1) lack("eta", "way to scale a sampler's noise");
   if (member(body, "seed_resize_from_w").is_number() && member(body, "seed_resize_from_w") > 0)
     lack("seed_resize_from_w", "resizing of seeds");
   if (const Json& overrides = member(body, "override_settings"); overrides.is_object()) {

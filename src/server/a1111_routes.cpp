@@ -1,4 +1,6 @@
 // A1111's routes that draw or that have state. Its lists are in a1111_lists.cpp.
+#include <thread>
+
 #include "base/text.h"
 #include "formats/base64.h"
 #include "request/parameters.h"
@@ -13,6 +15,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr double kLongestUnloadSeconds = 60;
+/// Enough for a call that waits to notice that its caller has gone.
+constexpr double kHangUpSeconds = 1;
 
 Json info_of(const Job& job, const std::vector<std::string>& texts) {
   Json info = {{"infotexts", texts}, {"index_of_first_image", 0}, {"all_seeds", Json::array()}};
@@ -78,22 +82,28 @@ class A1111 {
 
   Json draw(const HttpCall& call, bool from_image) {
     Json body = parse_object(call.body);
+    const auto read = [&, settings = options()] { return read_a1111_request(body, settings, from_image, desk_); };
     const bool has_pictures = from_image || is_set(member(body, "alwayson_scripts"));
     auto reservation = has_pictures ? desk_.reserve_pixels() : nullptr;
-    const A1111Request read = read_a1111_request(body, options(), from_image, desk_);
-    reservation.reset();
+    A1111Request asked = read();
+    // It holds decoded pictures, so it is made again after the wait.
+    const bool has_patch = std::exchange(asked.patch, std::nullopt).has_value();
+    reservation = nullptr;
 
     std::shared_ptr<void> listing;
-    const auto [job, hold] = desk_.draw({read.request, read.encoding, client_of(call)}, call,
-                                        [&](const Job& queued) { listing = list(queued.id, client_of(call)); });
+    const auto [job, hold] = desk_.draw({asked.request, asked.encoding, client_of(call)}, call,
+                                        [&](const Job& queued) { listing = list(queued.id, call); });
+    listing = nullptr;
+    if (has_patch) reservation = desk_.reserve_pixels();
+    const std::optional<Patch> patch = has_patch ? read().patch : std::nullopt;
     Json images = Json::array();
     std::vector<std::string> texts;
     for (const Json& image : job.images) {
       std::string content = desk_.queue.read_image(job, image.at("index"));
       texts.push_back(image_parameters(content, "the stored image").value_or(""));
       if (member(body, "send_images") == false) continue;
-      if (read.patch) {
-        const Image whole = read.patch->lay_back(decode_image(content, "the stored image").image);
+      if (patch) {
+        const Image whole = patch->lay_back(decode_image(content, "the stored image").image);
         content = encode_image(whole, job.encoding.format, texts.back(), job.encoding.quality);
       }
       images.push_back(encode_base64(content));
@@ -102,11 +112,12 @@ class A1111 {
     return {{"images", std::move(images)}, {"parameters", std::move(body)}, {"info", to_text(info_of(job, texts))}};
   }
 
-  /// A client that has no job of its own may be another program of the same person's, and so gets the oldest.
+  /// The caller's oldest, or else the oldest from its address, which may be another program of the same person's.
   std::optional<std::string> job_of(const HttpCall& call) {
     const std::scoped_lock lock(mutex_);
-    const auto own = std::ranges::find(jobs_, client_of(call), &Listed::client);
-    return jobs_.empty() ? std::nullopt : std::optional((own == jobs_.end() ? jobs_.front() : *own).id);
+    auto own = std::ranges::find(jobs_, client_of(call), &Listed::client);
+    if (own == jobs_.end()) own = std::ranges::find(jobs_, call.peer, &Listed::peer);
+    return own == jobs_.end() ? std::nullopt : std::optional(own->id);
   }
 
   Json progress(const HttpCall& call) {
@@ -134,8 +145,21 @@ class A1111 {
             {"textinfo", nullptr}};
   }
 
+  /// SillyTavern both hangs up and interrupts, and all its users are one client. So an interrupt that comes with a
+  /// hang-up is for the job that the hang-up has cancelled.
   void interrupt(const HttpCall& call) {
-    if (const auto id = job_of(call)) desk_.queue.cancel(*id);
+    const std::optional<std::string> id = job_of(call);
+    if (!id) return;
+    std::unique_lock lock(mutex_);
+    if (jobs_.size() > 1) {
+      lock.unlock();
+      std::this_thread::sleep_for(std::chrono::duration<double>(kHangUpSeconds));
+      lock.lock();
+    }
+    const bool hung_up = std::exchange(last_to_hang_up_, "") == client_of(call);
+    if (hung_up && since_hang_up_.seconds() < 2 * kHangUpSeconds) return;
+    lock.unlock();
+    desk_.queue.cancel(*id);
   }
 
   /// It returns when the memory is free, or a new job has taken it again.
@@ -151,15 +175,19 @@ class A1111 {
   struct Listed {
     std::string id;
     std::string client;
+    std::string peer;
   };
 
   /// For as long as the result lives.
-  std::shared_ptr<void> list(const std::string& id, const std::string& client) {
+  std::shared_ptr<void> list(const std::string& id, const HttpCall& call) {
     const std::scoped_lock lock(mutex_);
-    jobs_.push_back({id, client});
-    return {nullptr, [this, id](void*) {
+    jobs_.push_back({id, client_of(call), call.peer});
+    return {nullptr, [this, id, &call](void*) {
               const std::scoped_lock again(mutex_);
               jobs_.erase(std::ranges::find(jobs_, id, &Listed::id));
+              if (!call.is_abandoned()) return;
+              last_to_hang_up_ = client_of(call);
+              since_hang_up_ = {};
             }};
   }
 
@@ -168,6 +196,8 @@ class A1111 {
   Json options_ = {{"sd_model_checkpoint", nullptr}, {"sd_vae", "Automatic"},   {"CLIP_stop_at_last_layers", 1},
                    {"randn_source", "GPU"},          {"samples_format", "png"}, {"jpeg_quality", Encoding().quality}};
   std::vector<Listed> jobs_;
+  std::string last_to_hang_up_;
+  Stopwatch since_hang_up_;
 };
 
 }  // namespace

@@ -12,15 +12,6 @@ using namespace std::chrono_literals;
 /// How often a call that waits looks whether it still should.
 constexpr auto kGlance = 250ms;
 
-/// Clients are not shown the server's folders.
-std::string public_name(const std::string& name) {
-  std::filesystem::path path = std::filesystem::path(name).lexically_normal();
-  if (std::error_code absent; !std::filesystem::exists(path, absent)) return name;
-  path = std::filesystem::absolute(path).lexically_normal();
-  if (!path.has_filename()) path = path.parent_path();
-  return std::filesystem::is_directory(path) ? path.filename() : path.stem();
-}
-
 }  // namespace
 
 std::shared_ptr<void> Quota::take() {
@@ -37,22 +28,19 @@ Desk::Desk(EngineOptions engine, Request defaults, Queue& its_queue, Supervisor&
       board(its_board),
       engine_(std::move(engine)),
       defaults_(std::move(defaults)),
-      catalog_({engine_.models_dirs.begin(), engine_.models_dirs.end()}) {
-  defaults_.model.clear();
-}
+      catalog_({engine_.models_dirs.begin(), engine_.models_dirs.end()}) {}
 
 std::string Desk::default_model() const {
   const std::string& given = engine_.checkpoint.model;
-  return given.empty() ? tandem::default_model(catalog_.list(ModelKind::Checkpoint)) : public_name(given);
+  return given.empty() ? tandem::default_model(catalog_.list(ModelKind::Checkpoint)) : given;
 }
 
 std::vector<std::string> Desk::names(ModelKind kind) const {
   std::vector<std::string> names;
   for (CatalogEntry& entry : catalog_.list(kind)) names.push_back(std::move(entry.name));
-  const std::string own = kind == ModelKind::Checkpoint  ? default_model()
-                          : kind == ModelKind::InstantId ? public_name(defaults_.instantid)
-                                                         : "";
-  if (!own.empty() && std::ranges::count(names, own) == 0) names.insert(names.begin(), own);
+  for (const auto& [alias, path] : engine_.aliases.value()) {
+    if (alias.first == kind && std::ranges::count(names, alias.second) == 0) names.insert(names.begin(), alias.second);
+  }
   return names;
 }
 
@@ -63,10 +51,8 @@ bool Desk::is_listed(ModelKind kind, const std::string& name) const {
 Request Desk::checked(Request request) {
   if (request.count > kMaxJobImages)
     throw InputError("count {}: a job may have at most {} images", request.count, kMaxJobImages);
-  if (request.model == default_model()) request.model.clear();
-  // A file that is added while the job waits must not change its model.
-  if (request.model.empty() && engine_.checkpoint.model.empty()) request.model = default_model();
-  if (request.instantid == public_name(defaults_.instantid)) request.instantid = defaults_.instantid;
+  // Neither a new file nor a restart with other options may change the model of a job that waits.
+  if (request.model.empty()) request.model = default_model();
   if (!request.face && request.instantid == defaults_.instantid) request.instantid.clear();
   if (request.face && request.instantid.empty()) {
     if (const auto listed = names(ModelKind::InstantId); !listed.empty()) request.instantid = listed.front();
@@ -89,6 +75,10 @@ std::shared_ptr<void> Desk::reserve_pixels() {
 }
 
 Job Desk::submit(Submission submission) {
+  if (!submission.idempotency_key.empty()) {
+    submission.digest = digest_of(submission);
+    if (std::optional<Job> job = queue.earlier(submission)) return std::move(*job);
+  }
   if (supervisor.is_draining()) throw Fault(Code::Unavailable, "the server is stopping, and takes no more jobs");
   submission.request = checked(std::move(submission.request));
   return queue.submit(std::move(submission));
@@ -129,10 +119,11 @@ Desk::Outcome Desk::draw(Submission submission, const HttpCall& call,
   Job& job = outcome.job;
   outcome.hold = queue.hold(job.id);
   if (on_queued) on_queued(job);
-  for (bool last = false; !job.has_ended();) {
-    if (last) throw Fault(Code::Unavailable, "the engine has stopped. The job is kept, as /api/v1/jobs/{}", job.id);
-    last = supervisor.has_stopped() || board.read().state == EngineState::Failed;
-    job = call.is_abandoned() ? queue.cancel(job.id) : queue.wait(job.id, kGlance);
+  while (!job.has_ended()) {
+    const bool hopeless = supervisor.has_stopped() || board.read().state == EngineState::Failed;
+    job = hopeless || call.is_abandoned() ? queue.cancel(job.id) : queue.wait(job.id, kGlance);
+    if (hopeless && job.status == Status::Cancelled)
+      throw Fault(Code::Unavailable, "the engine has stopped; try again later");
   }
   if (job.error) throw Fault(*job.error);
   return outcome;

@@ -50,7 +50,7 @@ class Desk {
   /// Submits, and returns when the job has ended or `seconds` are up.
   Job submit_and_wait(Submission submission, double seconds, const HttpCall& call);
   /// For the APIs that have no other way to collect a job: it throws the job's error, and cancels the job if the
-  /// caller hangs up.
+  /// caller hangs up or the engine stops for good.
   Outcome draw(Submission submission, const HttpCall& call, const std::function<void(const Job&)>& on_queued = {});
 
   /// Decoded pictures are large, so only a few calls may hold some. Others wait here.

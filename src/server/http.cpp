@@ -70,10 +70,33 @@ void send(Reply reply, httplib::Response& response) {
   });
 }
 
-bool read_body(const httplib::Request& request, const httplib::ContentReader& reader, HttpCall& call) {
+std::atomic<int64_t> body_bytes_in_hand = 0;
+
+/// One call's part of those.
+class Allowance {
+ public:
+  Allowance() = default;
+  Allowance(const Allowance&) = delete;
+  Allowance& operator=(const Allowance&) = delete;
+  ~Allowance() { body_bytes_in_hand -= own_; }
+
+  bool take(size_t bytes) {
+    own_ += static_cast<int64_t>(bytes);
+    is_spent_ = (body_bytes_in_hand += static_cast<int64_t>(bytes)) > kMaxBodyBytesInHand;
+    return !is_spent_;
+  }
+  bool is_spent() const { return is_spent_; }
+
+ private:
+  int64_t own_ = 0;
+  bool is_spent_ = false;
+};
+
+bool read_body(const httplib::Request& request, const httplib::ContentReader& reader, Allowance& allowance,
+               HttpCall& call) {
   const auto receive = [&](const char* data, size_t size) {
     (call.parts && !call.parts->empty() ? call.parts->back().content : call.body).append(data, size);
-    return true;
+    return allowance.take(size);
   };
   if (!request.is_multipart_form_data()) return reader(receive);
   call.parts.emplace();
@@ -106,8 +129,10 @@ void connect(httplib::Server& server, Responder& responder) {
   const auto with_body = [&responder](const httplib::Request& request, httplib::Response& response,
                                       const httplib::ContentReader& reader) {
     HttpCall call = call_of(request);
-    if (read_body(request, reader, call)) return send(responder.respond(call), response);
-    response.status = std::max<int>(response.status, httplib::BadRequest_400);
+    Allowance allowance;
+    if (read_body(request, reader, allowance, call)) return send(responder.respond(call), response);
+    response.status =
+        std::max<int>(response.status, allowance.is_spent() ? httplib::TooManyRequests_429 : httplib::BadRequest_400);
   };
   server.Post(".*", with_body).Put(".*", with_body);
   server.set_error_handler([&responder](const httplib::Request& request, httplib::Response& response) {

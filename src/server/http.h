@@ -13,6 +13,8 @@
 namespace tandem {
 
 constexpr int64_t kMaxBodyBytes = 64 * kMiB;
+/// Of all the calls in hand together.
+constexpr int64_t kMaxBodyBytesInHand = 8 * kMaxBodyBytes;
 constexpr int kMaxConnections = 768;
 
 struct HttpCall {

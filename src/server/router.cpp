@@ -83,6 +83,11 @@ Reply Router::respond(HttpCall& call) {
 }
 
 Reply Router::malformed(const HttpCall& call, int status) {
+  if (status == http_status(Code::TooManyConnections)) {
+    return error_reply(call, {Code::TooManyConnections,
+                              "the bodies of the calls in hand have reached the limit of {}; try again later",
+                              format_bytes(kMaxBodyBytesInHand)});
+  }
   if (status == http_status(Code::TooLarge)) {
     return error_reply(call, {Code::TooLarge, "the body is larger than the limit of {}", format_bytes(kMaxBodyBytes)});
   }

@@ -20,8 +20,7 @@ std::string url_of(const std::string& host, int port) {
 
 }  // namespace
 
-void run_server(ServerOptions options, const std::function<void(const std::string&)>& on_listening,
-                const std::function<bool()>& should_stop) {
+void run_server(ServerOptions options, const ServerHooks& hooks) {
   if (options.api_key.empty() && !is_loopback(options.host)) {
     throw InputError("--host {}: other machines could then use this one; set --api-key or TANDEM_API_KEY too",
                      quote(options.host));
@@ -51,8 +50,9 @@ void run_server(ServerOptions options, const std::function<void(const std::strin
 
   const HttpServer http(options.host, options.port, router);
   log::info("Jobs and pictures are kept in {}. The studio and the APIs are at:", options.queue.folder.string());
-  on_listening(url_of(options.host, http.port()));
-  supervisor.run(should_stop);
+  hooks.on_listening(url_of(options.host, http.port()));
+  supervisor.run(hooks.should_stop);
+  hooks.on_drained();
 }
 
 }  // namespace tandem

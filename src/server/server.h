@@ -18,8 +18,14 @@ struct ServerOptions {
   SupervisorOptions supervisor;
 };
 
-/// Serves until `should_stop`, finishes the images in hand, and returns. Jobs that are waiting stay in the queue.
-void run_server(ServerOptions options, const std::function<void(const std::string& url)>& on_listening,
-                const std::function<bool()>& should_stop);
+struct ServerHooks {
+  std::function<void(const std::string& url)> on_listening;
+  std::function<bool()> should_stop;
+  /// Only replies are left to send.
+  std::function<void()> on_drained;
+};
+
+/// Serves until it should stop, finishes the images in hand, and returns. Jobs that are waiting stay in the queue.
+void run_server(ServerOptions options, const ServerHooks& hooks);
 
 }  // namespace tandem

@@ -107,3 +107,9 @@ def test_bad_defaults_are_named(tandem, text, part):
     message = tandem.error(*TINY.but(model="./turbo").arguments(), CPU.single)
     assert "turbo.tandem.json" in message
     assert part in message
+
+
+def test_a_folder_of_pictures_does_not_hide_the_lora_that_it_is_named_after(tandem, models_dir):
+    (tandem.folder / "ink").mkdir()
+    by_name = tandem.draw(TINY, f"--models-dir={models_dir}", "--lora=ink", CPU.single).picture
+    assert (by_name == tandem.draw(TINY, f"--lora={DATA / 'loras/kohya.safetensors'}", CPU.single).picture).all()

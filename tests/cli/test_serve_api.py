@@ -72,7 +72,6 @@ def test_each_format_carries_its_settings(server, format):
         reply.headers["Content-Type"] == Image.open(io.BytesIO(reply.body)).get_format_mimetype() == f"image/{format}"
     )
     read = server.post("/api/v1/parameters", reply.body)["request"]
-    assert read.pop("model") == "miniature"
     assert read.items() <= image["request"].items()
     assert {"prompt", "seed", "sampler", "steps", "size", "guidance", "rng"} <= read.keys()
     assert pixels(server.ok("GET", image["url"] + "?width=16").body).shape == (16, 16, 3)
@@ -88,6 +87,11 @@ def test_a1111s_own_settings_are_read(server, name):
     assert f"Seed: {request['seed']}, Size: {request['size']}," in read["text"]
 
 
+def test_a_jpeg_is_made_even_if_its_settings_do_not_fit_in_it(server):
+    longest = "a" + " " * 16382 + "b"
+    assert server.draw(SMALL | {"format": "jpeg", "prompt": longest, "negative": longest}).shape == (64, 64, 3)
+
+
 def test_an_idempotency_key_gives_one_job(server):
     key = {"Idempotency-Key": "once"}
     with ThreadPoolExecutor() as pool:
@@ -98,7 +102,7 @@ def test_an_idempotency_key_gives_one_job(server):
 def test_events_tell_a_jobs_life(server):
     with server.events() as events:
         assert next(events) == ("resync", {})
-        id = server.submit(SMALL | {"steps": 6})
+        id = server.submit(SMALL | {"steps": 6, "size": "256x256"})
         statuses, progress = [], []
         while "done" not in statuses:
             name, value = next(events)
@@ -107,7 +111,8 @@ def test_events_tell_a_jobs_life(server):
                 progress += [value] if name == "progress" else []
     assert statuses == ["queued", "running", "done"]
     assert [value["done"] for value in progress] == [0, 1, 2, 3, 4, 6]
-    assert pixels(progress[3]["preview"].partition(",")[2]).ndim == 3
+    strongest = pixels(progress[4]["preview"].partition(",")[2]).argmax(axis=2)
+    assert (strongest[16, 16], strongest[1, 1]) == (0, 2), "red on blue"
 
 
 def test_delete_cancels_and_then_removes(server):
@@ -180,7 +185,7 @@ def test_the_command_line_gives_defaults(tmp_path, features):
     with Server(tmp_path, "--steps=1", "--size=64x72", f"--vae={features['vae'].options['vae']}") as server:
         request = server.ended(server.submit({"prompt": "a", "image": encoded(INPUTS / "photo.png"), "strength": 1}))
         assert {"steps": 1, "size": "64x72"}.items() <= request["images"][0]["request"].items()
-        assert request["images"][0]["request"]["vae"].endswith("vae")
+        assert request["images"][0]["request"]["vae"] == "vae"
 
 
 def test_metrics_and_the_log_count_each_job(tmp_path):

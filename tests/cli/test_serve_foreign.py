@@ -94,6 +94,7 @@ def test_inpainting_keeps_the_very_pixels_outside_the_mask(server, only_masked, 
     [
         {"restore_faces": True},
         {"subseed_strength": 0.3},
+        {"override_settings": {"tiling": True}},
         {"script_name": "X/Y/Z plot"},
         {"enable_hr": True, "hr_upscaler": "R-ESRGAN 4x+"},
         {"alwayson_scripts": {"ADetailer": {"args": [True, {}]}}},
@@ -143,6 +144,22 @@ def test_hanging_up_cancels(server):
         connection.request("POST", SD + "txt2img", json.dumps(ENDLESS))
         (job,) = until(lambda: server.get(JOBS + "?status=running")["jobs"])
     assert server.ended(job["id"])["status"] == "cancelled"
+
+
+def test_one_users_stop_spares_anothers_picture(server):
+    def active(count):
+        return until(lambda: len(jobs := server.get(JOBS + "?status=queued,running")["jobs"]) == count and jobs)
+
+    with server.connect() as patient:
+        patient.request("POST", SD + "txt2img", json.dumps(ENDLESS))
+        active(1)
+        with server.connect() as impatient:
+            impatient.request("POST", SD + "txt2img", json.dumps(ENDLESS))
+            newer, older = active(2)
+        server.post(SD + "interrupt")
+        assert server.ended(newer["id"])["status"] == "cancelled"
+        assert server.job(older["id"])["finished"] is None
+    server.ended(older["id"])
 
 
 def test_unload_ends_the_engine_until_the_next_job(server):

@@ -13,6 +13,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
+from checkpoints import DATA
 from features import INPUTS
 from program import BAD_INPUT, CPU
 from serving import ENDLESS, JOBS, SMALL, Server, encoded, until
@@ -81,6 +82,15 @@ def test_waiting_jobs_keep_their_seeds_and_photos_through_a_kill(tmp_path):
     with Server(tmp_path) as server:
         (picture,) = server.pictures(job["id"])
         assert (picture == server.draw(request | {"seed": job["request"]["seed"]})).all()
+
+
+def test_a_job_is_never_drawn_with_another_model(tmp_path):
+    with Server(tmp_path) as server:
+        server.signal_engine(signal.SIGSTOP)
+        id = server.submit(SMALL)
+    with Server(tmp_path, f"--model={DATA / 'second'}") as server:
+        assert server.ended(id)["error"]["code"] == "unknown_model"
+        assert server.get("/api/v1/models")["checkpoints"] == ["second"]
 
 
 def test_the_engine_does_not_outlive_the_server(tmp_path):

@@ -126,11 +126,13 @@ def test_wrong_routes(server):
     assert (reply.status, reply.headers["Allow"]) == (405, "POST, GET")
 
 
-def test_the_queue_has_a_limit(tmp_path):
-    with Server(tmp_path, "--max-queue=3") as server:
+def test_the_queue_has_a_limit_and_keeps_room_for_newcomers(tmp_path):
+    with Server(tmp_path, "--max-queue=10") as server:
+        assert server.call("POST", JOBS, SMALL | {"count": 11}).error[:2] == (400, "invalid_request")
         with server.paused():
-            id = server.submit(SMALL | {"count": 3})
+            id = server.submit(SMALL | {"count": 9})
             assert server.call("POST", JOBS, SMALL).error[:2] == (429, "queue_full")
+            assert [server.call("POST", JOBS, SMALL, {"X-Client-Id": name}).status for name in "ab"] == [202, 429]
         server.ended(id)
         assert server.call("POST", JOBS, SMALL).status == 202
 

@@ -1,5 +1,7 @@
 """The packages that people call A1111 and OpenAI with, against the server."""
 
+import base64
+
 import pytest
 
 webuiapi = pytest.importorskip("webuiapi")
@@ -8,7 +10,7 @@ openai = pytest.importorskip("openai")
 import numpy as np  # noqa: E402
 from features import INPUTS, assemble_adapters  # noqa: E402
 from PIL import Image  # noqa: E402
-from serving import SMALL, Server, lay_out_models, pixels, png_of  # noqa: E402
+from serving import SMALL, Server, encoded, lay_out_models, pixels, png_of  # noqa: E402
 
 KEY = "secret"
 TINY = {"prompt": SMALL["prompt"], "width": 64, "height": 64, "steps": 2, "seed": 7}
@@ -70,16 +72,14 @@ def test_openai_generates(server, images):
     assert (pixels(server.ok("GET", image.url.removeprefix(server.url)).body) == server.draw(SMALL)).all()
 
 
-def test_openai_edits_and_varies(images):
-    photo = ("photo.png", png_of(np.full((64, 96, 3), 200)))
-    holes = np.full((64, 96, 4), 255)
-    holes[:, :48, 3] = 0
-    edited = images.edit(
-        image=photo, mask=("mask.png", png_of(holes)), prompt="a blue background", extra_body={"seed": 1}
-    )
-    change = np.abs(pixels(edited.data[0].b64_json) - 200)
-    assert change[:, :40].mean() > 3 * change[:, 56:].mean()
-    assert pixels(images.create_variation(image=photo).data[0].b64_json).shape == (64, 96, 3)
+def test_openai_edits_and_varies(server, images):
+    photo = INPUTS / "photo.png"
+    holes = np.full((64, 64, 4), 255)
+    holes[:, :32, 3] = 0
+    (edited,) = images.edit(image=photo, mask=("mask.png", png_of(holes)), prompt="a", extra_body=SMALL).data
+    mask = base64.b64encode(png_of(255 - holes[..., 3])).decode()
+    assert (pixels(edited.b64_json) == server.draw(SMALL | {"image": encoded(photo), "mask": mask})).all()
+    assert pixels(images.create_variation(image=photo).data[0].b64_json).shape == pixels(photo.read_bytes()).shape
 
 
 def test_openai_errors(server, images):

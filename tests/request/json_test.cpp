@@ -40,6 +40,11 @@ TEST(RequestJson, AnAdapterMayBeWrittenAsOnTheCommandLine) {
   EXPECT_EQ(from_json(R"({"lora": ["ink:0.5"], "controlnet": {"name": "depth", "image": "room.png"}})"), expected);
 }
 
+TEST(RequestJson, AScheduleOutranksTheOneInASamplersName) {
+  EXPECT_EQ(from_json(R"({"sampler": "DPM++ 2M Karras"})", {.schedule = Schedule::Ays}).schedule, Schedule::Karras);
+  EXPECT_EQ(from_json(R"({"sampler": "DPM++ 2M Karras", "schedule": "ays"})").schedule, Schedule::Ays);
+}
+
 TEST(RequestJson, AListReplacesTheOneBefore) {
   const Request before{.loras = {{"ink", 0.5}, {"oil"}}};
   EXPECT_EQ(from_json(R"({"lora": "chalk"})", before).loras, std::vector<LoraUse>{{"chalk"}});
@@ -59,7 +64,8 @@ TEST(Defaults, FillOnlyWhatARequestLeavesOpen) {
   const Request turbo = parse_defaults("\ufeff{\"Steps\": 4,\r\n\"guidance\": 0, \"size\": 512}", "turbo.tandem.json");
   EXPECT_EQ(fill_defaults({.steps = 1}, turbo), (Request{.size = Size{512, 512}, .steps = 1, .guidance = 0}));
   EXPECT_EQ(fill_defaults({.image = Attachment{"photo.jpg"}}, turbo).size, std::nullopt);
-  EXPECT_THROWS(InputError, parse_defaults(R"({"image": "a.png"})", "m.tandem.json"), "m.tandem.json: a model cannot set");
+  EXPECT_THROWS(InputError, parse_defaults(R"({"image": "a.png"})", "m.tandem.json"),
+                "m.tandem.json: a model cannot set");
 }
 
 }  // namespace

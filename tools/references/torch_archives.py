@@ -23,7 +23,7 @@ def weights() -> dict[str, torch.Tensor]:
     shared = torch.randn(6, 10)
     every_byte = torch.arange(256, dtype=torch.uint8)
     labelled = torch.randn(3)
-    labelled.note = "an attribute"  # type: ignore[attr-defined]
+    labelled.note = "an attribute"
     return {
         "whole": shared,
         "rows": shared[2:5],
@@ -70,7 +70,7 @@ def main() -> None:
     torch.save(torch.nn.Linear(2, 2), FOLDER / "module.pt")
 
     repack("deflated.ckpt", zipfile.ZIP_DEFLATED)
-    zipfile.ZIP64_LIMIT = 0  # type: ignore[misc]  # Every size and offset takes the form for archives over 4 GiB.
+    zipfile.ZIP64_LIMIT = 0  # Every size and offset takes the form for archives over 4 GiB.
     repack("zip64.ckpt", zipfile.ZIP_STORED)
 
     names = {"bf16": "nested.list.0", "rows": "nested.7"}

@@ -1,6 +1,6 @@
 """InstantID on slices and beside diffusers, the time to switch a LoRA, and host memory with two. Prints JSON lines.
 
-python bench/adapters.py --tandem build/default/bin/tandem --model FOLDER --adapters FOLDER [instantid|peer|lora|host]
+python bench/add_ons.py --tandem build/default/bin/tandem --model FOLDER --adapters FOLDER [instantid|peer|lora|host]
 """
 
 import argparse
