@@ -40,7 +40,8 @@ class Decoder {
     png_set_gray_to_rgb(png_);
     const int passes = png_set_interlace_handling(png_);
     png_read_update_info(png_, info_);
-    if (png_get_channels(png_, info_) != raster_.channels) png_error(png_, "its transparency is not valid");
+    if (std::cmp_not_equal(png_get_channels(png_, info_), raster_.channels))
+      png_error(png_, "its transparency is not valid");
     for (int pass = 0; pass < passes; ++pass) {
       for (int y = 0; y < raster_.height; ++y) png_read_row(png_, raster_.row(y), nullptr);
     }

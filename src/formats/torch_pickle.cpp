@@ -152,11 +152,12 @@ class Walk {
   int64_t spent_ = 0;
 };
 
-const PickleValue& weights_in(const PickleValue& root) {
+/// Null if the whole file is that.
+const PickleValue* state_dict_in(const PickleValue& root) {
   for (size_t i = 0; root.kind != Kind::Sequence && i < root.items.size(); i += 2) {
-    if (root.items[i]->text == "state_dict" && !root.items[i + 1]->items.empty()) return *root.items[i + 1];
+    if (root.items[i]->text == "state_dict" && !root.items[i + 1]->items.empty()) return &*root.items[i + 1];
   }
-  return root;
+  return nullptr;
 }
 
 }  // namespace
@@ -168,7 +169,8 @@ TorchPickle find_tensors(const Pickle& pickle, std::string_view source) {
       found.storages.emplace(id->key, TorchPickle::Storage{id->elements * id->type->bytes, id->elements});
     }
   }
-  Walk(found, source).visit(weights_in(pickle.root()), "", 0);
+  const PickleValue* weights = state_dict_in(pickle.root());
+  Walk(found, source).visit(weights != nullptr ? *weights : pickle.root(), "", 0);
   return found;
 }
 

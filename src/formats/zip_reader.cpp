@@ -95,7 +95,7 @@ std::optional<std::string> ZipReader::find(const std::string& name) const {
 std::string ZipReader::read(const std::string& path, int64_t most_bytes) const {
   zip_stat_t status{};
   if (zip_stat(archive_, path.c_str(), 0, &status) != 0) refuse(path, "is missing; the file is damaged");
-  if (status.size > static_cast<uint64_t>(most_bytes)) {
+  if (std::cmp_greater(status.size, most_bytes)) {
     refuse(path, formatted("has {} bytes, over the limit of {}", status.size, format_bytes(most_bytes)));
   }
   std::string content(status.size, '\0');
@@ -112,7 +112,7 @@ int64_t ZipReader::locate(const std::string& path, int64_t bytes) const {
   if (status.comp_method != ZIP_CM_STORE) {
     refuse(path, "is compressed, which PyTorch never does; load the file in PyTorch and save it again");
   }
-  if (status.size != static_cast<uint64_t>(bytes)) {
+  if (std::cmp_not_equal(status.size, bytes)) {
     refuse(path, formatted("has {} bytes, where {} are needed; the file is damaged", status.size, bytes));
   }
   if (bytes == 0) return 0;

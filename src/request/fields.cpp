@@ -1,6 +1,7 @@
 #include "request/fields.h"
 
 #include <type_traits>
+#include <utility>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -71,7 +72,7 @@ Field field(std::string_view name, std::string_view value_name, std::string help
 template <auto List, int Most>
 struct Entries {
   static auto& at(Request& request, size_t index) {
-    if (index >= Most) throw InputError("a request may have at most {} of these", Most);
+    if (std::cmp_greater_equal(index, Most)) throw InputError("a request may have at most {} of these", Most);
     auto& entries = request.*List;
     if (entries.size() <= index) entries.resize(index + 1);
     return entries[index];

@@ -41,7 +41,10 @@ const Json& member(const Json& object, std::string_view key) {
   return found == object.end() ? null : *found;
 }
 
-bool is_set(const Json& value) { return !value.empty() && value != false && value != 0 && value != ""; }
+bool is_set(const Json& value) {
+  if (value.is_string()) return !value.get_ref<const std::string&>().empty();
+  return !value.empty() && value != false && value != 0;
+}
 
 std::string text_in(const Json& object, std::string_view key, std::string_view fallback) {
   const Json& value = member(object, key);

@@ -22,7 +22,8 @@ Blend blend_at(int index, int length, int size) {
 }
 
 float sample(const Image& image, float x, float y, int channel) {
-  if (!(x > -1 && x < image.width && y > -1 && y < image.height)) return 0;
+  const bool is_near = x > -1 && x < image.width && y > -1 && y < image.height;  // Never for NaN.
+  if (!is_near) return 0;
   const auto left = static_cast<int64_t>(std::floor(x));
   const auto top = static_cast<int64_t>(std::floor(y));
   const auto at = [&](int64_t column, int64_t row) -> float {

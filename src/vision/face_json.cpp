@@ -22,8 +22,7 @@ bool is_value(const json& item) { return item.is_number() && std::abs(item.get<d
 bool is_side(const json& item) { return item.is_number_integer() && item >= 1 && item <= kMaxImageSide; }
 
 bool is_list(const json& list, size_t least, size_t most, bool (*is_item)(const json&)) {
-  return list.is_array() && list.size() >= least && list.size() <= most &&
-         std::all_of(list.begin(), list.end(), is_item);
+  return list.is_array() && list.size() >= least && list.size() <= most && std::ranges::all_of(list, is_item);
 }
 
 bool is_point(const json& item) { return is_list(item, 2, 2, is_value); }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/error.h"
 #include "vision/resize.h"
 
 namespace tandem {
@@ -39,13 +38,8 @@ std::vector<uint8_t> to_mask(const DecodedImage& mask, int width, int height) {
   if (least < most && std::ranges::min(mask.image.rgb) >= kLeastWhite) {
     return white_to_mask(paint_alpha(mask, 0, most), width, height);
   }
-  if (least < most && least < kLeastSelected) return holes_to_mask(mask, width, height);
+  if (least < most && least < kLeastSelected) return white_to_mask(paint_alpha(mask, 255, 0), width, height);
   return white_to_mask(mask.image, width, height);
-}
-
-std::vector<uint8_t> holes_to_mask(const DecodedImage& mask, int width, int height) {
-  if (mask.alpha.empty()) throw Error("a mask with no alpha has no holes");
-  return white_to_mask(paint_alpha(mask, 255, 0), width, height);
 }
 
 }  // namespace tandem

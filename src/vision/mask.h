@@ -16,10 +16,7 @@ namespace tandem {
 /// - Otherwise, if some pixel is more than half transparent, it is a picture with holes, as OpenAI's clients and
 ///   ComfyUI save one. The holes repaint.
 ///
-/// A plain white sheet with holes cannot be told from strokes. A caller that knows it has holes calls `holes_to_mask`.
+/// A plain white sheet with holes cannot be told from strokes.
 std::vector<uint8_t> to_mask(const DecodedImage& mask, int width, int height);
-
-/// 1 where the image is more than half transparent, whatever its colours. It must have alpha.
-std::vector<uint8_t> holes_to_mask(const DecodedImage& mask, int width, int height);
 
 }  // namespace tandem

@@ -112,7 +112,8 @@ std::vector<float> floats_of(OrtValue* value) {
 
 }  // namespace
 
-void release_session(OrtSession* session) { api().ReleaseSession(session); }
+// NOLINTNEXTLINE(bugprone-exception-escape): there is a session only once `api` has succeeded.
+void release_session(OrtSession* session) noexcept { api().ReleaseSession(session); }
 
 OnnxModel::OnnxModel(std::filesystem::path file, Signature signature)
     : file_(std::move(file)), signature_(std::move(signature)) {

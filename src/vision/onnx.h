@@ -12,7 +12,7 @@ struct OrtSession;
 
 namespace tandem {
 
-void release_session(OrtSession* session);
+void release_session(OrtSession* session) noexcept;
 
 class OnnxModel {
  public:

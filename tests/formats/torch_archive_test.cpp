@@ -1,5 +1,4 @@
 #include <cmath>
-#include <random>
 
 #include "base/error.h"
 #include "formats/safetensors_bytes.h"
@@ -136,37 +135,6 @@ TEST(Pickle, IsBounded) {
   EXPECT_THROWS(InputError, unpickle("\x8d" + std::string(8, '\xff')), "is truncated");
   EXPECT_THROWS(InputError, unpickle("h\1."), "never made");
   EXPECT_THROWS(InputError, unpickle("N(\x85."), "empty stack");
-}
-
-TEST(TensorFile, AnyMutationIsRefusedOrCanBeRead) {
-  std::mt19937 random(1);
-  for (const char* form : {"zip.ckpt", "zip64.ckpt", "protocol-5.ckpt", "legacy.ckpt", "values.safetensors"}) {
-    const std::string sound = bytes_of(form);
-    const test::TempFolder folder;
-    File file = File::edit(folder / form);
-    int accepted = 0;
-    int refused = 0;
-    for (int round = 0; round < 400; ++round) {
-      std::string bytes = sound;
-      for (int edits = 1 + round % 3; edits > 0; --edits) {
-        char& byte = bytes[random() % bytes.size()];
-        byte = static_cast<char>(round % 2 == 0 ? random() : byte + 1);
-      }
-      file.write(0, std::as_bytes(std::span(bytes)));
-      TensorMap tensors;
-      try {
-        tensors = read_tensor_file(file.path()).tensors;
-        ++accepted;
-      } catch (const InputError&) {
-        ++refused;
-      }
-      for (const auto& [name, tensor] : tensors) {
-        if (tensor.dtype && tensor.dtype != DType::I32) values_of(tensor);  // It throws if it leaves the file.
-      }
-    }
-    EXPECT_GT(accepted, 20) << form;
-    EXPECT_GT(refused, 20) << form;
-  }
 }
 
 }  // namespace

@@ -20,6 +20,7 @@
 #include "formats/zip_reader.h"
 #include "plan/device_map.h"
 #include "request/json.h"
+#include "request/parameters.h"
 #include "request/prompt.h"
 #include "request/prompts_file.h"
 #include "request/unicode.h"
@@ -229,6 +230,8 @@ bool accepts_image_metadata(std::string_view bytes) {
   if (!text) return false;
   require(is_utf8(*text) && std::ssize(*text) <= kMaxParametersBytes, "parameters are UTF-8, and within their limit");
 
+  require(is_utf8(to_json(read_parameters(*text)).dump()), "any settings can be read and sent on");
+
   std::erase(*text, '\0');
   if (trim(*text).empty()) return true;
   require(image_parameters(encode_image({1, 1, {0, 0, 0}}, ImageFormat::Png, *text), "again") == text,
@@ -249,6 +252,7 @@ Seeds images_named(std::string_view prefix) {
 Seeds image_metadata_seeds() {
   Seeds seeds = images_named("parameters");
   seeds.push_back(make_exif("très 中 😀"));
+  seeds.push_back(make_exif("a\nNegative prompt: b\nSteps: 4, Size: 64x64, Model: \"x, y\", Hires upscale: 2"));
   return seeds;
 }
 

@@ -7,8 +7,9 @@
 namespace tandem::test {
 
 inline PipelineConfig config_of(const Checkpoint& checkpoint) {
-  return PipelineConfig::read(
-      [&](std::string_view name) { return checkpoint.has(name) ? std::optional(checkpoint.config(name)) : std::nullopt; });
+  return PipelineConfig::read([&](std::string_view name) {
+    return checkpoint.has(name) ? std::optional(checkpoint.config(name)) : std::nullopt;
+  });
 }
 
 }  // namespace tandem::test

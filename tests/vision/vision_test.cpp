@@ -87,7 +87,7 @@ TEST(Mask, IsReadByAlphaWhereThatIsWhatWasPainted) {
   EXPECT_THAT(to_mask(row({255, 0, 55}, {255, 255, 200}), 3, 1), ElementsAre(1, 0, 0)) << "nearly opaque";
   EXPECT_THAT(to_mask(row({255, 255, 250}, {0, 10, 60}), 3, 1), ElementsAre(0, 0, 1)) << "faint strokes";
   EXPECT_THAT(to_mask(row({255, 200, 30}, {0, 255, 255}), 3, 1), ElementsAre(1, 0, 0)) << "a picture with a hole";
-  EXPECT_THAT(holes_to_mask(row({255, 255, 255}, {127, 128, 255}), 3, 1), ElementsAre(1, 0, 0));
+  EXPECT_THAT(to_mask(row({0, 0, 0}, {127, 128, 255}), 3, 1), ElementsAre(1, 0, 0));
 }
 
 Face face_at(const Numbers& points, int width, int height) {

@@ -26,8 +26,7 @@ Kernel unpack(const Call& call, const Layout& wanted, Tag stored, const Buffer& 
   const auto plain_bytes = static_cast<int64_t>(plain.get_size());
   const bool widens = weight.dtype != DType::F32;
   const Buffer wide = widens ? workspace.slice(workspace.bytes - plain_bytes, plain_bytes) : call.inputs[kWeight];
-  const Kernel widen =
-      widens ? copy(weight, call.inputs[kWeight], View::whole(0, DType::F32, weight.shape), wide) : Kernel();
+  Kernel widen = widens ? copy(weight, call.inputs[kWeight], View::whole(0, DType::F32, weight.shape), wide) : Kernel();
   unpacked = wrap(plain, wide);
   if (wanted == plain) return widen;
 
