@@ -20,6 +20,9 @@ namespace {
 constexpr uint32_t kApiVersion = 14;
 constexpr unsigned kMostThreads = 4;
 
+/// What `api` has loaded. Destructors use this, since that may throw.
+const OrtApi* loaded_api = nullptr;
+
 const OrtApi& api() {
   static const OrtApi* const loaded = [] {
     const auto file = install_folder() / "lib/libonnxruntime.so.1";
@@ -32,14 +35,14 @@ const OrtApi& api() {
       throw Error("finding faces needs ONNX Runtime, which cannot be loaded: {}. Put it at {}, or give a ready face",
                   reason, file.string());
     }
-    return found;
+    return loaded_api = found;
   }();
   return *loaded;
 }
 
 template <class T, auto Release>
 void release(T* object) {
-  (api().*Release)(object);
+  (loaded_api->*Release)(object);
 }
 
 template <class T, auto Release>
@@ -112,8 +115,7 @@ std::vector<float> floats_of(OrtValue* value) {
 
 }  // namespace
 
-// NOLINTNEXTLINE(bugprone-exception-escape): there is a session only once `api` has succeeded.
-void release_session(OrtSession* session) noexcept { api().ReleaseSession(session); }
+void release_session(OrtSession* session) { loaded_api->ReleaseSession(session); }
 
 OnnxModel::OnnxModel(std::filesystem::path file, Signature signature)
     : file_(std::move(file)), signature_(std::move(signature)) {

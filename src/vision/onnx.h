@@ -12,7 +12,7 @@ struct OrtSession;
 
 namespace tandem {
 
-void release_session(OrtSession* session) noexcept;
+void release_session(OrtSession* session);
 
 class OnnxModel {
  public:

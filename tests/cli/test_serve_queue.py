@@ -218,6 +218,19 @@ def test_the_oldest_jobs_make_room_but_the_newest_stays(tmp_path):
         assert [path.name for path in (server.data / "images").iterdir()] == ids[-1:]
 
 
+def test_a_folder_of_version_1_opens_whole(tmp_path):
+    data = shutil.copytree(DATA / "data-dir-1", tmp_path / "data")
+    with closing(sqlite3.connect(data / "queue.sqlite")) as database:
+        database.executescript((data / "queue.sql").read_text())
+    (stored,) = data.glob("images/*/0.png")
+    with Server(tmp_path) as server:
+        waiting, failed, done = server.get(JOBS)["jobs"]
+        assert server.ok("GET", done["images"][0]["url"]).body == stored.read_bytes()
+        assert server.submit(SMALL, {"Idempotency-Key": "first"}) == done["id"]
+        assert failed["error"]["code"] == "invalid_request"
+        assert [image["seed"] for image in server.ended(waiting["id"])["images"]] == [7, 8]
+
+
 def test_a_folder_has_one_server_and_a_later_schema_is_left_alone(tmp_path, tandem):
     def refusal(*options):
         return tandem.run("serve", "--model=miniature", *options, status=BAD_INPUT).stderr

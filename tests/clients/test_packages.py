@@ -79,7 +79,9 @@ def test_openai_edits_and_varies(server, images):
     (edited,) = images.edit(image=photo, mask=("mask.png", png_of(holes)), prompt="a", extra_body=SMALL).data
     mask = base64.b64encode(png_of(255 - holes[..., 3])).decode()
     assert (pixels(edited.b64_json) == server.draw(SMALL | {"image": encoded(photo), "mask": mask})).all()
-    assert pixels(images.create_variation(image=photo).data[0].b64_json).shape == pixels(photo.read_bytes()).shape
+    assert pixels(images.create_variation(image=photo).data[0].b64_json).shape == (112, 144, 3), (
+        "its 146x114, in multiples of 8"
+    )
 
 
 def test_openai_errors(server, images):
