@@ -70,7 +70,7 @@ def main() -> None:
     torch.save(torch.nn.Linear(2, 2), FOLDER / "module.pt")
 
     repack("deflated.ckpt", zipfile.ZIP_DEFLATED)
-    zipfile.ZIP64_LIMIT = 0  # Every size and offset takes the form for archives over 4 GiB.  # type: ignore[misc]
+    zipfile.ZIP64_LIMIT = 0  # type: ignore[misc]  # Every size and offset takes the form for archives over 4 GiB.
     repack("zip64.ckpt", zipfile.ZIP_STORED)
 
     names = {"bf16": "nested.list.0", "rows": "nested.7"}
