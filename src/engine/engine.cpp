@@ -92,8 +92,6 @@ WeightStore& Engine::store() {
   return store_ ? *store_ : store_.emplace(hardware_.backend(), offload_folder_);
 }
 
-Request Engine::resolve(const Request& request) { return tasks_of({&request, 1}).front()->request; }
-
 std::optional<Size> Engine::largest_square(const Request& request) {
   Layout layout = tasks_of({&request, 1}).front()->layout;
   layout.shape.size = {kMaxSide, kMaxSide};

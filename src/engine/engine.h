@@ -36,9 +36,6 @@ class Engine {
   /// Takes effect from the next image on.
   void set_placement(const PlacementOptions& options);
 
-  /// Opens and checks all that a request for one image names, and fills in its defaults. It loads no weights.
-  Request resolve(const Request& request);
-
   /// Requests are each for one image, as from `expand`. Throws DoesNotFit as `generate` would.
   Deployment plan(std::span<const Request> requests, Origins origins = {});
   /// Pictures arrive as they are finished, in any order. If it throws, those that were finished have been handed over.

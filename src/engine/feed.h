@@ -17,7 +17,7 @@ struct Order {
 };
 
 /// Its functions are called about a hundred times a second, on the thread that called the engine, and must not block.
-/// They may call the engine's `plan`, `resolve` and `set_placement`.
+/// They may call the engine's `plan` and `set_placement`.
 class Feed {
  public:
   virtual ~Feed() = default;

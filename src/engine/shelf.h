@@ -16,7 +16,6 @@ class Shelf {
  public:
   explicit Shelf(const EngineOptions& options);
 
-  const Catalog& catalog() const { return catalog_; }
   /// Names are looked up, and folders scanned, once between calls of this.
   void refresh();
 
