@@ -25,6 +25,10 @@ if(TANDEM_WERROR)
   set(CMAKE_COMPILE_WARNING_AS_ERROR ON)
 endif()
 
+if(TANDEM_CUDA)
+  enable_language(CUDA)
+endif()
+
 include(cmake/layers.cmake)
 add_subdirectory(src)
 

@@ -17,6 +17,7 @@ find_library(WEBPMUX_LIBRARY webpmux REQUIRED)
 tandem_layer(base LINKS spdlog::spdlog ${CMAKE_DL_LIBS})
 target_link_libraries(tandem_base PUBLIC nlohmann_json::nlohmann_json Threads::Threads)
 target_compile_definitions(tandem_base PRIVATE TANDEM_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(base/quantised.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 
 tandem_layer(formats LINKS ${ZIP_LIBRARY} CURL::libcurl OpenSSL::Crypto PNG::PNG)
 target_link_libraries(tandem_formats PRIVATE JPEG::JPEG ${WEBPMUX_LIBRARY} ${WEBP_LIBRARY} ${UTF8PROC_LIBRARY})

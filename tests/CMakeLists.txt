@@ -41,3 +41,8 @@ tandem_test(engine tandem_engine tandem_cpu_devices)
 
 add_library(tandem-faulty MODULE faulty/faulty_backend.cpp)
 target_link_libraries(tandem-faulty PRIVATE tandem_cpu_devices)
+if(TANDEM_CUDA)
+  add_library(tandem-illegal-address MODULE faulty/illegal_address.cu)
+  target_link_libraries(tandem-illegal-address PRIVATE tandem_backend)
+  set_target_properties(tandem-illegal-address PROPERTIES CUDA_STANDARD 20)
+endif()

@@ -86,7 +86,8 @@ class Device {
   int64_t resize_arena(int64_t bytes);
   const Buffer& arena() const { return arena_; }
 
-  /// May run beside the thread that queues work.
+  /// May run beside a thread that queues copies. To choose between kernels it may run the calls, on whatever their
+  /// inputs hold, so their outputs and the workspace are lost.
   std::unique_ptr<Program> compile(std::span<const Call> calls, const Buffer& workspace);
   void run(const Program& program);
   /// From the host to this device, from it to the host, or from it to a connected peer.

@@ -58,7 +58,7 @@ void narrow(const float* source, uint16_t* target, DType to, int64_t count) {
 }  // namespace
 
 std::string_view name_of(DType dtype) {
-  constexpr std::array kNames = {"fp32", "fp16", "bf16", "int32"};
+  constexpr std::array kNames = {"fp32", "fp16", "bf16", "int32", "fp8", "int8"};
   return kNames.at(static_cast<size_t>(dtype));
 }
 
@@ -67,7 +67,7 @@ void convert(const void* source, DType from, void* target, DType to, int64_t cou
   auto* narrow_target = static_cast<uint16_t*>(target);
   if (from == to) {
     std::copy_n(static_cast<const std::byte*>(source), count * size_of(from), static_cast<std::byte*>(target));
-  } else if (from == DType::I32 || to == DType::I32) {
+  } else if (std::max(from, to) > DType::BF16) {
     throw Error("cannot convert {} to {}", name_of(from), name_of(to));
   } else if (to == DType::F32) {
     widen(narrow_source, from, static_cast<float*>(target), count);

@@ -6,14 +6,17 @@
 
 namespace tandem {
 
-enum class DType : uint8_t { F32, F16, BF16, I32 };
+/// The last two are the values of quantised rows: see quantised.h. F8 is E4M3.
+enum class DType : uint8_t { F32, F16, BF16, I32, F8, I8 };
 
-constexpr int64_t size_of(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16 ? 2 : 4; }
+constexpr int64_t size_of(DType dtype) {
+  return dtype == DType::F32 || dtype == DType::I32 ? 4 : dtype == DType::F16 || dtype == DType::BF16 ? 2 : 1;
+}
 
-/// "fp32", "fp16", "bf16" or "int32".
+/// "fp32", "fp16", "bf16", "int32", "fp8" or "int8".
 std::string_view name_of(DType dtype);
 
-/// Converts `count` elements, rounding to nearest even. Integers convert only to themselves.
+/// Converts `count` elements, rounding to nearest even. Integers and 8-bit types convert only to themselves.
 void convert(const void* source, DType from, void* target, DType to, int64_t count);
 
 }  // namespace tandem

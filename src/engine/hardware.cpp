@@ -83,7 +83,7 @@ std::vector<int> Hardware::ids() const {
 
 const DeviceProfile* Hardware::first_without(DType dtype) const {
   const auto found =
-      std::ranges::find_if(profiles_, [&](const DeviceProfile& p) { return !p.capabilities.computes_in(dtype); });
+      std::ranges::find_if(profiles_, [&](const DeviceProfile& p) { return !p.capabilities.supports(dtype); });
   return found == profiles_.end() ? nullptr : &*found;
 }
 

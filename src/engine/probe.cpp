@@ -19,7 +19,7 @@
 
 namespace tandem {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rates, linear, conv, attention, memory, upload, download, launch_seconds, fp32)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rates, linear, conv, attention, memory, upload, download, launch_seconds, fp32, fp8)
 
 namespace {
 
@@ -27,10 +27,11 @@ constexpr int kTrials = 3;
 constexpr int kRepeats = 4;
 constexpr int64_t kDiskSampleBytes = 512 * kMiB;
 
-enum Sample : uint8_t { Launch, Linear, Conv, Attention, Memory, Fp32 };
+enum Sample : uint8_t { Launch, Linear, Conv, Attention, Memory, Fp32, Fp8 };
 
 /// A stage for each Sample. On a GPU the shapes are those of SDXL's deepest level at 1024x1024, where most time goes.
-Graph sample_graph(bool gpu) {
+Graph sample_graph(const DeviceInfo& device) {
+  const bool gpu = device.is_gpu;
   const int64_t width = gpu ? 1280 : 128;
   const int64_t side = gpu ? 32 : 12;
   const DType dtype = gpu ? DType::F16 : DType::F32;
@@ -42,10 +43,13 @@ Graph sample_graph(bool gpu) {
 
   builder.begin_stage("launch");
   for (int i = 0; i < 16; ++i) silu(tokens.slice(0, 0, 1).slice(1, 0, 1));
+  const auto linears = [&](const Scope& layers) {
+    linear(layers["square"], tokens, width) + tokens;
+    linear(layers["up"], tokens, 4 * width);
+    linear(layers["down"], wide, width) + tokens;
+  };
   builder.begin_stage("linear");
-  linear(s["square"], tokens, width) + tokens;
-  linear(s["up"], tokens, 4 * width);
-  linear(s["down"], wide, width) + tokens;
+  linears(s);
   builder.begin_stage("conv");
   conv(s["conv"], image, width);
   builder.begin_stage("attention");
@@ -56,9 +60,11 @@ Graph sample_graph(bool gpu) {
   silu(group_norm(s["group"], image, 32, 1e-5F));
   builder.begin_stage("fp32");
   linear(builder.component("fp32", {}), builder.input("", DType::F32, {1, side * side, width}), width);
+  builder.begin_stage("fp8");
+  if (gpu && device.capabilities.fp8) linears(builder.component("fp8", {dtype, dtype, DType::F8}));
 
   Graph graph = builder.finish();
-  fuse(graph, [](int) { return Fusions(); });
+  fuse(graph, [&](int) { return device.capabilities.fusions; });
   return graph;
 }
 
@@ -88,7 +94,7 @@ void fill_with_noise(Device& device, const Buffer& host, DType dtype) {
 
 std::optional<Rates> measure(Device& device, Backend& backend, int64_t limit_bytes, double link_limit) {
   const Capabilities& can = device.info().capabilities;
-  const Graph graph = sample_graph(device.info().is_gpu);
+  const Graph graph = sample_graph(device.info());
   std::vector<int64_t> offsets;
   int64_t bytes = 0;
   for (const Tensor& tensor : graph.tensors)
@@ -110,7 +116,7 @@ std::optional<Rates> measure(Device& device, Backend& backend, int64_t limit_byt
     double amount = 0;
     for (int repeat = 0; repeat < kRepeats; ++repeat) {
       for (const Op& op : graph.ops) {
-        if (op.stage != sample) continue;
+        if (op.stage != sample || op.kind == OpKind::Quantise) continue;
         Call& call = calls.emplace_back(Call{.op = &op, .output = at(op.output)});
         std::ranges::transform(op.inputs, std::back_inserter(call.inputs), at);
         amount += sample == Launch ? 1 : sample == Memory ? static_cast<double>(bytes_moved(op)) : flops(op);
@@ -130,6 +136,7 @@ std::optional<Rates> measure(Device& device, Backend& backend, int64_t limit_byt
   rates.attention = rate_of(Attention);
   rates.memory = rate_of(Memory);
   if (device.info().is_gpu) rates.fp32 = rate_of(Fp32);
+  if (device.info().is_gpu && can.fp8) rates.fp8 = rate_of(Fp8);
 
   const int64_t size = link_limit > 0 ? std::clamp<int64_t>(std::llround(link_limit / 100), 1, host.buffer().bytes)
                                       : host.buffer().bytes;

@@ -162,12 +162,13 @@ class Bander {
 
   /// The rows of the first input that `range` of the output needs. A convolution keeps only the padding it reaches.
   static RowRange source_rows(Op& op, RowRange range) {
-    if (op.kind == OpKind::Upsample) return {range.begin / 2, ceil_div(range.end, 2)};
+    if (op.kind == OpKind::Upsample)
+      return {range.begin / 2, op.attributes.phases ? range.end / 2 + 1 : ceil_div(range.end, 2)};
     if (op.kind != OpKind::Conv) return range;
     Padding& padding = op.attributes.padding;
     const int64_t height = op.inputs[kInput].shape[kRowAxis];
     const int64_t begin = range.begin * op.attributes.stride - padding.top;
-    const int64_t end = (range.end - 1) * op.attributes.stride - padding.top + op.inputs[kWeight].shape[1];
+    const int64_t end = (range.end - 1) * op.attributes.stride - padding.top + op.attributes.side;
     padding.top = static_cast<int>(std::max<int64_t>(0, -begin));
     padding.bottom = static_cast<int>(std::max<int64_t>(0, end - height));
     return {std::max<int64_t>(0, begin), std::min(end, height)};

@@ -3,12 +3,18 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/quantised.h"
 
 namespace tandem {
 namespace {
 
 /// These prepare the next layer's input, and make it larger: a cut is cheaper before them than after.
 bool leads_a_layer(OpKind kind) { return kind == OpKind::Concat || kind == OpKind::Upsample; }
+
+Shape held_shape(const Shape& stored, DType dtype) {
+  if (is_quantised(dtype)) return {stored[0], stored.elements() / stored[0] + tail_bytes(dtype)};
+  return stored.rank() == 4 ? Shape{stored[0], stored[2], stored[3], stored[1]} : stored;
+}
 
 }  // namespace
 
@@ -27,7 +33,7 @@ Value Scope::weight(std::string_view name, const Shape& stored, DType dtype) con
       builder->modules_[module].path + "." + std::string(name), static_cast<TensorId>(graph.tensors.size()));
   if (is_new) {
     graph.add({.dtype = dtype,
-               .shape = stored.rank() == 4 ? Shape{stored[0], stored[2], stored[3], stored[1]} : stored,
+               .shape = held_shape(stored, dtype),
                .role = Role::Weight,
                .source = std::make_shared<WeightSource>(WeightSource{{entry->first}, stored})});
   }

@@ -1,6 +1,7 @@
 // Writes a Graph. A model sees only Scope and Value, and the functions of ops.h.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -15,6 +16,8 @@ struct Precision {
   DType compute = DType::F32;
   /// How the large weights are held. It differs from `compute` only on a device that unpacks them.
   DType storage = DType::F32;
+  /// I8 or F8, in the place of `storage` for the layers that suit it.
+  std::optional<DType> quantised;
 
   auto operator<=>(const Precision&) const = default;
 };
@@ -46,7 +49,8 @@ struct Scope {
   Scope as(std::string_view type) const;
   Scope in(Precision other) const { return {builder, module, other}; }
 
-  /// The checkpoint's tensor `name`, of shape `stored`. A convolution's weight becomes [out, height, width, in].
+  /// The checkpoint's tensor `name`, of shape `stored`. A convolution's weight becomes [out, height, width, in],
+  /// and a quantised one a matrix.
   Value weight(std::string_view name, const Shape& stored, DType dtype) const;
 };
 

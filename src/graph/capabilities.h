@@ -18,6 +18,9 @@ struct Fusions {
   bool norm_silu = true;    ///< GroupNorm, then Silu.
   bool gated_gelu = true;   ///< Gelu, then Multiply.
   bool projections = true;  ///< Sibling Linears of one input, such as query, key and value.
+  bool phases = true;       ///< Upsample, then Conv.
+  bool linear_gate = true;  ///< Linear, then GatedGelu.
+  bool norm_fp8 = true;     ///< LayerNorm, then Quantise.
 
   auto operator<=>(const Fusions&) const = default;
 };
@@ -26,8 +29,10 @@ struct Capabilities {
   /// It computes in these besides fp32.
   bool fp16 = false;
   bool bf16 = false;
+  /// It multiplies fp8 matrices.
+  bool fp8 = false;
   /// It takes the weights of Linear, Conv and Gather in any float type, and unpacks each to fp32 as it uses it.
-  /// That needs workspace beyond the budget: see `workspace_for`.
+  /// Every device unpacks int8. That needs workspace beyond the budget: see `workspace_for`.
   bool unpacks_weights = false;
   Fusions fusions;
   /// The scratch memory that its kernels keep within.
@@ -37,12 +42,17 @@ struct Capabilities {
   /// An arena grows in steps of this size.
   int64_t page_bytes = 1;
 
-  bool computes_in(DType dtype) const { return dtype == DType::F32 || (dtype == DType::F16 ? fp16 : bf16); }
+  bool supports(DType dtype) const {
+    return dtype == DType::F16 ? fp16 : dtype == DType::BF16 ? bf16 : dtype != DType::F8 || fp8;
+  }
   auto operator<=>(const Capabilities&) const = default;
 };
 
+/// NVIDIA's compute capabilities, as 86 for 8.6.
+constexpr int kTuring = 75, kAmpere = 80, kAda = 89, kHopper = 90;
+
 /// Of an NVIDIA card, real or imagined.
-Capabilities nvidia_capabilities(int sms, bool bf16);
+Capabilities nvidia_capabilities(int sms, int capability);
 
 struct Op;
 

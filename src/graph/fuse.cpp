@@ -1,7 +1,10 @@
 #include <algorithm>
 #include <map>
+#include <utility>
 
+#include "base/quantised.h"
 #include "graph/passes.h"
+#include "graph/phases.h"
 
 namespace tandem {
 namespace {
@@ -18,7 +21,8 @@ class Fuser {
       const OpKind kind = graph_.ops[i].kind;
       if (kind == OpKind::Add && fusions.addend && !fuse_addend(i, 0)) fuse_addend(i, 1);
       if (kind == OpKind::Silu && fusions.norm_silu) fuse_norm_silu(i);
-      if (kind == OpKind::Multiply && fusions.gated_gelu) fuse_gate(i);
+      if (kind == OpKind::Multiply && fusions.gated_gelu && fuse_gate(i) && fusions.linear_gate) fuse_linear_gate(i);
+      if (kind == OpKind::Conv && fusions.phases) fuse_phases(i);
       if (kind == OpKind::Attention && fusions.projections) fuse_projections(i);
     }
     std::vector<Op> kept;
@@ -58,9 +62,9 @@ class Fuser {
     const View& sum = graph_.ops[add].inputs[side];
     View addend = graph_.ops[add].inputs[1 - side];
     const int producer = std::max(sole_producer(sum, OpKind::Linear), sole_producer(sum, OpKind::Conv));
-    if (!together(producer, add) || graph_.ops[producer].inputs[kAddend]) return false;
-
+    if (!together(producer, add)) return false;
     Op& op = graph_.ops[producer];
+    if (op.inputs[kAddend] || op.attributes.gated) return false;
     if (addend.dense()) {
       addend = addend.reshape(op.output.shape);
     } else if (op.kind == OpKind::Linear || addend.shape != op.output.shape) {
@@ -78,13 +82,66 @@ class Fuser {
     absorb(norm, silu);
   }
 
-  void fuse_gate(int multiply) {
+  bool fuse_gate(int multiply) {
     Op& op = graph_.ops[multiply];
     const int gelu = sole_producer(op.inputs[1], OpKind::Gelu);
-    if (!together(gelu, multiply) || graph_.ops[gelu].output.shape != op.output.shape) return;
+    if (!together(gelu, multiply) || graph_.ops[gelu].output.shape != op.output.shape) return false;
     op.kind = OpKind::GatedGelu;
     op.inputs[1] = graph_.ops[gelu].inputs[0];
     removed_[gelu] = true;
+    return true;
+  }
+
+  void fuse_linear_gate(int gate) {
+    const std::vector<View>& halves = graph_.ops[gate].inputs;
+    const Uses::Use& use = uses_[halves[0]];
+    if (use.writes != 1 || use.reads != 2 || !together(use.writer, gate)) return;
+    Op& op = graph_.ops[use.writer];
+    const int64_t width = halves[0].shape[-1];
+    if (op.kind != OpKind::Linear || op.inputs[kAddend] || op.output.shape[-1] != 2 * width ||
+        graph_.tensors[op.output.tensor].role != Role::Computed || halves[0] != op.output.slice(-1, 0, width) ||
+        halves[1] != op.output.slice(-1, width, 2 * width)) {
+      return;
+    }
+    op.attributes.gated = true;
+    op.output.shape = halves[0].shape;
+    absorb(use.writer, gate);
+  }
+
+  /// The two change places: all phases are made from the small image, and then dealt out. A cropped image would see
+  /// zeros where the folded filters expect a repeat, and folding would undo what int8 saves.
+  void fuse_phases(int conv) {
+    const int upsample = sole_producer(graph_.ops[conv].inputs[kInput], OpKind::Upsample);
+    if (!together(upsample, conv)) return;
+    Op op = graph_.ops[conv];
+    const View image = graph_.ops[upsample].inputs[0];
+    const Shape doubled = op.output.shape;
+    if (graph_.ops[upsample].attributes.phases || op.inputs[kAddend] ||
+        op.attributes != Attributes{.side = 3, .padding = {1, 1, 1, 1}} || doubled[1] != 2 * image.shape[1] ||
+        doubled[2] != 2 * image.shape[2] || is_quantised(op.inputs[kWeight].dtype)) {
+      return;
+    }
+    op.attributes.side = 2;
+    op.inputs = {image, fold(op.inputs[kWeight], op.output.dtype), stack(std::vector(kPhases, conv), kBias), {}};
+    op.output = graph_.add({.dtype = op.output.dtype,
+                            .shape = {doubled[0], image.shape[1] + 1, image.shape[2] + 1, kPhases * doubled[3]}});
+    graph_.ops[conv].kind = OpKind::Upsample;
+    graph_.ops[conv].attributes = {.phases = true};
+    graph_.ops[conv].inputs = {op.output};
+    graph_.ops[upsample] = std::move(op);
+  }
+
+  /// The sums are held in the type that computes, which may be wider than the checkpoint's.
+  View fold(const View& filters, DType dtype) {
+    View& folded = stacks_[std::vector(kPhases, filters.tensor)];
+    if (folded) return folded;
+    const WeightSource& plain = *graph_.tensors[filters.tensor].source;
+    WeightSource source{std::vector(kPhases, plain.names.front()), plain.stored, /*phases=*/true};
+    folded = graph_.add({.dtype = dtype,
+                         .shape = {kPhases * filters.shape[0], 2, 2, filters.shape[3]},
+                         .role = Role::Weight,
+                         .source = std::make_shared<WeightSource>(std::move(source))});
+    return folded;
   }
 
   /// Joins the Linears that make query, key and value from one input; or, failing that, key and value.
@@ -141,8 +198,32 @@ class Fuser {
   std::map<std::vector<TensorId>, View> stacks_;
 };
 
+void quantise_inputs(Graph& graph, const std::function<Fusions(int)>& allowed) {
+  const auto in_fp8 = [](const Op& op) { return op.kind == OpKind::Linear && op.inputs[kWeight].dtype == DType::F8; };
+  if (std::ranges::none_of(graph.ops, in_fp8)) return;
+  const Uses uses(graph);
+  for (Op& op : std::exchange(graph.ops, {})) {
+    if (in_fp8(op) && op.inputs[kInput].dtype != DType::F8) {
+      const View x = op.inputs[kInput];
+      const View rows = graph.add({.dtype = DType::F8, .shape = x.shape.with(-1, x.shape[-1] + tail_bytes(DType::F8))});
+      Op* before = graph.ops.empty() ? nullptr : &graph.ops.back();
+      if (before != nullptr && before->kind == OpKind::LayerNorm && before->output == x && uses[x].reads == 1 &&
+          graph.tensors[x.tensor].role == Role::Computed && before->site == op.site && allowed(op.site).norm_fp8) {
+        before->output = rows;
+      } else {
+        graph.ops.push_back({OpKind::Quantise, {}, {x}, rows, op.module, op.stage, op.lane, op.site});
+      }
+      op.inputs[kInput] = rows;
+    }
+    graph.ops.push_back(std::move(op));
+  }
+}
+
 }  // namespace
 
-void fuse(Graph& graph, const std::function<Fusions(int site)>& allowed) { Fuser(graph, allowed).run(); }
+void fuse(Graph& graph, const std::function<Fusions(int site)>& allowed) {
+  Fuser(graph, allowed).run();
+  quantise_inputs(graph, allowed);
+}
 
 }  // namespace tandem

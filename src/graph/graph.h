@@ -25,6 +25,8 @@ struct WeightSource {
   std::vector<std::string> names;
   /// The shape that each has in the checkpoint. With four axes it is [out, in, height, width].
   Shape stored;
+  /// Each of these 3x3 filters is folded for the phase that is its position in `names`.
+  bool phases = false;
 };
 
 struct Tensor {

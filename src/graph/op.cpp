@@ -3,21 +3,26 @@
 #include <algorithm>
 #include <array>
 
+#include "base/quantised.h"
+
 namespace tandem {
 
 std::string_view name_of(OpKind kind) {
-  constexpr std::array kNames = {"copy",       "silu",        "gelu",      "quick_gelu", "exp",        "sqrt",
-                                 "add",        "subtract",    "multiply",  "divide",     "gated_gelu", "concat",
-                                 "upsample",   "gather",      "sinusoid",  "linear",     "conv",       "attention",
-                                 "layer_norm", "group_stats", "group_norm"};
+  constexpr std::array kNames = {"copy",      "quantise",   "silu",        "gelu",      "quick_gelu", "exp",
+                                 "sqrt",      "add",        "subtract",    "multiply",  "divide",     "gated_gelu",
+                                 "concat",    "upsample",   "gather",      "sinusoid",  "linear",     "conv",
+                                 "attention", "layer_norm", "group_stats", "group_norm"};
   return kNames.at(static_cast<size_t>(kind));
 }
+
+int64_t row_values(const View& weight) { return weight.strides[0] - tail_bytes(weight.dtype); }
 
 double flops(const Op& op) {
   const auto outputs = static_cast<double>(op.output.shape.elements());
   switch (op.kind) {
     case OpKind::Linear:
-    case OpKind::Conv: return 2 * outputs * static_cast<double>(op.inputs[kWeight].strides[0]);
+    case OpKind::Conv:
+      return (op.attributes.gated ? 4 : 2) * outputs * static_cast<double>(row_values(op.inputs[kWeight]));
     case OpKind::Attention: return 4 * outputs * static_cast<double>(op.inputs[1].shape[1]);
     default: return 0;
   }

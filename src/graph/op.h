@@ -12,6 +12,7 @@ namespace tandem {
 /// Each comment lists the op's inputs. "Fused" marks what only the fuse pass makes, from the simple ops named.
 enum class OpKind : uint8_t {
   Copy,        ///< x. Converts to the output's dtype.
+  Quantise,    ///< x -> fp8 rows. Fused: the rounding of the input that a Linear with an fp8 weight implies.
   Silu,        ///< x
   Gelu,        ///< x. The exact form, with erf.
   QuickGelu,   ///< x
@@ -23,13 +24,13 @@ enum class OpKind : uint8_t {
   Divide,      ///< a, b
   GatedGelu,   ///< a, b. Fused: a * gelu(b).
   Concat,      ///< a, b, along `axis`.
-  Upsample,    ///< x. Repeats each pixel twice both ways, cropped to the output's size.
+  Upsample,    ///< x. Repeats each pixel twice both ways, cropped to the output's size. Fused: `phases`.
   Gather,      ///< table [rows, channels], int32 row numbers.
   Sinusoid,    ///< fp32 positions [n] -> [n, channels].
-  Linear,      ///< x, weight [out, in], optional bias. Fused: an optional addend, from Add.
+  Linear,      ///< x, weight [out, in], optional bias. Fused: an optional addend, from Add, or `gated`.
   Conv,        ///< x, weight [out, height, width, in], bias. Fused: an optional addend, from Add.
   Attention,   ///< query, key, value, each [batch, tokens, heads * width].
-  LayerNorm,   ///< x, scale, bias
+  LayerNorm,   ///< x, scale, bias. Fused: an fp8 output, from Quantise.
   GroupStats,  ///< x -> fp32 [batch, 1, groups, kStatsFields].
   GroupNorm,   ///< x, stats [batch, parts, groups, kStatsFields], scale, bias. Fused: `silu`, from Silu.
 };
@@ -37,7 +38,7 @@ enum class OpKind : uint8_t {
 /// The statistics of one group over one part of an image are its mean, variance and number of elements.
 constexpr int kStatsFields = 3;
 
-/// The positions of the inputs of Linear and Conv.
+/// The positions of the inputs of Linear and Conv. A quantised weight has one row for each output channel.
 constexpr int kInput = 0, kWeight = 1, kBias = 2, kAddend = 3;
 
 struct Padding {
@@ -46,13 +47,16 @@ struct Padding {
 };
 
 struct Attributes {
-  int axis = 0;                ///< Concat
-  int stride = 1;              ///< Conv
-  Padding padding;             ///< Conv
-  int heads = 1;               ///< Attention
-  bool causal = false;         ///< Attention
-  float epsilon = 0;           ///< LayerNorm, GroupNorm
-  bool silu = false;           ///< GroupNorm
+  int axis = 0;         ///< Concat
+  bool phases = false;  ///< Upsample: pixel (y + a, x + b) of the input has phase 2a + b of (y, x). See phases.h.
+  bool gated = false;   ///< Linear: GatedGelu of the two halves of its channels.
+  int side = 1;         ///< Conv: of its filter.
+  int stride = 1;       ///< Conv
+  Padding padding;      ///< Conv
+  int heads = 1;        ///< Attention
+  bool causal = false;  ///< Attention
+  float epsilon = 0;    ///< LayerNorm, GroupNorm
+  bool silu = false;    ///< GroupNorm
   bool cosines_first = false;  ///< Sinusoid
   float frequency_shift = 0;   ///< Sinusoid
 
@@ -72,6 +76,9 @@ struct Op {
 };
 
 std::string_view name_of(OpKind kind);
+
+/// The numbers in a weight, for each index of its first axis.
+int64_t row_values(const View& weight);
 
 /// Multiplications and additions, for the three kinds that are bound by them. Zero for the rest.
 double flops(const Op& op);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/format.h"
+#include "base/quantised.h"
 
 namespace tandem {
 namespace {
@@ -23,8 +24,18 @@ View vector_weight(const Scope& s, std::string_view name, int64_t channels) {
   return s.weight(name, {channels}, s.precision.compute).view;
 }
 
+/// FP8 is for products of tokens, where each row of the input can have a scale of its own. The narrow layers at either
+/// end of a network, which would gain nothing and lose most, fall out by their sizes.
+DType weight_type(const Scope& s, const Value& x, int64_t channels) {
+  const std::optional<DType> wanted = s.precision.quantised;
+  const bool fits = x.channels() % kQuantisedMultiple == 0 && channels % kQuantisedMultiple == 0;
+  return wanted && fits && (wanted == DType::I8 || x.shape().rank() == 3) ? *wanted : s.precision.storage;
+}
+
 Value project(const Scope& s, const Value& x, const Shape& stored, bool bias, const std::string& prefix = "") {
-  const Value weight = s.weight(prefix + "weight", stored, s.precision.storage).reshape({stored[0], x.channels()});
+  const DType dtype = weight_type(s, x, stored[0]);
+  const Value weight =
+      s.weight(prefix + "weight", stored, dtype).reshape({stored[0], x.channels() + tail_bytes(dtype)});
   require(x.dtype() == s.precision.compute && Rows(x.view).is_matrix(), OpKind::Linear, x, weight,
           "the input must be a matrix in the layer's precision");
   return s.builder->emit(OpKind::Linear, {},
@@ -40,10 +51,10 @@ Value group_stats(const Value& x, int64_t groups, int module = -1) {
 }
 
 Value convolve(const Scope& s, const Value& x, int64_t channels, int stride, Padding padding) {
-  const Value weight = s.weight("weight", {channels, x.channels(), 3, 3}, s.precision.storage);
+  const Value weight = s.weight("weight", {channels, x.channels(), 3, 3}, weight_type(s, x, channels));
   require(x.dtype() == s.precision.compute && x.shape().rank() == 4 && x.view.dense(), OpKind::Conv, x, weight,
           "the input must be a dense image in the layer's precision");
-  return s.builder->emit(OpKind::Conv, {.stride = stride, .padding = padding},
+  return s.builder->emit(OpKind::Conv, {.side = 3, .stride = stride, .padding = padding},
                          {x.view, weight.view, vector_weight(s, "bias", channels), {}}, x.dtype(),
                          {x.batch(), ceil_div(x.shape()[1], stride), ceil_div(x.shape()[2], stride), channels},
                          s.module);

@@ -19,35 +19,35 @@ struct KnownCard {
   double teraflops;  // What dense fp16 products with fp32 sums can be expected to sustain.
   double memory_gbs;
   double link_gbs;
-  bool turing = false;
+  int capability = kAmpere;  // The oldest that has all of its types.
 };
 
 constexpr std::array<KnownCard, 25> kCards = {{
     {"RTX 3060", 12, 28, 23, 360, 25},
-    {"RTX 2060", 6, 30, 22, 336, 12, true},
-    {"RTX 2070", 8, 36, 26, 448, 12, true},
-    {"RTX 2080", 8, 46, 35, 448, 12, true},
-    {"RTX 2080 Ti", 11, 68, 47, 616, 12, true},
-    {"T4", 15, 40, 25, 320, 12, true},
+    {"RTX 2060", 6, 30, 22, 336, 12, kTuring},
+    {"RTX 2070", 8, 36, 26, 448, 12, kTuring},
+    {"RTX 2080", 8, 46, 35, 448, 12, kTuring},
+    {"RTX 2080 Ti", 11, 68, 47, 616, 12, kTuring},
+    {"T4", 15, 40, 25, 320, 12, kTuring},
     {"RTX 3050", 8, 20, 16, 224, 12},
     {"RTX 3060 Ti", 8, 38, 29, 448, 25},
     {"RTX 3070", 8, 46, 36, 448, 25},
     {"RTX 3080", 10, 68, 53, 760, 25},
     {"RTX 3090", 24, 82, 63, 936, 25},
-    {"RTX 4060", 8, 24, 27, 272, 12},
-    {"RTX 4060 Ti", 8, 34, 39, 288, 12},
-    {"RTX 4070", 12, 46, 52, 504, 25},
-    {"RTX 4070 Ti", 12, 60, 71, 504, 25},
-    {"RTX 4080", 16, 76, 87, 717, 25},
-    {"RTX 4090", 24, 128, 147, 1008, 25},
-    {"RTX 5060 Ti", 16, 36, 42, 448, 25},
-    {"RTX 5070", 12, 48, 55, 672, 45},
-    {"RTX 5080", 16, 84, 100, 960, 45},
-    {"RTX 5090", 32, 170, 186, 1792, 45},
-    {"L4", 22, 58, 60, 300, 25},
+    {"RTX 4060", 8, 24, 27, 272, 12, kAda},
+    {"RTX 4060 Ti", 8, 34, 39, 288, 12, kAda},
+    {"RTX 4070", 12, 46, 52, 504, 25, kAda},
+    {"RTX 4070 Ti", 12, 60, 71, 504, 25, kAda},
+    {"RTX 4080", 16, 76, 87, 717, 25, kAda},
+    {"RTX 4090", 24, 128, 147, 1008, 25, kAda},
+    {"RTX 5060 Ti", 16, 36, 42, 448, 25, kAda},
+    {"RTX 5070", 12, 48, 55, 672, 45, kAda},
+    {"RTX 5080", 16, 84, 100, 960, 45, kAda},
+    {"RTX 5090", 32, 170, 186, 1792, 45, kAda},
+    {"L4", 22, 58, 60, 300, 25, kAda},
     {"A10", 22, 72, 75, 600, 25},
     {"A100", 40, 108, 220, 1555, 25},
-    {"H100", 79, 132, 620, 3350, 45},
+    {"H100", 79, 132, 620, 3350, 45, kAda},
 }};
 
 /// "NVIDIA GeForce RTX 3060 Ti" and "3060ti" are the same card.
@@ -62,16 +62,18 @@ std::string normalized(std::string_view name) {
 
 DeviceProfile profile_of(const KnownCard& card) {
   const double flops = card.teraflops * 1e12;
+  const bool turing = card.capability == kTuring;
   return {.name = std::string(card.name),
-          .capabilities = nvidia_capabilities(card.sms, !card.turing),
+          .capabilities = nvidia_capabilities(card.sms, card.capability),
           .rates = {.linear = flops,
                     .conv = flops,
-                    .attention = flops * (card.turing ? 0.25 : 0.8),
+                    .attention = flops * (turing ? 0.25 : 0.8),
                     .memory = 0.8e9 * card.memory_gbs,
                     .upload = 1e9 * card.link_gbs,
                     .download = 1e9 * card.link_gbs,
                     .launch_seconds = 2e-6,
-                    .fp32 = card.sms * (card.turing ? 0.15e12 : 0.3e12)},
+                    .fp32 = card.sms * (turing ? 0.15e12 : 0.3e12),
+                    .fp8 = 1.8 * flops},
           .limit_bytes = default_limit(card.gib * kGiB, /*drives_display=*/false)};
 }
 

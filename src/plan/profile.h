@@ -18,6 +18,8 @@ struct Rates {
   double launch_seconds = 0;
   /// Replaces the first three for ops in fp32, which on a GPU have no tensor cores. Zero where they hold for fp32.
   double fp32 = 0;
+  /// Replaces the first for fp8 weights. Zero where they are no faster.
+  double fp8 = 0;
 
   double seconds(const Op& op) const;
   auto operator<=>(const Rates&) const = default;

@@ -2,11 +2,24 @@
 
 #include <algorithm>
 #include <future>
+#include <ranges>
 
 #include "base/error.h"
 #include "base/log.h"
 
 namespace tandem {
+namespace {
+
+/// Above it lie the activations of some stage, which compiling may overwrite.
+int64_t end_of_permanent_weights(const Plan& plan, int device) {
+  int64_t end = 0;
+  for (const Instruction& fetch : plan.instructions) {
+    if (fetch.permanent && fetch.device == device) end = std::max(end, fetch.to.range.end);
+  }
+  return end;
+}
+
+}  // namespace
 
 Runner::Runner(Executable& executable, const WeightSet& weights, std::vector<OpenDevice*> devices, Backend& backend,
                WeightStore& store, const OnLoad& on_load)
@@ -18,17 +31,20 @@ Runner::Runner(Executable& executable, const WeightSet& weights, std::vector<Ope
       host_(backend, plan_.host_bytes),
       supplies_(plan_.instructions.size()),
       loaded_(plan_.instructions.size()) {
+  executable_.programs.resize(plan_.instructions.size());
   std::vector<std::map<ByteRange, std::string>> present;
   for (int i = 0; i < std::ssize(devices_); ++i) {
     // Taken away, so that after a failure the device is known to hold nothing.
     present.push_back(std::exchange(devices_[i]->weights, {}));
     const int64_t kept = device(i).resize_arena(plan_.devices[i].arena_bytes);
-    std::erase_if(present.back(), [&](const auto& entry) { return entry.first.end > kept; });
+    const bool compiles = std::ranges::any_of(std::views::iota(size_t{0}, plan_.instructions.size()),
+                                              [&](size_t index) { return awaits_compiling(index, i); });
+    const int64_t safe = compiles ? std::min(kept, end_of_permanent_weights(plan_, i)) : kept;
+    std::erase_if(present.back(), [&](const auto& entry) { return entry.first.end > safe; });
     uploaders_.push_back(std::make_unique<Uploader>(device(i), backend, plan_.bounce_bytes));
   }
   for (const Instruction& instruction : plan_.instructions) events_.push_back(device(instruction.device).make_event());
 
-  executable_.programs.resize(plan_.instructions.size());
   try {
     std::vector<std::future<void>> tasks;
     for (int i = 0; i < std::ssize(devices_); ++i) {
@@ -70,15 +86,19 @@ Buffer Runner::buffer(const Region& region) const {
   return whole.slice(region.range.begin, region.range.size());
 }
 
+bool Runner::awaits_compiling(size_t index, int device_index) const {
+  const Instruction& run = plan_.instructions[index];
+  return run.action == Action::Run && run.device == device_index && !executable_.programs[index];
+}
+
 void Runner::compile(int device_index) {
   const auto at = [&](const View& view, int64_t address) {
     return view ? buffer({device_index, {address, address + view.range().size()}}) : Buffer();
   };
   for (size_t i = 0; i < plan_.instructions.size(); ++i) {
-    const Instruction& run = plan_.instructions[i];
-    if (run.action != Action::Run || run.device != device_index || executable_.programs[i]) continue;
+    if (!awaits_compiling(i, device_index)) continue;
     std::vector<Call> calls;
-    for (const Launch& launch : run.launches) {
+    for (const Launch& launch : plan_.instructions[i].launches) {
       const Op& op = plan_.graph.ops[launch.op];
       Call& call = calls.emplace_back(Call{.op = &op, .output = at(op.output, launch.output)});
       for (size_t k = 0; k < op.inputs.size(); ++k) call.inputs.push_back(at(op.inputs[k], launch.inputs[k]));

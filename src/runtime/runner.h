@@ -54,6 +54,7 @@ class Runner {
   Buffer buffer(const Region& region) const;
   /// Waits until nothing uses the host memory that it is about to free. False if a device has failed.
   bool drain();
+  bool awaits_compiling(size_t index, int device_index) const;
   void compile(int device_index);
   void load(int device_index, const WeightSet& weights, const std::map<ByteRange, std::string>& present,
             const OnLoad& on_load);

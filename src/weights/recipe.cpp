@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/quantised.h"
 #include "base/text.h"
+#include "graph/phases.h"
 #include "weights/lora_merge.h"
 
 namespace tandem {
@@ -46,9 +48,10 @@ void Recipe::check(const WeightSet& weights, const Tensor& weight) {
   for (const std::string& name : weight.source->names) find_tensor(weights, name, weight.source->stored);
 }
 
-Recipe::Recipe(const WeightSet& weights, const Tensor& weight) : dtype_(weight.dtype) {
+Recipe::Recipe(const WeightSet& weights, const Tensor& weight)
+    : dtype_(weight.dtype), row_bytes_(weight.bytes() / weight.shape[0]), phases_(weight.source->phases) {
   const Shape& stored = weight.source->stored;
-  identity_ = formatted("{} {}", name_of(dtype_), to_string(stored));
+  identity_ = formatted("{} {}", name_of(dtype_), to_string(weight.shape));
   for (const std::string& name : weight.source->names) {
     Source& source = sources_.emplace_back(find_tensor(weights, name, stored));
     identity_ += ", " + source.tensor.identity();
@@ -56,7 +59,7 @@ Recipe::Recipe(const WeightSet& weights, const Tensor& weight) : dtype_(weight.d
     for (const auto& [patch, scale] : patches) identity_ += formatted(" + {}*({})", scale, patch->identity());
     if (!patches.empty()) source.merge = std::make_shared<LoraMerge>(source.tensor, std::move(patches));
   }
-  source_bytes_ = stored.elements() * size_of(dtype_);
+  source_bytes_ = stored[0] * row_bytes_;
   taps_ = stored.rank() == 4 ? stored[2] * stored[3] : 1;
   row_elements_ = stored.elements() / stored[0];
 }
@@ -77,8 +80,51 @@ void Recipe::make(const ByteRange& part, std::byte* target) const {
     const int64_t index = begin / source_bytes_;
     const int64_t start = index * source_bytes_;
     const int64_t end = std::min(part.end, start + source_bytes_);
-    make_from(sources_.at(index), {begin - start, end - start}, target + (begin - part.begin));
+    if (phases_ || is_quantised(dtype_)) {
+      make_by_rows(static_cast<int>(index), {begin - start, end - start}, target + (begin - part.begin));
+    } else {
+      make_from(sources_.at(index), {begin - start, end - start}, target + (begin - part.begin));
+    }
     begin = end;
+  }
+}
+
+void Recipe::make_by_rows(int index, const ByteRange& part, std::byte* target) const {
+  std::vector<float> filter(taps_ > 1 ? row_elements_ : 0);
+  std::vector<float> folded(phases_ ? row_bytes_ / size_of(dtype_) : 0);
+  std::vector<std::byte> made(row_bytes_);
+  const auto put_rows = [&](int64_t row, std::span<const float> rows) {
+    for (; !rows.empty(); rows = rows.subspan(row_elements_), ++row) {
+      std::span<const float> values = rows.first(row_elements_);
+      if (taps_ > 1) {
+        copy_channels_last<float>(std::as_bytes(values).data(), row_elements_ / taps_, taps_, 0, row_elements_,
+                                  std::as_writable_bytes(std::span(filter)).data());
+        values = filter;
+      }
+      if (phases_) {
+        fold_filter(values, index, folded);
+        convert(folded.data(), DType::F32, made.data(), dtype_, std::ssize(folded));
+      } else {
+        quantise_row(values, dtype_, made.data());
+      }
+      const int64_t start = row * row_bytes_;
+      const int64_t from = std::max(part.begin, start);
+      std::copy_n(&made[from - start], std::min(part.end, start + row_bytes_) - from, target + (from - part.begin));
+    }
+  };
+
+  const Source& source = sources_.at(index);
+  const int64_t first_row = part.begin / row_bytes_;
+  const int64_t end_row = ceil_div(part.end, row_bytes_);
+  if (source.merge) return source.merge->make(first_row, end_row - first_row, put_rows);
+  constexpr int64_t kBlockElements = 1 << 15;
+  const int64_t block_rows = ceil_div(kBlockElements, row_elements_);
+  std::vector<float> block;
+  for (int64_t row = first_row; row < end_row; row += block_rows) {
+    block.resize(std::min(block_rows, end_row - row) * row_elements_);
+    source.tensor.read(row * row_elements_, std::ssize(block), DType::F32,
+                       std::as_writable_bytes(std::span(block)).data());
+    put_rows(row, block);
   }
 }
 

@@ -1,5 +1,5 @@
-// How one weight of a graph is made from a checkpoint: read, merged with LoRAs, stacked, turned channels-last and cast.
-// It always starts from the files, so nothing is ever unmerged, and it holds no data itself.
+// How one weight of a graph is made from a checkpoint: read, merged with LoRAs, stacked, turned channels-last, and
+// cast or quantised. It always starts from the files, so nothing is ever unmerged, and it holds no data itself.
 #pragma once
 
 #include <memory>
@@ -39,13 +39,17 @@ class Recipe {
   };
 
   void make_from(const Source& source, const ByteRange& part, std::byte* target) const;
+  /// For rows that are folded or quantised, which only whole ones in fp32 can be.
+  void make_by_rows(int index, const ByteRange& part, std::byte* target) const;
 
   std::vector<Source> sources_;
   std::string identity_;
   DType dtype_;
   int64_t source_bytes_;  // Of each, once made.
   int64_t taps_;          // Height times width of a filter, else 1.
-  int64_t row_elements_;
+  int64_t row_elements_;  // As stored.
+  int64_t row_bytes_;     // Once made.
+  bool phases_;
 };
 
 }  // namespace tandem

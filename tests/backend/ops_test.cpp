@@ -1,85 +1,11 @@
-// One suite over every device and precision. Each graph runs fused, and is compared with its simple ops in doubles.
-#include "graph/ops.h"
-
-#include "backend/host_buffer.h"
+// One suite over every device and precision.
+#include "backend/graph_check.h"
 #include "base/bytes.h"
-#include "graph/passes.h"
-#include "support/oracle.h"
-#include "support/targets.h"
 
 namespace tandem {
 namespace {
 
-class Ops : public test::OnTarget {
- protected:
-  Ops() { builder.begin_stage("test"); }
-
-  Value input(const std::string& name, const Shape& shape) { return builder.input(name, s.precision.compute, shape); }
-
-  /// Inputs are exact, so what remains is a few roundings of the result: 2^-11 each in fp16 and 2^-8 in bf16. In fp32
-  /// it is the order of long sums.
-  double tolerance() const {
-    return s.precision.compute == DType::F32 ? 1e-5 : s.precision.compute == DType::F16 ? 1e-3 : 8e-3;
-  }
-
-  void expect_right(const Value& result, const std::optional<Banding>& banding = std::nullopt) {
-    builder.output("result", result);
-    Graph graph = builder.finish();
-    const test::Values expected = test::evaluate(graph).at("result");
-    fuse(graph, [](int) { return Fusions(); });
-    if (banding) band(graph, *banding);
-    EXPECT_LT(test::relative_error(run(graph), expected), tolerance());
-  }
-
-  Builder builder;
-  Scope s = builder.component("m", GetParam().precision);
-
- private:
-  /// Gives every tensor memory of its own, filled with NaNs where nothing is given.
-  std::vector<float> run(const Graph& graph) {
-    const auto device = backend->open(0);
-    std::vector<int64_t> offsets;
-    int64_t bytes = 0;
-    for (const Tensor& tensor : graph.tensors)
-      offsets.push_back(std::exchange(bytes, round_up(bytes + tensor.bytes(), 256)));
-    const HostBuffer host(*backend, bytes);
-    std::fill_n(host.buffer().data, bytes, std::byte{0xff});
-    for (size_t id = 0; id < graph.tensors.size(); ++id) fill(graph.tensors[id], host.buffer().data + offsets[id]);
-
-    int64_t workspace = 0;
-    for (const Op& op : graph.ops) workspace = std::max(workspace, workspace_for(op, device->info().capabilities));
-    device->resize_arena(bytes + workspace);
-    const auto buffer = [&](const View& view) {
-      return view ? device->arena().slice(offsets[view.tensor] + view.range().begin, view.range().size()) : Buffer();
-    };
-    std::vector<Call> calls;
-    for (const Op& op : graph.ops) {
-      calls.push_back({.op = &op, .output = buffer(op.output)});
-      for (const View& view : op.inputs) calls.back().inputs.push_back(buffer(view));
-    }
-    const auto program = device->compile(calls, device->arena().slice(bytes, workspace));
-    device->copy(Stream::Compute, host.buffer(), device->arena().slice(0, bytes));
-    device->run(*program);
-    device->copy(Stream::Compute, device->arena().slice(0, bytes), host.buffer());
-    device->synchronize();
-
-    const View output = graph.view(graph.ops.back().output.tensor);
-    std::vector<float> result(output.shape.elements());
-    convert(host.buffer().data + offsets[output.tensor], output.dtype, result.data(), DType::F32, std::ssize(result));
-    return result;
-  }
-
-  static void fill(const Tensor& tensor, std::byte* target) {
-    if (!tensor.is_input() && tensor.role != Role::Weight) return;
-    const test::Values values = test::content_of(tensor);
-    if (tensor.dtype == DType::I32) {
-      std::ranges::copy(values, reinterpret_cast<int32_t*>(target));
-    } else {
-      convert(std::vector<float>(values.begin(), values.end()).data(), DType::F32, target, tensor.dtype,
-              std::ssize(values));
-    }
-  }
-};
+class Ops : public test::GraphCheck {};
 
 TEST_P(Ops, Activations) {
   const Value x = input("x", {2, 5, 48});
@@ -164,6 +90,15 @@ TEST_P(Ops, SelfAttentionOnJoinedProjections) {
 
 TEST_P(Ops, CrossAttention) {
   expect_right(attention(input("q", {2, 200, 96}), input("k", {2, 77, 96}), input("v", {2, 77, 96}), 3));
+}
+
+TEST_P(Ops, CrossAttentionOfHeadsOf64) {
+  const Value both = input("both", {2, 77, 384});
+  expect_right(attention(input("q", {2, 200, 192}), both.slice(-1, 0, 192), both.slice(-1, 192, 384), 3));
+}
+
+TEST_P(Ops, CrossAttentionToAnImagePrompt) {
+  expect_right(attention(input("q", {1, 129, 64}), input("k", {1, 4, 64}), input("v", {1, 4, 64}), 1));
 }
 
 TEST_P(Ops, CrossAttentionOverTwoChunks) {

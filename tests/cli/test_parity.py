@@ -32,8 +32,14 @@ def test_fp32_is_as_exact_as_without_a_gpu(tandem, gpu, name):
 
 @pytest.mark.parametrize("name", FEW)
 def test_turing_fallbacks_match_diffusers(tandem, gpu, name):
-    turing = tandem.with_environment(TANDEM_CUDA_WITHOUT="bf16,fused-attention")
+    turing = tandem.with_environment(TANDEM_CUDA_WITHOUT="bf16,fused-attention,overlap,tensor-kernels")
     gpu.assert_matches_diffusers(turing.draw(CASES[name], gpu.single).picture, CASES[name])
+
+
+@pytest.mark.parametrize("name", FEW)
+def test_ampere_kernels_match_diffusers(tandem, gpu, name):
+    ampere = tandem.with_environment(TANDEM_CUDA_KERNEL="ampere", TANDEM_CUDA_WITHOUT="overlap")
+    gpu.assert_matches_diffusers(ampere.draw(CASES[name], gpu.single).picture, CASES[name])
 
 
 def test_bf16_draws_the_same_scene(tandem, gpu):

@@ -26,6 +26,10 @@ int64_t weight_bytes(const Graph& graph, std::string_view stage) {
 
 int64_t count(const Graph& graph, OpKind kind) { return std::ranges::count(graph.ops, kind, &Op::kind); }
 
+int64_t count(const Graph& graph, bool Attributes::* flag) {
+  return std::ranges::count_if(graph.ops, [&](const Op& op) { return op.attributes.*flag; });
+}
+
 TEST(Views, SliceAndBroadcastWithSixtyFourBitOffsets) {
   const View image = View::whole(0, DType::F16, {1, 4096, 4096, 256});
   EXPECT_EQ(image.slice(1, 4095, 4096).range(), (ByteRange{8 * kGiB - 2 * kMiB, 8 * kGiB}));
@@ -67,10 +71,27 @@ TEST(Fuse, JoinsProjectionsOnlyOnOneSite) {
 TEST(Fuse, KeepsToWhatADeviceAllows) {
   Graph graph = test::sdxl_graph({512, 512}, false);
   const size_t before = graph.ops.size();
-  fuse(graph, [](int) { return Fusions{false, false, false, false}; });
+  fuse(graph, [](int) { return Fusions{false, false, false, false, false, false, false}; });
   EXPECT_EQ(graph.ops.size(), before);
   fuse(graph, [](int) { return Fusions(); });
-  EXPECT_EQ(count(graph, OpKind::GatedGelu), 70);
+  EXPECT_EQ(count(graph, &Attributes::gated), 70);
+  // Two upsamplers in the UNet, and three in the decoder.
+  EXPECT_EQ(count(graph, &Attributes::phases), 5);
+}
+
+TEST(Fuse, QuantisesEachInputOfFp8OnceAndInItsNormWhereItCan) {
+  Builder builder;
+  builder.begin_stage("test");
+  const Scope s = builder.component("m", {DType::F16, DType::F16, DType::F8});
+  const Value h = layer_norm(s["norm"], builder.input("x", DType::F16, {1, 4, 32}), 1e-5F);
+  builder.output("y", attend(s, h, h, 2, false));
+  Graph graph = builder.finish();
+  fuse(graph, [](int) { return Fusions(); });
+  std::vector<OpKind> kinds;
+  for (const Op& op : graph.ops) kinds.push_back(op.kind);
+  using enum OpKind;
+  EXPECT_EQ(kinds, (std::vector{LayerNorm, Linear, Attention, Quantise, Linear}));
+  EXPECT_EQ(graph.ops.front().output.dtype, DType::F8);
 }
 
 /// A decoder, and then an encoder's strided convolution, on odd sides.

@@ -6,6 +6,8 @@
 #include <random>
 
 #include "base/error.h"
+#include "base/quantised.h"
+#include "graph/phases.h"
 
 namespace tandem::test {
 namespace {
@@ -164,8 +166,6 @@ Values compute(const Operands& x) {
   return out;
 }
 
-}  // namespace
-
 Values content_of(const Tensor& tensor) {
   if (tensor.role != Role::Weight) {
     Values values = draw(tensor.name, tensor.shape.elements(), 1);
@@ -176,10 +176,64 @@ Values content_of(const Tensor& tensor) {
   const double scale = std::exp2(-std::round(std::log2(stored.elements() / stored[0]) / 2));
   Values values;
   for (const std::string& name : tensor.source->names) {
-    const Values part = draw(name, stored.elements(), scale);
+    Values part = draw(name, stored.elements(), scale);
+    // Or every row would have the same scale, and a wrong one would pass.
+    for (int64_t i = 0; is_quantised(tensor.dtype) && i < std::ssize(part); ++i) {
+      part[i] *= std::exp2(i / (stored.elements() / stored[0]) % 3 - 1);
+    }
     values.insert(values.end(), part.begin(), part.end());
   }
   return values;
+}
+
+/// Rows of `width` values, after a round trip through an 8-bit type.
+Values rounded(const Values& values, int64_t width, DType dtype) {
+  std::vector<float> all(values.begin(), values.end());
+  std::vector<std::byte> row(width + tail_bytes(dtype));
+  for (std::span rest(all); !rest.empty(); rest = rest.subspan(width)) {
+    quantise_row(rest.first(width), dtype, row.data());
+    dequantise_row(row.data(), dtype, rest.first(width));
+  }
+  return {all.begin(), all.end()};
+}
+
+Operands read_operands(const Op& op, const std::vector<Values>& tensors) {
+  Operands operands{op, {}};
+  for (const View& input : op.inputs) {
+    if (input && is_quantised(input.dtype)) {
+      operands.in.push_back(rounded(tensors[input.tensor], row_values(input), input.dtype));
+      if (input.dtype == DType::F8) operands.in[kInput] = rounded(operands.in[kInput], row_values(input), DType::F8);
+    } else {
+      operands.in.push_back(input ? read(input, tensors[input.tensor]) : Values());
+    }
+  }
+  return operands;
+}
+
+}  // namespace
+
+void write_content(const Tensor& tensor, std::byte* target) {
+  const Values values = content_of(tensor);
+  if (tensor.dtype == DType::I32) {
+    std::ranges::copy(values, reinterpret_cast<int32_t*>(target));
+    return;
+  }
+  const std::vector<float> all(values.begin(), values.end());
+  const int64_t rows = tensor.shape[0];
+  const int64_t width = std::ssize(all) / rows;
+  std::vector<float> folded(tensor.shape.elements() / rows);
+  for (int64_t row = 0; row < rows; ++row, target += tensor.bytes() / rows) {
+    std::span<const float> line = std::span(all).subspan(row * width, width);
+    if (tensor.source && tensor.source->phases) {
+      fold_filter(line, static_cast<int>(row * kPhases / rows), folded);
+      line = folded;
+    }
+    if (is_quantised(tensor.dtype)) {
+      quantise_row(line, tensor.dtype, target);
+    } else {
+      convert(line.data(), DType::F32, target, tensor.dtype, std::ssize(line));
+    }
+  }
 }
 
 std::map<std::string, Values> evaluate(const Graph& graph) {
@@ -190,8 +244,7 @@ std::map<std::string, Values> evaluate(const Graph& graph) {
   }
   std::map<std::string, Values> outputs;
   for (const Op& op : graph.ops) {
-    Operands operands{op, {}};
-    for (const View& input : op.inputs) operands.in.push_back(input ? read(input, tensors[input.tensor]) : Values());
+    const Operands operands = read_operands(op, tensors);
     Values& target = tensors[op.output.tensor];
     std::ranges::copy(compute(operands), target.begin() + op.output.offset);
     if (const Tensor& tensor = graph.tensors[op.output.tensor]; tensor.role == Role::Output)

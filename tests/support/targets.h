@@ -20,6 +20,8 @@ struct Target {
   Precision precision;
   /// Features to switch off, as TANDEM_CUDA_WITHOUT takes them.
   std::string without;
+  /// The kernel to take wherever it applies, as TANDEM_CUDA_KERNEL names it.
+  std::string kernel;
 
   friend std::ostream& operator<<(std::ostream& out, const Target& target) { return out << target.name; }
 };
@@ -32,7 +34,8 @@ inline std::vector<Target> all_targets() {
           {"cuda_fp32", BackendKind::Cuda, {F32, F32}},
           {"cuda_fp16", BackendKind::Cuda, {F16, F16}},
           {"cuda_bf16", BackendKind::Cuda, {BF16, BF16}},
-          {"cuda_as_turing", BackendKind::Cuda, {F16, F16}, "bf16,fused-attention"}};
+          {"cuda_as_ampere", BackendKind::Cuda, {F16, F16}, "overlap", "ampere"},
+          {"cuda_as_turing", BackendKind::Cuda, {F16, F16}, "bf16,fused-attention,overlap,tensor-kernels"}};
 }
 
 /// Loads the target's back end, or skips the test where there is no GPU.
@@ -41,9 +44,15 @@ class OnTarget : public ::testing::TestWithParam<Target> {
   void SetUp() override {
     if (GetParam().kind == BackendKind::Cuda && !nvidia_card_present()) GTEST_SKIP() << "no NVIDIA GPU";
     backend = load_backend(GetParam().kind, {});
+    if (!backend->devices().front().capabilities.supports(GetParam().precision.quantised.value_or(DType::F32))) {
+      GTEST_SKIP() << "the card has no fp8";
+    }
   }
 
   ScopedEnvironment without{"TANDEM_CUDA_WITHOUT", GetParam().without};
+  ScopedEnvironment kernel{"TANDEM_CUDA_KERNEL", GetParam().kernel};
+  TempFolder cache;
+  ScopedEnvironment own_cache{"XDG_CACHE_HOME", cache.path()};
   std::unique_ptr<Backend> backend;
 };
 

@@ -36,6 +36,7 @@ def case(name: str, prompt: str, model: str = "miniature", **options: str | floa
 CASES = [
     case("default", CIRCLE, steps=30),
     *(case(f"quick-{i}", SQUARE, size="128x128", steps=6, seed=10 + i) for i in range(6)),
+    *(case(f"eight-{i}", CIRCLE, size="128x128", steps=20, seed=i) for i in range(8)),
     case("negative", "a triangle on a black background", negative="red, green, blue", guidance=5, seed=1),
     case("euler-a", "a white cross on a green background", sampler="euler-a"),
     case("karras", "an orange triangle on a black background", schedule="karras", seed=3),

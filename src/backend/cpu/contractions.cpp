@@ -26,14 +26,14 @@ Kernel unpack(const Call& call, const Layout& wanted, Tag stored, const Buffer& 
   const auto plain_bytes = static_cast<int64_t>(plain.get_size());
   const bool widens = weight.dtype != DType::F32;
   const Buffer wide = widens ? workspace.slice(workspace.bytes - plain_bytes, plain_bytes) : call.inputs[kWeight];
-  Kernel widen = widens ? copy(weight, call.inputs[kWeight], View::whole(0, DType::F32, weight.shape), wide) : Kernel();
+  Kernel first = widens ? widen(weight, call.inputs[kWeight], wide) : Kernel();
   unpacked = wrap(plain, wide);
-  if (wanted == plain) return widen;
+  if (wanted == plain) return first;
 
   const dnnl::memory source = unpacked;
   const Buffer rest = workspace.slice(0, workspace.bytes - plain_bytes);
   unpacked = wrap(wanted, rest.slice(0, static_cast<int64_t>(wanted.get_size())));
-  return sequence({widen, kernel_of(dnnl::reorder::primitive_desc(source, unpacked, portable()),
+  return sequence({first, kernel_of(dnnl::reorder::primitive_desc(source, unpacked, portable()),
                                     {{DNNL_ARG_FROM, source}, {DNNL_ARG_TO, unpacked}})});
 }
 
@@ -66,6 +66,14 @@ Kernel softmax(int64_t rows, int64_t columns, const Buffer& scores) {
 
 Kernel linear(const Call& call, const Buffer& workspace) {
   const Op& op = *call.op;
+  if (op.inputs[kInput].dtype == DType::F8) {
+    Op wide = op;
+    wide.inputs[kInput] = View::whole(0, DType::F32, op.inputs[kInput].shape.with(-1, row_values(op.inputs[kWeight])));
+    Call rest{&wide, call.inputs, call.output};
+    const Buffer input = rest.inputs[kInput] = workspace.slice(0, wide.inputs[kInput].range().size());
+    return sequence({widen(op.inputs[kInput], call.inputs[kInput], input),
+                     linear(rest, workspace.slice(input.bytes, workspace.bytes - input.bytes))});
+  }
   const Rows x(op.inputs[kInput]);
   const int64_t rows = x.batch * x.rows;
   const int64_t channels = op.output.shape[-1];
@@ -80,17 +88,18 @@ Kernel linear(const Call& call, const Buffer& workspace) {
 
 Kernel conv(const Call& call, const Buffer& workspace) {
   const Op& op = *call.op;
-  const auto layout = [](const View& view, Tag tag) {
-    return Layout({view.shape[0], view.shape[3], view.shape[1], view.shape[2]}, kFloat, tag);
+  const auto layout = [](const View& view) {
+    return Layout({view.shape[0], view.shape[3], view.shape[1], view.shape[2]}, kFloat, Tag::nhwc);
   };
+  const Layout filters({op.output.shape[3], op.inputs[kInput].shape[3], op.attributes.side, op.attributes.side}, kFloat,
+                       Tag::any);
   const Padding& padding = op.attributes.padding;
   dnnl::primitive_attr attributes = portable();
   Kernel seed = seed_with_addend(call, attributes);
   const dnnl::convolution_forward::primitive_desc description(
-      engine(), kInference, dnnl::algorithm::convolution_direct, layout(op.inputs[kInput], Tag::nhwc),
-      layout(op.inputs[kWeight], Tag::any), Layout({op.output.shape[-1]}, kFloat, Tag::a), layout(op.output, Tag::nhwc),
-      {op.attributes.stride, op.attributes.stride}, {padding.top, padding.left}, {padding.bottom, padding.right},
-      attributes);
+      engine(), kInference, dnnl::algorithm::convolution_direct, layout(op.inputs[kInput]), filters,
+      Layout({op.output.shape[-1]}, kFloat, Tag::a), layout(op.output), {op.attributes.stride, op.attributes.stride},
+      {padding.top, padding.left}, {padding.bottom, padding.right}, attributes);
   return contract(call, description, Tag::ohwi, workspace, std::move(seed));
 }
 

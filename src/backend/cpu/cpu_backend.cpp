@@ -37,7 +37,9 @@ CpuBackend::CpuBackend(const BackendOptions& options)
                         .total_bytes = memory.total / count,
                         .free_bytes = memory.available / count,
                         .fingerprint = name,
-                        .capabilities = {.unpacks_weights = true,
+                        .capabilities = {.fp8 = true,
+                                         .unpacks_weights = true,
+                                         .fusions = {.linear_gate = false, .norm_fp8 = false},
                                          .workspace_bytes = std::max(2, threads_[id]) * kMiB,
                                          .page_bytes = sysconf(_SC_PAGESIZE)}});
   }

@@ -37,6 +37,7 @@ Kernel prepare(const Call& call, const Buffer& workspace) {
     case OpKind::Multiply:
     case OpKind::Divide:
     case OpKind::GatedGelu: return binary(call);
+    case OpKind::Quantise: return quantise(call);
     case OpKind::Concat: return concat(call);
     case OpKind::Upsample: return upsample(call);
     case OpKind::Gather: return gather(call);

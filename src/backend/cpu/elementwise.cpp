@@ -4,6 +4,7 @@
 #include "backend/cpu/onednn.h"
 #include "backend/cpu/team.h"
 #include "backend/parts.h"
+#include "base/quantised.h"
 
 namespace tandem::cpu {
 namespace {
@@ -54,6 +55,23 @@ Kernel copy(const View& from, const Buffer& source, const View& to, const Buffer
   };
 }
 
+Kernel widen(const View& from, const Buffer& source, const Buffer& target) {
+  if (!is_quantised(from.dtype)) return copy(from, source, View::whole(0, DType::F32, from.shape), target);
+  return [in = RowWalk(from, source), dtype = from.dtype, out = target.as<float>()] {
+    const size_t values = in.columns - tail_bytes(dtype);
+    in.for_each_row(
+        [&](int64_t index) { dequantise_row(in.row<std::byte>(index), dtype, {out + index * values, values}); });
+  };
+}
+
+Kernel quantise(const Call& call) {
+  return [in = RowWalk(call.op->inputs[0], call.inputs[0]), out = RowWalk(call.op->output, call.output)] {
+    in.for_each_row([&](int64_t index) {
+      quantise_row({in.row(index), static_cast<size_t>(in.columns)}, DType::F8, out.row<std::byte>(index));
+    });
+  };
+}
+
 Kernel activate(OpKind kind, const Buffer& values) {
   const Layout layout({values.bytes / size_of(DType::F32)}, kFloat, Tag::a);
   const auto algorithm = kind == OpKind::Gelu   ? dnnl::algorithm::eltwise_gelu_erf
@@ -96,14 +114,18 @@ Kernel concat(const Call& call) {
 }
 
 Kernel upsample(const Call& call) {
-  return [in = RowWalk(call.op->inputs[0], call.inputs[0]), out = RowWalk(call.op->output, call.output),
-          in_width = call.op->inputs[0].shape[2], width = call.op->output.shape[2]] {
-    out.for_each_row([&](int64_t index) {
-      const int64_t pixel = index % out.rows;
-      const int64_t source = index / out.rows * in.rows + pixel / width / 2 * in_width + pixel % width / 2;
-      std::memcpy(out.row(index), in.row(source), out.columns * out.size);
-    });
-  };
+  return
+      [in = RowWalk(call.op->inputs[0], call.inputs[0]), out = RowWalk(call.op->output, call.output),
+       in_width = call.op->inputs[0].shape[2], width = call.op->output.shape[2], phases = call.op->attributes.phases] {
+        out.for_each_row([&](int64_t index) {
+          const int64_t y = index % out.rows / width;
+          const int64_t x = index % width;
+          const int64_t a = phases ? y % 2 : 0;
+          const int64_t b = phases ? x % 2 : 0;
+          const float* source = in.row(index / out.rows * in.rows + (y / 2 + a) * in_width + x / 2 + b);
+          std::memcpy(out.row(index), source + (2 * a + b) * out.columns, out.columns * out.size);
+        });
+      };
 }
 
 Kernel gather(const Call& call) {

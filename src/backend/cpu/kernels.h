@@ -1,5 +1,5 @@
 // The CPU's kernel for each op. Each function does the set-up once, and returns what runs every time.
-// Activations are fp32; only Copy and the large weights may be narrower.
+// Activations are fp32; only Copy, Quantise and the large weights may be narrower.
 #pragma once
 
 #include <functional>
@@ -12,6 +12,7 @@ using Kernel = std::function<void()>;
 
 Kernel unary(const Call& call);
 Kernel binary(const Call& call);
+Kernel quantise(const Call& call);
 Kernel concat(const Call& call);
 Kernel upsample(const Call& call);
 Kernel gather(const Call& call);
@@ -27,6 +28,8 @@ Kernel group_norm(const Call& call);
 
 /// Pieces that the kernels above share.
 Kernel copy(const View& from, const Buffer& source, const View& to, const Buffer& target);
+/// Any view, quantised or not, as dense fp32.
+Kernel widen(const View& from, const Buffer& source, const Buffer& target);
 /// Applies Silu, Gelu or QuickGelu to all of a dense buffer, in place.
 Kernel activate(OpKind kind, const Buffer& values);
 

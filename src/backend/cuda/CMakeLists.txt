@@ -1,4 +1,3 @@
-enable_language(CUDA)
 find_package(CUDAToolkit 13 REQUIRED)
 find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS} /usr/include /usr/include/x86_64-linux-gnu REQUIRED)
 find_library(CUDNN_LIBRARY cudnn HINTS ${CUDAToolkit_LIBRARY_DIR} /usr/lib64 /usr/lib/x86_64-linux-gnu REQUIRED)
@@ -20,5 +19,8 @@ target_compile_options(tandem_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-re
 target_link_libraries(tandem_cuda PRIVATE tandem_backend CUDA::cuda_driver CUDA::cudart_static CUDA::cublasLt
                                           ${CUDNN_LIBRARY})
 set_target_properties(tandem_cuda PROPERTIES OUTPUT_NAME tandem-cuda CUDA_STANDARD 20 CUDA_VISIBILITY_PRESET hidden)
+# Hopper's own instructions are in no other card, so they need a target that is for it alone.
+list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "^90(-real)?$" "90a-real" OUTPUT_VARIABLE architectures)
+set_target_properties(tandem_cuda PROPERTIES CUDA_ARCHITECTURES "${architectures}")
 # These headers are most of the build's time, and the code only runs while a plan is compiled.
 set_source_files_properties(cudnn_graphs.cpp PROPERTIES COMPILE_OPTIONS -O0)

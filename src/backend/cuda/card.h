@@ -6,10 +6,9 @@
 #include <string>
 #include <string_view>
 
-namespace tandem::cuda {
+#include "graph/capabilities.h"
 
-constexpr int kTuring = 75;
-constexpr int kAmpere = 80;
+namespace tandem::cuda {
 
 struct Card {
   int ordinal = 0;
@@ -27,7 +26,7 @@ struct Card {
 };
 
 /// Whether TANDEM_CUDA_WITHOUT lists this feature, which makes any card take the path of one that lacks it:
-/// "bf16", "fused-attention", "pinning" or "peers".
+/// "bf16", "fused-attention", "overlap", "tensor-kernels", "pinning" or "peers".
 bool switched_off(std::string_view feature);
 std::string features_switched_off();
 

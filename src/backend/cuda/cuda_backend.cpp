@@ -37,7 +37,10 @@ class CudaBackend : public Backend {
                       .spare = partition_ ? partition_->spare() : nullptr,
                       .link_limit = options_.link_limit};
     if (!pinning_card_) pinning_card_ = card.ordinal;
-    return std::make_unique<CudaDevice>(describe(id, card), card, share);
+    const DeviceInfo info = describe(id, card);
+    std::shared_ptr<Tuning>& tuning = tunings_[info.name];
+    if (!tuning) tuning = std::make_shared<Tuning>(formatted("{}, {}", info.name, software()), !card.busy);
+    return std::make_unique<CudaDevice>(info, card, share, tuning);
   }
 
   bool pin(const Buffer& memory) override {
@@ -54,12 +57,16 @@ class CudaBackend : public Backend {
   }
 
  private:
+  static std::string software() {
+    return formatted("cuBLAS {}, cuDNN {} {}", cublasLtGetVersion(), cudnnGetVersion(), features_switched_off());
+  }
+
   Card card_of(int id) const { return Card::read(partition_ ? 0 : id); }
 
   DeviceInfo describe(int id, const Card& card) const {
     const int64_t shares = partition_ ? std::ssize(options_.slices) : 1;
     const std::string name = partition_ ? formatted("{} ({} SMs)", card.name, options_.slices[id]) : card.name;
-    Capabilities capabilities = nvidia_capabilities(card.sms, card.capability >= kAmpere && !switched_off("bf16"));
+    Capabilities capabilities = nvidia_capabilities(card.sms, switched_off("bf16") ? kTuring : card.capability);
     capabilities.page_bytes = Arena::page_bytes(card.ordinal);
     return {.id = id,
             .name = name,
@@ -69,13 +76,13 @@ class CudaBackend : public Backend {
             .free_bytes = card.free_bytes / shares,
             .drives_display = card.drives_display,
             .busy = card.busy,
-            .fingerprint = formatted("{} at {}, cuBLAS {}, cuDNN {} {}", name, card.slot, cublasLtGetVersion(),
-                                     cudnnGetVersion(), features_switched_off()),
+            .fingerprint = formatted("{} at {}, {}", name, card.slot, software()),
             .capabilities = capabilities};
   }
 
   BackendOptions options_;
   std::optional<Partition> partition_;
+  std::map<std::string, std::shared_ptr<Tuning>> tunings_;  // By the name of the device.
   // One that is in use. A thread that names no card makes a context on the first, which may not be ours.
   std::optional<int> pinning_card_;
 };

@@ -1,6 +1,6 @@
 #include "backend/cuda/cuda_device.h"
 
-#include "backend/cuda/kernels.h"
+#include "backend/cuda/capture.h"
 
 namespace tandem::cuda {
 namespace {
@@ -11,20 +11,20 @@ struct CudaEvent : Event {
 };
 
 struct CudaProgram : Program {
-  std::vector<Launcher> launchers;  // They own the library plans whose kernels the graph refers to.
-  Handle<cudaGraphExec_t, cudaGraphExecDestroy> graph;
+  std::vector<Launcher> launchers;
+  GraphHandle graph;
 };
 
 }  // namespace
 
-CudaDevice::CudaDevice(const DeviceInfo& info, const Card& card, const Share& share)
+CudaDevice::CudaDevice(const DeviceInfo& info, const Card& card, const Share& share, std::shared_ptr<Tuning> tuning)
     : Device(info),
       ordinal_(enter(card.ordinal)),
       link_limit_(share.link_limit),
       arena_(card),
       streams_{make_stream(share.compute), make_stream(share.spare), make_stream(share.spare)},
       capture_stream_(make_stream(share.compute)),
-      compiler_(card, share.sms) {
+      compiler_(card, share.sms, Tuner(std::move(tuning), share.sms, capture_stream_.get())) {
   if (link_limit_ > 0) TANDEM_CHECK(cudaMalloc(link_clocks_.out(), kStreams * sizeof(uint64_t)));
 }
 
@@ -53,21 +53,7 @@ std::unique_ptr<Program> CudaDevice::do_compile(std::span<const Call> calls, con
   enter(ordinal_);
   auto program = std::make_unique<CudaProgram>();
   for (const Call& call : calls) program->launchers.push_back(compiler_.prepare(call, workspace));
-
-  cudaStream_t stream = capture_stream_.get();
-  Handle<cudaGraph_t, cudaGraphDestroy> graph;
-  TANDEM_CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed));
-  try {
-    for (const Launcher& launch : program->launchers) {
-      launch(stream);
-      TANDEM_CHECK(cudaGetLastError());
-    }
-  } catch (...) {
-    cudaStreamEndCapture(stream, graph.out());
-    throw;
-  }
-  TANDEM_CHECK(cudaStreamEndCapture(stream, graph.out()));
-  TANDEM_CHECK(cudaGraphInstantiate(program->graph.out(), graph.get(), 0));
+  program->graph = capture(program->launchers, capture_stream_.get());
   return program;
 }
 

@@ -21,7 +21,7 @@ struct Share {
 
 class CudaDevice : public Device {
  public:
-  CudaDevice(const DeviceInfo& info, const Card& card, const Share& share);
+  CudaDevice(const DeviceInfo& info, const Card& card, const Share& share, std::shared_ptr<Tuning> tuning);
   ~CudaDevice() override;
 
   std::unique_ptr<Event> make_event() override;

@@ -177,12 +177,7 @@ Launcher Cudnn::conv(const Call& call, const Buffer& workspace) {
                         {as_image(op.inputs[kInput], call.inputs[kInput]),
                          as_image(op.inputs[kWeight], call.inputs[kWeight]), as_image(op.output, call.output)},
                         workspace.bytes};
-  Launcher launcher = state_->launcher(problem, call, workspace);
-  if (!launcher) {
-    throw Error("cuDNN has no kernel to convolve {} {} with {}; TANDEM_LOG=debug says why", name_of(op.output.dtype),
-                to_string(op.inputs[kInput].shape), to_string(op.inputs[kWeight].shape));
-  }
-  return launcher;
+  return state_->launcher(problem, call, workspace);
 }
 
 Launcher Cudnn::attention(const Call& call, const Buffer& workspace) {

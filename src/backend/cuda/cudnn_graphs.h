@@ -13,9 +13,8 @@ class Cudnn {
   explicit Cudnn(int sms);
   ~Cudnn();
 
-  /// The products alone, without the bias or the addend.
+  /// Each is empty where cuDNN has no kernel. A convolution is the products alone, without the bias or the addend.
   Launcher conv(const Call& call, const Buffer& workspace);
-  /// Empty where cuDNN has no kernel for it.
   Launcher attention(const Call& call, const Buffer& workspace);
 
  private:

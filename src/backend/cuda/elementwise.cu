@@ -8,8 +8,6 @@
 namespace tandem::cuda {
 namespace {
 
-__device__ float gelu(float x) { return 0.5F * x * (1.0F + erff(x * 0.70710678F)); }
-
 struct Identity {
   __device__ float operator()(const float* x) const { return x[0]; }
 };
@@ -74,6 +72,7 @@ struct Strided {
 template <class In, class Out, int V, class Function, size_t N>
 __global__ void map(std::array<Strided, N> inputs, Strided output, unsigned packs, unsigned packs_in_row) {
   const unsigned index = blockIdx.x * kBlock + threadIdx.x;
+  await_inputs();
   if (index >= packs) return;
   const unsigned row = index / packs_in_row;
   const unsigned column = (index - row * packs_in_row) * V;
@@ -105,7 +104,7 @@ Launcher launch_map(const std::array<Operand, N>& inputs, const Operand& output)
   if (packs > std::numeric_limits<int32_t>::max()) throw Error("{} is too large to map", to_string(output.view.shape));
   const auto kernel = wide ? map<In, Out, kWide, Function, N> : map<In, Out, 1, Function, N>;
   return [=, target = Strided(output)](cudaStream_t stream) {
-    kernel<<<dim3(blocks_for(packs), shape.batch), kBlock, 0, stream>>>(sources, target, packs, packs_in_row);
+    launch(kernel, {dim3(blocks_for(packs), shape.batch), kBlock}, stream, sources, target, packs, packs_in_row);
   };
 }
 

@@ -56,7 +56,7 @@ Gemm::Gemm(int sms) : sms_(sms), choices_(kMostChoices) { TANDEM_CHECK(cublasLtC
 Gemm::~Gemm() = default;
 
 std::shared_ptr<Gemm::Choice> Gemm::choose(const Key& key, const Factors& factors) const {
-  const auto& [p, has_bias, has_addend, alignment, workspace_bytes] = key;
+  const auto& [p, has_bias, has_addend, alignment, workspace_bytes, rank] = key;
   auto choice = std::make_shared<Choice>();
   TANDEM_CHECK(cublasLtMatmulDescCreate(choice->description.out(), CUBLAS_COMPUTE_32F, CUDA_R_32F));
   const auto describe = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
@@ -87,24 +87,27 @@ std::shared_ptr<Gemm::Choice> Gemm::choose(const Key& key, const Factors& factor
     prefer(attribute, alignment);
   }
 
-  cublasLtMatmulHeuristicResult_t best{};
+  std::vector<cublasLtMatmulHeuristicResult_t> best(rank + 1);
   int found = 0;
-  const cublasStatus_t status =
-      cublasLtMatmulAlgoGetHeuristic(handle_.get(), choice->description.get(), choice->b.get(), choice->a.get(),
-                                     choice->out.get(), choice->out.get(), preference.get(), 1, &best, &found);
+  const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+      handle_.get(), choice->description.get(), choice->b.get(), choice->a.get(), choice->out.get(), choice->out.get(),
+      preference.get(), rank + 1, best.data(), &found);
   if (status != CUBLAS_STATUS_SUCCESS || found == 0) {
     throw Error("cuBLASLt has no kernel for {} {}x{}x{}: {}", name_of(p.a.dtype), p.rows, p.columns, p.inner,
                 cublasLtGetStatusString(status));
   }
-  choice->algorithm = best.algo;
+  if (found <= rank) return nullptr;
+  choice->algorithm = best.back().algo;
   return choice;
 }
 
-Launcher Gemm::prepare(const Product& product, const Factors& factors, const Buffer& workspace) {
-  const Key key{product, factors.bias != nullptr, factors.addend != nullptr, alignment_of(product, factors),
-                workspace.bytes};
-  return [=, handle = handle_.get(),
-          choice = choices_.get(key, [&] { return choose(key, factors); })](cudaStream_t stream) {
+Launcher Gemm::prepare(const Product& product, const Factors& factors, const Buffer& workspace, int rank) {
+  const Key key{
+      product, factors.bias != nullptr, factors.addend != nullptr, alignment_of(product, factors), workspace.bytes,
+      rank};
+  const std::shared_ptr<Choice> choice = choices_.get(key, [&] { return choose(key, factors); });
+  if (!choice) return {};
+  return [=, handle = handle_.get()](cudaStream_t stream) {
     const float beta = factors.addend != nullptr ? 1 : 0;
     set(cublasLtMatmulDescSetAttribute, choice->description.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, factors.bias);
     TANDEM_CHECK(cublasLtMatmul(

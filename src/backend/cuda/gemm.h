@@ -42,12 +42,13 @@ class Gemm {
   explicit Gemm(int sms);
   ~Gemm();
 
-  Launcher prepare(const Product& product, const Factors& factors, const Buffer& workspace);
+  /// `rank` counts down the library's suggestions. Past the last one it is empty, and with none it throws.
+  Launcher prepare(const Product& product, const Factors& factors, const Buffer& workspace, int rank = 0);
 
  private:
   struct Choice;
-  /// The product, whether it has a bias and an addend, its alignment and its workspace.
-  using Key = std::tuple<Product, bool, bool, uint32_t, int64_t>;
+  /// The product, whether it has a bias and an addend, its alignment, its workspace and its rank.
+  using Key = std::tuple<Product, bool, bool, uint32_t, int64_t, int>;
 
   std::shared_ptr<Choice> choose(const Key& key, const Factors& factors) const;
 

@@ -24,7 +24,7 @@ struct Tiling {
 
 /// Calls `body(pack, offset)` for each of this thread's pixels, with several loads in flight.
 template <class T, int V, class Body>
-__device__ void walk_pixels(const T* __restrict__ in, int rows, int columns, Body body) {
+__device__ void walk_pixels(const T* in, int rows, int columns, Body body) {
   const int step = gridDim.x * blockDim.y;
   const auto offset = [&](int row) { return (int64_t{blockIdx.y} * rows + row) * columns + threadIdx.x * V; };
   for (int row = blockIdx.x * blockDim.y + threadIdx.y; row < rows; row += step * kRowsInFlight) {
@@ -42,10 +42,11 @@ __device__ void walk_pixels(const T* __restrict__ in, int rows, int columns, Bod
 
 /// Writes each block's sum and sum of squares for each group: [batch, groups, blocks].
 template <class T, int V>
-__global__ __launch_bounds__(kMostThreads) void sum_groups(const T* __restrict__ in, float2* partials, int rows,
-                                                           int columns, int groups) {
+__global__ __launch_bounds__(kMostThreads) void sum_groups(const T* in, float2* partials, int rows, int columns,
+                                                           int groups) {
   __shared__ float2 sums[kMostThreads * V];
   float2 mine[V] = {};
+  await_inputs();
   walk_pixels<T, V>(in, rows, columns, [&](const Pack<T, V>& x, int64_t) {
     for (int i = 0; i < V; ++i) mine[i] = {mine[i].x + x[i], mine[i].y + x[i] * x[i]};
   });
@@ -68,6 +69,7 @@ __global__ __launch_bounds__(kMostThreads) void sum_groups(const T* __restrict__
 
 /// One warp for each group of each image.
 __global__ void finish_groups(const float2* partials, float* stats, int blocks, double count) {
+  await_inputs();
   double sum = 0;
   double squares = 0;
   for (int i = threadIdx.x; i < blocks; i += kWarp) {
@@ -99,18 +101,18 @@ __device__ float2 merge_parts(const float* stats, int parts, int stride) {
 }
 
 template <class In, class Out, int V>
-__global__ __launch_bounds__(kMostThreads) void scale_groups(const In* __restrict__ in, const float* stats,
-                                                             const Out* scale, const Out* bias, Out* __restrict__ out,
-                                                             int rows, int columns, int groups, int parts,
-                                                             float epsilon, bool silu) {
+__global__ __launch_bounds__(kMostThreads) void scale_groups(const In* in, const float* stats, const Out* scale,
+                                                             const Out* bias, Out* out, int rows, int columns,
+                                                             int groups, int parts, float epsilon, bool silu) {
   extern __shared__ float2 moments[];
+  const auto gamma = Pack<Out, V>::at(scale + threadIdx.x * V);
+  const auto beta = Pack<Out, V>::at(bias + threadIdx.x * V);
+  await_inputs();
   for (int group = threadIdx.y * blockDim.x + threadIdx.x; group < groups; group += blockDim.x * blockDim.y) {
     const int stride = groups * kStatsFields;
     const float2 merged = merge_parts(stats + blockIdx.y * parts * stride + group * kStatsFields, parts, stride);
     moments[group] = {merged.x, rsqrtf(merged.y + epsilon)};
   }
-  const auto gamma = Pack<Out, V>::at(scale + threadIdx.x * V);
-  const auto beta = Pack<Out, V>::at(bias + threadIdx.x * V);
   __syncthreads();
 
   float factor[V];
@@ -142,9 +144,9 @@ Launcher group_stats(const Call& call, const Buffer& workspace, int sms) {
   return with_type(call.op->inputs[0].dtype, [&]<class T>(T) -> Launcher {
     const auto kernel = wide ? sum_groups<T, kWide> : sum_groups<T, 1>;
     return [=](cudaStream_t stream) {
-      kernel<<<tiling.grid, tiling.block, 0, stream>>>(call.inputs[0].as<T>(), partials, x.rows, x.columns, groups);
-      finish_groups<<<x.batch * groups, kWarp, 0, stream>>>(partials, call.output.as<float>(), tiling.grid.x,
-                                                            static_cast<double>(count));
+      launch(kernel, {tiling.grid, tiling.block}, stream, call.inputs[0].as<T>(), partials, x.rows, x.columns, groups);
+      launch(finish_groups, {dim3(x.batch * groups), kWarp}, stream, partials, call.output.as<float>(), tiling.grid.x,
+             static_cast<double>(count));
     };
   });
 }
@@ -159,9 +161,9 @@ Launcher group_norm(const Call& call, int sms) {
     return with_type(call.op->output.dtype, [&]<class Out>(Out) -> Launcher {
       const auto kernel = wide ? scale_groups<In, Out, kWide> : scale_groups<In, Out, 1>;
       return [=](cudaStream_t stream) {
-        kernel<<<tiling.grid, tiling.block, stats[2] * sizeof(float2), stream>>>(
-            call.inputs[0].as<In>(), call.inputs[1].as<float>(), call.inputs[2].as<Out>(), call.inputs[3].as<Out>(),
-            call.output.as<Out>(), x.rows, x.columns, stats[2], stats[1], attributes.epsilon, attributes.silu);
+        launch(kernel, {tiling.grid, tiling.block, stats[2] * sizeof(float2)}, stream, call.inputs[0].as<In>(),
+               call.inputs[1].as<float>(), call.inputs[2].as<Out>(), call.inputs[3].as<Out>(), call.output.as<Out>(),
+               x.rows, x.columns, stats[2], stats[1], attributes.epsilon, attributes.silu);
       };
     });
   });

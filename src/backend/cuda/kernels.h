@@ -1,9 +1,10 @@
-// Tandem's own CUDA kernels: everything that is bound by memory. All of them compute in fp32.
+// Tandem's own CUDA kernels for what is bound by memory. All of them compute in fp32.
 #pragma once
 
 #include <cuda_runtime_api.h>
 
 #include <functional>
+#include <string>
 
 #include "backend/device.h"
 
@@ -18,6 +19,15 @@ inline Launcher sequence(std::vector<Launcher> launchers) {
   };
 }
 
+/// One way to run an op.
+struct Candidate {
+  std::string name;
+  /// Empty where it turns out not to suit the op.
+  std::function<Launcher()> make;
+  /// Whether it is worth measuring.
+  bool contends = true;
+};
+
 /// Copy, the activations and the arithmetic ops.
 Launcher elementwise(const Call& call);
 Launcher concat(const Call& call);
@@ -27,6 +37,12 @@ Launcher conv_epilogue(const Call& call);
 Launcher upsample(const Call& call);
 Launcher gather(const Call& call);
 Launcher sinusoid(const Call& call);
+
+Launcher quantise(const Call& call);
+Launcher unpack_int8(const View& weight, const Buffer& source, DType dtype, const Buffer& target);
+
+/// Empty unless the keys are few and the heads are 64 wide.
+Launcher cross_attention(const Call& call);
 
 Launcher layer_norm(const Call& call);
 Launcher group_stats(const Call& call, const Buffer& workspace, int sms);

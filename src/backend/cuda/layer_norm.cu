@@ -1,4 +1,4 @@
-#include "backend/cuda/vectors.cuh"
+#include "backend/cuda/fp8_rows.cuh"
 #include "base/error.h"
 
 namespace tandem::cuda {
@@ -8,17 +8,25 @@ constexpr int kRowsInBlock = 4;
 constexpr int kWidestRow = 2048;
 
 /// A warp holds a whole row in registers, `Packs` packs to a thread, so the row is read once.
-template <class T, int V, int Packs>
-__global__ void normalize_rows(const T* __restrict__ in, const T* __restrict__ scale, const T* __restrict__ bias,
-                               T* __restrict__ out, int64_t rows, int columns, float epsilon) {
+template <class T, int V, int Packs, bool Fp8>
+__global__ void normalize_rows(const T* in, const T* scale, const T* bias, std::byte* out, int64_t rows, int columns,
+                               float epsilon) {
   const int64_t row = int64_t{blockIdx.x} * kRowsInBlock + threadIdx.y;
-  if (row >= rows) return;
   const auto each_pack = [&](auto body) {
 #pragma unroll
     for (int p = 0; p < Packs; ++p) {
       if (const int column = (p * kWarp + threadIdx.x) * V; column < columns) body(p, column);
     }
   };
+
+  Pack<T, V> gamma[Packs];
+  Pack<T, V> beta[Packs];
+  each_pack([&](int p, int column) {
+    gamma[p] = Pack<T, V>::at(scale + column);
+    beta[p] = Pack<T, V>::at(bias + column);
+  });
+  await_inputs();
+  if (row >= rows) return;
 
   Pack<T, V> x[Packs];
   each_pack([&](int p, int column) { x[p] = Pack<T, V>::at(in + row * columns + column); });
@@ -32,20 +40,32 @@ __global__ void normalize_rows(const T* __restrict__ in, const T* __restrict__ s
     for (int i = 0; i < V; ++i) squares += (x[p][i] - mean) * (x[p][i] - mean);
   });
   const float factor = rsqrtf(warp_sum(squares) / columns + epsilon);
-  each_pack([&](int p, int column) {
-    const auto gamma = Pack<T, V>::at(scale + column);
-    const auto beta = Pack<T, V>::at(bias + column);
-    for (int i = 0; i < V; ++i) x[p].set(i, (x[p][i] - mean) * factor * gamma[i] + beta[i]);
-    x[p].store(out + row * columns + column);
+  each_pack([&](int p, int) {
+    for (int i = 0; i < V; ++i) x[p].set(i, (x[p][i] - mean) * factor * gamma[p][i] + beta[p][i]);
   });
+  if constexpr (Fp8) {
+    float most = 0;
+    each_pack([&](int p, int) { most = largest_magnitude(x[p], most); });
+    const Fp8Row quantised(out, row, columns, warp_max(most));
+    each_pack([&](int p, int column) { quantised.store(column, x[p]); });
+  } else {
+    each_pack([&](int p, int column) { x[p].store(reinterpret_cast<T*>(out) + row * columns + column); });
+  }
+}
+
+template <class T, bool Fp8>
+auto wide_kernel(int64_t columns) {
+  const int64_t packs = ceil_div(columns, kWarp * kWide);
+  if (packs <= 3) return normalize_rows<T, kWide, 3, Fp8>;
+  return packs <= 5 ? normalize_rows<T, kWide, 5, Fp8> : normalize_rows<T, kWide, kWidestRow / kWarp / kWide, Fp8>;
 }
 
 template <class T>
-auto choose_kernel(bool wide, int64_t columns) {
-  if (!wide) return normalize_rows<T, 1, kWidestRow / kWarp>;
-  const int64_t packs = ceil_div(columns, kWarp * kWide);
-  if (packs <= 3) return normalize_rows<T, kWide, 3>;
-  return packs <= 5 ? normalize_rows<T, kWide, 5> : normalize_rows<T, kWide, kWidestRow / kWarp / kWide>;
+auto choose_kernel(const Call& call, int64_t columns) {
+  if constexpr (std::is_same_v<T, __half>) {
+    if (call.op->output.dtype == DType::F8) return wide_kernel<T, true>(columns);
+  }
+  return allows_wide(call) ? wide_kernel<T, false>(columns) : normalize_rows<T, 1, kWidestRow / kWarp, false>;
 }
 
 }  // namespace
@@ -55,12 +75,12 @@ Launcher layer_norm(const Call& call) {
   if (x.columns > kWidestRow) {
     throw InputError("a layer norm of {} channels is wider than the {} that the GPU supports", x.columns, kWidestRow);
   }
-  return with_type(call.op->output.dtype, [&]<class T>(T) -> Launcher {
-    const auto kernel = choose_kernel<T>(allows_wide(call), x.columns);
+  return with_type(call.op->inputs[0].dtype, [&]<class T>(T) -> Launcher {
+    const auto kernel = choose_kernel<T>(call, x.columns);
     return [=, epsilon = call.op->attributes.epsilon](cudaStream_t stream) {
-      kernel<<<ceil_div(x.batch * x.rows, kRowsInBlock), dim3(kWarp, kRowsInBlock), 0, stream>>>(
-          call.inputs[0].as<T>(), call.inputs[1].as<T>(), call.inputs[2].as<T>(), call.output.as<T>(), x.batch * x.rows,
-          x.columns, epsilon);
+      launch(kernel, {dim3(ceil_div(x.batch * x.rows, kRowsInBlock)), dim3(kWarp, kRowsInBlock)}, stream,
+             call.inputs[0].as<T>(), call.inputs[1].as<T>(), call.inputs[2].as<T>(), call.output.data, x.batch * x.rows,
+             x.columns, epsilon);
     };
   });
 }

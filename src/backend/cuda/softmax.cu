@@ -32,6 +32,7 @@ __global__ void softmax_rows(Softmax problem) {
   const int64_t start = (int64_t{blockIdx.y} * problem.queries + blockIdx.x) * problem.stride;
   const int keys = min(problem.keys, problem.visible + static_cast<int>(blockIdx.x));
 
+  await_inputs();
   Normalizer total;
   for (int key = threadIdx.x * kFour; key < keys; key += blockDim.x * kFour) {
     const auto scores = Pack<float, kFour>::at(problem.scores + start + key);
@@ -59,7 +60,7 @@ __global__ void softmax_rows(Softmax problem) {
 void softmax(const Softmax& problem, cudaStream_t stream) {
   const auto threads = static_cast<unsigned>(std::min<int64_t>(kBlock, round_up(ceil_div(problem.keys, 16), kWarp)));
   with_type(problem.dtype, [&]<class T>(T) {
-    softmax_rows<T><<<dim3(problem.queries, problem.heads), threads, 0, stream>>>(problem);
+    launch(softmax_rows<T>, {dim3(problem.queries, problem.heads), threads}, stream, problem);
   });
 }
 

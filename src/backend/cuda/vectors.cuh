@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "backend/cuda/kernels.h"
+#include "backend/cuda/launch.cuh"
 
 namespace tandem::cuda {
 
@@ -32,6 +33,42 @@ __device__ T warp_sum(T value) {
   return value;
 }
 
+__device__ inline float warp_max(float value) {
+  for (int distance = kWarp / 2; distance > 0; distance /= 2)
+    value = fmaxf(value, __shfl_xor_sync(~0U, value, distance));
+  return value;
+}
+
+/// Two 16-bit numbers in one register.
+template <class T>
+using Pair = std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>;
+
+template <class To, class From>
+__device__ To as_bits(const From& from) {
+  To to;
+  memcpy(static_cast<void*>(&to), &from, sizeof(to));
+  return to;
+}
+
+template <class T>
+__device__ uint32_t pack_pair(float low, float high) {
+  if constexpr (std::is_same_v<T, __half>) return as_bits<uint32_t>(__floats2half2_rn(low, high));
+  return as_bits<uint32_t>(__floats2bfloat162_rn(low, high));
+}
+
+template <class T>
+__device__ uint32_t add_pairs(uint32_t a, uint32_t b) {
+  return as_bits<uint32_t>(__hadd2(as_bits<Pair<T>>(a), as_bits<Pair<T>>(b)));
+}
+
+__device__ inline uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+__device__ inline float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+__device__ inline float gelu(float x) { return 0.5F * x * (1.0F + erff(x * 0.70710678F)); }
 __device__ inline float sigmoid(float x) { return __fdividef(1.0F, 1.0F + __expf(-x)); }
 
 /// Calls `body` with a value of the type that `dtype` names.

@@ -1,0 +1,150 @@
+// From a warp's sums to the output: scales, bias, gate and addend. Ampere's and Hopper's tensor cores lay sums out
+// alike, in strips of 16 rows: of every 8 columns, lane 4r + c has columns 2c and 2c + 1 of row r, then of row r + 8.
+#pragma once
+
+#include <cuda_fp8.h>
+
+#include "backend/cuda/contraction.h"
+#include "backend/cuda/vectors.cuh"
+
+namespace tandem::cuda {
+
+using Fp8 = __nv_fp8_e4m3;
+
+constexpr int kStripRows = 16;
+/// A strip leaves in slabs, which pass through shared memory so that each lane has 16 bytes in a row to store.
+constexpr int kSlabColumns = 32;
+
+/// A warp's own. The rows are padded to fall in different banks.
+struct alignas(16) SlabBuffer {
+  uint32_t pairs[kStripRows][kSlabColumns / 2 + 4];
+};
+
+/// What one row of the weight brings to the sums.
+struct Channel {
+  float scale, bias;
+};
+
+template <class In>
+using ResultOf = std::conditional_t<std::is_same_v<In, Fp8>, __half, In>;
+
+template <class In>
+__device__ Channel read_channel(const Contraction& c, int weight_row) {
+  Channel channel{1, 0};
+  if (weight_row >= (c.gated ? 2 : 1) * c.columns) return channel;
+  if (c.bias != nullptr) channel.bias = static_cast<float>(reinterpret_cast<const ResultOf<In>*>(c.bias)[weight_row]);
+  if constexpr (std::is_same_v<In, Fp8>) {
+    channel.scale = *reinterpret_cast<const float*>(c.weight + int64_t{weight_row} * c.weight_stride + c.depth);
+  }
+  return channel;
+}
+
+/// For strips of `Width` sums. Where they are gated, the second half are the gates of the first.
+template <class In, int Width, bool Gated>
+class Epilogue {
+ public:
+  static constexpr int kColumns = Gated ? Width / 2 : Width;
+
+  /// Starts the loads that the first strip needs, so that they arrive while its sums are made.
+  __device__ Epilogue(const Contraction& c, int row, int column) : c_(c), row_(row), column_(column) {
+    fetch_scales(row);
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) fetch_addend(row, slab);
+  }
+
+  /// Writes a strip. The next one starts `step` rows down, or there is none and it is zero.
+  __device__ __forceinline__ void finish(const float (&sums)[Width / 2], const Channel* channels, SlabBuffer& buffer,
+                                         int step) {
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) {
+      __syncwarp();
+#pragma unroll
+      for (int i = 0; i < kSlabColumns / 8; ++i) {
+        const int group = slab * kSlabColumns / 8 + i;
+        if (8 * group >= kColumns) break;
+        float4 values = affine(sums, channels, group);
+        if constexpr (Gated) {
+          const float4 gates = affine(sums, channels, group + kColumns / 8);
+          values = {values.x * gelu(gates.x), values.y * gelu(gates.y), values.z * gelu(gates.z),
+                    values.w * gelu(gates.w)};
+        }
+        buffer.pairs[lane_row()][4 * i + lane_column()] = pack_pair<Out>(values.x, values.y);
+        buffer.pairs[lane_row() + 8][4 * i + lane_column()] = pack_pair<Out>(values.z, values.w);
+      }
+      __syncwarp();
+      store(slab, buffer);
+      if (step != 0) fetch_addend(row_ + step, slab);
+    }
+    row_ += step;
+    if (step != 0) fetch_scales(row_);
+  }
+
+ private:
+  using Out = ResultOf<In>;
+  static constexpr bool kScaled = std::is_same_v<In, Fp8>;
+  static constexpr int kSlabs = (kColumns + kSlabColumns - 1) / kSlabColumns;
+
+  __device__ static int lane_row() { return threadIdx.x % kWarp / 4; }
+  __device__ static int lane_column() { return threadIdx.x % 4; }
+  __device__ int column_of(int slab) const { return column_ + slab * kSlabColumns + kWide * lane_column(); }
+  __device__ bool holds(int row, int slab) const {
+    const bool in_strip = (slab + 1) * kSlabColumns <= kColumns || column_of(slab) < column_ + kColumns;
+    return row < c_.rows && column_of(slab) < c_.columns && in_strip;
+  }
+
+  __device__ __forceinline__ void fetch_scales(int first_row) {
+    for (int half = 0; half < 2; ++half) {
+      const int64_t row = min(first_row + lane_row() + 8 * half, c_.rows - 1);
+      if (kScaled) row_scales_[half] = *reinterpret_cast<const float*>(c_.input + row * c_.input_stride + c_.depth);
+    }
+  }
+
+  __device__ __forceinline__ void fetch_addend(int first_row, int slab) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (Gated || c_.addend == nullptr) break;
+      const int row = first_row + lane_row() + 8 * half;
+      const Out* line = reinterpret_cast<const Out*>(c_.addend) + int64_t{row / c_.addend_run} * c_.columns;
+      if (holds(row, slab)) addends_[slab][half] = *reinterpret_cast<const uint4*>(line + column_of(slab));
+    }
+  }
+
+  __device__ __forceinline__ float4 affine(const float (&sums)[Width / 2], const Channel* channels, int group) const {
+    const float4 two = *reinterpret_cast<const float4*>(channels + 8 * group + 2 * lane_column());
+    const auto one = [&](int index, float scale, float bias) {
+      const float sum = sums[4 * group + index];
+      return kScaled ? sum * row_scales_[index / 2] * scale + bias : sum + bias;
+    };
+    return {one(0, two.x, two.y), one(1, two.z, two.w), one(2, two.x, two.y), one(3, two.z, two.w)};
+  }
+
+  __device__ __forceinline__ void store(int slab, const SlabBuffer& buffer) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      uint4 values = *reinterpret_cast<const uint4*>(&buffer.pairs[lane_row() + 8 * half][4 * lane_column()]);
+      if (!Gated && c_.addend != nullptr) {
+        const uint4& more = addends_[slab][half];
+        values = {add_pairs<Out>(values.x, more.x), add_pairs<Out>(values.y, more.y), add_pairs<Out>(values.z, more.z),
+                  add_pairs<Out>(values.w, more.w)};
+      }
+      const int row = row_ + lane_row() + 8 * half;
+      Out* line = reinterpret_cast<Out*>(c_.output) + int64_t{row} * c_.columns;
+      if (holds(row, slab)) *reinterpret_cast<uint4*>(line + column_of(slab)) = values;
+    }
+  }
+
+  const Contraction& c_;
+  int row_;
+  int column_;
+  float row_scales_[2] = {};
+  uint4 addends_[kSlabs][2] = {};
+};
+
+/// Calls `body` with a value of the operands' type.
+template <class Body>
+auto with_operands(const Contraction& c, Body body) {
+  if (c.operands == DType::F8) return body(Fp8());
+  return c.operands == DType::F16 ? body(__half()) : body(__nv_bfloat16());
+}
+
+}  // namespace tandem::cuda

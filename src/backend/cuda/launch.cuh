@@ -1,0 +1,52 @@
+// Launches Tandem's own kernels. A step has a thousand short ones, so from Hopper on each starts while the one before
+// it is still finishing. Every kernel launched here must therefore call `await_inputs`.
+#pragma once
+
+#include <array>
+
+#include "backend/cuda/card.h"
+#include "backend/cuda/check.h"
+
+namespace tandem::cuda {
+
+/// Until this returns, a kernel may read weights and nothing else. No other input may be `__restrict__`, which would
+/// let the compiler move its loads above the call.
+__device__ inline void await_inputs() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/// The compute capability whose code this card runs for the kernel. It is below the card's in a build for older ones.
+template <class Kernel>
+int built_for(Kernel kernel) {
+  cudaFuncAttributes attributes{};
+  TANDEM_CHECK(cudaFuncGetAttributes(&attributes, kernel));
+  return attributes.ptxVersion;
+}
+
+struct Grid {
+  dim3 blocks;
+  dim3 threads;
+  size_t shared_bytes = 0;
+  unsigned cluster = 1;
+};
+
+template <class... Parameters, class... Arguments>
+void launch(void (*kernel)(Parameters...), const Grid& grid, cudaStream_t stream, const Arguments&... arguments) {
+  std::array<cudaLaunchAttribute, 2> attributes{};
+  unsigned count = 0;
+  if (built_for(kernel) >= kHopper && !switched_off("overlap")) {
+    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (grid.cluster > 1) {
+    attributes[count].id = cudaLaunchAttributeClusterDimension;
+    attributes[count++].val.clusterDim = {grid.cluster, 1, 1};
+  }
+  const cudaLaunchConfig_t config{grid.blocks, grid.threads, grid.shared_bytes, stream, attributes.data(), count};
+  TANDEM_CHECK(cudaLaunchKernelEx(&config, kernel, arguments...));
+}
+
+}  // namespace tandem::cuda

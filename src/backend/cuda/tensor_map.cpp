@@ -1,0 +1,43 @@
+#include "backend/cuda/tensor_map.h"
+
+#include <array>
+
+namespace tandem::cuda {
+namespace {
+
+constexpr unsigned kRowBytes = 128;
+
+template <class T, class... Numbers>
+std::array<T, sizeof...(Numbers)> list(Numbers... numbers) {
+  return {static_cast<T>(numbers)...};
+}
+
+}  // namespace
+
+CUtensorMap map_matrix(const std::byte* data, int64_t rows, int64_t row_bytes, int64_t stride, unsigned tile_rows) {
+  CUtensorMap map{};
+  TANDEM_CHECK(cuTensorMapEncodeTiled(&map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 2, const_cast<std::byte*>(data),
+                                      list<cuuint64_t>(row_bytes, rows).data(), list<cuuint64_t>(stride).data(),
+                                      list<cuuint32_t>(kRowBytes, tile_rows).data(), list<cuuint32_t>(1, 1).data(),
+                                      CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                                      CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+  return map;
+}
+
+CUtensorMap map_pixels(const Contraction& problem, unsigned tile_rows) {
+  const Contraction& c = problem;
+  const int64_t line = int64_t{c.width} * c.input_stride;
+  // The filter's first tap ranges over the image, with each edge moved by these.
+  const auto near = list<int>(-c.padding.left, -c.padding.top);
+  const auto far = list<int>(c.padding.right + 1 - c.side, c.padding.bottom + 1 - c.side);
+  CUtensorMap map{};
+  TANDEM_CHECK(cuTensorMapEncodeIm2col(
+      &map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 4, const_cast<std::byte*>(c.input),
+      list<cuuint64_t>(c.depth, c.width, c.height, c.images).data(),
+      list<cuuint64_t>(c.input_stride, line, line * c.height).data(), near.data(), far.data(), kRowBytes, tile_rows,
+      list<cuuint32_t>(1, c.stride, c.stride, 1).data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+      CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+  return map;
+}
+
+}  // namespace tandem::cuda

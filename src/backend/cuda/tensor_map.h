@@ -1,0 +1,14 @@
+// Tells Hopper's copy engine where an operand is. Each map fetches swizzled rows of 128 bytes, with zeros past any
+// edge.
+#pragma once
+
+#include "backend/cuda/check.h"
+#include "backend/cuda/contraction.h"
+
+namespace tandem::cuda {
+
+CUtensorMap map_matrix(const std::byte* data, int64_t rows, int64_t row_bytes, int64_t stride, unsigned tile_rows);
+/// The input of a convolution, with a row for each position of the filter.
+CUtensorMap map_pixels(const Contraction& problem, unsigned tile_rows);
+
+}  // namespace tandem::cuda

@@ -1,0 +1,43 @@
+"""The 8-bit precisions: what they cost in quality, what they save, and that any placement can have them."""
+
+import statistics
+
+import pytest
+from pictures import CASES, QUICK, assert_near, decibels
+from program import BAD_INPUT
+
+EIGHT = [CASES[f"eight-{i}"] for i in range(8)]
+LEAST_DB = {"fp8": 35, "int8": 45}
+
+
+@pytest.mark.parametrize("precision", LEAST_DB)
+def test_the_median_of_eight_seeds_is_near_diffusers(tandem, processor, precision):
+    drawing = tandem.draw(EIGHT[0], processor.single, "--count=8", f"--precision={precision}")
+    figures = [decibels(picture, case.reference()) for picture, case in zip(drawing.pictures, EIGHT, strict=True)]
+    print(f"{precision}: median {statistics.median(figures):.1f} dB of", *(f"{db:.1f}" for db in figures))
+    assert statistics.median(figures) >= LEAST_DB[precision]
+
+
+@pytest.mark.parametrize("precision", LEAST_DB)
+def test_shards_and_streams(tandem, processor, precision):
+    case = QUICK.but(precision=precision)
+    one, two = processor.slices(1), processor.slices(2)
+    for options in ([two, "--mode=shard"], [one, f"--max-memory={tandem.minimum_bytes(case, one)}"]):
+        assert_near(tandem.draw(case, *options).picture, QUICK.reference(), LEAST_DB[precision], precision)
+
+
+def plan(tandem, card, *options):
+    return tandem.json("plan", "--model=miniature", f"--hardware={card}", *options)
+
+
+def test_int8_holds_fewer_bytes_on_any_card(tandem):
+    wide, narrow = (plan(tandem, "t4", f"--precision={each}")["devices"][0] for each in ("fp16", "int8"))
+    assert narrow["resident_weight_bytes"] < 0.8 * wide["resident_weight_bytes"]
+
+
+def test_fp8_names_the_card_that_lacks_it(tandem):
+    assert plan(tandem, "rtx4090", "--precision=FP8")["fits"]
+    options = ["--model=miniature", "--hardware=rtx4090,rtx3060", "--precision=fp8"]
+    message = tandem.run("plan", *options, status=BAD_INPUT).stderr
+    assert "device 1 (RTX 3060)" in message
+    assert "int8" in message
