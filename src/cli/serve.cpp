@@ -49,7 +49,8 @@ std::string without_folders(const std::string& name) {
 }
 
 /// Clients may use the paths that the command line names, and no others. They know each by its last part.
-void offer_paths(EngineOptions& options, Request& defaults) {
+/// Returns whether the default model has to work.
+bool offer_paths(EngineOptions& options, Request& defaults) {
   Aliases& aliases = options.aliases.emplace();
   const auto offer = [&](ModelKind kind, std::string& name) {
     if (name.empty()) return;
@@ -62,9 +63,11 @@ void offer_paths(EngineOptions& options, Request& defaults) {
   offer(ModelKind::Vae, defaults.vae);
   offer(ModelKind::InstantId, defaults.instantid);
   options.checkpoint.model = defaults.model;
-  const Catalog catalog({options.models_dirs.begin(), options.models_dirs.end()});
-  if (!defaults.model.empty() || !catalog.list(ModelKind::Checkpoint).empty()) return;
+  if (!defaults.model.empty()) return true;
+  // The first of a shared folder's checkpoints may be of another family, and the rest are still of use.
+  if (!options.catalog().list(ModelKind::Checkpoint).empty()) return false;
   aliases[{ModelKind::Checkpoint, std::string(kDefaultModel)}] = kDefaultModel;
+  return true;
 }
 
 }  // namespace
@@ -73,7 +76,7 @@ void serve(const Arguments& arguments) {
   const ServeArguments& given = arguments.serve;
   EngineOptions engine = arguments.engine;
   Request defaults = arguments.request;
-  offer_paths(engine, defaults);
+  const bool needs_default_model = offer_paths(engine, defaults);
   if (given.is_engine) {
     ProgressBar bar;
     run_engine_process(bar.showing_downloads(engine), given.is_probe);
@@ -91,7 +94,8 @@ void serve(const Arguments& arguments) {
                 .max_storage_bytes = given.max_storage.empty() ? 0 : parse_bytes(given.max_storage, "--max-storage")},
       .supervisor = {.command = arguments.command_line,
                      .watchdog_seconds = parse_seconds(given.watchdog, "--watchdog"),
-                     .idle_unload_seconds = parse_seconds(given.idle_unload, "--idle-unload")}};
+                     .idle_unload_seconds = parse_seconds(given.idle_unload, "--idle-unload"),
+                     .needs_default_model = needs_default_model}};
   options.supervisor.command.emplace_back("--engine");
   parse_policy(options.engine.placement);
 

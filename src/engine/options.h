@@ -56,6 +56,8 @@ struct EngineOptions {
   PlacementOptions placement;
   /// Empty is a folder in the user's cache.
   std::string offload_folder;
+
+  Catalog catalog() const { return Catalog({models_dirs.begin(), models_dirs.end()}); }
 };
 
 }  // namespace tandem

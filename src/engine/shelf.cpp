@@ -34,9 +34,7 @@ int64_t output_width(const Network& encoder, const ImageProjectionConfig& projec
 }  // namespace
 
 Shelf::Shelf(const EngineOptions& options)
-    : options_(options.checkpoint),
-      aliases_(options.aliases),
-      catalog_({options.models_dirs.begin(), options.models_dirs.end()}) {}
+    : options_(options.checkpoint), aliases_(options.aliases), catalog_(options.catalog()) {}
 
 void Shelf::refresh() { found_ = {}; }
 

@@ -28,7 +28,7 @@ Desk::Desk(EngineOptions engine, Request defaults, Queue& its_queue, Supervisor&
       board(its_board),
       engine_(std::move(engine)),
       defaults_(std::move(defaults)),
-      catalog_({engine_.models_dirs.begin(), engine_.models_dirs.end()}) {}
+      catalog_(engine_.catalog()) {}
 
 std::string Desk::default_model() const {
   const std::string& given = engine_.checkpoint.model;

@@ -25,10 +25,6 @@ void run_server(ServerOptions options, const ServerHooks& hooks) {
     throw InputError("--host {}: other machines could then use this one; set --api-key or TANDEM_API_KEY too",
                      quote(options.host));
   }
-  // The first of a shared folder's checkpoints may be of another family, and the rest are still of use.
-  const Catalog catalog({options.engine.models_dirs.begin(), options.engine.models_dirs.end()});
-  options.supervisor.needs_default_model =
-      !options.engine.checkpoint.model.empty() || catalog.list(ModelKind::Checkpoint).empty();
 
   Bulletin bulletin;
   Metrics metrics;
