@@ -73,8 +73,8 @@ Task Engine::task_of(const Order& order) {
   return task;
 }
 
-Tasks Engine::tasks_of(std::span<const Request> requests, Origins origins) {
-  library_.refresh();
+Tasks Engine::tasks_of(std::span<const Request> requests, Origins origins, const GivenFiles& files) {
+  library_.refresh(files);
   Tasks tasks;
   for (const Request& request : requests) {
     try {
@@ -99,14 +99,14 @@ std::optional<Size> Engine::largest_square(const Request& request) {
   return largest_smaller_size(layout, hardware_.profiles(), hardware_.host(), policy_);
 }
 
-Deployment Engine::plan(std::span<const Request> requests, Origins origins) {
-  return agendas_.make(tasks_of(requests, origins)).deployment;
+Deployment Engine::plan(std::span<const Request> requests, Origins origins, const GivenFiles& files) {
+  return agendas_.make(tasks_of(requests, origins, files)).deployment;
 }
 
 void Engine::serve(Feed& feed, Observer& observer) {
   hardware_.profiles();  // A device that cannot be opened is no one image's fault.
   const auto make_task = [&](const Order& order) {
-    library_.refresh();
+    library_.refresh(order.files);
     return task_of(order);
   };
   Service(library_, hardware_, store(), agendas_).run(feed, make_task, observer);

@@ -37,7 +37,7 @@ class Engine {
   void set_placement(const PlacementOptions& options);
 
   /// Requests are each for one image, as from `expand`. Throws DoesNotFit as `generate` would.
-  Deployment plan(std::span<const Request> requests, Origins origins = {});
+  Deployment plan(std::span<const Request> requests, Origins origins = {}, const GivenFiles& files = {});
   /// Pictures arrive as they are finished, in any order. If it throws, those that were finished have been handed over.
   Summary generate(std::span<const Request> requests, Observer& observer, Origins origins = {});
 
@@ -50,7 +50,7 @@ class Engine {
 
  private:
   Task task_of(const Order& order);
-  Tasks tasks_of(std::span<const Request> requests, Origins origins = {});
+  Tasks tasks_of(std::span<const Request> requests, Origins origins = {}, const GivenFiles& files = {});
   WeightStore& store();
   Summary run(const Agenda& agenda, Observer& observer);
 

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "engine/options.h"
 #include "request/request.h"
 
 namespace tandem {
@@ -14,6 +15,7 @@ struct Order {
   /// For one image, as from `expand`.
   Request request;
   bool previews = false;
+  GivenFiles files;
 };
 
 /// Its functions are called about a hundred times a second, on the thread that called the engine, and must not block.

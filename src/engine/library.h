@@ -14,7 +14,7 @@ class Library {
   Library(const EngineOptions& options, const Hardware& hardware);
 
   /// From here on, it sees files that have been added or replaced.
-  void refresh() { shelf_.refresh(); }
+  void refresh(const GivenFiles& files) { shelf_.refresh(files); }
 
   /// `request` is for one image. Throws an InputError for anything wrong with it or its files. For one thread.
   Task task(int index, const Request& request, bool previews);

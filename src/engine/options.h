@@ -44,6 +44,9 @@ inline std::string default_model(const std::vector<CatalogEntry>& checkpoints) {
 /// Names that stand for a path, or for a name on the hub.
 using Aliases = std::map<std::pair<ModelKind, std::string>, std::string>;
 
+/// All the files of a request that has been settled elsewhere. The engine then looks for no others.
+using GivenFiles = std::optional<Aliases>;
+
 struct EngineOptions {
   /// Its `model` is for requests that name none. Empty is `default_model`.
   CheckpointOptions checkpoint;

@@ -31,12 +31,32 @@ int64_t output_width(const Network& encoder, const ImageProjectionConfig& projec
   return projection.resamples() ? c.width : c.projection_width;
 }
 
+/// Among a request's files, for an encoder that it does not name.
+std::string encoder_name(const ImagePrompt& prompt) { return "for " + prompt.name; }
+
+std::vector<std::string> encoders_beside(const fs::path& adapter) {
+  std::vector<std::string> paths;
+  for (const char* relative : kEncoderFolders) {
+    const fs::path path = fs::absolute(adapter.parent_path() / relative);
+    if (std::error_code absent; fs::exists(path, absent)) paths.push_back(path);
+  }
+  return paths;
+}
+
 }  // namespace
+
+std::string_view name_of(ModelKind kind) { return kKinds.at(static_cast<size_t>(kind)); }
 
 Shelf::Shelf(const EngineOptions& options)
     : options_(options.checkpoint), aliases_(options.aliases), catalog_(options.catalog()) {}
 
-void Shelf::refresh() { found_ = {}; }
+void Shelf::refresh(const GivenFiles& files) {
+  found_ = {.is_given = files.has_value()};
+  for (const auto& [key, path] : files.value_or(Aliases())) {
+    found_.places[key] = place_of(path);
+    found_.lists[key.first].push_back({key.second, path});
+  }
+}
 
 Shelf::Place Shelf::place_of(std::string path) {
   std::error_code absent;
@@ -67,16 +87,19 @@ std::string Shelf::look_up(ModelKind kind, std::string name) const {
   if (may_be_a_path && may_be_on_the_hub(kind) && (!scanned || is_hub_name(name))) return name;
   std::vector<std::string> names;
   for (const CatalogEntry& entry : catalog_.list(kind)) names.push_back(entry.name);
-  throw UnknownName("there is no {} {}{}{}", kKinds.at(static_cast<size_t>(kind)), quote(name),
+  throw UnknownName("there is no {} {}{}{}", name_of(kind), quote(name),
                     !may_be_a_path ? " among those listed"
                     : scanned      ? ", as a path or under --models-dir"
                                    : "; give its path, or a --models-dir that holds it",
                     suggestion(name, names));
 }
 
-void Shelf::check_names(const Request& request) {
+void Shelf::check_names(const Request& request) { named_files(request); }
+
+Aliases Shelf::named_files(const Request& request) {
+  Aliases files;
   const auto check_name = [&](ModelKind kind, const std::string& name) {
-    if (!name.empty()) find(kind, name);
+    if (!name.empty()) files[{kind, name}] = find(kind, name).path;
   };
   check_name(ModelKind::Checkpoint, request.model);
   check_name(ModelKind::Checkpoint, request.refiner);
@@ -89,10 +112,39 @@ void Shelf::check_names(const Request& request) {
     check_name(ModelKind::IpAdapter, prompt.name);
     check_name(ModelKind::ImageEncoder, prompt.encoder);
   }
+  return files;
+}
+
+Aliases Shelf::settle(Request& request) {
+  Aliases files = named_files(request);
+  // A model on the hub has no defaults.
+  if (std::error_code absent; fs::exists(find(ModelKind::Checkpoint, request.model).path, absent))
+    request = with_defaults(request, *checkpoint(request.model));
+  const Embeddings used = embeddings(request);
+  for (size_t i = 0; i < used.size(); ++i) {
+    if (i < request.embeddings.size()) request.embeddings[i].word = used[i]->word;
+    if (i >= request.embeddings.size()) files[{ModelKind::Embedding, used[i]->word}] = used[i]->source;
+  }
+  for (const ImagePrompt& prompt : request.image_prompts) {
+    if (prompt.encoder.empty()) files[{ModelKind::ImageEncoder, encoder_name(prompt)}] = image_encoder(prompt).path;
+  }
+  return files;
+}
+
+std::vector<std::string> Shelf::stock(ModelKind kind) {
+  std::vector<std::string> paths;
+  for (const auto& [key, path] : aliases_.value_or(Aliases())) {
+    if (key.first == kind) paths.push_back(find(kind, key.second).path);
+  }
+  for (const CatalogEntry& entry : listed(kind)) paths.push_back(entry.path);
+  if (kind != ModelKind::ImageEncoder) return paths;
+  for (const CatalogEntry& adapter : listed(ModelKind::IpAdapter))
+    std::ranges::copy(encoders_beside(adapter.path), std::back_inserter(paths));
+  return paths;
 }
 
 const std::vector<CatalogEntry>& Shelf::listed(ModelKind kind) {
-  if (!found_.lists.contains(kind)) found_.lists[kind] = catalog_.list(kind);
+  if (!found_.is_given && !found_.lists.contains(kind)) found_.lists[kind] = catalog_.list(kind);
   return found_.lists[kind];
 }
 
@@ -109,6 +161,7 @@ std::shared_ptr<const Checkpoint> Shelf::checkpoint(const std::string& name) {
 
 Request Shelf::with_defaults(Request request, const Checkpoint& checkpoint) {
   constexpr int64_t kLargestFile = kMiB;
+  if (found_.is_given) return request;
   const fs::path& file = checkpoint.defaults_file();
   if (!found_.defaults.contains(file)) {
     std::error_code absent;
@@ -128,24 +181,25 @@ ModelParts::Shared Shelf::network(ModelKind kind, const Place& place) {
   });
 }
 
-ModelParts::Shared Shelf::image_encoder(const ImagePrompt& prompt, const Network& adapter) {
-  const ImageProjectionConfig projection = ImageProjectionConfig::read(adapter.config());
+Shelf::Place Shelf::image_encoder(const ImagePrompt& prompt) {
+  const Place& adapter = find(ModelKind::IpAdapter, prompt.name);
+  const auto projection = ImageProjectionConfig::read(network(ModelKind::IpAdapter, adapter)->config());
+  const auto width = [&](const Place& place) {
+    return output_width(*network(ModelKind::ImageEncoder, place), projection);
+  };
   if (!prompt.encoder.empty()) {
-    ModelParts::Shared encoder = network(ModelKind::ImageEncoder, find(ModelKind::ImageEncoder, prompt.encoder));
-    if (output_width(*encoder, projection) == projection.embedding_width) return encoder;
-    throw InputError("ip-encoder {}: it gives {} numbers, and {} takes {}", quote(prompt.encoder),
-                     output_width(*encoder, projection), quote(prompt.name), projection.embedding_width);
+    const Place& named = find(ModelKind::ImageEncoder, prompt.encoder);
+    if (width(named) == projection.embedding_width) return named;
+    throw InputError("ip-encoder {}: it gives {} numbers, and {} takes {}", quote(prompt.encoder), width(named),
+                     quote(prompt.name), projection.embedding_width);
   }
-  std::vector<fs::path> candidates;
-  const fs::path folder = fs::path(find(ModelKind::IpAdapter, prompt.name).path).parent_path();
-  for (const char* relative : kEncoderFolders) candidates.push_back(fs::absolute(folder / relative));
+  if (found_.is_given) return find(ModelKind::ImageEncoder, encoder_name(prompt));
+  std::vector<std::string> candidates = encoders_beside(adapter.path);
   for (const CatalogEntry& entry : listed(ModelKind::ImageEncoder)) candidates.push_back(entry.path);
   std::string faults;
-  for (const fs::path& path : candidates) {
-    if (std::error_code absent; !fs::exists(path, absent)) continue;
+  for (const std::string& path : candidates) {
     try {
-      ModelParts::Shared encoder = network(ModelKind::ImageEncoder, place_of(path));
-      if (output_width(*encoder, projection) == projection.embedding_width) return encoder;
+      if (Place place = place_of(path); width(place) == projection.embedding_width) return place;
     } catch (const InputError& error) {
       faults = formatted(" (one could not be read: {})", error.what());
     }
@@ -164,7 +218,7 @@ ModelParts Shelf::parts(const Request& request) {
   }
   for (const ImagePrompt& prompt : request.image_prompts) {
     const ModelParts::Shared adapter = network(ModelKind::IpAdapter, find(ModelKind::IpAdapter, prompt.name));
-    const ModelParts::Shared encoder = image_encoder(prompt, *adapter);
+    const ModelParts::Shared encoder = network(ModelKind::ImageEncoder, image_encoder(prompt));
     const size_t index = std::ranges::find(parts.image_encoders, encoder) - parts.image_encoders.begin();
     if (index == parts.image_encoders.size()) parts.image_encoders.push_back(encoder);
     parts.image_prompts.emplace_back(adapter, index);

@@ -12,15 +12,23 @@
 
 namespace tandem {
 
+/// "LoRA"
+std::string_view name_of(ModelKind kind);
+
 class Shelf {
  public:
   explicit Shelf(const EngineOptions& options);
 
   /// Names are looked up, and folders scanned, once between calls of this.
-  void refresh();
+  void refresh(const GivenFiles& files = {});
 
   /// Throws UnknownName for any that cannot be found. It opens nothing.
   void check_names(const Request& request);
+  /// Fills in what the request leaves to this shelf, and gives every file that it needs. With those, any other shelf
+  /// makes the same of it. Nothing is downloaded.
+  Aliases settle(Request& request);
+  /// The paths, or names on the hub, of all that it has of a kind.
+  std::vector<std::string> stock(ModelKind kind);
 
   /// An empty name is the default model.
   std::shared_ptr<const Checkpoint> checkpoint(const std::string& name);
@@ -46,9 +54,10 @@ class Shelf {
   static Place place_of(std::string path);
   const Place& find(ModelKind kind, const std::string& name);
   std::string look_up(ModelKind kind, std::string name) const;
+  Aliases named_files(const Request& request);
   const std::vector<CatalogEntry>& listed(ModelKind kind);
   ModelParts::Shared network(ModelKind kind, const Place& place);
-  ModelParts::Shared image_encoder(const ImagePrompt& prompt, const Network& adapter);
+  Place image_encoder(const ImagePrompt& prompt);
   std::shared_ptr<const Embedding> embedding(const Place& place, const std::string& word);
 
   CheckpointOptions options_;
@@ -57,6 +66,7 @@ class Shelf {
 
   /// What `refresh` forgets.
   struct Findings {
+    bool is_given = false;
     std::map<std::pair<ModelKind, std::string>, Place> places;
     std::map<ModelKind, std::vector<CatalogEntry>> lists;
     std::map<std::filesystem::path, Request> defaults;
