@@ -18,9 +18,15 @@ struct ServeArguments {
   int max_queue = 2000;
   std::string retention;
   std::string max_storage;
+};
+
+/// For `serve` and `worker`.
+struct WorkArguments {
+  std::string queue;
+  std::string name;
   std::string idle_unload;
   std::string watchdog;
-  /// The server starts its engine with its own command line, and these.
+  /// Each starts its engine with its own command line, and these.
   bool is_engine = false;
   bool is_probe = false;
 };
@@ -28,6 +34,7 @@ struct ServeArguments {
 struct Arguments {
   std::vector<std::string> command_line;
   ServeArguments serve;
+  WorkArguments work;
   EngineOptions engine;
   /// The request's options as they were typed.
   std::vector<std::pair<const Field*, std::string>> given;
@@ -49,6 +56,7 @@ struct Arguments {
 void generate(const Arguments& arguments);
 void plan(const Arguments& arguments);
 void serve(const Arguments& arguments);
+void worker(const Arguments& arguments);
 void face(const Arguments& arguments);
 void devices(const Arguments& arguments);
 void bench(const Arguments& arguments);

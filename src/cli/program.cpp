@@ -39,7 +39,14 @@ constexpr const char* kServeExamples = R"(The options of a request are the defau
 Examples:
   tandem serve --model miniature
   tandem serve --models-dir ~/ComfyUI --idle-unload 10m
-  TANDEM_API_KEY=secret tandem serve --host 0.0.0.0 --retention 30d)";
+  TANDEM_API_KEY=secret tandem serve --host 0.0.0.0 --retention 30d
+  tandem serve --queue valkey://localhost --devices none)";
+
+constexpr const char* kWorkerExamples = R"(It takes the jobs that fit its devices and whose files it has.
+
+Examples:
+  tandem worker --queue valkey://192.168.1.10 --models-dir ~/ComfyUI
+  TANDEM_QUEUE_PASSWORD=secret tandem worker --queue valkeys://queue.example.com --devices 0,1)";
 
 CLI::Option* add(CLI::App& app, const char* group, const std::string& name, auto& target, const char* value,
                  const std::string& help) {
@@ -83,7 +90,8 @@ void add_model_options(CLI::App& app, EngineOptions& engine) {
 
 void add_hardware_options(CLI::App& app, HardwareOptions& hardware) {
   constexpr const char* kGroup = "Devices";
-  add(app, kGroup, "--devices", hardware.devices, "LIST", "Indices such as 0,1, or all (default), or cpu");
+  add(app, kGroup, "--devices", hardware.devices, "LIST",
+      "Indices such as 0,1, or all (default), or cpu; for a cluster's server, none");
   add(app, kGroup, "--slices", hardware.slices, "SPEC",
       "Cut one processor into devices: cuda:2x16, cuda:16,8 or cpu:3");
   add(app, kGroup, "--link-limit", hardware.link_limit, "RATE", "Slow each device's copies to a rate such as 6GB/s");
@@ -119,6 +127,24 @@ void add_generate_options(CLI::App& app, Arguments& arguments) {
   add_placement_options(app, arguments.engine);
 }
 
+void add_work_options(CLI::App& app, Arguments& arguments) {
+  constexpr const char* kGroup = "Work";
+  WorkArguments& work = arguments.work;
+  add(app, kGroup, "--queue", work.queue, "URL",
+      "A cluster's Valkey: valkey://HOST, or valkeys://HOST for TLS. Its password is $TANDEM_QUEUE_PASSWORD");
+  add(app, kGroup, "--name", work.name, "NAME", "What the studio calls this worker (default: the host's name)");
+  add(app, kGroup, "--idle-unload", work.idle_unload, "TIME",
+      "Give the memory back after this long without work, such as 10m");
+  add(app, kGroup, "--watchdog", work.watchdog, "TIME",
+      "Restart the engine if an image makes no progress for this long (default: 2m, or on a CPU 1h)");
+  app.add_flag("--engine", work.is_engine)->group("");
+  app.add_flag("--probe", work.is_probe)->group("");
+  app.add_option("--without", arguments.engine.hardware.without)->delimiter(',')->group("");
+  add_model_options(app, arguments.engine);
+  add_hardware_options(app, arguments.engine.hardware);
+  add_placement_options(app, arguments.engine);
+}
+
 void add_serve_options(CLI::App& app, Arguments& arguments) {
   constexpr const char* kGroup = "Server";
   ServeArguments& serve = arguments.serve;
@@ -135,22 +161,21 @@ void add_serve_options(CLI::App& app, Arguments& arguments) {
   add(app, kGroup, "--retention", serve.retention, "TIME", "Delete jobs this long after they end, such as 30d");
   add(app, kGroup, "--max-storage", serve.max_storage, "SIZE",
       "Delete the oldest jobs once the pictures pass this, such as 20GiB");
-  add(app, kGroup, "--idle-unload", serve.idle_unload, "TIME",
-      "Give the memory back after this long without work, such as 10m");
-  add(app, kGroup, "--watchdog", serve.watchdog, "TIME",
-      "Restart the engine if an image makes no progress for this long (default: 2m, or on a CPU 1h)");
-  app.add_flag("--engine", serve.is_engine)->group("");
-  app.add_flag("--probe", serve.is_probe)->group("");
-  app.add_option("--without", arguments.engine.hardware.without)->delimiter(',')->group("");
 
   // These are the defaults for every job.
   add_fields(app, arguments, [](const Field& field) {
     const bool is_general = field.group == "Request" || field.group == "Model" || field.name == "instantid";
     return is_general && field.name != "prompt" && field.name != "seed" && field.name != "count";
   });
-  add_model_options(app, arguments.engine);
-  add_hardware_options(app, arguments.engine.hardware);
-  add_placement_options(app, arguments.engine);
+  add_work_options(app, arguments);
+}
+
+void add_worker_options(CLI::App& app, Arguments& arguments) {
+  // These are what it has, beside --models-dir.
+  add_fields(app, arguments, [](const Field& field) {
+    return field.name == "model" || field.name == "vae" || field.name == "refiner" || field.name == "instantid";
+  });
+  add_work_options(app, arguments);
 }
 
 void describe(CLI::App& app, Arguments& arguments) {
@@ -164,7 +189,7 @@ void describe(CLI::App& app, Arguments& arguments) {
       action(arguments);
     });
     sub.add_flag_callback("-q,--quiet", [] { log::set_level(log::Level::Warning); }, "Show only warnings and errors");
-    if (action != generate && action != face && action != serve) sub.add_flag("--json", arguments.json, "Print JSON");
+    if (action == plan || action == devices || action == bench) sub.add_flag("--json", arguments.json, "Print JSON");
     return sub;
   };
   add_generate_options(*command("generate", "Turn prompts into PNGs", generate).footer(kGenerateExamples), arguments);
@@ -176,6 +201,8 @@ void describe(CLI::App& app, Arguments& arguments) {
       "Plan for other cards: 8GiB,8GiB or rtx3060,rtx4090");
 
   add_serve_options(*command("serve", "Run the studio and the HTTP APIs", serve).footer(kServeExamples), arguments);
+  add_worker_options(*command("worker", "Make images for a server on another machine", worker).footer(kWorkerExamples),
+                     arguments);
 
   CLI::App& finding =
       *command("face", "Print a photo's face as JSON, which --face and --pose take in its place", face).footer("");

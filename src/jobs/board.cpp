@@ -2,41 +2,61 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "formats/base64.h"
 
 namespace tandem {
 namespace {
 
 constexpr double kSecondsBetweenSamples = 0.1;
+constexpr std::array<std::string_view, 4> kStates = {"starting", "ready", "unloaded", "failed"};
 
-const Drawing* drawing_on(const EngineStatus& status, int device) {
-  for (const auto& [order, drawing] : status.drawings) {
+std::string mode_of(const PlacementOptions& placement) {
+  if (!placement.mode.empty()) return to_lower(trim(placement.mode));
+  const std::string map = to_lower(trim(placement.device_map));
+  return map.empty() || map == "auto" ? "auto" : map == "balanced" ? "shard" : "map";
+}
+
+Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+}  // namespace
+
+const Drawing* EngineStatus::drawing_on(int device) const {
+  for (const auto& [order, drawing] : drawings) {
     if (std::ranges::count(drawing.devices, device) > 0) return &drawing;
   }
   return nullptr;
 }
 
-}  // namespace
+std::string_view name_of(EngineState state) { return kStates.at(static_cast<size_t>(state)); }
 
-std::string_view name_of(EngineState state) {
-  constexpr std::array kNames = {"starting", "ready", "unloaded", "failed"};
-  return kNames.at(static_cast<size_t>(state));
+EngineState engine_state_named(std::string_view name) {
+  const auto* found = std::ranges::find(kStates, name);
+  return found == kStates.end() ? EngineState::Failed : static_cast<EngineState>(found - kStates.begin());
 }
 
 Json to_json(const EngineStatus& status) {
   Json devices = Json::array();
   for (const auto& [id, device] : status.devices) {
-    const Drawing* drawing = drawing_on(status, id);
+    const Drawing* drawing = status.drawing_on(id);
     devices.emplace_back(device.facts)
         .update({{"used_bytes", device.used_bytes},
                  {"load", device.load()},
                  {"job", drawing != nullptr ? Json(drawing->job) : Json()},
+                 {"progress", drawing != nullptr ? Json(1.0 * drawing->done / std::max(drawing->steps, 1)) : Json()},
                  {"available", device.available}});
   }
+  Json workers = Json::array();
+  for (const WorkerState& worker : status.workers)
+    workers.push_back({{"name", worker.name}, {"state", name_of(worker.state)}, {"error", text_or_null(worker.error)}});
   return {{"state", name_of(status.state)},
-          {"error", status.error.empty() ? Json() : Json(status.error)},
-          {"devices", std::move(devices)}};
+          {"error", text_or_null(status.error)},
+          {"devices", std::move(devices)},
+          {"workers", std::move(workers)}};
 }
+
+Board::Board(Bulletin& bulletin, const PlacementOptions& placement)
+    : bulletin_(bulletin), status_{.mode = mode_of(placement)} {}
 
 EngineStatus Board::read() const {
   const std::scoped_lock lock(mutex_);
@@ -65,7 +85,7 @@ void Board::sample() {
   const std::scoped_lock lock(mutex_);
   if (since_sample_.seconds() < kSecondsBetweenSamples) return;
   since_sample_ = {};
-  for (auto& [id, device] : status_.devices) (device.busy <<= 1).set(0, drawing_on(status_, id) != nullptr);
+  for (auto& [id, device] : status_.devices) (device.busy <<= 1).set(0, status_.drawing_on(id) != nullptr);
 }
 
 }  // namespace tandem

@@ -1,10 +1,11 @@
-// What the engine is doing, for anyone to read at any time. The supervisor writes it.
+// What the engine is doing, for anyone to read at any time. The workforce writes it.
 #pragma once
 
 #include <bitset>
 #include <map>
 
 #include "base/system.h"
+#include "engine/options.h"
 #include "jobs/bulletin.h"
 #include "jobs/job.h"
 
@@ -25,7 +26,7 @@ struct Drawing {
 };
 
 struct DeviceState {
-  /// What does not change: "id", "name", "kind", "total_bytes" and "limit_bytes".
+  /// What does not change: "id", "name", "kind", "total_bytes" and "limit_bytes", and in a cluster "worker".
   Json facts;
   int64_t used_bytes = 0;
   bool available = true;
@@ -35,6 +36,13 @@ struct DeviceState {
   double load() const { return static_cast<double>(busy.count()) / static_cast<double>(busy.size()); }
 };
 
+struct WorkerState {
+  std::string name;
+  EngineState state = EngineState::Starting;
+  std::string error;
+};
+
+/// Of one engine, or of a cluster's engines taken together.
 struct EngineStatus {
   EngineState state = EngineState::Starting;
   /// Why it last died, until it is ready again.
@@ -46,18 +54,23 @@ struct EngineStatus {
   std::map<int, DeviceState> devices;
   /// By the number of their order, so the oldest comes first.
   std::map<int, Drawing> drawings;
+  std::vector<WorkerState> workers;
 
   bool can_serve() const { return state == EngineState::Ready || state == EngineState::Unloaded; }
+  /// Null for a device that is idle.
+  const Drawing* drawing_on(int device) const;
 };
 
 std::string_view name_of(EngineState state);
-/// The state and the devices.
+/// An unknown name is Failed.
+EngineState engine_state_named(std::string_view name);
+/// The state, the devices and the workers.
 Json to_json(const EngineStatus& status);
 
 /// Thread-safe, and never waits for the disk or the engine.
 class Board {
  public:
-  Board(Bulletin& bulletin, std::string mode) : bulletin_(bulletin), status_{.mode = std::move(mode)} {}
+  Board(Bulletin& bulletin, const PlacementOptions& placement);
 
   EngineStatus read() const;
   /// Also publishes the event "devices".

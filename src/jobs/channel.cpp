@@ -49,20 +49,20 @@ std::string_view bytes_of(const Json& binary) {
   return {reinterpret_cast<const char*>(binary.get_binary().data()), binary.get_binary().size()};
 }
 
-Json pack(Request request) {
-  Json files = Json::array();
-  for (const auto& [field, file] : attachments_of(request)) files.push_back(to_binary(*file->content));
-  return {{"request", to_json(request)}, {"files", std::move(files)}};
+Json pack(Request request, const GivenFiles& files) {
+  Json message = {{"request", to_json(request)}, {"files", files ? Json(*files) : Json()}};
+  for (const auto& [field, file] : attachments_of(request)) message["attachments"].push_back(to_binary(*file->content));
+  return message;
 }
 
 Request unpack(const Json& message) {
-  Request request;
-  set_fields(request, message.at("request"));
-  size_t index = 0;
-  for (const auto& [field, file] : attachments_of(request)) {
-    file->content = std::make_shared<const std::string>(bytes_of(message.at("files").at(index++)));
-  }
-  return request;
+  return request_from(message.at("request"),
+                      [&](size_t index) { return std::string(bytes_of(message.at("attachments").at(index))); });
+}
+
+GivenFiles files_in(const Json& message) {
+  const Json& files = message.at("files");
+  return files.is_null() ? GivenFiles() : files.get<Aliases>();
 }
 
 }  // namespace tandem

@@ -8,6 +8,7 @@
 #include <chrono>
 #include <mutex>
 
+#include "engine/options.h"
 #include "formats/file.h"
 #include "jobs/job.h"
 
@@ -41,8 +42,9 @@ class Channel {
 Json to_binary(std::string_view bytes);
 std::string_view bytes_of(const Json& binary);
 
-/// {"request": ..., "files": [the content of each attachment]}
-Json pack(Request request);
+/// {"request": ..., "attachments": [the content of each], "files": those that are given}
+Json pack(Request request, const GivenFiles& files);
 Request unpack(const Json& message);
+GivenFiles files_in(const Json& message);
 
 }  // namespace tandem

@@ -79,9 +79,9 @@ class Relay : public Feed, public Observer {
       : engine_(engine), placement_(std::move(placement)), channel_(channel), inbox_(inbox), pulse_(pulse) {}
 
   /// {"plan": JSON as text} or {"error": ...}
-  Json plan_for(const Request& request) {
+  Json plan_for(const Request& request, const GivenFiles& files = {}) {
     try {
-      const Deployment deployment = engine_.plan(expand(request));
+      const Deployment deployment = engine_.plan(expand(request), {}, files);
       return {{"plan", plan_as_json(deployment, engine_.hardware().profiles(), request.count)}};
     } catch (const DoesNotFit& refusal) {
       return {{"plan", refusal_as_json(refusal)}};
@@ -118,7 +118,8 @@ class Relay : public Feed, public Observer {
     channel_.send("steps", {{"index", steps.index}, {"done", steps.done}, {"preview", to_binary(preview)}});
   }
   void on_picture(Picture picture) override {
-    const Encoding encoding = encodings_.extract(picture.index).mapped();
+    const auto [encoding, model] = wishes_.extract(picture.index).mapped();
+    if (!model.empty()) picture.model = model;
     const std::string content = encode(picture, encoding);
     Json details = {
         {"seed", *picture.request.seed}, {"size", to_string(Size{picture.image.width, picture.image.height})},
@@ -128,15 +129,22 @@ class Relay : public Feed, public Observer {
                   {{"index", picture.index}, {"content", to_binary(content)}, {"details", std::move(details)}});
   }
   void on_failure(const Failure& failure) override {
-    encodings_.erase(failure.index);
+    wishes_.erase(failure.index);
     channel_.send("failure", {{"index", failure.index}, {"error", to_json(fault_of(failure.error))}});
   }
 
  private:
+  struct Wish {
+    Encoding encoding;
+    /// What the server calls the model, where its file here may have another name.
+    std::string model;
+  };
+
   void obey(const std::string& type, const Json& message) {
     if (type == "order") {
-      order_ = Order{message.at("index"), request_in(message), /*previews=*/true};
-      encodings_[order_->index] = {message.at("format"), message.at("quality")};
+      order_ = Order{message.at("index"), request_in(message), /*previews=*/true, files_in(message)};
+      wishes_[order_->index] = {{message.at("format"), message.at("quality")},
+                                order_->files ? std::filesystem::path(order_->request.model).filename() : ""};
       asked_ = false;
     } else if (type == "cancel" && order_ && order_->index == message.at("index")) {
       on_failure({std::exchange(order_, std::nullopt)->index, std::make_exception_ptr(Cancelled())});
@@ -147,7 +155,7 @@ class Relay : public Feed, public Observer {
       placement_.device_map.clear();
       engine_.set_placement(placement_);
     } else if (type == "question") {
-      Json answer = plan_for(request_in(message));
+      Json answer = plan_for(request_in(message), files_in(message));
       answer["index"] = message.at("index");
       channel_.send("answer", std::move(answer));
     } else if (type == "close") {
@@ -184,7 +192,7 @@ class Relay : public Feed, public Observer {
   int waiting_ = 0;
   int64_t loaded_bytes_ = 0;
   std::vector<int> cancelled_;
-  std::map<int, Encoding> encodings_;
+  std::map<int, Wish> wishes_;
   std::vector<std::weak_ptr<const std::string>> contents_;
 };
 

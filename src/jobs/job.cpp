@@ -37,6 +37,15 @@ std::string digest_of(Submission submission) {
   return keyed_digest("", all);
 }
 
+Request request_from(const Json& fields, const std::function<std::string(size_t)>& attachment) {
+  Request request;
+  set_fields(request, fields);
+  size_t index = 0;
+  for (const auto& [field, file] : attachments_of(request))
+    file->content = std::make_shared<const std::string>(attachment(index++));
+  return request;
+}
+
 std::string Job::image_url(int index) const { return formatted("/api/v1/jobs/{}/images/{}", id, index); }
 
 Json to_json(const Fault& fault) { return {{"code", name_of(fault.code)}, {"message", fault.what()}}; }

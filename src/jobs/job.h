@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
@@ -48,6 +49,9 @@ struct Submission {
 };
 
 std::string digest_of(Submission submission);
+
+/// A request from its JSON, and the content of each of its attachments.
+Request request_from(const Json& fields, const std::function<std::string(size_t index)>& attachment);
 
 struct Job {
   std::string id;

@@ -113,6 +113,11 @@ bool Queue::active(const std::string& id) {
   return database_.integer("SELECT finished IS NULL FROM jobs WHERE id = ?", id) != 0;
 }
 
+bool Queue::is_active(const std::string& id) {
+  const std::scoped_lock lock(mutex_);
+  return active(id);
+}
+
 Job Queue::get(const std::string& id) {
   const std::scoped_lock lock(mutex_);
   return read(id);

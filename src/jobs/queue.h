@@ -8,8 +8,8 @@
 
 #include "jobs/bulletin.h"
 #include "jobs/data_folder.h"
-#include "jobs/job.h"
 #include "jobs/sqlite.h"
+#include "jobs/work_source.h"
 
 namespace tandem {
 
@@ -22,21 +22,6 @@ struct QueueOptions {
   int64_t max_storage_bytes = 0;
 };
 
-/// The right to make one image.
-struct Ticket {
-  std::string job;
-  int position = 0;
-  /// An earlier attempt did not end. It must now be made alone, so that a crash can be laid at its door.
-  bool suspect = false;
-};
-
-struct Claim {
-  Ticket ticket;
-  /// For one image, with the content of its attachments.
-  Request request;
-  Encoding encoding;
-};
-
 struct Page {
   /// Newest first.
   std::vector<Job> jobs;
@@ -45,7 +30,7 @@ struct Page {
 };
 
 /// Thread-safe. An id that no job has is a Fault with the code NotFound.
-class Queue {
+class Queue final : public WorkSource {
  public:
   /// Images that were in hand when the last server stopped wait again. `on_end` must not call the queue.
   Queue(QueueOptions options, Bulletin& bulletin, std::function<void(const Job&)> on_end);
@@ -57,6 +42,7 @@ class Queue {
   Job get(const std::string& id);
   /// The same, as soon as it has ended or the time is up.
   Job wait(const std::string& id, std::chrono::milliseconds patience);
+  bool is_active(const std::string& id);
   /// No `statuses` is all of them.
   Page page(int limit, std::optional<int64_t> before, const std::vector<Status>& statuses);
   std::string read_image(const Job& job, int index) const;
@@ -70,23 +56,27 @@ class Queue {
   /// Keeps a job from expiring for as long as the result lives.
   std::shared_ptr<void> hold(const std::string& id);
 
-  // For whoever makes the images. What is said of a job that has ended is ignored.
+  // For whoever makes the images.
 
-  /// Counts an attempt at the next image. Clients take turns, and so do one client's jobs. A suspect is given only to a
-  /// caller that is `idle`, and nothing overtakes it.
-  std::optional<Claim> claim(bool idle);
-  void begin(const Ticket& ticket);
-  void complete(const Ticket& ticket, std::string_view content, Json details);
+  /// Whether a job must wait for now, whatever its turn.
+  using HoldBack = std::function<bool(const std::string& job, const std::string& client)>;
+
+  /// Counts an attempt at the next image. Clients take turns, and so do one client's jobs.
+  std::optional<Claim> claim(bool idle, const HoldBack& hold_back);
+  std::optional<Claim> claim(bool idle) override { return claim(idle, {}); }
+  void begin(const Ticket& ticket) override;
+  /// Of two attempts at one image, the first to end is kept.
+  void complete(const Ticket& ticket, std::string_view content, Json details) override;
   /// Ends the whole job.
-  void fail(const Ticket& ticket, const Fault& fault);
+  void fail(const Ticket& ticket, const Fault& fault) override;
   /// The image waits again, unless the engine has now died on it too often.
-  void report_crash(const Ticket& ticket, std::string_view how);
+  void report_crash(const Ticket& ticket, std::string_view how) override;
+  /// The image waits again. The attempt counts only if it `may_be_to_blame`.
+  void release(const Ticket& ticket, bool may_be_to_blame);
 
-  bool is_active(const std::string& id);
-  /// Images that have not been claimed.
-  int waiting();
-  /// Grows with every change.
-  int64_t revision() const { return revision_; }
+  bool is_wanted(const Ticket& ticket) override;
+  int waiting() override;
+  int64_t revision() const override { return revision_; }
 
  private:
   // These are called under the mutex.
@@ -95,8 +85,10 @@ class Queue {
   std::optional<Job> repeated(const Submission& submission);
   void check_room(const std::string& client, int count);
   void insert(const std::string& id, const Submission& submission);
-  std::optional<std::pair<std::string, std::string>> next_client_and_job();
+  std::optional<std::pair<std::string, std::string>> next_client_and_job(const HoldBack& hold_back);
   Claim make_claim(const Ticket& ticket);
+  bool is_pending(const Ticket& ticket);
+  void put_back(const Ticket& ticket, int more_attempts, int more_crashes);
   void write(const std::function<void()>& changes);
   void mark_ended(const std::string& id, Status status, const std::optional<Fault>& fault);
   void end(const std::string& id, Status status, const std::optional<Fault>& fault);

@@ -1,7 +1,5 @@
 // The queue as the engine uses it: whose turn it is, and how often an image is tried.
 #include "jobs/queue.h"
-#include "request/fields.h"
-#include "request/json.h"
 
 namespace tandem {
 namespace {
@@ -10,20 +8,19 @@ namespace {
 constexpr int kImagesInATurn = 4;
 /// The first may have been another image's doing. The rest were not.
 constexpr int kMostCrashes = 3;
-/// For an image that takes the whole server down with it, so that no crash is ever reported.
+/// For an image that takes the whole server or worker down with it, so that no crash is ever reported.
 constexpr int kMostAttempts = 8;
 
 }  // namespace
 
-std::optional<std::pair<std::string, std::string>> Queue::next_client_and_job() {
-  // With min(), SQLite takes the other columns from the row that has the minimum.
+std::optional<std::pair<std::string, std::string>> Queue::next_client_and_job(const HoldBack& hold_back) {
   Cursor row = database_.query(
-      "SELECT client, id, min(turn) AS first FROM jobs WHERE id IN (SELECT job FROM pending WHERE NOT claimed) "
-      "GROUP BY client ORDER BY first");
+      "SELECT client, id, turn FROM jobs WHERE id IN (SELECT job FROM pending WHERE NOT claimed) ORDER BY turn");
   std::optional<std::pair<std::string, std::string>> next;
   std::map<std::string, int64_t> still_served;
   while (row.next()) {
     const std::string client = row.text(0);
+    if (still_served.contains(client) || (hold_back && hold_back(row.text(1), client))) continue;
     // A client that has just come counts from then, so a stream of newcomers cannot starve the rest.
     const int64_t last = still_served[client] = served_.contains(client) ? served_.at(client) : row.integer(2);
     if (!next || last < still_served.at(next->first)) next.emplace(client, row.text(1));
@@ -32,9 +29,9 @@ std::optional<std::pair<std::string, std::string>> Queue::next_client_and_job() 
   return next;
 }
 
-std::optional<Claim> Queue::claim(bool idle) {
+std::optional<Claim> Queue::claim(bool idle, const HoldBack& hold_back) {
   const std::scoped_lock lock(mutex_);
-  while (const auto next = next_client_and_job()) {
+  while (const auto next = next_client_and_job(hold_back)) {
     const auto& [client, id] = *next;
     const auto position =
         static_cast<int>(database_.integer("SELECT min(position) FROM pending WHERE job = ? AND NOT claimed", id));
@@ -42,14 +39,15 @@ std::optional<Claim> Queue::claim(bool idle) {
         database_.integer("SELECT attempts FROM pending WHERE job = ? AND position = ?", id, position);
     if (attempts >= kMostAttempts) {
       end(id, Status::Failed,
-          Fault(Code::EngineCrashed, "the server stopped {} times while making image {}", attempts, position));
+          Fault(Code::EngineCrashed, "the server or a worker stopped {} times while making image {}", attempts,
+                position));
       continue;
     }
     if (attempts > 0 && !idle) break;
 
     std::optional<Claim> claim;
     try {
-      claim = make_claim({id, position, attempts > 0});
+      claim = make_claim({.job = id, .position = position, .suspect = attempts > 0, .client = client});
     } catch (const Error& error) {
       end(id, Status::Failed, Fault(Code::StorageFailed, "{}", error.what()));
       continue;
@@ -67,14 +65,10 @@ std::optional<Claim> Queue::claim(bool idle) {
 
 Claim Queue::make_claim(const Ticket& ticket) {
   const Job job = read(ticket.job);
-  Request request;
-  set_fields(request, job.request);
+  Request request = request_from(
+      job.request, [&](size_t index) { return read_text(folder_.upload(job.id, index), kMaxImageFileBytes); });
   request.count = 1;
   *request.seed += ticket.position;
-  size_t index = 0;
-  for (const auto& [field, file] : attachments_of(request)) {
-    file->content = std::make_shared<const std::string>(read_text(folder_.upload(job.id, index++), kMaxImageFileBytes));
-  }
   return {ticket, std::move(request), job.encoding};
 }
 
@@ -88,7 +82,7 @@ void Queue::begin(const Ticket& ticket) {
 // The file comes before the row. A crash between them makes the same image again, under the same name.
 void Queue::complete(const Ticket& ticket, std::string_view content, Json details) {
   const std::scoped_lock lock(mutex_);
-  if (!active(ticket.job)) return;
+  if (!is_pending(ticket)) return;
   const std::string& id = ticket.job;
   details["index"] = ticket.position;
   try {
@@ -113,7 +107,7 @@ void Queue::fail(const Ticket& ticket, const Fault& fault) {
 
 void Queue::report_crash(const Ticket& ticket, std::string_view how) {
   const std::scoped_lock lock(mutex_);
-  if (!active(ticket.job)) return;
+  if (!is_pending(ticket)) return;
   const int64_t crashes =
       1 + database_.integer("SELECT crashes FROM pending WHERE job = ? AND position = ?", ticket.job, ticket.position);
   if (crashes >= kMostCrashes) {
@@ -121,17 +115,32 @@ void Queue::report_crash(const Ticket& ticket, std::string_view how) {
                Fault(Code::EngineCrashed, "the engine died {} times on image {}; the last time, {}", crashes,
                      ticket.position, how));
   }
+  put_back(ticket, 0, 1);
+}
+
+void Queue::release(const Ticket& ticket, bool may_be_to_blame) {
+  const std::scoped_lock lock(mutex_);
+  if (is_pending(ticket)) put_back(ticket, may_be_to_blame ? 0 : -1, 0);
+}
+
+void Queue::put_back(const Ticket& ticket, int more_attempts, int more_crashes) {
   write([&] {
-    database_.run("UPDATE pending SET claimed = 0, crashes = ? WHERE job = ? AND position = ?", crashes, ticket.job,
-                  ticket.position);
+    database_.run(
+        "UPDATE pending SET claimed = 0, attempts = attempts + ?, crashes = crashes + ? "
+        "WHERE job = ? AND position = ? AND claimed",
+        more_attempts, more_crashes, ticket.job, ticket.position);
     database_.run("UPDATE jobs SET status = 'queued' WHERE id = ?", ticket.job);
   });
   announce(ticket.job);
 }
 
-bool Queue::is_active(const std::string& id) {
+bool Queue::is_pending(const Ticket& ticket) {
+  return database_.integer("SELECT 1 FROM pending WHERE job = ? AND position = ?", ticket.job, ticket.position) != 0;
+}
+
+bool Queue::is_wanted(const Ticket& ticket) {
   const std::scoped_lock lock(mutex_);
-  return active(id);
+  return is_pending(ticket);
 }
 
 int Queue::waiting() {

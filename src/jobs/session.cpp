@@ -16,14 +16,14 @@ constexpr double kStartingSeconds = 120;
 
 }  // namespace
 
-Session::Session(const std::vector<std::string>& command, double watchdog_seconds, Queue& queue, Board& board)
-    : child_(command), watchdog_seconds_(watchdog_seconds), queue_(queue), board_(board) {}
+Session::Session(const std::vector<std::string>& command, double watchdog_seconds, WorkSource& source, Board& board)
+    : child_(command), watchdog_seconds_(watchdog_seconds), source_(source), board_(board) {}
 
 void Session::pump() {
   if (std::optional<Json> message = child_.channel().receive(kPoll)) hear(message->at("type"), *message);
-  const int64_t revision = queue_.revision();
+  const int64_t revision = source_.revision();
   if (!ready_ || revision == revision_) return;
-  follow_the_queue();
+  follow_the_source();
   revision_ = revision;
 }
 
@@ -69,8 +69,9 @@ void Session::hear_of_image(const std::string& type, Json& message) {
 
   board_.change([&](EngineStatus& status) { status.drawings.erase(order); });
   try {
-    type == "picture" ? queue_.complete(image.ticket, bytes_of(message.at("content")), std::move(message.at("details")))
-                      : queue_.fail(image.ticket, fault_from(message.at("error")));
+    type == "picture"
+        ? source_.complete(image.ticket, bytes_of(message.at("content")), std::move(message.at("details")))
+        : source_.fail(image.ticket, fault_from(message.at("error")));
   } catch (const Fault& unrecorded) {
     // Ending the session is the one way by which an image returns to the queue.
     last_words_ = unrecorded;
@@ -88,21 +89,21 @@ void Session::begin(int order, const Json& message) {
     status.drawings[order] = {image.ticket.job, image.ticket.position, devices, message.at("steps")};
     for (size_t i = 0; i < devices.size(); ++i) status.devices.at(devices[i]).used_bytes = message.at("bytes").at(i);
   });
-  queue_.begin(image.ticket);
+  source_.begin(image.ticket);
   board_.note_steps(order, 0, "");
 }
 
-void Session::follow_the_queue() {
+void Session::follow_the_source() {
   bool alone = false;
   for (auto& [order, image] : in_hand_) {
     alone |= image.ticket.suspect;
-    if (image.cancelled || queue_.is_active(image.ticket.job)) continue;
+    if (image.cancelled || source_.is_wanted(image.ticket)) continue;
     image.cancelled = true;
     child_.channel().send("cancel", {{"index", order}});
   }
   if (closing_) return;
-  if (const auto claim = wants_ && !alone ? queue_.claim(in_hand_.empty()) : std::nullopt) return send_order(*claim);
-  child_.channel().send("backlog", {{"waiting", queue_.waiting()}});
+  if (const auto claim = wants_ && !alone ? source_.claim(in_hand_.empty()) : std::nullopt) return send_order(*claim);
+  child_.channel().send("backlog", {{"waiting", source_.waiting()}});
 }
 
 void Session::send_order(const Claim& claim) {
@@ -110,17 +111,17 @@ void Session::send_order(const Claim& claim) {
   wants_ = false;
   const int order = next_number_++;
   in_hand_[order] = {claim.ticket};
-  Json message = pack(claim.request);
+  Json message = pack(claim.request, claim.files);
   message.update({{"index", order},
                   {"format", claim.encoding.format},
                   {"quality", claim.encoding.quality},
-                  {"waiting", queue_.waiting()}});
+                  {"waiting", source_.waiting()}});
   child_.channel().send("order", std::move(message));
 }
 
 void Session::ask(Question question) {
   if (!has_work()) silence_ = {};
-  Json message = pack(std::move(question.request));
+  Json message = pack(std::move(question.request), question.files);
   message["index"] = next_number_;
   questions_[next_number_++] = std::move(question.answer);
   child_.channel().send("question", std::move(message));
@@ -156,7 +157,7 @@ std::optional<Fault> Session::end() {
     answer.set_exception(std::make_exception_ptr(Fault(Code::Unavailable, "the engine died: {}", fault.what())));
   }
   for (; !in_hand_.empty(); in_hand_.erase(in_hand_.begin()))
-    queue_.report_crash(in_hand_.begin()->second.ticket, fault.what());
+    source_.report_crash(in_hand_.begin()->second.ticket, fault.what());
   return fault;
 }
 

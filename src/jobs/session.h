@@ -1,4 +1,4 @@
-// One life of the engine's process, as the server sees it: it feeds it images from the queue, records what comes back,
+// One life of the engine's process, as its parent sees it: it feeds it images from the source, records what comes back,
 // and notices when it hangs. Starting another is the supervisor's business.
 #pragma once
 
@@ -6,13 +6,14 @@
 
 #include "jobs/board.h"
 #include "jobs/child.h"
-#include "jobs/queue.h"
+#include "jobs/work_source.h"
 
 namespace tandem {
 
 /// How a request would be placed. The answer is JSON.
 struct Question {
   Request request;
+  GivenFiles files;
   std::promise<std::string> answer;
 };
 
@@ -20,7 +21,7 @@ struct Question {
 class Session {
  public:
   /// A `watchdog_seconds` of zero is chosen by the kind of device.
-  Session(const std::vector<std::string>& command, double watchdog_seconds, Queue& queue, Board& board);
+  Session(const std::vector<std::string>& command, double watchdog_seconds, WorkSource& source, Board& board);
 
   /// Handles what has come, waiting a moment for it, and sends what is due.
   void pump();
@@ -51,19 +52,19 @@ class Session {
   void hear_of_image(const std::string& type, Json& message);
   void meet(const Json& devices);
   void begin(int order, const Json& message);
-  void follow_the_queue();
+  void follow_the_source();
   void send_order(const Claim& claim);
 
   Child child_;
   double watchdog_seconds_;
-  Queue& queue_;
+  WorkSource& source_;
   Board& board_;
 
   bool ready_ = false;
   bool closing_ = false;
   bool wants_ = false;
   bool has_gpu_ = false;
-  /// The queue's, when it was last looked at. Anything else that calls for a look resets it.
+  /// The source's, when it was last looked at. Anything else that calls for a look resets it.
   std::optional<int64_t> revision_;
   int next_number_ = 0;
   std::map<int, InHand> in_hand_;

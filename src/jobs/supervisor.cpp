@@ -21,22 +21,19 @@ constexpr double kLongestPauseSeconds = 60;
 
 }  // namespace
 
-Supervisor::Supervisor(SupervisorOptions options, Queue& queue, Board& board)
-    : options_(std::move(options)), queue_(queue), board_(board) {}
+Supervisor::Supervisor(SupervisorOptions options, WorkSource& source, Board& board)
+    : options_(std::move(options)), source_(source), board_(board) {}
 
-void Supervisor::run(const std::function<bool()>& should_stop) {
+void Supervisor::run(const Condition& should_stop) {
   const std::shared_ptr<void> on_return(nullptr, [&](void*) {
     draining_ = stopped_ = true;
     refuse_questions("the server is stopping");
   });
-  for (Stopwatch since_expiry; session_ || !draining_;) {
+  while (session_ || !draining_) {
     if (should_stop()) draining_ = true;
     try {
       session_ ? attend() : start_if_wanted();
       board_.sample();
-      if (since_expiry.seconds() < 1) continue;
-      since_expiry = {};
-      queue_.expire();
     } catch (const std::exception& error) {
       if (!ever_ready_) throw;
       // The database cannot be written, or no process can be started. Either may pass.
@@ -49,11 +46,11 @@ void Supervisor::run(const std::function<bool()>& should_stop) {
 
 void Supervisor::start_if_wanted() {
   unload_ = false;
-  const int64_t revision = queue_.revision();
-  if (std::exchange(idle_revision_, revision) != revision && queue_.waiting() > 0) load_ = true;
+  const int64_t revision = source_.revision();
+  if (std::exchange(idle_revision_, revision) != revision && source_.waiting() > 0) load_ = true;
   if (draining_ || !load_ || since_death_.seconds() < pause_seconds_) return std::this_thread::sleep_for(20ms);
   if (board_.read().state == EngineState::Unloaded) set_state(EngineState::Starting);
-  session_.emplace(command_without(broken_), options_.watchdog_seconds, queue_, board_);
+  session_.emplace(command_without(broken_), options_.watchdog_seconds, source_, board_);
   announced_ = false;
   mode_told_.clear();
 }
@@ -165,11 +162,16 @@ void Supervisor::set_state(EngineState state, std::string error) {
   });
 }
 
-std::future<std::string> Supervisor::plan(Request request) {
-  const std::scoped_lock lock(mutex_);
+std::string Supervisor::plan(Request request, const GivenFiles& files, const Condition& is_abandoned) {
+  std::unique_lock lock(mutex_);
   if (draining_) throw Fault(Code::Unavailable, "the server is stopping");
   load_ = true;
-  return questions_.emplace_back(std::move(request)).answer.get_future();
+  std::future<std::string> answer = questions_.emplace_back(std::move(request), files).answer.get_future();
+  lock.unlock();
+  while (answer.wait_for(250ms) != std::future_status::ready) {
+    if (is_abandoned() || stopped_) throw Fault(Code::Unavailable, "the server is stopping");
+  }
+  return answer.get();
 }
 
 void Supervisor::refuse_questions(const std::string& reason) {

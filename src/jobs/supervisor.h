@@ -3,6 +3,7 @@
 #pragma once
 
 #include "jobs/session.h"
+#include "jobs/workforce.h"
 
 namespace tandem {
 
@@ -17,24 +18,20 @@ struct SupervisorOptions {
   bool needs_default_model = true;
 };
 
-/// One thread calls `run`, and any may call the rest.
-class Supervisor {
+class Supervisor final : public Workforce {
  public:
-  Supervisor(SupervisorOptions options, Queue& queue, Board& board);
+  Supervisor(SupervisorOptions options, WorkSource& source, Board& board);
 
-  /// Once `should_stop` says so, it finishes the images in hand and returns. It throws only if no engine has ever been
-  /// ready, since the options are then to blame.
-  void run(const std::function<bool()>& should_stop);
-  bool is_draining() const { return draining_; }
-  bool has_stopped() const { return stopped_; }
+  /// It throws only if no engine has ever been ready, since the options are then to blame.
+  void run(const Condition& should_stop) override;
 
-  /// Starts the engine if it is unloaded.
-  std::future<std::string> plan(Request request);
-  /// Holds from the next image on, and through restarts of the engine.
-  void set_mode(std::string mode);
-  /// Ends the engine's process once its images in hand are made, which gives back all its memory.
-  void unload() { unload_ = true; }
-  void load() { load_ = true; }
+  std::string plan(Request request, const GivenFiles& files, const Condition& is_abandoned);
+  std::string plan(Request request, const Condition& is_abandoned) override {
+    return plan(std::move(request), {}, is_abandoned);
+  }
+  void set_mode(std::string mode) override;
+  void unload() override { unload_ = true; }
+  void load() override { load_ = true; }
 
  private:
   void start_if_wanted();
@@ -49,7 +46,7 @@ class Supervisor {
   void refuse_questions(const std::string& reason);
 
   SupervisorOptions options_;
-  Queue& queue_;
+  WorkSource& source_;
   Board& board_;
 
   std::optional<Session> session_;
@@ -65,8 +62,6 @@ class Supervisor {
 
   std::atomic<bool> load_ = true;
   std::atomic<bool> unload_ = false;
-  std::atomic<bool> draining_ = false;
-  std::atomic<bool> stopped_ = false;
   std::mutex mutex_;
   std::vector<Question> questions_;
   std::string mode_;

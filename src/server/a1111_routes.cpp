@@ -164,8 +164,8 @@ class A1111 {
 
   /// It returns when the memory is free, or a new job has taken it again.
   void unload() {
-    desk_.supervisor.unload();
-    for (const Stopwatch watch; desk_.board.read().state == EngineState::Ready && !desk_.supervisor.has_stopped() &&
+    desk_.workforce.unload();
+    for (const Stopwatch watch; desk_.board.read().state == EngineState::Ready && !desk_.workforce.has_stopped() &&
                                 watch.seconds() < kLongestUnloadSeconds;) {
       std::this_thread::sleep_for(10ms);
     }
@@ -222,7 +222,7 @@ void add_a1111_routes(Router& router, Desk& desk) {
   act("options", [state](const HttpCall& call) { state->set_options(parse_object(call.body)); });
   act("interrupt", [state](const HttpCall& call) { state->interrupt(call); });
   act("unload-checkpoint", [state](const HttpCall&) { state->unload(); });
-  act("reload-checkpoint", [&desk](const HttpCall&) { desk.supervisor.load(); });
+  act("reload-checkpoint", [&desk](const HttpCall&) { desk.workforce.load(); });
   // The folders are scanned for every call, so there is nothing to refresh.
   for (const char* name : {"refresh-checkpoints", "refresh-loras", "refresh-vae", "refresh-embeddings"})
     act(name, [](const HttpCall&) {});

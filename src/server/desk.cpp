@@ -22,9 +22,9 @@ std::shared_ptr<void> Quota::take() {
   return share;
 }
 
-Desk::Desk(EngineOptions engine, Request defaults, Queue& its_queue, Supervisor& its_supervisor, Board& its_board)
+Desk::Desk(EngineOptions engine, Request defaults, Queue& its_queue, Workforce& its_workforce, Board& its_board)
     : queue(its_queue),
-      supervisor(its_supervisor),
+      workforce(its_workforce),
       board(its_board),
       engine_(std::move(engine)),
       defaults_(std::move(defaults)),
@@ -79,7 +79,7 @@ Job Desk::submit(Submission submission) {
     submission.digest = digest_of(submission);
     if (std::optional<Job> job = queue.earlier(submission)) return std::move(*job);
   }
-  if (supervisor.is_draining()) throw Fault(Code::Unavailable, "the server is stopping, and takes no more jobs");
+  if (workforce.is_draining()) throw Fault(Code::Unavailable, "the server is stopping, and takes no more jobs");
   submission.request = checked(std::move(submission.request));
   return queue.submit(std::move(submission));
 }
@@ -93,18 +93,14 @@ void Desk::check_engine() const {
 std::string Desk::plan(Request request, const HttpCall& call) {
   const auto share = blocking_.take();
   check_engine();
-  std::future<std::string> answer = supervisor.plan(checked(std::move(request)));
-  while (answer.wait_for(kGlance) != std::future_status::ready) {
-    if (call.is_abandoned() || supervisor.has_stopped()) throw Fault(Code::Unavailable, "the server is stopping");
-  }
-  return answer.get();
+  return workforce.plan(checked(std::move(request)), call.is_abandoned);
 }
 
 Job Desk::submit_and_wait(Submission submission, double seconds, const HttpCall& call) {
   const auto share = seconds > 0 ? blocking_.take() : nullptr;
   Job job = submit(std::move(submission));
   for (const Stopwatch watch;
-       !job.has_ended() && watch.seconds() < seconds && !supervisor.has_stopped() && !call.is_abandoned();) {
+       !job.has_ended() && watch.seconds() < seconds && !workforce.has_stopped() && !call.is_abandoned();) {
     const std::chrono::milliseconds left(std::lround(1000 * (seconds - watch.seconds())));
     job = queue.wait(job.id, std::min(left, kGlance));
   }
@@ -120,7 +116,7 @@ Desk::Outcome Desk::draw(Submission submission, const HttpCall& call,
   outcome.hold = queue.hold(job.id);
   if (on_queued) on_queued(job);
   while (!job.has_ended()) {
-    const bool hopeless = supervisor.has_stopped() || board.read().state == EngineState::Failed;
+    const bool hopeless = workforce.has_stopped() || board.read().state == EngineState::Failed;
     job = hopeless || call.is_abandoned() ? queue.cancel(job.id) : queue.wait(job.id, kGlance);
     if (hopeless && job.status == Status::Cancelled)
       throw Fault(Code::Unavailable, "the engine has stopped; try again later");

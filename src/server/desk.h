@@ -4,7 +4,9 @@
 #include <semaphore>
 
 #include "engine/options.h"
-#include "jobs/supervisor.h"
+#include "jobs/board.h"
+#include "jobs/queue.h"
+#include "jobs/workforce.h"
 #include "server/http.h"
 
 namespace tandem {
@@ -35,7 +37,7 @@ class Desk {
     std::shared_ptr<void> hold;
   };
 
-  Desk(EngineOptions engine, Request defaults, Queue& its_queue, Supervisor& its_supervisor, Board& its_board);
+  Desk(EngineOptions engine, Request defaults, Queue& its_queue, Workforce& its_workforce, Board& its_board);
 
   /// What a request starts from.
   const Request& defaults() const { return defaults_; }
@@ -57,7 +59,7 @@ class Desk {
   std::shared_ptr<void> reserve_pixels();
 
   Queue& queue;
-  Supervisor& supervisor;
+  Workforce& workforce;
   Board& board;
 
  private:

@@ -1,26 +1,41 @@
 #include "server/server.h"
 
+#include <thread>
+
 #include "base/log.h"
 #include "base/text.h"
+#include "cluster/cluster.h"
 #include "server/metrics.h"
 #include "server/routes.h"
 
 namespace tandem {
 namespace {
 
-std::string mode_of(const PlacementOptions& placement) {
-  if (!placement.mode.empty()) return to_lower(trim(placement.mode));
-  const std::string map = to_lower(trim(placement.device_map));
-  return map.empty() || map == "auto" ? "auto" : map == "balanced" ? "shard" : "map";
-}
-
 std::string url_of(const std::string& host, int port) {
   return formatted("http://{}:{}", host.find(':') == std::string::npos ? host : formatted("[{}]", host), port);
 }
 
+std::unique_ptr<Workforce> make_workforce(const ServerOptions& options, Queue& queue, Board& board) {
+  if (!options.worker.valkey) return std::make_unique<Supervisor>(options.worker.supervisor, queue, board);
+  return std::make_unique<Cluster>(options.worker, options.has_devices, options.queue.folder, queue, board);
+}
+
+void keep_expiring(const std::stop_token& stop, Queue& queue) {
+  std::mutex mutex;
+  std::condition_variable_any never;
+  std::unique_lock lock(mutex);
+  while (!never.wait_for(lock, stop, std::chrono::seconds(1), [&] { return stop.stop_requested(); })) {
+    try {
+      queue.expire();
+    } catch (const std::exception& error) {
+      log::warn("{}", error.what());
+    }
+  }
+}
+
 }  // namespace
 
-void run_server(ServerOptions options, const ServerHooks& hooks) {
+void run_server(const ServerOptions& options, const ServerHooks& hooks) {
   if (options.api_key.empty() && !is_loopback(options.host)) {
     throw InputError("--host {}: other machines could then use this one; set --api-key or TANDEM_API_KEY too",
                      quote(options.host));
@@ -29,9 +44,10 @@ void run_server(ServerOptions options, const ServerHooks& hooks) {
   Bulletin bulletin;
   Metrics metrics;
   Queue queue(options.queue, bulletin, [&](const Job& job) { metrics.count(job); });
-  Board board(bulletin, mode_of(options.engine.placement));
-  Supervisor supervisor(options.supervisor, queue, board);
-  Desk desk(options.engine, options.defaults, queue, supervisor, board);
+  Board board(bulletin, options.worker.engine.placement);
+  const std::unique_ptr<Workforce> workforce = make_workforce(options, queue, board);
+  Desk desk(options.worker.engine, options.defaults, queue, *workforce, board);
+  const std::jthread expiry(keep_expiring, std::ref(queue));
 
   const Guard guard(options.api_key);
   Router router(guard);
@@ -47,7 +63,7 @@ void run_server(ServerOptions options, const ServerHooks& hooks) {
   const HttpServer http(options.host, options.port, router);
   log::info("Jobs and pictures are kept in {}. The studio and the APIs are at:", options.queue.folder.string());
   hooks.on_listening(url_of(options.host, http.port()));
-  supervisor.run(hooks.should_stop);
+  workforce->run(hooks.should_stop);
   hooks.on_drained();
 }
 

@@ -11,11 +11,11 @@ using namespace std::chrono_literals;
 /// Proxies close a stream that is silent for long.
 constexpr double kSecondsBetweenComments = 15;
 
-Reply events(Bulletin& bulletin, const Supervisor& supervisor, Quota& streams, const HttpCall& call) {
+Reply events(Bulletin& bulletin, const Workforce& workforce, Quota& streams, const HttpCall& call) {
   Reply reply{.type = "text/event-stream", .headers = {{"X-Accel-Buffering", "no"}}};
   reply.stream = [&, share = streams.take(), is_abandoned = call.is_abandoned, position = Bulletin::kNewReader,
                   quiet = Stopwatch()]() mutable -> std::optional<std::string> {
-    if (supervisor.has_stopped() || is_abandoned()) return std::nullopt;
+    if (workforce.has_stopped() || is_abandoned()) return std::nullopt;
     std::string text;
     for (const auto& event : bulletin.read(position, 250ms))
       text += formatted("event: {}\ndata: {}\n\n", event->name, event->data);
@@ -38,7 +38,7 @@ Reply change_placement(Desk& desk, const HttpCall& call) {
   if (body.size() != 1 || mode.empty())
     throw InputError(R"(expected {{"mode": "auto"}}, or replicate or shard, and nothing else)");
   parse_policy({.mode = mode});
-  desk.supervisor.set_mode(mode);
+  desk.workforce.set_mode(mode);
   std::string plan = "null";
   try {
     if (desk.board.read().state == EngineState::Ready) plan = desk.plan(desk.defaults(), call);
@@ -72,7 +72,7 @@ Json models(const Desk& desk) {
 
 Reply health(const Desk& desk) {
   const EngineStatus status = desk.board.read();
-  const bool stopping = desk.supervisor.is_draining();
+  const bool stopping = desk.workforce.is_draining();
   return json_reply({{"state", stopping ? "stopping" : name_of(status.state)}},
                     status.can_serve() && !stopping ? 200 : 503);
 }
@@ -81,7 +81,7 @@ Reply health(const Desk& desk) {
 
 void add_status_routes(Router& router, Desk& desk, Bulletin& bulletin) {
   router.get("/api/v1/events", [&, streams = std::make_shared<Quota>(kMaxStreams, "event streams")](
-                                   const HttpCall& call) { return events(bulletin, desk.supervisor, *streams, call); });
+                                   const HttpCall& call) { return events(bulletin, desk.workforce, *streams, call); });
   router.get("/api/v1/devices", [&](const HttpCall&) { return json_reply(to_json(desk.board.read())); });
   router.get("/api/v1/placement", [&](const HttpCall&) { return placement(desk.board); });
   router.add("PUT", "/api/v1/placement", [&](const HttpCall& call) { return change_placement(desk, call); });

@@ -8,10 +8,12 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("features", "pictures", "program", "serving")
+pytest.register_assert_rewrite("clusters", "features", "pictures", "program", "serving")
 
 from checkpoints import MINIATURE, ROOT  # noqa: E402
+from clusters import Cluster  # noqa: E402
 from features import assemble_adapters, read_features  # noqa: E402
+from network import private_network  # noqa: E402
 from program import CPU, CUDA, Tandem  # noqa: E402
 from serving import Server, lay_out_models  # noqa: E402
 
@@ -93,6 +95,19 @@ def server(tmp_path_factory, models_dir):
     """One that a module's tests share, so they leave it as they found it."""
     with Server(tmp_path_factory.mktemp("server"), f"--models-dir={models_dir}") as running:
         yield running
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with Cluster(tmp_path) as running:
+        yield running
+
+
+@pytest.fixture
+def network():
+    """None where the test may not make one."""
+    with private_network() as made:
+        yield made
 
 
 @pytest.fixture

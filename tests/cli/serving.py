@@ -23,6 +23,7 @@ SMALL = {"prompt": "a red circle on a blue background", "size": "64x64", "steps"
 # Never left to finish.
 ENDLESS = SMALL | {"size": "256x256", "steps": 1000, "count": 4}
 JOBS = "/api/v1/jobs"
+PICTURES = {"image", "mask", "control-image", "ip-image", "face", "pose"}
 
 
 def until(condition):
@@ -48,6 +49,17 @@ def png_of(array):
     content = io.BytesIO()
     Image.fromarray(np.asarray(array, np.uint8)).save(content, "PNG")
     return content.getvalue()
+
+
+def request_for(case, **names):
+    """With its pictures as base64, and its adapters by these names."""
+
+    def sent(name, value):
+        if isinstance(value, list):
+            return [sent(name, each) for each in value]
+        return encoded(value) if name in PICTURES else value
+
+    return {"prompt": case.prompt} | {name: sent(name, value) for name, value in case.options.items()} | names
 
 
 def form(*parts):
@@ -89,21 +101,18 @@ class Reply:
         return self.status, self.json["error"]["code"], self.json["error"]["message"]
 
 
-class Server:
-    """It has the miniature and two CPU slices, unless the options say otherwise."""
+class Daemon:
+    """A command that keeps an engine at work. It has the miniature and two CPU slices, unless the options differ."""
 
-    def __init__(self, folder, *options, binary=None, environment=None):
-        self.data = Path(folder) / "data"
-        self.log = Path(folder) / "server.log"
+    def __init__(self, folder, verb, options, usual, binary=None, environment=None):
+        self.log = Path(folder) / f"{verb}.log"
         options = [str(option) for option in options]
         given = {option.partition("=")[0] for option in options}
-        usual = {"--model": "miniature", "--port": 0, "--data-dir": self.data}
-        usual |= {} if "--devices" in given else {"--slices": "cpu:2"}
+        usual = {"--model": "miniature"} | usual | ({} if "--devices" in given else {"--slices": "cpu:2"})
         binary = binary or Path(os.environ.get("TANDEM_BIN", ROOT / "build/default/bin/tandem")).absolute()
-        self.command = [binary, "serve", *options, *(f"{k}={v}" for k, v in usual.items() if k not in given)]
+        self.command = [binary, verb, *options, *(f"{k}={v}" for k, v in usual.items() if k not in given)]
         self.environment = {key: value for key, value in os.environ.items() if not key.startswith(("TANDEM_", "HF_"))}
         self.environment |= {"XDG_CACHE_HOME": str(Path(folder) / "cache"), "HF_HUB_OFFLINE": "1"} | (environment or {})
-        self.headers = {}
 
     def __enter__(self):
         self.start()
@@ -113,20 +122,11 @@ class Server:
         self.kill()
         print(self.log.read_text())
 
-    def start(self):
+    def start(self, stdout=None):
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
-                self.command,
-                env=self.environment,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                text=True,
-                start_new_session=True,
+                self.command, env=self.environment, stdout=stdout, stderr=log, text=True, start_new_session=True
             )
-        with self.process.stdout:
-            self.url = self.process.stdout.readline().strip()
-        until(lambda: self.process.poll() is not None or self.call("GET", "/healthz").status == 200)
-        assert self.process.poll() is None, self.log.read_text()
 
     def kill(self):
         with suppress(ProcessLookupError):
@@ -152,6 +152,21 @@ class Server:
         self.signal_engine(signal.SIGSTOP)
         yield
         self.signal_engine(signal.SIGCONT)
+
+
+class Server(Daemon):
+    def __init__(self, folder, *options, **settings):
+        self.data = Path(folder) / "data"
+        super().__init__(folder, "serve", options, {"--port": 0, "--data-dir": self.data}, **settings)
+        self.headers = {}
+
+    def start(self):
+        super().start(subprocess.PIPE)
+        with self.process.stdout:
+            self.url = self.process.stdout.readline().strip()
+        needs_workers = "--devices=none" in self.command
+        until(lambda: self.process.poll() is not None or needs_workers or self.call("GET", "/healthz").status == 200)
+        assert self.process.poll() is None, self.log.read_text()
 
     def connect(self):
         return closing(http.client.HTTPConnection(urlsplit(self.url).netloc, timeout=HUNG_SECONDS))

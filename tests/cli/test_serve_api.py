@@ -11,21 +11,9 @@ from features import FACES, INPUTS
 from pictures import QUICK, SERIES
 from PIL import Image
 from program import CPU
-from serving import ENDLESS, JOBS, SMALL, Server, encoded, form, pixels, until
+from serving import ENDLESS, JOBS, PICTURES, SMALL, Server, encoded, form, pixels, request_for, until
 
 SHARED = ROOT.parent / "shared"
-PICTURES = {"image", "mask", "control-image", "ip-image", "face", "pose"}
-
-
-def request_for(case, **names):
-    """With its pictures as base64, and its adapters by these names."""
-
-    def sent(name, value):
-        if isinstance(value, list):
-            return [sent(name, each) for each in value]
-        return encoded(value) if name in PICTURES else value
-
-    return {"prompt": case.prompt} | {name: sent(name, value) for name, value in case.options.items()} | names
 
 
 def test_requests_at_once_each_match_diffusers(server):

@@ -1,0 +1,50 @@
+// A server's workforce when its images are made by workers, which it meets in Valkey.
+#pragma once
+
+#include "cluster/ledger.h"
+#include "cluster/worker.h"
+
+namespace tandem {
+
+class Cluster final : public Workforce {
+ public:
+  /// With `has_devices`, this machine is one of the workers. A Valkey that will never let it in, or that another server
+  /// has, is an InputError. One that is not there yet is waited for.
+  Cluster(WorkerOptions options, bool has_devices, const std::filesystem::path& data_folder, Queue& queue,
+          Board& board);
+
+  void run(const Condition& should_stop) override;
+
+  /// The answer of the roomiest worker that can make it.
+  std::string plan(Request request, const Condition& is_abandoned) override;
+  void set_mode(std::string mode) override;
+  void unload() override { tell_all("unload"); }
+  void load() override { tell_all("load"); }
+
+ private:
+  /// Whether any work is left.
+  bool attend();
+  std::optional<std::string> rival();
+  void hear(const Message& report);
+  std::string mode();
+  void tell_all(std::string_view type);
+  std::optional<Json> ask(Streams& streams, const std::string& worker, Message question, const Condition& is_abandoned);
+
+  WorkerOptions options_;
+  bool has_devices_;
+  /// The same after a restart, and no two running servers can share it.
+  std::string name_;
+  Board& board_;
+  Packer packer_;
+  Roster roster_;
+  /// For `run` alone.
+  Streams streams_;
+  Ledger ledger_;
+  bool has_caught_up_ = false;
+
+  std::mutex mutex_;
+  /// Empty while each worker keeps its own.
+  std::string mode_;
+};
+
+}  // namespace tandem

@@ -1,0 +1,45 @@
+// Bytes to and from a Valkey, over TCP or TLS. libcurl carries them, since hiredis is packaged without its TLS.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "base/handle.h"
+#include "cluster/address.h"
+#include "jobs/fault.h"
+
+namespace tandem {
+
+/// Valkey cannot be reached, or will not do as it is asked. It may pass.
+class ValkeyError : public Fault {
+ public:
+  template <class... Args>
+  explicit ValkeyError(std::format_string<Args...> message, Args&&... args)
+      : Fault(Code::Unavailable, message, std::forward<Args>(args)...) {}
+};
+
+/// It will not pass by itself: a password or a certificate is wrong.
+class ValkeyRefusal : public ValkeyError {
+ public:
+  using ValkeyError::ValkeyError;
+};
+
+/// For one thread. Five seconds of silence are a ValkeyError.
+class Connection {
+ public:
+  explicit Connection(const ValkeyAddress& address);
+
+  void send(std::string_view bytes);
+  /// Waits for at least one byte, and says how many came.
+  size_t receive(std::span<char> target);
+
+ private:
+  static void release(void* curl);
+  void wait_until(short event) const;
+  [[noreturn]] void fail(std::string_view reason) const;
+
+  std::string endpoint_;
+  Handle<void*, release> curl_;
+};
+
+}  // namespace tandem

@@ -1,0 +1,66 @@
+// The server's account of the orders that it has in Valkey. The queue stays the only truth: it lends out a few images
+// at a time, in its own order, and gets back any that Valkey or a worker loses.
+#pragma once
+
+#include <future>
+
+#include "cluster/packer.h"
+#include "cluster/roster.h"
+#include "jobs/queue.h"
+
+namespace tandem {
+
+/// For one thread. After a ValkeyError, any of its functions may be called again.
+class Ledger {
+ public:
+  Ledger(Queue& queue, Streams& streams, Packer& packer, const Roster& roster)
+      : queue_(queue), streams_(streams), packer_(packer), roster_(roster) {}
+
+  /// A worker's report on an order. Hearing it twice does no harm.
+  void hear(const Message& report);
+  void note_start(const Drawing& drawing);
+  /// Withdraws what is no longer wanted, and gives the queue back what has been lost.
+  void audit();
+  /// Keeps an unread order there for each worker. A `mode` that is not empty goes with them.
+  void post(const std::string& mode);
+
+  /// Gives the queue back those that no worker has started, and says whether any are left.
+  bool wind_down();
+  /// Gives the queue back all that are posted, without a word to Valkey.
+  void abandon();
+
+ private:
+  struct Entry {
+    Ticket ticket;
+    int64_t bytes = 0;
+    /// Absent until a worker reads it.
+    std::optional<Streams::Lease> lease;
+    bool started = false;
+    /// The workers that cannot make it, and why the last could not.
+    std::set<std::string> refusers;
+    std::optional<Fault> refusal;
+  };
+
+  /// An image that is claimed, while its models are read for the first time.
+  struct Draft {
+    Ticket ticket;
+    Encoding encoding;
+    std::shared_future<Message> order;
+  };
+
+  void close(const std::string& id);
+  bool draft_next();
+  void post_draft(const std::string& mode, int workers);
+  bool is_held_back(const std::string& job, const std::string& client) const;
+
+  Queue& queue_;
+  Streams& streams_;
+  Packer& packer_;
+  const Roster& roster_;
+  /// By the order's id.
+  std::map<std::string, Entry> entries_;
+  std::optional<Draft> draft_;
+  std::optional<int64_t> audited_revision_;
+};
+
+}  // namespace tandem

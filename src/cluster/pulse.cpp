@@ -1,0 +1,47 @@
+#include "cluster/pulse.h"
+
+namespace tandem {
+
+Message to_pulse(const EngineStatus& status) {
+  Message pulse{{{"type", "pulse"},
+                 {"state", name_of(status.state)},
+                 {"error", status.error},
+                 {"restarts", status.restarts},
+                 {"plan", status.plan},
+                 {"devices", Json::array()},
+                 {"drawings", Json::array()}}};
+  for (const auto& [id, device] : status.devices) {
+    pulse.head["devices"].push_back({{"facts", device.facts},
+                                     {"used_bytes", device.used_bytes},
+                                     {"available", device.available},
+                                     {"busy", device.busy.to_string()}});
+  }
+  for (const auto& [number, drawing] : status.drawings) {
+    pulse.head["drawings"].push_back({{"number", number},
+                                      {"job", drawing.job},
+                                      {"position", drawing.position},
+                                      {"devices", drawing.devices},
+                                      {"steps", drawing.steps},
+                                      {"done", drawing.done}});
+    pulse.blobs.push_back(drawing.preview);
+  }
+  return pulse;
+}
+
+EngineStatus from_pulse(const Message& pulse) {
+  const Json& head = pulse.head;
+  EngineStatus status{engine_state_named(head.at("state").get<std::string>()), head.at("error"), head.at("restarts"),
+                      /*mode=*/"", head.at("plan")};
+  for (const Json& device : head.at("devices")) {
+    status.devices[device.at("facts").at("id")] = {device.at("facts"), device.at("used_bytes"), device.at("available"),
+                                                   decltype(DeviceState::busy)(device.at("busy").get<std::string>())};
+  }
+  size_t blob = 0;
+  for (const Json& drawing : head.at("drawings")) {
+    status.drawings[drawing.at("number")] = {drawing.at("job"),   drawing.at("position"), drawing.at("devices"),
+                                             drawing.at("steps"), drawing.at("done"),     pulse.blobs.at(blob++)};
+  }
+  return status;
+}
+
+}  // namespace tandem

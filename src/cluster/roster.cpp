@@ -1,0 +1,137 @@
+#include "cluster/roster.h"
+
+#include <algorithm>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "cluster/streams.h"
+
+namespace tandem {
+namespace {
+
+constexpr double kSecondsBetweenShowings = 0.1;
+/// Every worker that is there has been heard by then.
+constexpr double kSecondsToHearAll = 3;
+/// Time for a machine to restart.
+constexpr double kSecondsToComeBack = 600;
+
+int64_t memory_of(const EngineStatus& status) {
+  int64_t bytes = 0;
+  for (const auto& [id, device] : status.devices) bytes += device.available ? device.facts.value("limit_bytes", 0L) : 0;
+  return bytes;
+}
+
+}  // namespace
+
+void Roster::hear(const std::string& id, const std::string& name, EngineStatus status) {
+  const std::scoped_lock lock(mutex_);
+  if (!workers_.contains(id)) {
+    std::string unique = name;
+    const auto has_it = [&](const auto& other) { return other.second.name == unique; };
+    for (int number = 2; std::ranges::any_of(workers_, has_it); ++number) unique = formatted("{} ({})", name, number);
+    workers_[id] = {unique, status};
+    log::info("Worker {} has joined.", quote(unique));
+  }
+  Worker& worker = workers_.at(id);
+  restarts_ += status.restarts - worker.status.restarts;
+  worker.status = std::move(status);
+  worker.silence = {};
+  has_changed_ = true;
+}
+
+void Roster::remove(const std::string& id) {
+  const std::scoped_lock lock(mutex_);
+  remove_if([&](const std::string& other, const Worker&) { return other == id; }, "has left");
+}
+
+void Roster::lose_all(const std::string& reason) {
+  const std::scoped_lock lock(mutex_);
+  remove_if([](const std::string&, const Worker&) { return true; }, "is out of reach");
+  show(reason);
+  has_changed_ = true;
+}
+
+void Roster::refresh() {
+  const std::scoped_lock lock(mutex_);
+  remove_if([](const std::string&, const Worker& worker) { return worker.silence.seconds() > kLeaseSeconds; },
+            "has fallen silent");
+  if (!has_changed_ || since_shown_.seconds() < kSecondsBetweenShowings) return;
+  has_changed_ = false;
+  since_shown_ = {};
+  show(workers_.empty() ? "No worker has joined." : "");
+}
+
+void Roster::remove_if(const std::function<bool(const std::string&, const Worker&)>& has_left, std::string_view how) {
+  std::erase_if(workers_, [&](const auto& entry) {
+    if (!has_left(entry.first, entry.second)) return false;
+    log::info("Worker {} {}.", quote(entry.second.name), how);
+    since_departure_.emplace();
+    return has_changed_ = true;
+  });
+}
+
+void Roster::show(const std::string& trouble) {
+  const EngineStatus before = board_.read();
+  EngineStatus all{.error = trouble, .restarts = restarts_};
+  decltype(numbers_) numbers;
+  for (const auto& [id, worker] : workers_) {
+    const EngineStatus& own = worker.status;
+    all.workers.push_back({worker.name, own.state, own.error});
+    if (own.can_serve() && all.state != EngineState::Ready) all.state = own.state;
+    std::map<int, int> devices;
+    for (const auto& [device, state] : own.devices) {
+      devices[device] = static_cast<int>(all.devices.size());
+      (all.devices[devices[device]] = state).facts["worker"] = worker.name;
+    }
+    for (const auto& [order, drawing] : own.drawings) {
+      const auto known = numbers_.find({id, order});
+      const int number = numbers[{id, order}] = known == numbers_.end() ? next_number_++ : known->second;
+      Drawing& shown = all.drawings[number] = drawing;
+      for (int& device : shown.devices) device = devices[device];
+      if (before.drawings.contains(number)) shown.watch = before.drawings.at(number).watch;
+    }
+  }
+  numbers_ = std::move(numbers);
+
+  const std::vector<std::string> order = roomiest_first();
+  const EngineStatus* lead = order.empty() ? nullptr : &workers_.at(order.front()).status;
+  board_.change([&](EngineStatus& status) {
+    all.mode = status.mode;
+    all.plan = lead != nullptr && std::exchange(plan_, lead->plan) != lead->plan ? plan_ : status.plan;
+    status = all;
+  });
+  for (const auto& [number, drawing] : all.drawings) {
+    if (!before.drawings.contains(number) || before.drawings.at(number).done != drawing.done)
+      board_.note_steps(number, drawing.done, drawing.preview);
+  }
+}
+
+std::vector<std::string> Roster::roomiest_first() const {
+  std::vector<std::pair<int64_t, std::string>> sizes;
+  for (const auto& [id, worker] : workers_) {
+    if (worker.status.can_serve()) sizes.emplace_back(-memory_of(worker.status), id);
+  }
+  std::ranges::sort(sizes);
+  std::vector<std::string> ids;
+  for (auto& [size, id] : sizes) ids.push_back(std::move(id));
+  return ids;
+}
+
+std::vector<std::string> Roster::serving() const {
+  const std::scoped_lock lock(mutex_);
+  return roomiest_first();
+}
+
+bool Roster::is_only(const std::set<std::string>& ids) const {
+  const std::scoped_lock lock(mutex_);
+  if (workers_.empty() || since_start_.seconds() < kSecondsToHearAll) return false;
+  if (since_departure_ && since_departure_->seconds() < kSecondsToComeBack) return false;
+  return std::ranges::all_of(workers_, [&](const auto& entry) { return ids.contains(entry.first); });
+}
+
+void Roster::expect_others() {
+  const std::scoped_lock lock(mutex_);
+  since_departure_.emplace();
+}
+
+}  // namespace tandem
