@@ -18,6 +18,8 @@ export function formatSeconds(seconds) {
   return seconds < 100 ? `${brief(seconds)} s` : `${brief(seconds / 60)} min`;
 }
 
+export const formatPercent = (part) => `${Math.round(100 * part)}%`;
+
 export const formatSize = (size) => size.replace("x", " × ");
 
 export const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;

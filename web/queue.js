@@ -1,7 +1,7 @@
 // The jobs that have not ended, oldest first.
 
 import { byId, el, iconButton, keyedList, withVariables } from "./dom.js";
-import { plural, promptOf } from "./format.js";
+import { formatPercent, plural, promptOf } from "./format.js";
 import { allJobs, cancelJob, fractionDone, isActive, jobsChanged } from "./jobs.js";
 import { reporting } from "./toast.js";
 
@@ -13,7 +13,7 @@ function jobView({ job }) {
   const element = el("li", {}, el("span", { title: prompt }, prompt), state, cancel, bar);
   const update = ({ job }) => {
     const fraction = fractionDone(job);
-    const running = job.count > 1 ? `${job.images.length} of ${job.count}` : `${Math.round(100 * fraction)}%`;
+    const running = job.count > 1 ? `${job.images.length} of ${job.count}` : formatPercent(fraction);
     state.textContent = job.status === "running" ? running : job.count > 1 ? `${job.count} waiting` : "waiting";
     withVariables(bar, { part: fraction });
   };

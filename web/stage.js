@@ -43,7 +43,8 @@ function placardOf(tile) {
 function factsOf({ job, index, image, progress, waiting }) {
   if (image) {
     const { steps, guidance, sampler } = image.request;
-    const made = `${formatSeconds(image.seconds)} on ${devicesNamed(image.devices)}`;
+    const owner = image.worker ? ` of ${image.worker}` : "";
+    const made = `${formatSeconds(image.seconds)} on ${devicesNamed(image.devices)}${owner}`;
     const settings = [plural(steps, "step"), `guidance ${guidance}`, samplerLabel(sampler), `seed ${image.seed}`];
     return [formatSize(image.size), ...settings, made];
   }

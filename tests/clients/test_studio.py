@@ -11,6 +11,7 @@ import pytest
 playwright = pytest.importorskip("playwright.sync_api")
 
 import numpy as np  # noqa: E402
+from clusters import Cluster  # noqa: E402
 from features import FACES, INPUTS, assemble_adapters  # noqa: E402
 from serving import JOBS, SMALL, Server, lay_out_models, pixels, until  # noqa: E402
 
@@ -185,6 +186,27 @@ def test_progress_the_queue_and_cancelling(server, studio):
     studio.button("Cancel").click()
     expect(studio.page.locator("#queue-length")).to_have_text("Empty")
     assert [job["status"] for job in server.get(JOBS)["jobs"]] == ["cancelled", "cancelled"]
+
+
+def test_the_sidebar_shows_a_clusters_workers(tmp_path, visit):
+    with Cluster(tmp_path) as cluster:
+        studio = visit(cluster.serve())
+        expect(studio.page.locator("#engine-state")).to_have_text("No worker has joined.")
+        attic = cluster.join("<attic>", "--slices=cpu:2")
+        studio.wait_until_ready()
+        studio.compose()
+        studio.generate()
+        expect(studio.facts).to_contain_text("of <attic>")
+
+        cluster.server.submit(ENDLESS | {"prompt": "a long job", "steps": 300, "count": 1})
+        workers = studio.page.locator("#workers > li")
+        expect(workers).to_contain_text([re.compile(r"<attic>Working.*a long job.*Image[1-9]\d*%")])
+        cluster.join("cellar")
+        expect(workers).to_contain_text(["<attic>", "cellarReady"])
+        expect(studio.page.locator("#in-use")).to_contain_text("of 3 devices in use")
+        attic.kill()
+        expect(workers).to_contain_text(["cellarWorking"])
+        expect(workers).to_have_count(1)
 
 
 def test_the_gallery_and_the_draft_survive_a_restart(tmp_path, visit):
