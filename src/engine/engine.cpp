@@ -89,7 +89,19 @@ Tasks Engine::tasks_of(std::span<const Request> requests, Origins origins, const
 
 WeightStore& Engine::store() {
   if (hardware_.devices().empty()) throw InputError("imagined hardware can be planned for, but cannot draw");
-  return store_ ? *store_ : store_.emplace(hardware_.backend(), offload_folder_);
+  // The deleter keeps the back end, which another engine may need for this store after this one has gone.
+  const auto deleter = [backend = hardware_.shared_backend()](WeightStore* store) mutable {
+    delete store;
+    backend.reset();
+  };
+  if (!store_) store_.reset(new WeightStore(hardware_.backend(), offload_folder_), deleter);
+  return *store_;
+}
+
+void Engine::share_store(std::weak_ptr<WeightStore>& common) {
+  store_ = common.lock();
+  store();
+  common = store_;
 }
 
 std::optional<Size> Engine::largest_square(const Request& request) {

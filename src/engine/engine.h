@@ -48,6 +48,10 @@ class Engine {
   /// The largest square that would fit for this request, whatever its own size.
   std::optional<Size> largest_square(const Request& request);
 
+  /// Before it draws: takes the store of host weights that `common` points to, or if that has gone, points it to its
+  /// own. Engines that share one must have the same kind of device and the same cap on the host.
+  void share_store(std::weak_ptr<WeightStore>& common);
+
  private:
   Task task_of(const Order& order);
   Tasks tasks_of(std::span<const Request> requests, Origins origins = {}, const GivenFiles& files = {});
@@ -59,7 +63,7 @@ class Engine {
   Library library_;
   AgendaMaker agendas_;
   std::filesystem::path offload_folder_;
-  std::optional<WeightStore> store_;
+  std::shared_ptr<WeightStore> store_;
   /// The latest that the policy has been checked against.
   std::weak_ptr<const Model> checked_;
   LruCache<const Plan*, std::shared_ptr<Executable>> executables_{16};

@@ -31,6 +31,8 @@ class Hardware {
   bool shrink_to_free_memory();
 
   Backend& backend() { return *backend_; }
+  /// For what may outlive this.
+  const std::shared_ptr<Backend>& shared_backend() const { return backend_; }
   OpenDevice& device(int id) { return open_.at(id); }
 
  private:
@@ -39,7 +41,7 @@ class Hardware {
   void open();
 
   double link_limit_ = 0;
-  std::unique_ptr<Backend> backend_;
+  std::shared_ptr<Backend> backend_;
   std::vector<DeviceInfo> devices_;
   std::vector<DeviceProfile> profiles_;
   HostProfile host_;

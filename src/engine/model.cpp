@@ -29,7 +29,7 @@ std::shared_ptr<const Tokenizer> read_tokenizer(const Checkpoint& checkpoint, si
 /// Puts the parts' configs and tensors together, and keeps all that the configs were read from.
 struct Assembler {
   explicit Assembler(const ModelParts& parts) : tensors(parts.checkpoint->tensors()) {
-    config.base = read_denoiser(*parts.checkpoint);
+    config.base = read_denoiser(*parts.checkpoint, parts.scheduler_config);
     if (!parts.vae && !parts.checkpoint->has("vae")) {
       throw InputError("{} has no VAE; give one with --vae", parts.checkpoint->folder().string());
     }
@@ -57,8 +57,10 @@ struct Assembler {
     return checkpoint.config(component);
   }
 
-  DenoiserConfig read_denoiser(const Checkpoint& checkpoint) {
+  DenoiserConfig read_denoiser(const Checkpoint& checkpoint, const std::string& scheduler = "") {
+    source += scheduler;
     return DenoiserConfig::read([&](std::string_view component) {
+      if (component == "scheduler" && !scheduler.empty()) return std::optional(Config(scheduler, "scheduler"));
       return checkpoint.has(component) ? std::optional(read(checkpoint, component)) : std::nullopt;
     });
   }

@@ -23,6 +23,8 @@ struct ModelParts {
   /// Each with the index of its image encoder.
   std::vector<std::pair<Shared, std::optional<size_t>>> image_prompts;
   std::vector<Shared> image_encoders;
+  /// Empty for the checkpoint's own.
+  std::string scheduler_config;
 
   auto operator<=>(const ModelParts&) const = default;
 };

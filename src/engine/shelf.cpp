@@ -212,7 +212,7 @@ Shelf::Place Shelf::image_encoder(const ImagePrompt& prompt) {
 
 ModelParts Shelf::parts(const Request& request) {
   // Adapters first: a slip in a name should not wait for the model's download.
-  ModelParts parts;
+  ModelParts parts{.scheduler_config = request.scheduler_config};
   for (const Control& control : request.controls) {
     parts.controls.push_back(network(ModelKind::ControlNet, find(ModelKind::ControlNet, control.name)));
   }
@@ -224,7 +224,9 @@ ModelParts Shelf::parts(const Request& request) {
     parts.image_prompts.emplace_back(adapter, index);
   }
   if (!request.instantid.empty()) {
-    const InstantIdFiles& files = instantid(request.instantid, /*needs_detection=*/false);
+    const InstantIdFiles files = request.instantid_controlnet.empty()
+                                     ? instantid(request.instantid, /*needs_detection=*/false)
+                                     : InstantIdFiles{request.instantid_controlnet, request.instantid};
     parts.controls.push_back(network(ModelKind::ControlNet, place_of(files.controlnet)));
     parts.image_prompts.emplace_back(network(ModelKind::IpAdapter, place_of(files.ip_adapter)), std::nullopt);
   }

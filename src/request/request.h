@@ -125,8 +125,6 @@ struct Request {
   Rng rng = Rng::Cpu;
   std::optional<double> guidance_rescale;
   std::optional<int> clip_skip;
-  /// diffusers' habit. It is no field, so only a caller in C++ can ask for it.
-  bool clip_skip_spares_negative = false;
   /// The prompts have no syntax.
   bool literal = false;
 
@@ -156,6 +154,14 @@ struct Request {
   std::optional<Attachment> keypoints;
   std::optional<double> face_scale;
   std::optional<double> pose_scale;
+
+  // These follow diffusers' habits, for Python. They are no fields, so no other front end can ask for them.
+
+  bool clip_skip_spares_negative = false;
+  /// A scheduler_config.json in place of the model's.
+  std::string scheduler_config;
+  /// InstantID's ControlNet. With this, `instantid` is the adapter's file, and nothing is looked for beside it.
+  std::string instantid_controlnet;
 
   bool operator==(const Request&) const = default;
 };
