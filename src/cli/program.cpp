@@ -9,6 +9,7 @@
 #include "base/system.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/completion.h"
 #include "cli/interrupt.h"
 #include "request/fields.h"
 
@@ -218,6 +219,31 @@ void describe(CLI::App& app, Arguments& arguments) {
   add_request_options(benchmark, arguments);
   add_model_options(benchmark, arguments.engine);
   add_hardware_options(benchmark, arguments.engine.hardware);
+
+  app.add_subcommand("completion", "Print the script that completes commands in a shell")
+      ->footer("Try: source <(tandem completion bash)")
+      ->add_option_function<std::string>(
+          "SHELL", [](const std::string& shell) { std::cout << completion_script(shell); }, "One of bash, zsh or fish")
+      ->type_name("")
+      ->required();
+}
+
+std::vector<CommandHelp> help_of(const CLI::App& app) {
+  std::vector<const CLI::App*> commands = app.get_subcommands({});
+  commands.insert(commands.begin(), &app);
+  std::vector<CommandHelp> all;
+  for (const CLI::App* command : commands) {
+    CommandHelp& help = all.emplace_back(command == &app ? "" : command->get_name());
+    for (const CLI::Option* option : command->get_options()) {
+      if (option->get_group().empty()) continue;
+      const std::string value = option->get_expected_max() > 0 ? option->get_type_name() : "";
+      if (option->get_positional()) help.options.push_back({"", value, option->get_description()});
+      for (const std::string& name : option->get_snames()) help.options.push_back({"-" + name, value});
+      for (const std::string& name : option->get_lnames())
+        help.options.push_back({"--" + name, value, option->get_description()});
+    }
+  }
+  return all;
 }
 
 int fail(int status, std::string_view message) {
@@ -232,6 +258,10 @@ int run(int argc, char** argv) {
   Arguments arguments{.command_line = {argv, argv + argc}};
   try {
     describe(app, arguments);
+    if (argc > 2 && argv[1] == kCompleteCommand) {
+      for (const std::string& word : completions(help_of(app), {argv + 2, argv + argc})) std::cout << word << '\n';
+      return Done;
+    }
     app.parse(argc, argv);
     if (!app.get_subcommands().empty()) return std::cout.flush() ? Done : fail(Failed, "cannot write to stdout");
     std::cerr << app.help();
