@@ -31,6 +31,7 @@ endif()
 
 include(cmake/layers.cmake)
 add_subdirectory(src)
+add_subdirectory(python)
 
 if(TANDEM_TESTS)
   enable_testing()

@@ -12,7 +12,11 @@ set_target_properties(${programs} PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS ${programs} RUNTIME_DEPENDENCY_SET libraries RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
 install(IMPORTED_RUNTIME_ARTIFACTS onnxruntime RUNTIME_DEPENDENCY_SET libraries LIBRARY DESTINATION lib)
 install(DIRECTORY miniature/model/ DESTINATION share/tandem/miniature)
-install(FILES LICENSE DESTINATION share/tandem)
+install(FILES LICENSE packaging/tandem.service DESTINATION share/tandem)
+
+# The wheel is that tree with this added.
+set_target_properties(tandem_python PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
+install(TARGETS tandem_python COMPONENT python EXCLUDE_FROM_ALL LIBRARY DESTINATION lib)
 
 install(CODE "if(POLICY CMP0207)\n  cmake_policy(SET CMP0207 NEW)\nendif()" ALL_COMPONENTS)
 list(TRANSFORM CMAKE_PREFIX_PATH APPEND /lib OUTPUT_VARIABLE library_folders)

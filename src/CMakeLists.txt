@@ -17,6 +17,8 @@ find_library(WEBPMUX_LIBRARY webpmux REQUIRED)
 
 tandem_layer(base LINKS spdlog::spdlog ${CMAKE_DL_LIBS})
 target_link_libraries(tandem_base PUBLIC nlohmann_json::nlohmann_json Threads::Threads)
+# The static libgcc comes first, for conversions of fp16 that an older system's libgcc_s lacks.
+target_link_libraries(tandem_base PUBLIC gcc)
 target_compile_definitions(tandem_base PRIVATE TANDEM_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(base/quantised.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 

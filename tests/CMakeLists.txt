@@ -38,6 +38,7 @@ tandem_test(models tandem_pipeline tandem_runtime)
 tandem_test(plan tandem_plan tandem_pipeline)
 tandem_test(runtime tandem_runtime tandem_pipeline tandem_cpu_devices)
 tandem_test(engine tandem_engine tandem_cpu_devices)
+tandem_test(python tandem_broker tandem_cpu_devices)
 
 add_library(tandem-faulty MODULE faulty/faulty_backend.cpp)
 target_link_libraries(tandem-faulty PRIVATE tandem_cpu_devices)

@@ -54,6 +54,17 @@ change_environment() {
   ((status == 0)) || fail_with_log "Installing packages failed. This step needs the network."
 }
 
+# add_python VERSION: installs that Python by itself, in .cache/python-VERSION.
+add_python() {
+  local installer folder=$cache/python-$1
+  holds "$folder/location" "$folder" && return
+  rm -rf "$folder"
+  find_installer
+  "$installer" create --yes --prefix "$folder" --override-channels --channel conda-forge "python=$1" >>"$log" 2>&1 ||
+    fail_with_log "Installing Python $1 failed. This step needs the network."
+  echo "$folder" >"$folder/location"
+}
+
 # make_environment LIST...
 make_environment() {
   local packages installer verb=install wheels

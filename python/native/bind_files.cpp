@@ -1,0 +1,70 @@
+// What needs files and no device: opening models and adapters, the hub, and faces.
+#include "engine/shelf.h"
+#include "formats/hub.h"
+#include "native/bindings.h"
+#include "request/prompt.h"
+#include "vision/face.h"
+
+namespace tandem::python {
+namespace {
+
+/// Opens, and if need be downloads, all that the request names. Gives the model's scheduler and its usual side.
+std::pair<std::string, int> open(const EngineOptions& given, const Request& request, nb::handle on_download) {
+  std::pair<std::string, int> facts;
+  with_downloads(given, on_download, [&](const EngineOptions& options) {
+    Shelf shelf(options);
+    const ModelParts parts = shelf.parts(request);
+    for (const LoraUse& lora : all_loras(request)) shelf.lora(lora.name, parts.checkpoint);
+    shelf.embeddings(request);
+    const auto blueprint_for = [&](PipelineConfig config, const std::string&, const TensorMap&) {
+      facts = {parts.checkpoint->config_text("scheduler"), config.default_size().width};
+      return std::make_shared<Blueprint>(std::move(config), Precisions());
+    };
+    const Model checked(parts, blueprint_for, /*check_weights=*/false);
+  });
+  return facts;
+}
+
+/// Downloads one file of a repository, and gives its path. `choose` gets the names of all, and returns one.
+std::string fetch(const std::string& name, nb::handle choose, nb::handle on_download) {
+  std::string path;
+  with_downloads({}, on_download, [&](const EngineOptions& options) {
+    const auto chosen = [&](const auto& files) {
+      const nb::gil_scoped_acquire gil;
+      return nb::cast<std::string>(choose(std::vector<std::string>(files.begin(), files.end())));
+    };
+    HubRepository hub(name, HubSettings::from_environment(), options.checkpoint.on_download);
+    const HubRevision revision = hub.latest();
+    const std::string file = chosen(revision.files);
+    hub.download(revision, file);
+    // An older snapshot may hold a whole model, which this one file must not hide.
+    if (!hub.cached()) hub.adopt(revision);
+    path = revision.folder / file;
+  });
+  return path;
+}
+
+std::optional<std::string> cached(const std::string& name) {
+  return HubRepository(name, HubSettings::from_environment()).cached();
+}
+
+std::string find_face(const nb::bytes& content, const std::string& name, const std::string& instantid) {
+  const std::string_view file = view_of(content);
+  const nb::gil_scoped_release no_gil;
+  const InstantIdFiles files = Shelf({}).instantid(instantid, /*needs_detection=*/true);
+  return to_json(FaceFinder(files.detector, files.recogniser).largest_face(decode_image(file, name).image, name));
+}
+
+nb::tuple draw_face(std::string_view json) {
+  const Face face = parse_face(json, "kps");
+  return to_python(draw_keypoints(face, face.width, face.height));
+}
+
+}  // namespace
+
+void bind_files(nb::module_& module) {
+  module.def("open", open).def("is_hub_name", is_hub_name).def("fetch", fetch).def("cached", cached);
+  module.def("find_face", find_face).def("draw_face", draw_face);
+}
+
+}  // namespace tandem::python

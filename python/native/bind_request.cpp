@@ -1,0 +1,67 @@
+// A Request, set through its table of fields, and the checks of a scheduler's config.
+#include <algorithm>
+
+#include "base/error.h"
+#include "native/bindings.h"
+#include "pipeline/schedule.h"
+#include "request/fields.h"
+#include "request/values.h"
+
+namespace tandem::python {
+namespace {
+
+const Field& field_named(std::string_view name) {
+  const auto found = std::ranges::find(request_fields(), name, &Field::name);
+  if (found == request_fields().end()) throw Error("a request has no field {}", name);
+  return *found;
+}
+
+/// One for each step that runs, through both passes.
+std::vector<double> timesteps(const Request& resolved, std::string_view scheduler) {
+  const SchedulerConfig config = SchedulerConfig::read({scheduler, "scheduler"});
+  std::vector<double> found;
+  const auto add_pass = [&](int steps, double strength) {
+    const std::vector<NoiseLevel> levels = noise_levels(config, *resolved.sampler, *resolved.schedule, steps);
+    for (const NoiseLevel& level : std::span(levels).last(static_cast<int>(steps * strength)))
+      found.push_back(level.timestep);
+  };
+  add_pass(*resolved.steps, resolved.strength.value_or(1));
+  if (resolved.hires_size) add_pass(*resolved.hires_steps, *resolved.hires_strength);
+  return found;
+}
+
+void check_scheduler(std::string_view json) {
+  const SchedulerConfig config = SchedulerConfig::read({json, "scheduler"});
+  if (!config.sampler) throw InputError("Tandem does not support {}", config.description);
+  if (config.refusals.contains(*config.sampler)) throw InputError("{}", config.refusals.at(*config.sampler));
+}
+
+}  // namespace
+
+void bind_request(nb::module_& module) {
+  nb::class_<Request>(module, "Request")
+      .def(nb::init<>())
+      .def(nb::init<const Request&>())
+      .def("assign", [](Request& request, std::string_view field, const nb::bytes& text,
+                        size_t index) { field_named(field).assign(request, view_of(text), index); })
+      .def("attach",
+           [](Request& request, std::string_view field, std::string name, const nb::bytes& content, size_t index) {
+             field_named(field).attachment(request, index) = {std::move(name),
+                                                              std::make_shared<std::string>(view_of(content))};
+           })
+      .def_rw("negative", &Request::negative)
+      .def_ro("count", &Request::count)
+      .def_ro("seed", &Request::seed)
+      .def_rw("clip_skip_spares_negative", &Request::clip_skip_spares_negative)
+      .def_rw("scheduler_config", &Request::scheduler_config)
+      .def_rw("instantid_controlnet", &Request::instantid_controlnet);
+
+  nb::dict fields;
+  for (const Field& field : request_fields()) fields[nb::cast(field.name)] = field.kind == Field::Kind::File;
+  module.attr("takes_a_file") = fields;
+  module.attr("most_images") = kMaxImages;
+  module.attr("control_types") = std::vector(kControlTypes.begin(), kControlTypes.end());
+  module.def("check_scheduler", check_scheduler).def("timesteps", timesteps);
+}
+
+}  // namespace tandem::python

@@ -1,0 +1,42 @@
+#include "native/call.h"
+
+#include <sys/eventfd.h>
+
+#include <utility>
+
+#include "base/error.h"
+#include "base/system.h"
+
+namespace tandem::python {
+
+Call::Call() : bell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  if (!bell_) throw Error("cannot start a call: {}", system_message(errno));
+}
+
+std::vector<Call::Event> Call::collect() {
+  const std::scoped_lock lock(mutex_);
+  if (events_.empty() && error_) std::rethrow_exception(error_);
+  eventfd_t rings = 0;
+  if (!error_) eventfd_read(bell_.get(), &rings);
+  return std::exchange(events_, {});
+}
+
+void Call::post(Event event) {
+  const std::scoped_lock lock(mutex_);
+  if (error_) return;
+  events_.push_back(std::move(event));
+  eventfd_write(bell_.get(), 1);
+}
+
+void Call::fail(std::exception_ptr error) {
+  const std::scoped_lock lock(mutex_);
+  if (!error_) error_ = std::move(error);
+  eventfd_write(bell_.get(), 1);
+}
+
+bool Call::has_failed() {
+  const std::scoped_lock lock(mutex_);
+  return error_ != nullptr;
+}
+
+}  // namespace tandem::python

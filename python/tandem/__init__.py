@@ -1,0 +1,46 @@
+"""Stable Diffusion XL on the GPUs that you have, called as diffusers is called, without PyTorch."""
+
+from tandem.auto import AutoPipelineForImage2Image, AutoPipelineForInpainting, AutoPipelineForText2Image
+from tandem.auto import AutoPipelineForText2Image as DiffusionPipeline
+from tandem.drawing import PipelineOutput
+from tandem.errors import Cancelled, DoesNotFit, Error, InputError, Unsupported
+from tandem.generator import Generator
+from tandem.hardware import Device, DevicePlan, Plan, devices, plan
+from tandem.instantid import StableDiffusionXLInstantIDPipeline, draw_kps, find_face
+from tandem.lib._native import version as __version__
+from tandem.parts import AutoencoderKL, CLIPVisionModelWithProjection, ControlNetModel, ControlNetUnionModel
+from tandem.pipeline import Pipeline
+from tandem.pipelines import (
+    StableDiffusionXLImg2ImgPipeline,
+    StableDiffusionXLInpaintPipeline,
+    StableDiffusionXLPipeline,
+)
+from tandem.pipelines_controlnet import (
+    StableDiffusionXLControlNetImg2ImgPipeline,
+    StableDiffusionXLControlNetInpaintPipeline,
+    StableDiffusionXLControlNetPipeline,
+    StableDiffusionXLControlNetUnionPipeline,
+)
+from tandem.schedulers import (
+    DDIMScheduler,
+    DPMSolverMultistepScheduler,
+    DPMSolverSDEScheduler,
+    EulerAncestralDiscreteScheduler,
+    EulerDiscreteScheduler,
+    LCMScheduler,
+    Scheduler,
+    UniPCMultistepScheduler,
+)
+from tandem.utils import load_image, make_image_grid
+
+__all__ = [
+    "AutoPipelineForImage2Image", "AutoPipelineForInpainting", "AutoPipelineForText2Image", "AutoencoderKL",
+    "CLIPVisionModelWithProjection", "Cancelled", "ControlNetModel", "ControlNetUnionModel", "DDIMScheduler",
+    "DPMSolverMultistepScheduler", "DPMSolverSDEScheduler", "Device", "DevicePlan", "DiffusionPipeline", "DoesNotFit",
+    "Error", "EulerAncestralDiscreteScheduler", "EulerDiscreteScheduler", "Generator", "InputError", "LCMScheduler",
+    "Pipeline", "PipelineOutput", "Plan", "Scheduler", "StableDiffusionXLControlNetImg2ImgPipeline",
+    "StableDiffusionXLControlNetInpaintPipeline", "StableDiffusionXLControlNetPipeline",
+    "StableDiffusionXLControlNetUnionPipeline", "StableDiffusionXLImg2ImgPipeline", "StableDiffusionXLInpaintPipeline",
+    "StableDiffusionXLInstantIDPipeline", "StableDiffusionXLPipeline", "UniPCMultistepScheduler", "Unsupported",
+    "__version__", "devices", "draw_kps", "find_face", "load_image", "make_image_grid", "plan",
+]  # fmt: skip

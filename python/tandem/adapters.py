@@ -1,0 +1,247 @@
+"""diffusers' methods for LoRAs, IP-Adapters and textual inversions. They only keep names, for each call to send."""
+
+import copy
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import TypeAlias, TypeVar
+
+from tandem.errors import InputError, Unsupported
+from tandem.files import find_file, find_model
+from tandem.placement import StrPath
+from tandem.request import Request
+from tandem.unsupported import refuse_others
+
+Item = TypeVar("Item")
+Weight: TypeAlias = float | Mapping[str, float]
+
+
+def listed(value: Item | Sequence[Item], count: int, argument: str) -> list[Item]:
+    """One value for each of `count` things, from one for all or from a list."""
+    if not isinstance(value, list | tuple):
+        return [value] * count  # type: ignore[list-item]
+    if len(value) != count:
+        raise InputError(f"{argument} has {len(value)} values; expected one, or a list of {count}")
+    return list(value)
+
+
+def as_list(value: Item | Sequence[Item]) -> list[Item]:
+    return list(value) if isinstance(value, list | tuple) else [value]  # type: ignore[list-item]
+
+
+@dataclass
+class Lora:
+    file: str
+    unet_scale: float = 1
+    text_scale: float = 1
+
+
+@dataclass
+class IpAdapter:
+    file: str
+    encoder: str | None
+    scale: float = 1
+
+
+@dataclass
+class Adapters:
+    loras: dict[str, Lora] = field(default_factory=dict)
+    active: list[str] = field(default_factory=list)
+    enabled: bool = True
+    fused: dict[str, Lora] = field(default_factory=dict)
+    """As in diffusers, these stay when the LoRAs are unloaded."""
+    image_prompts: list[IpAdapter] = field(default_factory=list)
+    embeddings: dict[str, str] = field(default_factory=dict)
+    """Files, by their words."""
+
+    def add_to(self, request: Request, scale: float = 1) -> None:
+        loose = [self.loras[name] for name in self.active if self.enabled and name not in self.fused]
+        scaled = [Lora(lora.file, lora.unet_scale * scale, lora.text_scale * scale) for lora in loose]
+        for index, lora in enumerate([*self.fused.values(), *scaled]):
+            request.set("lora", lora.file, index)
+            request.set("lora-scale", lora.unet_scale, index)
+            request.set("lora-text-scale", lora.text_scale, index)
+        for index, adapter in enumerate(self.image_prompts):
+            request.set("ip-adapter", adapter.file, index)
+            request.set("ip-encoder", adapter.encoder, index)
+            request.set("ip-scale", adapter.scale, index)
+
+
+class AdapterMethods:
+    _adapters: Adapters
+    _image_encoder: str | None
+
+    def _open(self, request: Request) -> object:
+        raise NotImplementedError
+
+    @contextmanager
+    def _changing(self) -> Iterator[Adapters]:
+        """A change that fails leaves no trace, and a call on another thread never sees half of one."""
+        changed = copy.deepcopy(self._adapters)
+        yield changed
+        changed.add_to(Request())
+        self._adapters = changed
+
+    def load_lora_weights(
+        self,
+        pretrained_model_name_or_path_or_dict: StrPath,
+        adapter_name: str | None = None,
+        *,
+        weight_name: str | None = None,
+        subfolder: str | None = None,
+        local_files_only: bool = False,
+        **others: object,
+    ) -> None:
+        """As in diffusers, it becomes the only active one. `set_adapters` combines several."""
+        refuse_others(others)
+        with self._changing() as adapters:
+            taken = adapters.loras | adapters.fused
+            name = adapter_name or next(n for i in itertools.count() if (n := f"default_{i}") not in taken)
+            if name in adapters.loras and not others.get("hotswap"):
+                raise InputError(f"adapter_name {name!r} is taken; choose another, or call delete_adapters first")
+            if name in adapters.fused:
+                adapters.fused[f"{name} {len(adapters.fused)}"] = adapters.fused.pop(name)
+            file = find_file(pretrained_model_name_or_path_or_dict, weight_name, subfolder, local_files_only)
+            request = Request()
+            request.set("lora", file)
+            self._open(request)
+            adapters.loras[name] = Lora(file)
+            adapters.active = [name]
+
+    def _loaded(self, names: str | Sequence[str]) -> list[str]:
+        chosen: list[str] = as_list(names)
+        for name in chosen:
+            if name not in self._adapters.loras:
+                raise InputError(f"there is no adapter {name!r}; those loaded are {list(self._adapters.loras)}")
+        return chosen
+
+    def set_adapters(
+        self, adapter_names: str | Sequence[str], adapter_weights: Weight | Sequence[Weight | None] | None = None
+    ) -> None:
+        """A weight is a number, or {"unet": x, "text_encoder": y, "text_encoder_2": y}."""
+        with self._changing() as adapters:
+            adapters.active = self._loaded(adapter_names)
+            weights: list[Weight | None] = listed(adapter_weights, len(adapters.active), "adapter_weights")
+            for name, weight in zip(adapters.active, weights, strict=True):
+                adapters.loras[name] = Lora(adapters.loras[name].file, *scales_of(1 if weight is None else weight))
+
+    def get_active_adapters(self) -> list[str]:
+        return list(self._adapters.active)
+
+    def delete_adapters(self, adapter_names: str | Sequence[str]) -> None:
+        with self._changing() as adapters:
+            gone = self._loaded(adapter_names)
+            adapters.loras = {name: lora for name, lora in adapters.loras.items() if name not in gone}
+            adapters.active = [name for name in adapters.active if name not in gone]
+
+    def unload_lora_weights(self) -> None:
+        self.delete_adapters(list(self._adapters.loras))
+        self.enable_lora()
+
+    def enable_lora(self) -> None:
+        with self._changing() as adapters:
+            adapters.enabled = True
+
+    def disable_lora(self) -> None:
+        with self._changing() as adapters:
+            adapters.enabled = False
+
+    def fuse_lora(
+        self,
+        *,
+        lora_scale: float = 1.0,
+        adapter_names: Sequence[str] | None = None,
+        safe_fusing: bool = False,
+        **others: object,
+    ) -> None:
+        """LoRAs are always merged, so this gains no speed. It fixes their scale, and keeps them past an unload."""
+        refuse_others(others)
+        with self._changing() as adapters:
+            for name in self._loaded(adapter_names or adapters.active):
+                lora = adapters.loras[name]
+                adapters.fused.setdefault(
+                    name, Lora(lora.file, lora.unet_scale * lora_scale, lora.text_scale * lora_scale)
+                )
+
+    def unfuse_lora(self) -> None:
+        with self._changing() as adapters:
+            adapters.fused = {}
+
+    def load_ip_adapter(
+        self,
+        pretrained_model_name_or_path_or_dict: StrPath | Sequence[StrPath],
+        subfolder: str | Sequence[str],
+        weight_name: str | Sequence[str],
+        image_encoder_folder: str | None = "image_encoder",
+        *,
+        local_files_only: bool = False,
+        **others: object,
+    ) -> None:
+        """They take the place of any that were loaded."""
+        refuse_others(others)
+        names: list[str] = as_list(weight_name)
+        sources: list[StrPath] = listed(pretrained_model_name_or_path_or_dict, len(names), "the path")
+        folders: list[str] = listed(subfolder, len(names), "subfolder")
+        encoder = self._image_encoder
+        if not encoder and image_encoder_folder:
+            inside = PurePosixPath("" if "/" in image_encoder_folder else folders[0], image_encoder_folder)
+            encoder = find_model(sources[0], str(inside), local_files_only)
+        with self._changing() as adapters:
+            adapters.image_prompts = [
+                IpAdapter(find_file(source, name, folder, local_files_only), encoder)
+                for source, name, folder in zip(sources, names, folders, strict=True)
+            ]
+            request = Request()
+            Adapters(image_prompts=adapters.image_prompts).add_to(request)
+            self._open(request)
+
+    def set_ip_adapter_scale(self, scale: float | Sequence[float]) -> None:
+        with self._changing() as adapters:
+            scales: list[float] = listed(scale, len(adapters.image_prompts), "scale")
+            for adapter, each in zip(adapters.image_prompts, scales, strict=True):
+                adapter.scale = each
+
+    def unload_ip_adapter(self) -> None:
+        with self._changing() as adapters:
+            adapters.image_prompts = []
+
+    def load_textual_inversion(
+        self,
+        pretrained_model_name_or_path: StrPath,
+        token: str | None = None,
+        *,
+        weight_name: str | None = None,
+        subfolder: str | None = None,
+        local_files_only: bool = False,
+        **others: object,
+    ) -> None:
+        """One file with `clip_l` and `clip_g` serves both encoders. Without `token`, its name stands for it."""
+        refuse_others(others)
+        file = find_file(pretrained_model_name_or_path, weight_name, subfolder, local_files_only)
+        word = token or Path(file).stem
+        request = Request()
+        request.set("embedding", file)
+        request.set("embedding-word", word)
+        request.set("prompt", word)
+        request.set("literal", True)
+        self._open(request)
+        with self._changing() as adapters:
+            adapters.embeddings[word] = file
+
+    def unload_textual_inversion(self) -> None:
+        with self._changing() as adapters:
+            adapters.embeddings = {}
+
+
+def scales_of(weight: Weight) -> tuple[float, float]:
+    if not isinstance(weight, Mapping):
+        return float(weight), float(weight)
+    scales = {"unet": 1, "text_encoder": 1, "text_encoder_2": 1} | dict(weight)
+    is_plain = len(scales) == 3 and all(isinstance(scale, int | float) for scale in scales.values())
+    if not is_plain or scales["text_encoder"] != scales["text_encoder_2"]:
+        raise Unsupported(
+            f"adapter_weights {weight}: a LoRA has one scale for the UNet, and one for both text encoders"
+        )
+    return scales["unet"], scales["text_encoder"]

@@ -1,0 +1,54 @@
+"""diffusers' arguments that Tandem lacks. Each passes while it asks for nothing, and is otherwise refused by name."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+
+from tandem.errors import Unsupported
+from tandem.names import FIELDS
+
+# They change how diffusers loads, and not what.
+WITHOUT_EFFECT = {"use_safetensors", "low_cpu_mem_usage", "offload_state_dict", "disable_mmap", "hotswap"}
+# Beside None, the values with which diffusers does what Tandem does.
+NEUTRAL: dict[str, object] = {
+    "add_watermarker": False,
+    "aesthetic_score": 6,
+    "crops_coords_top_left": (0, 0),
+    "eta": 0,
+    "force_download": False,
+    "guess_mode": False,
+    "negative_aesthetic_score": 2.5,
+    "negative_crops_coords_top_left": (0, 0),
+    "revision": "main",
+}
+TWO_STAGES = "for a refiner, call the base with refiner=PATH and refiner_start=0.8"
+WEIGHTS = 'for weights, pass literal=False and write "(word:1.2)"; long prompts need nothing'
+ADVICE = {name.replace("-", "_"): f"use {argument}" for name, argument in FIELDS.items()} | {
+    "cache_dir": "set HF_HUB_CACHE",
+    "callback": "use callback_on_step_end",
+    "callback_steps": "use callback_on_step_end",
+    "controlnet": "use a ControlNet pipeline",
+    "denoising_end": TWO_STAGES,
+    "denoising_start": TWO_STAGES,
+    "image": "use an img2img, inpainting or ControlNet pipeline",
+    "mask_image": "use an inpainting pipeline",
+    "negative_prompt_embeds": WEIGHTS,
+    "prompt_embeds": WEIGHTS,
+    "sigmas": "choose a schedule=",
+    "strength": "use an img2img or inpainting pipeline",
+    "timesteps": "choose a schedule=",
+    "token": "set HF_TOKEN",
+    "unet": "load a folder or a single file that has that UNet",
+}
+
+
+def refuse_others(arguments: Mapping[str, object], known: Iterable[str] = ()) -> None:
+    """Raise for the first of `arguments` that asks for something. `known` are the names that it may be a slip for."""
+    for name, value in arguments.items():
+        is_plain = isinstance(value, int | float | str | tuple)
+        if value is None or name in WITHOUT_EFFECT or (is_plain and value == NEUTRAL.get(name)):
+            continue
+        near = difflib.get_close_matches(name, list(known), n=1, cutoff=0.85)
+        advice = f"it must be {NEUTRAL[name]!r}" if name in NEUTRAL else ADVICE.get(name)
+        if not advice and near and not name.endswith("_2"):
+            advice = f"did you mean {near[0]!r}?"
+        raise Unsupported(f"the argument {name!r} is not supported{f'; {advice}' if advice else ''}")
