@@ -97,6 +97,18 @@ TEST_P(Ops, CrossAttentionOfHeadsOf64) {
   expect_right(attention(input("q", {2, 200, 192}), both.slice(-1, 0, 192), both.slice(-1, 192, 384), 3));
 }
 
+TEST_P(Ops, AttentionOfManyQueriesAndKeys) {
+  const Value both = input("both", {2, 777, 384});
+  expect_right(attention(input("q", {2, 250, 192}), both.slice(-1, 0, 192), both.slice(-1, 192, 384), 3));
+}
+
+TEST_P(Ops, AttentionWhoseLaterKeysScoreFarHigher) {
+  const Value first = input("first", {1, 100, 64});
+  const Value half = input("later", {1, 200, 64}) + input("later", {1, 200, 64});
+  const Value later = (half + half) + (half + half);
+  expect_right(attention(input("q", {1, 400, 64}), concat_tokens(first, later), input("v", {1, 300, 64}), 1));
+}
+
 TEST_P(Ops, CrossAttentionToAnImagePrompt) {
   expect_right(attention(input("q", {1, 129, 64}), input("k", {1, 4, 64}), input("v", {1, 4, 64}), 1));
 }

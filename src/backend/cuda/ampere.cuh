@@ -20,6 +20,11 @@ __device__ inline void copy_chunk(uint32_t target, const void* source, bool vali
                     "r"(valid ? 16 : 0) : "memory");
 }
 
+/// Only as far as the L2 cache, so it may come before `await_inputs`.
+__device__ inline void prefetch_line(const void* address) {
+  TANDEM_AMPERE_ASM("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 __device__ inline void end_copies() { TANDEM_AMPERE_ASM("cp.async.commit_group;" :: : "memory"); }
 
 /// Waits until at most `Pending` of this thread's groups of copies are under way.

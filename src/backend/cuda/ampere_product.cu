@@ -95,7 +95,8 @@ __global__ __launch_bounds__(kThreads, 2) void ampere_product(const __grid_const
   const int warp_column = warp % 2 * kWarpTile;
   Loader<Gated> loader(c, row, column);
   await_inputs();
-  const Channel channel = read_channel<In>(c, weight_row<Gated>(c, column, threadIdx.x));
+  StoredChannel<In> channel;
+  channel.fetch(c, weight_row<Gated>(c, column, threadIdx.x));
   for (int stage = 0; stage + 1 < kStages; ++stage) loader.load(slice(stage, 0), slice(stage, 1));
 
   float sums[kStrips][kWarpTile / 2] = {};
@@ -123,9 +124,10 @@ __global__ __launch_bounds__(kThreads, 2) void ampere_product(const __grid_const
   }
 
   Finisher epilogue(c, row + warp_row, column + warp % 2 * Finisher::kColumns);
+  epilogue.fetch(kStripRows);
   await_copies<0>();
   __syncthreads();
-  shared.end.channels[threadIdx.x] = channel;
+  shared.end.channels[threadIdx.x] = channel.get();
   __syncthreads();
 #pragma unroll
   for (int i = 0; i < kStrips; ++i) {

@@ -1,8 +1,17 @@
 #include "backend/cuda/capture.h"
 
+#include <algorithm>
+#include <array>
+
 #include "backend/cuda/check.h"
 
 namespace tandem::cuda {
+namespace {
+
+/// The first may find the caches cold.
+constexpr int kTrials = 2;
+
+}  // namespace
 
 GraphHandle capture(std::span<const Launcher> launchers, cudaStream_t stream) {
   Handle<cudaGraph_t, cudaGraphDestroy> graph;
@@ -20,25 +29,22 @@ GraphHandle capture(std::span<const Launcher> launchers, cudaStream_t stream) {
 }
 
 double measure_seconds(const Launcher& launcher, int repeats, cudaStream_t stream) {
-  using EventHandle = Handle<cudaEvent_t, cudaEventDestroy>;
-  EventHandle start;
-  EventHandle end;
-  TANDEM_CHECK(cudaEventCreate(start.out()));
-  TANDEM_CHECK(cudaEventCreate(end.out()));
   // Within the graph, the events do not count the time that the host takes to launch it.
-  const auto record = [](const EventHandle& event) -> Launcher {
-    return [&](cudaStream_t in) { TANDEM_CHECK(cudaEventRecordWithFlags(event.get(), in, cudaEventRecordExternal)); };
-  };
-  std::vector<Launcher> launchers(repeats > 1 ? 1 : 0, launcher);  // A short kernel first warms the caches.
-  launchers.push_back(record(start));
-  launchers.insert(launchers.end(), repeats, launcher);
-  launchers.push_back(record(end));
+  std::array<Handle<cudaEvent_t, cudaEventDestroy>, kTrials + 1> events;
+  std::vector<Launcher> launchers;
+  for (auto& event : events) {
+    TANDEM_CHECK(cudaEventCreate(event.out()));
+    if (!launchers.empty()) launchers.insert(launchers.end(), repeats, launcher);
+    launchers.emplace_back(
+        [&](cudaStream_t in) { TANDEM_CHECK(cudaEventRecordWithFlags(event.get(), in, cudaEventRecordExternal)); });
+  }
   const GraphHandle graph = capture(launchers, stream);
   TANDEM_CHECK(cudaGraphLaunch(graph.get(), stream));
   TANDEM_CHECK(cudaStreamSynchronize(stream));
-  float milliseconds = 0;
-  TANDEM_CHECK(cudaEventElapsedTime(&milliseconds, start.get(), end.get()));
-  return milliseconds / 1e3 / repeats;
+  std::array<float, kTrials> milliseconds{};
+  for (int i = 0; i < kTrials; ++i)
+    TANDEM_CHECK(cudaEventElapsedTime(&milliseconds[i], events[i].get(), events[i + 1].get()));
+  return std::ranges::min(milliseconds) / 1e3 / repeats;
 }
 
 }  // namespace tandem::cuda

@@ -148,13 +148,19 @@ Launcher Compiler::attention(const Call& call, const Buffer& workspace) {
   constexpr int64_t kWidestHead = 128;
   const Op& op = *call.op;
   const int64_t width = op.output.shape[-1] / op.attributes.heads;
-  if (Launcher few_keys = capability_ >= kAmpere ? cross_attention(call) : Launcher()) return few_keys;
+  std::vector<Candidate> candidates;
+  if (Launcher few_keys = capability_ >= kAmpere ? cross_attention(call) : Launcher())
+    candidates.push_back({"ampere", [=] { return few_keys; }});
+  if (Launcher any = capability_ == kHopper ? hopper_attention(call) : Launcher())
+    candidates.push_back({"hopper", [=] { return any; }});
   // Only the text encoders are causal. They are too small to repay the time that cuDNN takes to build a kernel.
   if (fuses_attention_ && op.output.dtype != DType::F32 && !op.attributes.causal && width % 8 == 0 &&
       width <= kWidestHead) {
-    if (Launcher fused = cudnn_.attention(call, workspace)) return fused;
+    // cuDNN compiles a kernel for each shape, which takes a third of a second. So it does not contend with ours.
+    candidates.push_back({"cudnn", [&] { return cudnn_.attention(call, workspace); }, false});
   }
-  return chunked_attention(call, workspace, gemm_);
+  candidates.push_back({"chunked", [&] { return chunked_attention(call, workspace, gemm_); }, false});
+  return tuner_.choose(op, candidates);
 }
 
 }  // namespace tandem::cuda

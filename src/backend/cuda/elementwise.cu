@@ -8,6 +8,8 @@
 namespace tandem::cuda {
 namespace {
 
+__device__ float gelu(float x) { return 0.5F * x * (1.0F + erff(x * 0.70710678F)); }
+
 struct Identity {
   __device__ float operator()(const float* x) const { return x[0]; }
 };

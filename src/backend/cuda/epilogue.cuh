@@ -2,10 +2,8 @@
 // alike, in strips of 16 rows: of every 8 columns, lane 4r + c has columns 2c and 2c + 1 of row r, then of row r + 8.
 #pragma once
 
-#include <cuda_fp8.h>
-
+#include "backend/cuda/ampere.cuh"
 #include "backend/cuda/contraction.h"
-#include "backend/cuda/vectors.cuh"
 
 namespace tandem::cuda {
 
@@ -28,15 +26,29 @@ struct Channel {
 template <class In>
 using ResultOf = std::conditional_t<std::is_same_v<In, Fp8>, __half, In>;
 
+/// A Channel as it is stored. Converting it later keeps the load from holding up the products.
 template <class In>
-__device__ Channel read_channel(const Contraction& c, int weight_row) {
-  Channel channel{1, 0};
-  if (weight_row >= (c.gated ? 2 : 1) * c.columns) return channel;
-  if (c.bias != nullptr) channel.bias = static_cast<float>(reinterpret_cast<const ResultOf<In>*>(c.bias)[weight_row]);
-  if constexpr (std::is_same_v<In, Fp8>) {
-    channel.scale = *reinterpret_cast<const float*>(c.weight + int64_t{weight_row} * c.weight_stride + c.depth);
+struct StoredChannel {
+  float scale = 1;
+  ResultOf<In> bias{};
+
+  __device__ void fetch(const Contraction& c, int weight_row) {
+    if (weight_row >= (c.gated ? 2 : 1) * c.columns) return;
+    if (c.bias != nullptr) bias = reinterpret_cast<const ResultOf<In>*>(c.bias)[weight_row];
+    if constexpr (std::is_same_v<In, Fp8>) {
+      scale = *reinterpret_cast<const float*>(c.weight + int64_t{weight_row} * c.weight_stride + c.depth);
+    }
   }
-  return channel;
+  __device__ Channel get() const { return {scale, static_cast<float>(bias)}; }
+};
+
+/// The exact GELU to within 2e-6, in a quarter of erf's instructions, which would take longer than the products.
+/// The polynomial is a minimax fit to the logarithm of the normal distribution's tail.
+__device__ inline float fast_gelu(float x) {
+  const float a = fabsf(x);
+  const float tail =
+      (((-0.000488117207F * a + 0.00719880535F) * a - 0.0521468027F) * a - 0.459595711F) * a - 1.15100058F;
+  return fmaxf(x, 0) - a * fast_exp2(tail * a - 1);
 }
 
 /// For strips of `Width` sums. Where they are gated, the second half are the gates of the first.
@@ -45,11 +57,19 @@ class Epilogue {
  public:
   static constexpr int kColumns = Gated ? Width / 2 : Width;
 
-  /// Starts the loads that the first strip needs, so that they arrive while its sums are made.
-  __device__ Epilogue(const Contraction& c, int row, int column) : c_(c), row_(row), column_(column) {
-    fetch_scales(row);
+  __device__ Epilogue(const Contraction& c, int row, int column) : c_(c), row_(row), column_(column) {}
+
+  /// Starts the loads that the first strip needs, so that they arrive while its sums are made. The strip `step` rows
+  /// down has no registers to wait in, and comes as far as the cache.
+  __device__ __forceinline__ void fetch(int step) {
+    fetch_scales(row_);
 #pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab) fetch_addend(row, slab);
+    for (int slab = 0; slab < kSlabs; ++slab) fetch_addend(row_, slab);
+    const int row = row_ + step + threadIdx.x % kStripRows;
+    if (Gated || step == 0 || c_.addend == nullptr || row >= c_.rows) return;
+    const int end = min(column_ + kColumns, c_.columns);
+    for (int column = column_ + threadIdx.x % kWarp / kStripRows * 64; column < end; column += 128)
+      prefetch_line(addend_row(row) + column);
   }
 
   /// Writes a strip. The next one starts `step` rows down, or there is none and it is zero.
@@ -65,8 +85,8 @@ class Epilogue {
         float4 values = affine(sums, channels, group);
         if constexpr (Gated) {
           const float4 gates = affine(sums, channels, group + kColumns / 8);
-          values = {values.x * gelu(gates.x), values.y * gelu(gates.y), values.z * gelu(gates.z),
-                    values.w * gelu(gates.w)};
+          values = {values.x * fast_gelu(gates.x), values.y * fast_gelu(gates.y), values.z * fast_gelu(gates.z),
+                    values.w * fast_gelu(gates.w)};
         }
         buffer.pairs[lane_row()][4 * i + lane_column()] = pack_pair<Out>(values.x, values.y);
         buffer.pairs[lane_row() + 8][4 * i + lane_column()] = pack_pair<Out>(values.z, values.w);
@@ -92,6 +112,11 @@ class Epilogue {
     return row < c_.rows && column_of(slab) < c_.columns && in_strip;
   }
 
+  __device__ const Out* addend_row(unsigned row) const {
+    return reinterpret_cast<const Out*>(c_.addend) +
+           int64_t{c_.addend_run == 1 ? row : row / c_.addend_run} * c_.columns;
+  }
+
   __device__ __forceinline__ void fetch_scales(int first_row) {
     for (int half = 0; half < 2; ++half) {
       const int64_t row = min(first_row + lane_row() + 8 * half, c_.rows - 1);
@@ -104,8 +129,9 @@ class Epilogue {
     for (int half = 0; half < 2; ++half) {
       if (Gated || c_.addend == nullptr) break;
       const int row = first_row + lane_row() + 8 * half;
-      const Out* line = reinterpret_cast<const Out*>(c_.addend) + int64_t{row / c_.addend_run} * c_.columns;
-      if (holds(row, slab)) addends_[slab][half] = *reinterpret_cast<const uint4*>(line + column_of(slab));
+      // Past an edge it reads what it will not use, as a load with a condition would be waited for at once.
+      addends_[slab][half] =
+          *reinterpret_cast<const uint4*>(addend_row(min(row, c_.rows - 1)) + min(column_of(slab), c_.columns - kWide));
     }
   }
 
@@ -137,7 +163,7 @@ class Epilogue {
   int row_;
   int column_;
   float row_scales_[2] = {};
-  uint4 addends_[kSlabs][2] = {};
+  uint4 addends_[kSlabs][2];
 };
 
 /// Calls `body` with a value of the operands' type.

@@ -8,7 +8,7 @@ namespace {
 
 constexpr int kMostThreads = 512;
 constexpr int kRowsInFlight = 4;
-constexpr int kBlocksOnSm = 4;
+constexpr int kBlocksOnSm = 2;
 
 /// The block's x is the pack of channels and its y the pixel. The grid's x shares out the pixels; its y is the batch.
 struct Tiling {
@@ -42,28 +42,33 @@ __device__ void walk_pixels(const T* in, int rows, int columns, Body body) {
 
 /// Writes each block's sum and sum of squares for each group: [batch, groups, blocks].
 template <class T, int V>
-__global__ __launch_bounds__(kMostThreads) void sum_groups(const T* in, float2* partials, int rows, int columns,
-                                                           int groups) {
-  __shared__ float2 sums[kMostThreads * V];
+__global__ __launch_bounds__(kMostThreads, kBlocksOnSm) void sum_groups(const T* in, float2* partials, int rows,
+                                                                        int columns, int groups) {
+  __shared__ float2 sums[V][kMostThreads + 1];
   float2 mine[V] = {};
   await_inputs();
   walk_pixels<T, V>(in, rows, columns, [&](const Pack<T, V>& x, int64_t) {
     for (int i = 0; i < V; ++i) mine[i] = {mine[i].x + x[i], mine[i].y + x[i] * x[i]};
   });
-  for (int i = 0; i < V; ++i) sums[threadIdx.y * columns + threadIdx.x * V + i] = mine[i];
+  const int thread = threadIdx.y * blockDim.x + threadIdx.x;
+  for (int i = 0; i < V; ++i) sums[i][thread] = mine[i];
   __syncthreads();
 
-  const int thread = threadIdx.y * blockDim.x + threadIdx.x;
-  const int warps = blockDim.x * blockDim.y / kWarp;  // Whole ones only.
-  const int width = columns / groups;
-  for (int group = thread / kWarp; group < groups && thread / kWarp < warps; group += warps) {
+  // Down each channel, into the first pixel's place; then across each group.
+  const auto add = [](float2 a, float2 b) { return float2{a.x + b.x, a.y + b.y}; };
+  for (unsigned i = threadIdx.y; i < V; i += blockDim.y) {
     float2 total = {};
-    for (int i = thread % kWarp; i < width * blockDim.y; i += kWarp) {
-      const float2 part = sums[i / width * columns + group * width + i % width];
-      total = {total.x + part.x, total.y + part.y};
-    }
-    total = {warp_sum(total.x), warp_sum(total.y)};
-    if (thread % kWarp == 0) partials[(blockIdx.y * groups + group) * gridDim.x + blockIdx.x] = total;
+#pragma unroll 4
+    for (unsigned y = 0; y < blockDim.y; ++y) total = add(total, sums[i][y * blockDim.x + threadIdx.x]);
+    sums[i][threadIdx.x] = total;
+  }
+  __syncthreads();
+  const unsigned width = columns / groups;
+  for (int group = thread; group < groups; group += blockDim.x * blockDim.y) {
+    float2 total = {};
+#pragma unroll 10
+    for (unsigned c = group * width; c < (group + 1) * width; ++c) total = add(total, sums[c % V][c / V]);
+    partials[(blockIdx.y * groups + group) * gridDim.x + blockIdx.x] = total;
   }
 }
 
@@ -101,9 +106,10 @@ __device__ float2 merge_parts(const float* stats, int parts, int stride) {
 }
 
 template <class In, class Out, int V>
-__global__ __launch_bounds__(kMostThreads) void scale_groups(const In* in, const float* stats, const Out* scale,
-                                                             const Out* bias, Out* out, int rows, int columns,
-                                                             int groups, int parts, float epsilon, bool silu) {
+__global__ __launch_bounds__(kMostThreads, kBlocksOnSm) void scale_groups(const In* in, const float* stats,
+                                                                          const Out* scale, const Out* bias, Out* out,
+                                                                          int rows, int columns, int groups, int parts,
+                                                                          float epsilon, bool silu) {
   extern __shared__ float2 moments[];
   const auto gamma = Pack<Out, V>::at(scale + threadIdx.x * V);
   const auto beta = Pack<Out, V>::at(bias + threadIdx.x * V);

@@ -24,6 +24,9 @@ class Barrier {
   __device__ void init(int arrivals) {
     TANDEM_HOPPER_ASM("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
   }
+  __device__ void arrive() {
+    TANDEM_HOPPER_ASM("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
+  }
   __device__ void arrive_and_expect(int bytes) {
     TANDEM_HOPPER_ASM("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
   }
@@ -45,6 +48,24 @@ class Barrier {
 
  private:
   uint64_t state_;
+};
+
+/// A place in a ring of buffers, with the parity of its barriers.
+template <int Stages>
+struct Cursor {
+  int stage = 0;
+  int parity = 0;
+
+  __device__ int previous() const { return (stage == 0 ? Stages : stage) - 1; }
+  __device__ void next() {
+    if (++stage < Stages) return;
+    stage = 0;
+    parity ^= 1;
+  }
+  __device__ void skip(int count) {
+    parity ^= (stage + count) / Stages & 1;
+    stage = (stage + count) % Stages;
+  }
 };
 
 /// Makes new barriers visible to the copy engine and to the cluster.
@@ -87,6 +108,13 @@ __device__ inline void load_tile(void* target, Barrier& barrier, const CUtensorM
       "l"(&map), "r"(barrier.address()), "r"(byte), "r"(row) : "memory");
 }
 
+__device__ inline void load_tile(void* target, Barrier& barrier, const CUtensorMap& map, int byte, int row, int image) {
+  TANDEM_HOPPER_ASM(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5}], [%2];" ::
+          "r"(shared_address(target)),
+      "l"(&map), "r"(barrier.address()), "r"(byte), "r"(row), "r"(image) : "memory");
+}
+
 /// To the same place in both blocks of a cluster of two.
 __device__ inline void load_tile_for_both(void* target, Barrier& barrier, const CUtensorMap& map, int byte, int row) {
   TANDEM_HOPPER_ASM(
@@ -108,8 +136,8 @@ __device__ inline void load_pixels(void* target, Barrier& barrier, const CUtenso
 /// How a product names a tile. Adding n moves it on by 16n bytes.
 __device__ inline uint64_t describe_tile(const void* tile) {
   constexpr uint64_t kSwizzled = uint64_t{1} << 62;
-  constexpr uint64_t kGroupStride = uint64_t{8 * kTileRowBytes / 16} << 32;
-  return kSwizzled | kGroupStride | 1U << 16 | (shared_address(tile) & 0x3ffff) >> 4;
+  constexpr uint64_t kGroupStride = 8 * kTileRowBytes / 16;
+  return kSwizzled | kGroupStride << 32 | kGroupStride << 16 | (shared_address(tile) & 0x3ffff) >> 4;
 }
 
 __device__ inline void begin_products() { TANDEM_HOPPER_ASM("wgmma.fence.sync.aligned;" :: : "memory"); }
@@ -129,10 +157,12 @@ __device__ __forceinline__ void pin(float (&sums)[N]) {
 
 // The instruction names each register of its sums.
 // clang-format off
-#define TANDEM_NAMES_64 \
+#define TANDEM_NAMES_32 \
   "%2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, %23, %24, " \
-  "%25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, " \
-  "%46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, %65"
+  "%25, %26, %27, %28, %29, %30, %31, %32, %33"
+#define TANDEM_NAMES_64 TANDEM_NAMES_32 \
+  ", %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, " \
+  "%55, %56, %57, %58, %59, %60, %61, %62, %63, %64, %65"
 #define TANDEM_NAMES_80 TANDEM_NAMES_64 \
   ", %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81"
 #define TANDEM_NAMES_128 TANDEM_NAMES_80 \
@@ -141,29 +171,41 @@ __device__ __forceinline__ void pin(float (&sums)[N]) {
   "%120, %121, %122, %123, %124, %125, %126, %127, %128, %129"
 #define TANDEM_SUMS_4(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
 #define TANDEM_SUMS_16(i) TANDEM_SUMS_4(i), TANDEM_SUMS_4((i) + 4), TANDEM_SUMS_4((i) + 8), TANDEM_SUMS_4((i) + 12)
-#define TANDEM_SUMS_64 TANDEM_SUMS_16(0), TANDEM_SUMS_16(16), TANDEM_SUMS_16(32), TANDEM_SUMS_16(48)
+#define TANDEM_SUMS_32 TANDEM_SUMS_16(0), TANDEM_SUMS_16(16)
+#define TANDEM_SUMS_64 TANDEM_SUMS_32, TANDEM_SUMS_16(32), TANDEM_SUMS_16(48)
 #define TANDEM_SUMS_80 TANDEM_SUMS_64, TANDEM_SUMS_16(64)
 #define TANDEM_SUMS_128 TANDEM_SUMS_80, TANDEM_SUMS_16(80), TANDEM_SUMS_16(96), TANDEM_SUMS_16(112)
-#define TANDEM_WGMMA(width, count, types, flags) \
-  TANDEM_HOPPER_ASM("wgmma.mma_async.sync.aligned.m64n" #width types " {" TANDEM_NAMES_##count "}, %0, %1, " flags ";" \
-                    : "+l"(a), "+l"(b), TANDEM_SUMS_##count)
-#define TANDEM_WGMMA_OF_TYPE(types, flags)                       \
-  if constexpr (N == 64) TANDEM_WGMMA(128, 64, types, flags);    \
-  if constexpr (N == 80) TANDEM_WGMMA(160, 80, types, flags);    \
-  if constexpr (N == 128) TANDEM_WGMMA(256, 128, types, flags)
+#define TANDEM_WGMMA(width, count, types, operands, ...) \
+  TANDEM_HOPPER_ASM("wgmma.mma_async.sync.aligned.m64n" #width types " {" TANDEM_NAMES_##count "}, " operands ";" \
+                    : "+l"(a), "+l"(b), TANDEM_SUMS_##count : __VA_ARGS__)
+#define TANDEM_WGMMA_OF_TYPE(types, flags)                                                   \
+  if constexpr (N == 32) TANDEM_WGMMA(64, 32, types, "%0, %1, %34, " flags, "n"(int{Adds}));   \
+  if constexpr (N == 64) TANDEM_WGMMA(128, 64, types, "%0, %1, %66, " flags, "n"(int{Adds}));  \
+  if constexpr (N == 80) TANDEM_WGMMA(160, 80, types, "%0, %1, %82, " flags, "n"(int{Adds}));  \
+  if constexpr (N == 128) TANDEM_WGMMA(256, 128, types, "%0, %1, %130, " flags, "n"(int{Adds}))
+#define TANDEM_WGMMA_OF_ROWS(types) \
+  TANDEM_WGMMA(64, 32, types, "{%34, %35, %36, %37}, %1, 1, 1, 1, 1", "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]))
 // clang-format on
 
-/// Starts adding the product of 64 rows of `a` and 2N rows of `b`, 32 bytes deep, to a warp group's sums.
-template <class T, int N>
+/// Starts on the product of 64 rows of `a` and 2N rows of `b`, 32 bytes deep, for a warp group's sums.
+template <class T, bool Adds = true, int N>
 __device__ __forceinline__ void multiply_tiles(float (&sums)[N], uint64_t a, uint64_t b) {
-  static_assert(N == 64 || N == 80 || N == 128);
+  static_assert(N == 32 || N == 64 || N == 80 || N == 128);
   if constexpr (std::is_same_v<T, __half>) {
-    TANDEM_WGMMA_OF_TYPE("k16.f32.f16.f16", "1, 1, 1, 0, 0");
+    TANDEM_WGMMA_OF_TYPE("k16.f32.f16.f16", "1, 1, 0, 0");
   } else if constexpr (std::is_same_v<T, __nv_bfloat16>) {
-    TANDEM_WGMMA_OF_TYPE("k16.f32.bf16.bf16", "1, 1, 1, 0, 0");
+    TANDEM_WGMMA_OF_TYPE("k16.f32.bf16.bf16", "1, 1, 0, 0");
   } else {
-    TANDEM_WGMMA_OF_TYPE("k32.f32.e4m3.e4m3", "1, 1, 1");
+    TANDEM_WGMMA_OF_TYPE("k32.f32.e4m3.e4m3", "1, 1");
   }
+}
+
+/// Starts adding the product of 64x16 numbers, in four registers of each thread, and 16 whole rows of `b`.
+template <class T>
+__device__ __forceinline__ void multiply_rows(float (&sums)[32], const uint32_t* left, uint64_t b) {
+  [[maybe_unused]] uint64_t a = 0;
+  if constexpr (std::is_same_v<T, __half>) TANDEM_WGMMA_OF_ROWS("k16.f32.f16.f16");
+  if constexpr (std::is_same_v<T, __nv_bfloat16>) TANDEM_WGMMA_OF_ROWS("k16.f32.bf16.bf16");
 }
 
 }  // namespace tandem::cuda

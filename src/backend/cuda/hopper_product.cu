@@ -59,23 +59,6 @@ struct Schedule {
   __device__ int column(int unit) const { return rows_first ? unit / row_units : unit % column_units; }
 };
 
-/// A place in the ring.
-template <int Stages>
-struct Cursor {
-  int stage = 0;
-  int parity = 0;
-
-  __device__ void next() {
-    if (++stage < Stages) return;
-    stage = 0;
-    parity ^= 1;
-  }
-  __device__ void skip(int count) {
-    parity ^= (stage + count) / Stages & 1;
-    stage = (stage + count) % Stages;
-  }
-};
-
 /// The first row of each half of a tile's weights. Where they are gated, the second half are the gates.
 template <class T, bool Gated>
 __device__ int weight_row(const Contraction& c, int column_tile, int half) {
@@ -138,22 +121,16 @@ __device__ __forceinline__ void multiply(const Contraction& c, const Schedule& s
 
   for (int unit = schedule.first() + (T::kTurns ? group * schedule.step() : 0); unit < schedule.end(); unit += step) {
     const int column = schedule.column(unit);
-    Channel channels[2] = {};
-    for (int half = 0; half < 2 && thread < T::kWidth / 2; ++half) {
-      channels[half] = read_channel<In>(c, weight_row<T, Gated>(c, column, half) + thread);
-    }
     Finisher epilogue(c, schedule.row(unit) * T::kRows + group_row + thread / kWarp * kStripRows,
                       column * Finisher::kColumns);
     float sums[T::kParts][T::kWidth / 2] = {};
 
     if (T::kTurns && unit != schedule.first()) meet(kTurnBarrier + group, kGroups * kWarpGroup);
-    int previous = 0;
-    for (int done = 0; done < schedule.slices; ++done, cursor.next()) {
+    const auto take_slice = [&](int done) {
       const auto& slice = shared.slices[cursor.stage];
       const uint64_t a = describe_tile(slice.input + group_row * kTileRowBytes);
       const uint64_t b = describe_tile(slice.weight);
       shared.filled[cursor.stage].wait(cursor.parity);
-      for (auto& part : sums) pin(part);
       begin_products();
 #pragma unroll
       for (int chunk = 0; chunk < kTileRowBytes / 16; chunk += 2) {
@@ -164,9 +141,20 @@ __device__ __forceinline__ void multiply(const Contraction& c, const Schedule& s
       }
       end_products();
       await_products<1>();
-      if (done > 0) release(previous);
-      previous = cursor.stage;
+      if (done > 0) release(cursor.previous());
+      cursor.next();
+    };
+    for (auto& part : sums) pin(part);
+    // What the epilogue reads is asked for once the first slices are in, so that it does not delay them.
+    const int early = min(2, schedule.slices);
+    for (int done = 0; done < early; ++done) take_slice(done);
+    StoredChannel<In> channels[2];
+    for (int half = 0; half < 2 && thread < T::kWidth / 2; ++half) {
+      channels[half].fetch(c, weight_row<T, Gated>(c, column, half) + thread);
     }
+    epilogue.fetch(T::kParts > 1 ? kGroupRows : 0);
+    for (int done = early; done < schedule.slices; ++done) take_slice(done);
+    const int previous = cursor.previous();
     if (T::kTurns) {
       if (unit + schedule.step() < schedule.end()) pass(kTurnBarrier + (group ^ 1), kGroups * kWarpGroup);
       cursor.skip(schedule.slices);
@@ -174,7 +162,7 @@ __device__ __forceinline__ void multiply(const Contraction& c, const Schedule& s
 
     meet(kChannelBarrier + group, kWarpGroup);
     for (int half = 0; half < 2 && thread < T::kWidth / 2; ++half) {
-      shared.channels[group][half * T::kWidth / 2 + thread] = channels[half];
+      shared.channels[group][half * T::kWidth / 2 + thread] = channels[half].get();
     }
     meet(kChannelBarrier + group, kWarpGroup);
     await_products<0>();
@@ -231,7 +219,8 @@ struct Option {
 };
 
 template <class In, class T, bool Gated>
-Option option(const Contraction& c, int sms, int cluster) {
+Option option(const Contraction& c, int sms) {
+  const int cluster = c.side == 1 && sms > 1 ? 2 : 1;
   const Schedule schedule{.cluster = cluster,
                           .row_units = static_cast<int>(ceil_div(c.rows, T::kRows * cluster)),
                           .column_units = static_cast<int>(ceil_div(c.columns, T::kWidth / (Gated ? 2 : 1))),
@@ -255,35 +244,30 @@ Option option(const Contraction& c, int sms, int cluster) {
   // An epilogue that nothing hides takes about as long as three slices.
   const int64_t waves = ceil_div(units, clusters);
   const double cost = T::kRows * T::kWidth * (waves * schedule.slices + 3.0 * (T::kTurns ? 1 : waves));
-  return {cost,
-          {formatted("hopper-{}x{}{}{}", T::kRows, T::kWidth, T::kTurns ? "-turns" : "", cluster == 1 ? "-solo" : ""),
-           make}};
+  return {cost, {formatted("hopper-{}x{}{}", T::kRows, T::kWidth, T::kTurns ? "-turns" : ""), make}};
 }
 
 template <class In>
-std::vector<Option> options(const Contraction& c, int sms, int cluster) {
+std::vector<Option> options(const Contraction& c, int sms) {
   if (c.gated) {
-    return {option<In, Tile<128, 160, true>, true>(c, sms, cluster),
-            option<In, Tile<128, 256, false>, true>(c, sms, cluster)};
+    return {option<In, Tile<128, 160, true>, true>(c, sms), option<In, Tile<128, 256, false>, true>(c, sms)};
   }
-  return {option<In, Tile<128, 160, false>, false>(c, sms, cluster),
-          option<In, Tile<128, 160, true>, false>(c, sms, cluster),
-          option<In, Tile<256, 160, false>, false>(c, sms, cluster),
-          option<In, Tile<128, 256, false>, false>(c, sms, cluster),
-          option<In, Tile<128, 128, true>, false>(c, sms, cluster),
-          option<In, Tile<256, 128, false>, false>(c, sms, cluster)};
+  return {option<In, Tile<128, 160, false>, false>(c, sms), option<In, Tile<128, 160, true>, false>(c, sms),
+          option<In, Tile<256, 160, false>, false>(c, sms), option<In, Tile<128, 256, false>, false>(c, sms),
+          option<In, Tile<128, 128, true>, false>(c, sms),  option<In, Tile<256, 128, false>, false>(c, sms)};
 }
 
 }  // namespace
 
 std::vector<Candidate> hopper_products(const Contraction& problem, int sms) {
   if (built_for(hopper_product<__half, Tile<128, 160, false>, false>) != kHopper) return {};
-  auto all = with_operands(problem, [&]<class In>(In) { return options<In>(problem, sms, 2); });
-  auto solo = with_operands(problem, [&]<class In>(In) { return options<In>(problem, sms, 1); });
-  all.insert(all.end(), solo.begin(), solo.end());
+  auto all = with_operands(problem, [&]<class In>(In) { return options<In>(problem, sms); });
   std::ranges::stable_sort(all, {}, &Option::cost);
   std::vector<Candidate> candidates;
-  for (Option& each : all) candidates.push_back(std::move(each.candidate));
+  for (Option& each : all) {
+    each.candidate.contends = candidates.size() < 4 && each.cost < 1.3 * all.front().cost;
+    candidates.push_back(std::move(each.candidate));
+  }
   return candidates;
 }
 

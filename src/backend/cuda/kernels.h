@@ -1,4 +1,4 @@
-// Tandem's own CUDA kernels for what is bound by memory. All of them compute in fp32.
+// Tandem's own CUDA kernels, but for those of contraction.h. All of them compute in fp32.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -41,8 +41,9 @@ Launcher sinusoid(const Call& call);
 Launcher quantise(const Call& call);
 Launcher unpack_int8(const View& weight, const Buffer& source, DType dtype, const Buffer& target);
 
-/// Empty unless the keys are few and the heads are 64 wide.
+/// Both need heads of 64. The first is empty unless the keys are few, and the second unless the queries are many.
 Launcher cross_attention(const Call& call);
+Launcher hopper_attention(const Call& call);
 
 Launcher layer_norm(const Call& call);
 Launcher group_stats(const Call& call, const Buffer& workspace, int sms);

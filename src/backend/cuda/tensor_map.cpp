@@ -12,16 +12,27 @@ std::array<T, sizeof...(Numbers)> list(Numbers... numbers) {
   return {static_cast<T>(numbers)...};
 }
 
+template <size_t Rank>
+CUtensorMap map_tiles(const std::byte* data, const std::array<cuuint64_t, Rank>& extents,
+                      const std::array<cuuint64_t, Rank - 1>& strides, unsigned tile_rows) {
+  CUtensorMap map{};
+  TANDEM_CHECK(cuTensorMapEncodeTiled(
+      &map, CU_TENSOR_MAP_DATA_TYPE_UINT8, Rank, const_cast<std::byte*>(data), extents.data(), strides.data(),
+      list<cuuint32_t>(kRowBytes, tile_rows, 1).data(), list<cuuint32_t>(1, 1, 1).data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+      CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+  return map;
+}
+
 }  // namespace
 
 CUtensorMap map_matrix(const std::byte* data, int64_t rows, int64_t row_bytes, int64_t stride, unsigned tile_rows) {
-  CUtensorMap map{};
-  TANDEM_CHECK(cuTensorMapEncodeTiled(&map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 2, const_cast<std::byte*>(data),
-                                      list<cuuint64_t>(row_bytes, rows).data(), list<cuuint64_t>(stride).data(),
-                                      list<cuuint32_t>(kRowBytes, tile_rows).data(), list<cuuint32_t>(1, 1).data(),
-                                      CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                                      CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
-  return map;
+  return map_tiles(data, list<cuuint64_t>(row_bytes, rows), list<cuuint64_t>(stride), tile_rows);
+}
+
+CUtensorMap map_tokens(const View& view, const Buffer& buffer, unsigned tile_rows) {
+  const int64_t size = size_of(view.dtype);
+  return map_tiles(buffer.data, list<cuuint64_t>(view.shape[2] * size, view.shape[1], view.shape[0]),
+                   list<cuuint64_t>(view.strides[1] * size, view.strides[0] * size), tile_rows);
 }
 
 CUtensorMap map_pixels(const Contraction& problem, unsigned tile_rows) {

@@ -8,6 +8,8 @@
 namespace tandem::cuda {
 
 CUtensorMap map_matrix(const std::byte* data, int64_t rows, int64_t row_bytes, int64_t stride, unsigned tile_rows);
+/// [images, tokens, channels]
+CUtensorMap map_tokens(const View& view, const Buffer& buffer, unsigned tile_rows);
 /// The input of a convolution, with a row for each position of the filter.
 CUtensorMap map_pixels(const Contraction& problem, unsigned tile_rows);
 

@@ -68,7 +68,6 @@ __device__ inline float fast_exp2(float x) {
   return x;
 }
 
-__device__ inline float gelu(float x) { return 0.5F * x * (1.0F + erff(x * 0.70710678F)); }
 __device__ inline float sigmoid(float x) { return __fdividef(1.0F, 1.0F + __expf(-x)); }
 
 /// Calls `body` with a value of the type that `dtype` names.
