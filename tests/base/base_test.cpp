@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/lru_cache.h"
 #include "base/parallel.h"
+#include "base/quantised.h"
 #include "base/system.h"
 #include "base/text.h"
 #include "support/files.h"
@@ -100,6 +101,35 @@ TEST(System, HostMemoryKeepsWithinAParentCgroup) {
   test::write_file(root / "sys/fs/cgroup/a/memory.stat", "anon 2000\ninactive_file 1000\n");
   EXPECT_EQ(host_memory(root.path()).total, 5000);
   EXPECT_EQ(host_memory(root.path()).available, 3000);
+}
+
+/// The codes of a row that starts with these values, and what they stand for.
+std::pair<std::vector<int>, std::vector<float>> through(DType dtype, std::vector<float> values) {
+  const size_t count = values.size();
+  values.resize(kQuantisedMultiple);
+  std::vector<std::byte> row(kQuantisedMultiple + tail_bytes(dtype));
+  quantise_row(values, dtype, row.data());
+  dequantise_row(row.data(), dtype, values);
+  values.resize(count);
+  std::vector<int> codes;
+  for (size_t i = 0; i < count; ++i) codes.push_back(std::to_integer<int>(row[i]));
+  return {codes, values};
+}
+
+TEST(Quantised, Int8RoundsToTheNearestEvenStep) {
+  const auto [codes, values] = through(DType::I8, {-254, 1, 3, 5, 100.9F});
+  EXPECT_EQ(codes, (std::vector{0x81, 0, 2, 2, 50}));
+  EXPECT_EQ(values, (std::vector<float>{-254, 0, 4, 4, 100}));
+}
+
+TEST(Quantised, Fp8IsE4M3WithItsSubnormals) {
+  const auto [codes, values] = through(DType::F8, {-896, 2, 34, 38, 0x1p-8F, 0x1p-10F});
+  EXPECT_EQ(codes, (std::vector{0xfe, 0x38, 0x58, 0x5a, 1, 0}));
+  EXPECT_EQ(values, (std::vector<float>{-896, 2, 32, 40, 0x1p-8F, 0}));
+}
+
+TEST(Quantised, ARowOfZerosStaysZero) {
+  for (const DType dtype : {DType::I8, DType::F8}) EXPECT_EQ(through(dtype, {0, 0}).second, std::vector<float>(2));
 }
 
 }  // namespace

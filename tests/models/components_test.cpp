@@ -25,6 +25,16 @@ class Components : public test::OnTarget {
     check(test::miniature_folder(), test::data_file("miniature.safetensors"), build);
   }
 
+  void expect_unet_as_diffusers(const Precision& types) {
+    expect_as_diffusers([&](Builder& b, const PipelineConfig& config, const test::References& r) {
+      const UNetInputs inputs{r.input(b, "unet.latents", types.compute), r.input(b, "unet.timestep", DType::F32),
+                              r.input(b, "unet.context", types.compute), r.input(b, "unet.pooled", types.compute),
+                              r.input(b, "unet.time_ids", DType::F32)};
+      b.output("unet.output", unet(b.component("unet", types), config.base.unet, inputs));
+      return types.quantised.value_or(types.storage);
+    });
+  }
+
   void expect_decoder_as_diffusers() {
     // As the engine does, it never runs in fp16.
     const DType safe = backend->devices().front().capabilities.bf16 ? DType::BF16 : DType::F32;
@@ -90,14 +100,14 @@ TEST_P(Components, SecondTextEncoder) {
   });
 }
 
-TEST_P(Components, UNet) {
-  expect_as_diffusers([&](Builder& b, const PipelineConfig& config, const test::References& r) {
-    const UNetInputs inputs{r.input(b, "unet.latents", precision.compute), r.input(b, "unet.timestep", DType::F32),
-                            r.input(b, "unet.context", precision.compute), r.input(b, "unet.pooled", precision.compute),
-                            r.input(b, "unet.time_ids", DType::F32)};
-    b.output("unet.output", unet(b.component("unet", precision), config.base.unet, inputs));
-    return precision.storage;
-  });
+TEST_P(Components, UNet) { expect_unet_as_diffusers(precision); }
+
+TEST_P(Components, UNetInEightBits) {
+  for (const DType dtype : {DType::I8, DType::F8}) {
+    const bool suits = dtype == DType::I8 || GetParam().kind == BackendKind::Cpu || precision.compute == DType::F16;
+    if (suits && backend->devices().front().capabilities.supports(dtype))
+      expect_unet_as_diffusers({precision.compute, precision.storage, dtype});
+  }
 }
 
 TEST_P(Components, Decoder) { expect_decoder_as_diffusers(); }

@@ -1,6 +1,7 @@
 // The tensors that tools/references/components.py stores: diffusers' inputs, outputs and errors for each component.
 #pragma once
 
+#include "base/quantised.h"
 #include "formats/safetensors.h"
 #include "graph/ops.h"
 #include "support/oracle.h"
@@ -30,8 +31,10 @@ class References {
     return {values.begin(), values.end()};
   }
 
-  /// In a narrow type, twice diffusers' own error in it. In fp32 only the order of sums differs.
+  /// In a narrow type, twice diffusers' own error in it. In fp32 only the order of sums differs. diffusers has no 8-bit
+  /// types, so for those it is its error in fp16, scaled by the bits that they lack: of 11, int8 has about 7 and fp8 4.
   double tolerance(const std::string& name, DType dtype) const {
+    if (is_quantised(dtype)) return tolerance(name, DType::F16) / 2 * (dtype == DType::I8 ? 1 << 4 : 1 << 7);
     return dtype == DType::F32 ? 1e-4 : 2 * values(name + ".error." + std::string(name_of(dtype))).front();
   }
 

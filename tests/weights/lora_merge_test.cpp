@@ -5,6 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/parallel.h"
+#include "base/quantised.h"
+#include "graph/phases.h"
 #include "support/float_tensors.h"
 #include "weights/checkpoint.h"
 #include "weights/lora_product.h"
@@ -21,7 +23,8 @@ std::vector<float> values_of(const StoredTensor& tensor) {
 
 Recipe recipe_of(const WeightSet& weights, const std::vector<std::string>& names, DType dtype) {
   const Shape stored(weights.tensors().at(names[0]).shape);
-  return {weights, {.dtype = dtype, .source = std::make_shared<WeightSource>(names, stored)}};
+  const Shape stacked = stored.with(0, stored[0] * std::ssize(names));
+  return {weights, {.dtype = dtype, .shape = stacked, .source = std::make_shared<WeightSource>(names, stored)}};
 }
 
 template <class T>
@@ -154,6 +157,30 @@ TEST_F(LargeMerge, RoundsOnceAndDoesNotDependOnThePieces) {
       EXPECT_TRUE(make<uint16_t>(recipe_of(weights, names, DType::F16), piece) == rounded) << piece;
     }
   }
+}
+
+TEST_F(LargeMerge, ComesBeforeQuantisingAndFolding) {
+  add({{"conv.lora_down.weight", {{3, kChannels, 3, 3}}}, {"conv.lora_up.weight", {{kRows, 3, 1, 1}}}}, 0.7);
+  constexpr int64_t kFilter = 9 * kChannels, kFolded = 4 * kChannels, kRow = kFilter + tail_bytes(DType::I8);
+  const std::string name = "unet.conv.weight";
+  const Shape stored{kRows, kChannels, 3, 3};
+  const std::vector<float> whole = make<float>(recipe_of(weights, {name}, DType::F32));
+  std::vector<std::byte> quantised(kRows * kRow);
+  std::vector<float> folded(kPhases * kRows * kFolded);
+  for (int64_t row = 0; row < kRows; ++row) {
+    const auto filter = std::span(whole).subspan(row * kFilter, kFilter);
+    quantise_row(filter, DType::I8, &quantised[row * kRow]);
+    for (int phase = 0; phase < kPhases; ++phase)
+      fold_filter(filter, phase, std::span(folded).subspan((phase * kRows + row) * kFolded, kFolded));
+  }
+  const Recipe narrow(weights, {.dtype = DType::I8,
+                                .shape = {kRows, kRow},
+                                .source = std::make_shared<WeightSource>(std::vector{name}, stored)});
+  const Recipe phases(weights, {.dtype = DType::F32,
+                                .shape = {kPhases * kRows, 2, 2, kChannels},
+                                .source = std::make_shared<WeightSource>(std::vector(kPhases, name), stored, true)});
+  EXPECT_TRUE(make<std::byte>(narrow, 401) == quantised);
+  EXPECT_TRUE(make<float>(phases, 401) == folded);
 }
 
 TEST(LoraProduct, IsExactOnWholeNumbersWithEveryInstructionSet) {
