@@ -4,6 +4,7 @@
 
 eager:   fp16 on the GPU, as diffusers comes.
 compile: its fastest form: torch.compile with CUDA graphs, fused projections, channels last and a bf16 VAE.
+slice:   one step of the UNet on 16 SMs, under a CUDA graph, with fused projections and channels last.
 cpu:     fp32.
 
 An image is timed from token ids, for a prompt and a negative prompt, to pixels in host memory.
@@ -14,12 +15,17 @@ import json
 import statistics
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import diffusers
 import psutil
 import torch
 from diffusers import ControlNetModel, StableDiffusionXLControlNetPipeline, StableDiffusionXLPipeline
+
+SLICE_SMS = 16
 
 
 def load(folder: Path, mode: str) -> StableDiffusionXLPipeline:
@@ -78,11 +84,54 @@ def time_image(pipeline: StableDiffusionXLPipeline, arguments: argparse.Namespac
     return time.perf_counter() - start
 
 
+def stream_on_a_slice() -> torch.cuda.ExternalStream:
+    from cuda.bindings import driver  # Here, as only PyTorch for CUDA brings it.
+
+    def call(name: str, *arguments: object) -> Any:
+        status, result, *_ = getattr(driver, name)(*arguments)
+        if status != driver.CUresult.CUDA_SUCCESS:
+            raise RuntimeError(f"{name}: {status}")
+        return result
+
+    card = call("cuDeviceGetDevResource", 0, driver.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM)
+    part = call("cuDevSmResourceSplitByCount", 1, card, 0, SLICE_SMS)[0]
+    flags = int(driver.CUgreenCtxCreate_flags.CU_GREEN_CTX_DEFAULT_STREAM)
+    context = call("cuGreenCtxCreate", call("cuDevResourceGenerateDesc", [part], 1), 0, flags)
+    return torch.cuda.ExternalStream(
+        int(call("cuGreenCtxStreamCreate", context, int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING), 0))
+    )
+
+
+def step_timer(pipeline: StableDiffusionXLPipeline, size: str) -> Callable[[], float]:
+    width, height = (int(side) // pipeline.vae_scale_factor for side in size.split("x"))
+    pipeline.unet.to(memory_format=torch.channels_last).fuse_qkv_projections()
+    context, pooled = (torch.cat([part, part]) for part in encode(pipeline))
+    noise = partial(torch.randn, device="cuda", dtype=pipeline.dtype)
+    conditions = {"text_embeds": pooled, "time_ids": noise(2, 6)}
+    step = partial(pipeline.unet, noise(2, 4, height, width), noise(1), context, added_cond_kwargs=conditions)
+    stream, graph = stream_on_a_slice(), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        step()
+    stream.synchronize()
+    with torch.cuda.graph(graph, stream=stream):
+        step()
+
+    def time_step(_inputs: object = step) -> float:  # The graph reads them, so they must live.
+        start = time.perf_counter()
+        with torch.cuda.stream(stream):
+            graph.replay()
+        stream.synchronize()
+        return time.perf_counter() - start
+
+    return time_step
+
+
 @torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--mode", choices=("eager", "compile", "cpu"), default="compile")
+    parser.add_argument("--mode", choices=("eager", "compile", "slice", "cpu"), default="compile")
     parser.add_argument("--instantid", type=Path, help="a folder, as from random_adapters.py")
     parser.add_argument("--size", default="1024x1024", metavar="WxH")
     parser.add_argument("--steps", type=int, default=30)
@@ -96,23 +145,26 @@ def main() -> None:
         pipeline = add_instantid(pipeline, arguments.instantid)
     if arguments.mode == "compile":
         compile_networks(pipeline)
-    time_image(pipeline, arguments)
-    first_image_seconds = time.time() - psutil.Process().create_time()
+    is_step = arguments.mode == "slice"
+    time_once = step_timer(pipeline, arguments.size) if is_step else partial(time_image, pipeline, arguments)
+    time_once()
+    first_seconds = time.time() - psutil.Process().create_time()
     if arguments.mode == "compile":
         # CUDA graphs are recorded on a later call than the one that compiles.
         for _ in range(2):
-            time_image(pipeline, arguments)
+            time_once()
     torch.cuda.empty_cache()
     if arguments.wait:
         print("ready", flush=True)
         sys.stdin.read()
 
-    seconds = [time_image(pipeline, arguments) for _ in range(arguments.runs)]
+    seconds = [time_once() for _ in range(arguments.runs)]
+    unit = "step" if is_step else "image"
     result = {
         "name": f"diffusers {diffusers.__version__}, torch {torch.__version__}, {arguments.mode}",
-        "seconds_per_image": statistics.median(seconds),
-        "first_image_seconds": first_image_seconds,
-        "image_seconds": seconds,
+        f"seconds_per_{unit}": statistics.median(seconds),
+        f"first_{unit}_seconds": first_seconds,
+        f"{unit}_seconds": seconds,
     }
     print(json.dumps(result))
 
