@@ -32,12 +32,10 @@ class Loader {
 #pragma unroll
     for (int i = 0; i < kRowsOfThread; ++i) {
       const int index = threadIdx.x / 4 + i * kRowStep;
-      const int pixel = min(row + index, c.rows - 1);
-      const int line = pixel / c.output_width;
-      y_[i] = line % c.output_height * c.stride - c.padding.top;
-      x_[i] = pixel % c.output_width * c.stride - c.padding.left;
-      const int64_t corner = (int64_t{line / c.output_height} * c.height + y_[i]) * c.width + x_[i];
-      pixels_[i] = c.input + corner * c.input_stride;
+      const int3 corner = c.corner(min(row + index, c.rows - 1));
+      y_[i] = corner.y;
+      x_[i] = corner.x;
+      pixels_[i] = c.input + ((int64_t{corner.z} * c.height + corner.y) * c.width + corner.x) * c.input_stride;
       const int last = (Gated ? 2 : 1) * c.columns - 1;
       filters_[i] = c.weight + int64_t{min(weight_row<Gated>(c, column, index), last)} * c.weight_stride;
     }

@@ -26,6 +26,8 @@ std::optional<Contraction> Contraction::of(const Call& call) {
   const Rows x(input);
   const int64_t size = size_of(input.dtype);
   const int64_t rows = op.output.shape.elements() / op.output.shape[-1];
+  const int64_t addend_run = run_of_addend(op);
+  if (addend_run == 0 || rows > std::numeric_limits<int>::max() / 2) return std::nullopt;
   const auto narrow = [](int64_t number) { return static_cast<int>(number); };
   Contraction c{.operands = input.dtype,
                 .result = op.output.dtype,
@@ -36,7 +38,7 @@ std::optional<Contraction> Contraction::of(const Call& call) {
                 .input_stride = narrow((op.kind == OpKind::Conv ? x.columns : x.row_stride) * size),
                 .weight_stride = narrow(op.inputs[kWeight].strides[0] * size),
                 .width = narrow(rows),
-                .output_width = narrow(rows),
+                .output_width = rows,
                 .side = op.attributes.side,
                 .stride = op.attributes.stride,
                 .padding = op.attributes.padding,
@@ -44,15 +46,15 @@ std::optional<Contraction> Contraction::of(const Call& call) {
                 .weight = call.inputs[kWeight].data,
                 .bias = call.inputs[kBias].data,
                 .addend = call.inputs[kAddend].data,
-                .addend_run = narrow(run_of_addend(op)),
+                .addend_run = addend_run,
                 .output = call.output.data,
                 .rows_first = call.inputs[kInput].bytes < call.inputs[kWeight].bytes};
   if (op.kind == OpKind::Conv) {
     c.images = narrow(x.batch);
     c.height = narrow(input.shape[1]);
     c.width = narrow(input.shape[2]);
-    c.output_height = narrow(op.output.shape[1]);
-    c.output_width = narrow(op.output.shape[2]);
+    c.output_height = op.output.shape[1];
+    c.output_width = op.output.shape[2];
   }
 
   uintptr_t bits = c.depth | c.input_stride | c.columns * size_of(c.result);
@@ -60,8 +62,7 @@ std::optional<Contraction> Contraction::of(const Call& call) {
     bits |= reinterpret_cast<uintptr_t>(address);
   }
   const bool typed = c.operands == DType::F8 ? c.result == DType::F16 : c.result != DType::F32;
-  const bool fits = rows <= std::numeric_limits<int>::max() / 2 && c.addend_run > 0 && c.input_stride >= c.depth;
-  return typed && fits && bits % kAlignment == 0 ? std::optional(c) : std::nullopt;
+  return typed && c.input_stride >= c.depth && bits % kAlignment == 0 ? std::optional(c) : std::nullopt;
 }
 
 }  // namespace tandem::cuda

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "backend/cuda/divisor.h"
 #include "backend/cuda/kernels.h"
 
 namespace tandem::cuda {
@@ -21,7 +22,8 @@ struct Contraction {
 
   /// The bytes of one pixel's values, and from one pixel or one row of the weight to the next.
   int depth = 0, input_stride = 0, weight_stride = 0;
-  int images = 1, height = 1, width = 0, output_height = 1, output_width = 0;
+  int images = 1, height = 1, width = 0;
+  Divisor output_height, output_width;
   int side = 1, stride = 1;
   Padding padding;
 
@@ -30,11 +32,18 @@ struct Contraction {
   const std::byte* bias = nullptr;
   const std::byte* addend = nullptr;
   /// How many rows in a run share one row of the addend.
-  int addend_run = 1;
+  Divisor addend_run;
   std::byte* output = nullptr;
 
   /// Tiles that run at once should cover all of the smaller operand, so that the larger one is read only once.
   bool rows_first = false;
+
+  /// Where the filter's first tap is, for a row of the output.
+  constexpr int3 corner(int row) const {
+    const int line = row / output_width;
+    return {row % output_width * stride - padding.left, line % output_height * stride - padding.top,
+            line / output_height};
+  }
 };
 
 /// Each is empty where this card, or this build, cannot run it. Hopper's are in the order of their promise.

@@ -63,37 +63,48 @@ class Epilogue {
   /// down has no registers to wait in, and comes as far as the cache.
   __device__ __forceinline__ void fetch(int step) {
     fetch_scales(row_);
+    if (!adds()) return;
+    const TwoRows addends = addend_rows(row_);
 #pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab) fetch_addend(row_, slab);
-    const int row = row_ + step + threadIdx.x % kStripRows;
-    if (Gated || step == 0 || c_.addend == nullptr || row >= c_.rows) return;
-    const int end = min(column_ + kColumns, c_.columns);
-    for (int column = column_ + threadIdx.x % kWarp / kStripRows * 64; column < end; column += 128)
-      prefetch_line(addend_row(row) + column);
+    for (int slab = 0; slab < kSlabs; ++slab) fetch_addend(addends, slab);
+    if (step == 0) return;
+    const Out* later = addend_row(row_ + step + threadIdx.x % kStripRows);
+#pragma unroll
+    for (int i = 0; i < kColumns; i += 2 * kLine) {
+      prefetch_line(later +
+                    min(column_ + i + static_cast<int>(threadIdx.x % kWarp / kStripRows) * kLine, c_.columns - 1));
+    }
   }
 
-  /// Writes a strip. The next one starts `step` rows down, or there is none and it is zero.
+  /// Writes a strip. The next one starts `step` rows down, or there is none and it is zero. A slab is stored only once
+  /// the next has been computed, by when it has come back from shared memory.
   __device__ __forceinline__ void finish(const float (&sums)[Width / 2], const Channel* channels, SlabBuffer& buffer,
                                          int step) {
+    const TwoRows next = addend_rows(row_ + step);
+    Out* const line = reinterpret_cast<Out*>(c_.output) + int64_t{row_ + lane_row()} * c_.columns + column_of(0);
+    uint4 turned[2];
 #pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab) {
+    for (int slab = 0; slab <= kSlabs; ++slab) {
+      uint2 pairs[kGroupsInSlab];
+#pragma unroll
+      for (int i = 0; i < kGroupsInSlab; ++i) {
+        if (8 * (slab * kGroupsInSlab + i) < kColumns) pairs[i] = compute(sums, channels, slab * kGroupsInSlab + i);
+      }
+      if (slab > 0) {
+        store(line, slab - 1, turned);
+        if (step != 0 && adds()) fetch_addend(next, slab - 1);
+      }
+      if (slab == kSlabs) break;
       __syncwarp();
 #pragma unroll
-      for (int i = 0; i < kSlabColumns / 8; ++i) {
-        const int group = slab * kSlabColumns / 8 + i;
-        if (8 * group >= kColumns) break;
-        float4 values = affine(sums, channels, group);
-        if constexpr (Gated) {
-          const float4 gates = affine(sums, channels, group + kColumns / 8);
-          values = {values.x * fast_gelu(gates.x), values.y * fast_gelu(gates.y), values.z * fast_gelu(gates.z),
-                    values.w * fast_gelu(gates.w)};
-        }
-        buffer.pairs[lane_row()][4 * i + lane_column()] = pack_pair<Out>(values.x, values.y);
-        buffer.pairs[lane_row() + 8][4 * i + lane_column()] = pack_pair<Out>(values.z, values.w);
+      for (int i = 0; i < kGroupsInSlab; ++i) {
+        if (8 * (slab * kGroupsInSlab + i) >= kColumns) break;
+        buffer.pairs[lane_row()][4 * i + lane_column()] = pairs[i].x;
+        buffer.pairs[lane_row() + 8][4 * i + lane_column()] = pairs[i].y;
       }
       __syncwarp();
-      store(slab, buffer);
-      if (step != 0) fetch_addend(row_ + step, slab);
+      for (int half = 0; half < 2; ++half)
+        turned[half] = *reinterpret_cast<const uint4*>(&buffer.pairs[lane_row() + 8 * half][4 * lane_column()]);
     }
     row_ += step;
     if (step != 0) fetch_scales(row_);
@@ -101,37 +112,36 @@ class Epilogue {
 
  private:
   using Out = ResultOf<In>;
+  using TwoRows = std::array<const Out*, 2>;
   static constexpr bool kScaled = std::is_same_v<In, Fp8>;
   static constexpr int kSlabs = (kColumns + kSlabColumns - 1) / kSlabColumns;
+  static constexpr int kGroupsInSlab = kSlabColumns / 8;
+  /// The numbers in a line of the cache.
+  static constexpr int kLine = 64;
 
   __device__ static int lane_row() { return threadIdx.x % kWarp / 4; }
   __device__ static int lane_column() { return threadIdx.x % 4; }
   __device__ int column_of(int slab) const { return column_ + slab * kSlabColumns + kWide * lane_column(); }
-  __device__ bool holds(int row, int slab) const {
-    const bool in_strip = (slab + 1) * kSlabColumns <= kColumns || column_of(slab) < column_ + kColumns;
-    return row < c_.rows && column_of(slab) < c_.columns && in_strip;
+  __device__ bool adds() const { return !Gated && c_.addend != nullptr; }
+
+  // Past an edge, these read what will not be used, as a load with a condition would be waited for at once.
+
+  __device__ const Out* addend_row(int row) const {
+    return reinterpret_cast<const Out*>(c_.addend) + int64_t{min(row, c_.rows - 1) / c_.addend_run} * c_.columns;
+  }
+  __device__ TwoRows addend_rows(int first) const {
+    return {addend_row(first + lane_row()), addend_row(first + lane_row() + 8)};
   }
 
-  __device__ const Out* addend_row(unsigned row) const {
-    return reinterpret_cast<const Out*>(c_.addend) +
-           int64_t{c_.addend_run == 1 ? row : row / c_.addend_run} * c_.columns;
+  __device__ __forceinline__ void fetch_addend(const TwoRows& rows, int slab) {
+    const int column = min(column_of(slab), c_.columns - kWide);
+    for (int half = 0; half < 2; ++half) addends_[slab][half] = *reinterpret_cast<const uint4*>(rows[half] + column);
   }
 
   __device__ __forceinline__ void fetch_scales(int first_row) {
     for (int half = 0; half < 2; ++half) {
       const int64_t row = min(first_row + lane_row() + 8 * half, c_.rows - 1);
       if (kScaled) row_scales_[half] = *reinterpret_cast<const float*>(c_.input + row * c_.input_stride + c_.depth);
-    }
-  }
-
-  __device__ __forceinline__ void fetch_addend(int first_row, int slab) {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      if (Gated || c_.addend == nullptr) break;
-      const int row = first_row + lane_row() + 8 * half;
-      // Past an edge it reads what it will not use, as a load with a condition would be waited for at once.
-      addends_[slab][half] =
-          *reinterpret_cast<const uint4*>(addend_row(min(row, c_.rows - 1)) + min(column_of(slab), c_.columns - kWide));
     }
   }
 
@@ -144,18 +154,30 @@ class Epilogue {
     return {one(0, two.x, two.y), one(1, two.z, two.w), one(2, two.x, two.y), one(3, two.z, two.w)};
   }
 
-  __device__ __forceinline__ void store(int slab, const SlabBuffer& buffer) const {
+  /// A lane's pair of each of its rows, in a group of 8 columns.
+  __device__ __forceinline__ uint2 compute(const float (&sums)[Width / 2], const Channel* channels, int group) const {
+    float4 values = affine(sums, channels, group);
+    if constexpr (Gated) {
+      const float4 gates = affine(sums, channels, group + kColumns / 8);
+      values = {values.x * fast_gelu(gates.x), values.y * fast_gelu(gates.y), values.z * fast_gelu(gates.z),
+                values.w * fast_gelu(gates.w)};
+    }
+    return {pack_pair<Out>(values.x, values.y), pack_pair<Out>(values.z, values.w)};
+  }
+
+  __device__ __forceinline__ void store(Out* line, int slab, const uint4 (&turned)[2]) const {
+    const bool in_strip = (slab + 1) * kSlabColumns <= kColumns || column_of(slab) < column_ + kColumns;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      uint4 values = *reinterpret_cast<const uint4*>(&buffer.pairs[lane_row() + 8 * half][4 * lane_column()]);
-      if (!Gated && c_.addend != nullptr) {
+      uint4 values = turned[half];
+      if constexpr (!Gated) {
         const uint4& more = addends_[slab][half];
         values = {add_pairs<Out>(values.x, more.x), add_pairs<Out>(values.y, more.y), add_pairs<Out>(values.z, more.z),
                   add_pairs<Out>(values.w, more.w)};
       }
-      const int row = row_ + lane_row() + 8 * half;
-      Out* line = reinterpret_cast<Out*>(c_.output) + int64_t{row} * c_.columns;
-      if (holds(row, slab)) *reinterpret_cast<uint4*>(line + column_of(slab)) = values;
+      if (in_strip && row_ + lane_row() + 8 * half < c_.rows && column_of(slab) < c_.columns) {
+        *reinterpret_cast<uint4*>(line + int64_t{8 * half} * c_.columns + slab * kSlabColumns) = values;
+      }
     }
   }
 
@@ -163,7 +185,7 @@ class Epilogue {
   int row_;
   int column_;
   float row_scales_[2] = {};
-  uint4 addends_[kSlabs][2];
+  uint4 addends_[kSlabs][2] = {};
 };
 
 /// Calls `body` with a value of the operands' type.

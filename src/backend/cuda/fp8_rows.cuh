@@ -8,18 +8,13 @@
 
 namespace tandem::cuda {
 
-template <class T, int V>
-__device__ float largest_magnitude(const Pack<T, V>& x, float most) {
-  for (int i = 0; i < V; ++i) most = fmaxf(most, fabsf(x[i]));
-  return most;
-}
-
 /// One row, which any number of threads write together.
 class Fp8Row {
  public:
   __device__ Fp8Row(std::byte* rows, int64_t row, int columns, float most)
-      : data_(rows + row * (columns + tail_bytes(DType::F8))), factor_(most > 0 ? kLargestFp8 / most : 0) {
-    if (threadIdx.x == 0) *reinterpret_cast<float*>(data_ + columns) = most / kLargestFp8;
+      : data_(rows + row * (columns + tail_bytes(DType::F8))) {
+    if (most > 0) factor_ = __fdividef(kLargestFp8, most);
+    if (threadIdx.x == 0) *reinterpret_cast<float*>(data_ + columns) = most * (1 / kLargestFp8);
   }
 
   template <class T>
@@ -32,7 +27,7 @@ class Fp8Row {
 
  private:
   std::byte* data_;
-  float factor_;
+  float factor_ = 0;
 };
 
 }  // namespace tandem::cuda

@@ -1,5 +1,6 @@
 // GroupNorm with channels last. A thread keeps to one pack of channels and walks down the pixels, so its accesses are
 // coalesced and its scales stay in registers. Sums are taken in a fixed order, without atomics, so results repeat.
+#include "backend/cuda/divisor.h"
 #include "backend/cuda/vectors.cuh"
 #include "base/error.h"
 
@@ -108,8 +109,9 @@ __device__ float2 merge_parts(const float* stats, int parts, int stride) {
 template <class In, class Out, int V>
 __global__ __launch_bounds__(kMostThreads, kBlocksOnSm) void scale_groups(const In* in, const float* stats,
                                                                           const Out* scale, const Out* bias, Out* out,
-                                                                          int rows, int columns, int groups, int parts,
-                                                                          float epsilon, bool silu) {
+                                                                          int rows, int columns, int groups,
+                                                                          Divisor width, int parts, float epsilon,
+                                                                          bool silu) {
   extern __shared__ float2 moments[];
   const auto gamma = Pack<Out, V>::at(scale + threadIdx.x * V);
   const auto beta = Pack<Out, V>::at(bias + threadIdx.x * V);
@@ -124,7 +126,7 @@ __global__ __launch_bounds__(kMostThreads, kBlocksOnSm) void scale_groups(const 
   float factor[V];
   float shift[V];
   for (int i = 0; i < V; ++i) {
-    const float2 group = moments[(threadIdx.x * V + i) / (columns / groups)];
+    const float2 group = moments[static_cast<int>(threadIdx.x * V + i) / width];
     factor[i] = gamma[i] * group.y;
     shift[i] = beta[i] - group.x * factor[i];
   }
@@ -169,7 +171,8 @@ Launcher group_norm(const Call& call, int sms) {
       return [=](cudaStream_t stream) {
         launch(kernel, {tiling.grid, tiling.block, stats[2] * sizeof(float2)}, stream, call.inputs[0].as<In>(),
                call.inputs[1].as<float>(), call.inputs[2].as<Out>(), call.inputs[3].as<Out>(), call.output.as<Out>(),
-               x.rows, x.columns, stats[2], stats[1], attributes.epsilon, attributes.silu);
+               x.rows, x.columns, stats[2], Divisor(x.columns / stats[2]), stats[1], attributes.epsilon,
+               attributes.silu);
       };
     });
   });

@@ -5,6 +5,7 @@
 // Scores are shifted by the largest of some earlier keys, not of all so far. That gives the same softmax, and the
 // shift is raised only where a weight would come near the end of fp16.
 #include "backend/cuda/attention.cuh"
+#include "backend/cuda/divisor.h"
 #include "backend/cuda/hopper.cuh"
 #include "backend/cuda/tensor_map.h"
 
@@ -36,7 +37,8 @@ struct Shared {
 struct Problem {
   CUtensorMap query, key, value;
   Tokens out;
-  int keys, heads, groups_of_head, groups;
+  int keys, groups;
+  Divisor heads, groups_of_head;
 };
 
 /// For a lane's two rows.
@@ -72,7 +74,7 @@ __global__ __launch_bounds__(kGroups* kWarpGroup, 1) void hopper_attend(const __
   const int group = __shfl_sync(~0U, threadIdx.x / kWarpGroup, 0);
   const int first = blockIdx.x * kGroups;
   const int active = min(kGroups, p.groups - first);
-  const int split = min(active, p.groups_of_head - first % p.groups_of_head);
+  const int split = min(active, p.groups_of_head.value() - first % p.groups_of_head);
   if (threadIdx.x == 0) {
     for (const CUtensorMap* map : {&p.query, &p.key, &p.value}) prefetch_map(*map);
     for (int i = 0; i < 2 * kStages; ++i) {
@@ -83,7 +85,6 @@ __global__ __launch_bounds__(kGroups* kWarpGroup, 1) void hopper_attend(const __
     publish_barriers();
   }
   __syncthreads();
-  await_inputs();
   if (group >= active) return;
 
   const int ring = group < split ? 0 : 1;
@@ -101,6 +102,7 @@ __global__ __launch_bounds__(kGroups* kWarpGroup, 1) void hopper_attend(const __
     load_tile(shared.rings[ring].slices[stage].key, filled, p.key, head * kHeadBytes, key, image);
     load_tile(shared.rings[ring].slices[stage].value, filled, p.value, head * kHeadBytes, key, image);
   };
+  await_inputs();
   if (threadIdx.x % kWarpGroup == 0) {
     shared.queried[group].arrive_and_expect(kTileBytes);
     load_tile(shared.queries[group], shared.queried[group], p.query, head * kHeadBytes, query, image);
@@ -111,12 +113,12 @@ __global__ __launch_bounds__(kGroups* kWarpGroup, 1) void hopper_attend(const __
 
   float sums[kHeadWidth / 2] = {};
   RunningSoftmax softmax;
+  const uint64_t q = describe_tile(shared.queries[group]);
+  const uint64_t first_keys = describe_tile(&shared.rings[ring]);
   Cursor<kStages> cursor;
   for (int key = 0; key < p.keys; key += kTokens, cursor.next()) {
-    const Ring::Slice& slice = shared.rings[ring].slices[cursor.stage];
-    const uint64_t q = describe_tile(shared.queries[group]);
-    const uint64_t k = describe_tile(slice.key);
-    const uint64_t v = describe_tile(slice.value);
+    const uint64_t k = first_keys + cursor.stage * (sizeof(Ring::Slice) / 16);
+    const uint64_t v = k + kTileBytes / 16;
     float scores[kTokens / 2];
     shared.filled[ring][cursor.stage].wait(cursor.parity);
     begin_products();
@@ -154,14 +156,14 @@ Launcher hopper_attention(const Call& call) {
   const int groups_of_head = static_cast<int>(ceil_div(op.output.shape[1], kTokens));
   if (!has_narrow_heads(call) || groups_of_head < kGroups - 1 || built_for(kernel) != kHopper) return {};
   const auto map = [&](int index) { return map_tokens(op.inputs[index], call.inputs[index], kTokens); };
-  const Problem problem{map(0),
-                        map(1),
-                        map(2),
-                        Tokens(op.output, call.output),
-                        static_cast<int>(op.inputs[1].shape[1]),
-                        op.attributes.heads,
-                        groups_of_head,
-                        static_cast<int>(op.output.shape[0]) * op.attributes.heads * groups_of_head};
+  const Problem problem{.query = map(0),
+                        .key = map(1),
+                        .value = map(2),
+                        .out = Tokens(op.output, call.output),
+                        .keys = static_cast<int>(op.inputs[1].shape[1]),
+                        .groups = static_cast<int>(op.output.shape[0]) * op.attributes.heads * groups_of_head,
+                        .heads = op.attributes.heads,
+                        .groups_of_head = groups_of_head};
   TANDEM_CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared)));
   return [=](cudaStream_t stream) {
     launch(kernel, {dim3(ceil_div(problem.groups, kGroups)), kGroups * kWarpGroup, sizeof(Shared)}, stream, problem);

@@ -44,19 +44,21 @@ struct Tile {
 
 /// A unit is the tiles that a cluster makes at once.
 struct Schedule {
-  int cluster, row_units, column_units;
+  /// Of one or two blocks.
+  int cluster, clusters;
+  int units;
+  /// Along the side that they go down first.
+  Divisor units_in_line;
   /// For each tile.
   int slices;
   bool rows_first;
 
   __device__ int rank() const { return blockIdx.x & (cluster - 1); }
-  __device__ int first() const { return blockIdx.x / cluster; }
-  __device__ int step() const { return gridDim.x / cluster; }
-  __device__ int end() const { return row_units * column_units; }
+  __device__ int first() const { return blockIdx.x >> (cluster - 1); }
   __device__ int row(int unit) const {
-    return (rows_first ? unit % row_units : unit / column_units) * cluster + rank();
+    return (rows_first ? unit % units_in_line : unit / units_in_line) * cluster + rank();
   }
-  __device__ int column(int unit) const { return rows_first ? unit / row_units : unit % column_units; }
+  __device__ int column(int unit) const { return rows_first ? unit / units_in_line : unit % units_in_line; }
 };
 
 /// The first row of each half of a tile's weights. Where they are gated, the second half are the gates.
@@ -68,21 +70,19 @@ __device__ int weight_row(const Contraction& c, int column_tile, int half) {
 template <class T, bool Gated>
 __device__ __forceinline__ void feed(const Contraction& c, const Schedule& schedule, const CUtensorMap& input,
                                      const CUtensorMap& weight, typename T::Shared& shared) {
-  for (int i = 0; i < 2 * T::kStages; ++i) {
-    if (schedule.cluster > 1 && i % 2 != schedule.rank()) continue;
-    prefetch_tile(weight, i / 2 * kTileRowBytes, weight_row<T, Gated>(c, schedule.column(schedule.first()), i % 2));
-  }
-  await_inputs();
-
   Cursor<T::kStages> cursor;
-  for (int unit = schedule.first(); unit < schedule.end(); unit += schedule.step()) {
+  for (int unit = schedule.first(); unit < schedule.units; unit += schedule.clusters) {
     const int row = schedule.row(unit) * T::kRows;
-    const int column = schedule.column(unit);
-    const int line = row / c.output_width;
-    const int3 corner{row % c.output_width * c.stride - c.padding.left,
-                      line % c.output_height * c.stride - c.padding.top, line / c.output_height};
+    const int3 corner = c.corner(row);
+    const int own = weight_row<T, Gated>(c, schedule.column(unit), schedule.rank());
+    const int other = weight_row<T, Gated>(c, schedule.column(unit), 1);
+    if (unit == schedule.first()) {
+      prefetch_tile(weight, 0, own);
+      await_inputs();
+    }
     for (int dy = 0, tap = 0; dy < c.side; ++dy) {
       for (int dx = 0; dx < c.side; ++dx, tap += c.depth) {
+#pragma unroll 1
         for (int byte = 0; byte < c.depth; byte += kTileRowBytes, cursor.next()) {
           auto& slice = shared.slices[cursor.stage];
           Barrier& filled = shared.filled[cursor.stage];
@@ -93,11 +93,11 @@ __device__ __forceinline__ void feed(const Contraction& c, const Schedule& sched
           } else {
             load_pixels(slice.input, filled, input, byte, corner, dx, dy);
           }
-          if (const int half = schedule.rank(); schedule.cluster > 1) {
-            load_tile_for_both(slice.weight[half], filled, weight, tap + byte, weight_row<T, Gated>(c, column, half));
+          if (schedule.cluster > 1) {
+            load_tile_for_both(slice.weight[schedule.rank()], filled, weight, tap + byte, own);
           } else {
-            load_tile(slice.weight[0], filled, weight, tap + byte, weight_row<T, Gated>(c, column, 0));
-            load_tile(slice.weight[1], filled, weight, tap + byte, weight_row<T, Gated>(c, column, 1));
+            load_tile(slice.weight[0], filled, weight, tap + byte, own);
+            load_tile(slice.weight[1], filled, weight, tap + byte, other);
           }
         }
       }
@@ -111,7 +111,7 @@ __device__ __forceinline__ void multiply(const Contraction& c, const Schedule& s
   using Finisher = Epilogue<In, T::kWidth, Gated>;
   const int thread = threadIdx.x % kWarpGroup;
   const int group_row = T::kTurns ? 0 : group * T::kParts * kGroupRows;
-  const int step = (T::kTurns ? kGroups : 1) * schedule.step();
+  const int step = (T::kTurns ? kGroups : 1) * schedule.clusters;
   const auto release = [&](int stage) {
     if (thread % kWarp < schedule.cluster) shared.emptied[stage].arrive_in(thread % kWarp);
   };
@@ -119,7 +119,7 @@ __device__ __forceinline__ void multiply(const Contraction& c, const Schedule& s
   if (T::kTurns) cursor.skip(group * schedule.slices);
   await_inputs();
 
-  for (int unit = schedule.first() + (T::kTurns ? group * schedule.step() : 0); unit < schedule.end(); unit += step) {
+  for (int unit = schedule.first() + (T::kTurns ? group * schedule.clusters : 0); unit < schedule.units; unit += step) {
     const int column = schedule.column(unit);
     Finisher epilogue(c, schedule.row(unit) * T::kRows + group_row + thread / kWarp * kStripRows,
                       column * Finisher::kColumns);
@@ -147,16 +147,18 @@ __device__ __forceinline__ void multiply(const Contraction& c, const Schedule& s
     for (auto& part : sums) pin(part);
     // What the epilogue reads is asked for once the first slices are in, so that it does not delay them.
     const int early = min(2, schedule.slices);
+#pragma unroll 1
     for (int done = 0; done < early; ++done) take_slice(done);
     StoredChannel<In> channels[2];
     for (int half = 0; half < 2 && thread < T::kWidth / 2; ++half) {
       channels[half].fetch(c, weight_row<T, Gated>(c, column, half) + thread);
     }
     epilogue.fetch(T::kParts > 1 ? kGroupRows : 0);
+#pragma unroll 1
     for (int done = early; done < schedule.slices; ++done) take_slice(done);
     const int previous = cursor.previous();
     if (T::kTurns) {
-      if (unit + schedule.step() < schedule.end()) pass(kTurnBarrier + (group ^ 1), kGroups * kWarpGroup);
+      if (unit + schedule.clusters < schedule.units) pass(kTurnBarrier + (group ^ 1), kGroups * kWarpGroup);
       cursor.skip(schedule.slices);
     }
 
@@ -221,13 +223,16 @@ struct Option {
 template <class In, class T, bool Gated>
 Option option(const Contraction& c, int sms) {
   const int cluster = c.side == 1 && sms > 1 ? 2 : 1;
+  const int64_t row_units = ceil_div(c.rows, T::kRows * cluster);
+  const int64_t column_units = ceil_div(c.columns, T::kWidth / (Gated ? 2 : 1));
+  const int units = static_cast<int>(row_units * column_units);
+  const int clusters = std::min(units, sms / cluster);
   const Schedule schedule{.cluster = cluster,
-                          .row_units = static_cast<int>(ceil_div(c.rows, T::kRows * cluster)),
-                          .column_units = static_cast<int>(ceil_div(c.columns, T::kWidth / (Gated ? 2 : 1))),
+                          .clusters = clusters,
+                          .units = units,
+                          .units_in_line = c.rows_first ? row_units : column_units,
                           .slices = c.side * c.side * static_cast<int>(ceil_div(c.depth, kTileRowBytes)),
                           .rows_first = c.rows_first};
-  const int units = schedule.row_units * schedule.column_units;
-  const int clusters = std::min(units, sms / cluster);
   const auto make = [=]() -> Launcher {
     const auto kernel = hopper_product<In, T, Gated>;
     constexpr size_t kBytes = sizeof(typename T::Shared);

@@ -4,13 +4,14 @@
 namespace tandem::cuda {
 namespace {
 
-constexpr int kRowsInBlock = 4;
+constexpr int kRowsInBlock = 8;
 constexpr int kWidestRow = 2048;
 
 /// A warp holds a whole row in registers, `Packs` packs to a thread, so the row is read once.
 template <class T, int V, int Packs, bool Fp8>
-__global__ void normalize_rows(const T* in, const T* scale, const T* bias, std::byte* out, int64_t rows, int columns,
-                               float epsilon) {
+__global__ __launch_bounds__(kRowsInBlock* kWarp) void normalize_rows(const T* in, const T* scale, const T* bias,
+                                                                      std::byte* out, int64_t rows, int columns,
+                                                                      float epsilon) {
   const int64_t row = int64_t{blockIdx.x} * kRowsInBlock + threadIdx.y;
   const auto each_pack = [&](auto body) {
 #pragma unroll
@@ -19,37 +20,42 @@ __global__ void normalize_rows(const T* in, const T* scale, const T* bias, std::
     }
   };
 
-  Pack<T, V> gamma[Packs];
-  Pack<T, V> beta[Packs];
+  // Past the row's end everything is zero and stays so. Then only loads and stores have conditions.
+  Pack<T, V> gamma[Packs] = {};
+  Pack<T, V> beta[Packs] = {};
+  Pack<T, V> stored[Packs] = {};
   each_pack([&](int p, int column) {
     gamma[p] = Pack<T, V>::at(scale + column);
     beta[p] = Pack<T, V>::at(bias + column);
   });
+  const float share = 1.0F / columns;
   await_inputs();
   if (row >= rows) return;
 
-  Pack<T, V> x[Packs];
-  each_pack([&](int p, int column) { x[p] = Pack<T, V>::at(in + row * columns + column); });
+  each_pack([&](int p, int column) { stored[p] = Pack<T, V>::at(in + row * columns + column); });
+  Pack<float, V> x[Packs];
+  const auto each = [&](auto body) {
+#pragma unroll
+    for (int i = 0; i < Packs * V; ++i) body(x[i / V].items[i % V], i / V, i % V);
+  };
   float sum = 0;
-  each_pack([&](int p, int) {
-    for (int i = 0; i < V; ++i) sum += x[p][i];
-  });
-  const float mean = warp_sum(sum) / columns;
+  each([&](float& value, int p, int i) { sum += value = stored[p][i]; });
+  const float mean = warp_sum(sum) * share;
   float squares = 0;
-  each_pack([&](int p, int) {
-    for (int i = 0; i < V; ++i) squares += (x[p][i] - mean) * (x[p][i] - mean);
+  each([&](float& value, int p, int) {
+    value -= (p * kWarp + threadIdx.x) * V < columns ? mean : 0;
+    squares += value * value;
   });
-  const float factor = rsqrtf(warp_sum(squares) / columns + epsilon);
-  each_pack([&](int p, int) {
-    for (int i = 0; i < V; ++i) x[p].set(i, (x[p][i] - mean) * factor * gamma[p][i] + beta[p][i]);
-  });
+  const float factor = rsqrtf(warp_sum(squares) * share + epsilon);
+  each([&](float& value, int p, int i) { value = value * factor * gamma[p][i] + beta[p][i]; });
   if constexpr (Fp8) {
     float most = 0;
-    each_pack([&](int p, int) { most = largest_magnitude(x[p], most); });
+    each([&](float value, int, int) { most = fmaxf(most, fabsf(value)); });
     const Fp8Row quantised(out, row, columns, warp_max(most));
     each_pack([&](int p, int column) { quantised.store(column, x[p]); });
   } else {
-    each_pack([&](int p, int column) { x[p].store(reinterpret_cast<T*>(out) + row * columns + column); });
+    each([&](float value, int p, int i) { stored[p].set(i, value); });
+    each_pack([&](int p, int column) { stored[p].store(reinterpret_cast<T*>(out) + row * columns + column); });
   }
 }
 

@@ -8,9 +8,9 @@ namespace {
 constexpr int kPacksOfThread = 5;
 constexpr int kMostThreads = 512;
 
-/// A block holds one row in registers, so that it is read once.
-__global__ __launch_bounds__(kMostThreads) void quantise_rows(const __half* in, std::byte* out, int columns,
-                                                              int64_t stride) {
+/// The threads of a block's x hold one row in registers, so that it is read once.
+__global__ __launch_bounds__(kMostThreads) void quantise_rows(const __half* in, std::byte* out, int64_t rows,
+                                                              int columns, int64_t stride) {
   __shared__ float warps[kMostThreads / kWarp];
   const auto each_pack = [&](auto body) {
 #pragma unroll
@@ -18,17 +18,25 @@ __global__ __launch_bounds__(kMostThreads) void quantise_rows(const __half* in, 
       if (const int column = (p * blockDim.x + threadIdx.x) * kWide; column < columns) body(p, column);
     }
   };
+  const int64_t row = int64_t{blockIdx.x} * blockDim.y + threadIdx.y;
+  const __half* source = in + min(row, rows - 1) * stride;
   await_inputs();
   Pack<__half, kWide> x[kPacksOfThread];
-  each_pack([&](int p, int column) { x[p] = Pack<__half, kWide>::at(in + blockIdx.x * stride + column); });
-  float most = 0;
-  each_pack([&](int p, int) { most = largest_magnitude(x[p], most); });
-  most = warp_max(most);
-  if (threadIdx.x % kWarp == 0) warps[threadIdx.x / kWarp] = most;
-  __syncthreads();
-  for (int warp = 0; warp < blockDim.x / kWarp; ++warp) most = fmaxf(most, warps[warp]);
-  const Fp8Row row(out, blockIdx.x, columns, most);
-  each_pack([&](int p, int column) { row.store(column, x[p]); });
+  each_pack([&](int p, int column) { x[p] = Pack<__half, kWide>::at(source + column); });
+  __half2 two{};
+  each_pack([&](int p, int) {
+    for (int i = 0; i < kWide; i += 2) two = __hmax2(two, __habs2({x[p].items[i], x[p].items[i + 1]}));
+  });
+  float most = warp_max(__hmax(two.x, two.y));
+  if (const unsigned count = blockDim.x / kWarp; count > 1) {
+    float* own = warps + threadIdx.y * count;
+    if (threadIdx.x % kWarp == 0) own[threadIdx.x / kWarp] = most;
+    __syncthreads();
+    for (unsigned warp = 0; warp < count; ++warp) most = fmaxf(most, own[warp]);
+  }
+  if (row >= rows) return;
+  const Fp8Row quantised(out, row, columns, most);
+  each_pack([&](int p, int column) { quantised.store(column, x[p]); });
 }
 
 template <class T>
@@ -56,9 +64,11 @@ Launcher quantise(const Call& call) {
     throw InputError("--precision fp8: the GPU cannot quantise {} {}; use fp16", name_of(input.dtype),
                      to_string(input.shape));
   }
+  const dim3 block(threads, ceil_div(kBlock, threads));
+  const int64_t rows = x.batch * x.rows;
   return [=](cudaStream_t stream) {
-    launch(quantise_rows, {dim3(x.batch * x.rows), dim3(threads)}, stream, call.inputs[0].as<__half>(),
-           call.output.data, x.columns, x.row_stride);
+    launch(quantise_rows, {dim3(ceil_div(rows, block.y)), block}, stream, call.inputs[0].as<__half>(), call.output.data,
+           rows, x.columns, x.row_stride);
   };
 }
 
