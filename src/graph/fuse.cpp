@@ -117,8 +117,14 @@ class Fuser {
     const View image = graph_.ops[upsample].inputs[0];
     const Shape doubled = op.output.shape;
     if (graph_.ops[upsample].attributes.phases || op.inputs[kAddend] ||
-        op.attributes != Attributes{.side = 3, .padding = {1, 1, 1, 1}} || doubled[1] != 2 * image.shape[1] ||
-        doubled[2] != 2 * image.shape[2] || is_quantised(op.inputs[kWeight].dtype)) {
+        op.attributes != Attributes{.side = 3, .padding = {1, 1, 1, 1}} || is_quantised(op.inputs[kWeight].dtype)) {
+      return;
+    }
+    if (doubled[1] != 2 * image.shape[1] || doubled[2] != 2 * image.shape[2]) {
+      Tensor& filters = graph_.tensors[op.inputs[kWeight].tensor];
+      Tensor& bias = graph_.tensors[op.inputs[kBias].tensor];
+      filters.room = kPhases * filters.shape.with(1, 2).with(2, 2).elements() * size_of(op.output.dtype);
+      bias.room = kPhases * bias.bytes();
       return;
     }
     op.attributes.side = 2;

@@ -35,6 +35,8 @@ struct Tensor {
   Role role = Role::Computed;
   std::string name;                            ///< Inputs and outputs.
   std::shared_ptr<const WeightSource> source;  ///< Weights.
+  /// What a weight takes at other sizes of image, if that is more. Keeping room for it lets those after it stay put.
+  int64_t room = 0;
 
   int64_t bytes() const { return shape.elements() * size_of(dtype); }
   bool is_input() const { return role == Role::Input || role == Role::StepInput; }

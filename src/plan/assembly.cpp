@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "graph/phases.h"
 #include "plan/emission.h"
 #include "plan/packing.h"
 
@@ -39,10 +40,17 @@ std::vector<WeightHome> make_bundles(Plan& plan, const Placement& placement) {
       homes[input.tensor] = {entry->second, bundle.bytes};
       bundle.weights.push_back(input.tensor);
       bundle.offsets.push_back(bundle.bytes);
-      bundle.bytes += round_up(graph.tensors[input.tensor].bytes(), kAlignment);
+      const Tensor& weight = graph.tensors[input.tensor];
+      bundle.bytes += round_up(std::max(weight.bytes(), weight.room), kAlignment);
     }
   }
   return homes;
+}
+
+/// A convolution by phases counts as the one that it replaces, so that weights rank alike at every size.
+int64_t rows_of(const Op& op) {
+  const Shape& shape = op.output.shape;
+  return op.attributes.side == 2 ? kPhases * shape[0] * (shape[1] - 1) * (shape[2] - 1) : shape.elements() / shape[-1];
 }
 
 /// Finds the bundles that each device uses, in the order of first use, and the workspace that it needs.
@@ -68,7 +76,7 @@ void gather_demands(Plan& plan, Draft& draft) {
         }
         Demand& demand = demands[index];
         if (demand.stages.empty() || demand.stages.back() != stage) demand.stages.push_back(stage);
-        demand.rows = std::max(demand.rows, op.output.shape.elements() / op.output.shape[-1]);
+        demand.rows = std::max(demand.rows, rows_of(op));
       }
     }
   }

@@ -51,6 +51,14 @@ TEST_F(Engines, ANewSizeUploadsNoWeightAgain) {
   EXPECT_EQ(backend->slices[0].uploaded_bytes, uploaded);
 }
 
+TEST_F(Engines, ASizeThatCropsUploadsOnlyTheUpsamplers) {
+  start(1);
+  const int64_t resident = expect_right_pictures(requests(1)).devices[0].planned.resident_weight_bytes;
+  const int64_t uploaded = backend->slices[0].uploaded_bytes;
+  expect_right_pictures(requests(1, {120, 72}));
+  EXPECT_LT(backend->slices[0].uploaded_bytes - uploaded, resident / 20);
+}
+
 TEST_F(Engines, WeightsThatJustFitMakeWayForALargerSize) {
   const int64_t just_enough = start(1).plan(requests(1)).phases[0].groups[0].plan->devices[0].planned_bytes();
   options.hardware.max_memory = std::to_string(just_enough);
@@ -154,7 +162,7 @@ TEST_F(Engines, RatesThatProveFarTooSlowAreMeasuredAgain) {
   start(1).hardware().profiles();
   const std::filesystem::path file = *std::filesystem::directory_iterator(cache / "tandem/rates");
   test::write_file(file, R"({"linear": 1, "conv": 1, "attention": 1, "memory": 1, "upload": 1, "download": 1,
-                             "launch_seconds": 0, "fp32": 0})");
+                             "launch_seconds": 0, "fp32": 0, "fp8": 0})");
   EXPECT_EQ(start(1).hardware().profiles().front().rates.linear, 1);
   expect_right_pictures(requests(1));
   EXPECT_GT(start(1).hardware().profiles().front().rates.linear, 1);
