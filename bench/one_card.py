@@ -32,7 +32,7 @@ type Rows = Iterator[dict[str, Any]]
 
 PARTS = ("image", "large", "slice", "queue", "start")
 LARGE = "2048x2048"
-NEW_SIZES = ("1216x832", "896x1152", "1344x768")
+NEW_SIZES = ("1216x832", "896x1152", "1280x720")
 QUEUED_IMAGES = 32
 
 
