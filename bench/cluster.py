@@ -19,9 +19,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from valkey import Valkey, ValkeyError
-
 from server import call
+from valkey import Valkey, ValkeyError
 
 ORDERS, REPORTS = "tandem:1:orders", "tandem:1:box:server"
 PICTURE = os.urandom(1_500_000)

@@ -25,7 +25,6 @@ from typing import Any
 from unittest.mock import patch
 
 from measure import PROMPT, Card, Generation, finish, generate
-
 from server import call, serving
 
 type Rows = Iterator[dict[str, Any]]

@@ -17,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -88,7 +89,9 @@ def main() -> None:
         launcher = Path(folder, "tandem")
         launcher.write_text(f"#!{sys.executable}\nimport _tandem_launcher\n_tandem_launcher.main()\n")
         launcher.chmod(0o755)
-        ways = {"program": lambda: time_command(arguments.tandem, arguments)} if arguments.tandem else {}
+        ways: dict[str, Callable[[], dict[str, Any]]] = {}
+        if arguments.tandem:
+            ways["program"] = lambda: time_command(arguments.tandem, arguments)
         ways["wheel's command"] = lambda: time_command(launcher, arguments)
         ways["module"] = lambda: in_a_child("alone")
         ways["module after torch"] = lambda: in_a_child("with-torch")
