@@ -76,9 +76,9 @@ def test_past_the_host_cap_weights_stream_from_disk(tandem, processor, assert_un
 
 
 def test_shards_stream_without_pinned_memory(tandem, gpu, alone):
-    case, options = CASES["tall"], [gpu.slices(2), "--mode=shard"]
+    case, device_map = CASES["tall"], '{"": 0, "unet.mid_block": "cpu", "unet.up_blocks": 1}'
     unpinned = tandem.with_environment(TANDEM_CUDA_WITHOUT="pinning")
-    drawing = unpinned.draw(case, *options, f"--max-memory={unpinned.minimum_bytes(case, *options)}")
+    drawing = unpinned.draw(case, gpu.slices(2), "--device-map", device_map)
     assert streams(drawing)
     gpu.assert_matches_diffusers(drawing.picture, case)
     gpu.assert_plans_agree(drawing.picture, alone(gpu, case))
