@@ -11,15 +11,12 @@ target_link_libraries(tandem_test_support PUBLIC tandem_graph GTest::gmock GTest
 # tandem_test(FOLDER library...) makes `FOLDER_test` from the sources of tests/FOLDER.
 function(tandem_test folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  if(NOT sources)
-    return()
-  endif()
   add_executable(${folder}_test ${sources})
   target_link_libraries(${folder}_test PRIVATE tandem_test_support ${ARGN})
   add_dependencies(${folder}_test tandem_backends)
   # Optimising the tests' own code doubles the build and saves nothing.
   target_compile_options(${folder}_test PRIVATE -O1)
-  gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 
+  gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
                        PROPERTIES TIMEOUT 900 ENVIRONMENT OMP_WAIT_POLICY=passive)
   install(TARGETS ${folder}_test RUNTIME_DEPENDENCY_SET test_libraries COMPONENT tests EXCLUDE_FROM_ALL)
 endfunction()

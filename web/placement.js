@@ -52,7 +52,7 @@ function warnOf({ plan, error }) {
 /** Asking wakes an unloaded engine and uploads the pictures, so it is skipped where the answer cannot have changed. */
 export async function foresee() {
   const request = readRequest();
-  const promptLoras = request.prompt.match(/<lora:[^>]*>/g);
+  const promptLoras = request.prompt.match(/<(?:lora|lyco):[^>]*>/gi);
   const question = JSON.stringify([mode, promptLoras, { ...request, prompt: null, negative: null, seed: null }]);
   if (question === asked) return;
   asked = question;

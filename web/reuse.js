@@ -14,7 +14,7 @@ const MOST_FACTOR = 8;
 
 /** A file's metadata may have a name without its folder, or with its extension. */
 function installedAs(name, kind) {
-  const stem = (path) => path.split("/").at(-1).replace(/\.(safetensors|ckpt|pt|bin)$/, "");
+  const stem = (path) => path.split("/").at(-1).replace(/\.(safetensors|sft|ckpt|bin|pth?)$/i, "");
   const names = offered(kind).map(([each]) => each);
   if (kind === "checkpoints") names.push(defaultModel() ?? "");
   return names.find((each) => each === name) ?? names.find((each) => stem(each) === stem(name));

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/system.h"
+#include "base/text.h"
 
 namespace tandem::log {
 namespace {
@@ -17,7 +18,10 @@ spdlog::level::level_enum to_spdlog(Level level) {
 spdlog::logger& logger() {
   static spdlog::logger instance = [] {
     spdlog::logger made("tandem", std::make_shared<spdlog::sinks::stderr_sink_mt>());
-    made.set_level(spdlog::level::from_str(environment("TANDEM_LOG").value_or("info")));
+    // spdlog takes any name that it does not know for "off".
+    const std::string name = to_lower(environment("TANDEM_LOG").value_or("info"));
+    const auto level = spdlog::level::from_str(name);
+    made.set_level(level == spdlog::level::off && name != "off" ? spdlog::level::info : level);
     made.set_pattern(std::string(line_start()) + (made.should_log(spdlog::level::debug) ? "%T.%e %v" : "%v"));
     return made;
   }();

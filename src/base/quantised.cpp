@@ -28,14 +28,14 @@ uint8_t to_fp8(float value) {
   return (magnitude < std::bit_cast<uint32_t>(kLeastNormalFp8) ? small : normal) | (bits >> 24 & 0x80);
 }
 
+}  // namespace
+
 float from_fp8(uint8_t code) {
   const uint32_t magnitude = code & 0x7f;
   const float normal = std::bit_cast<float>((magnitude << kShift) + kBiasGap);
   const float value = magnitude < 8 ? static_cast<float>(magnitude) * kLeastFp8 : normal;
   return code < 0x80 ? value : -value;
 }
-
-}  // namespace
 
 void quantise_row(std::span<const float> values, DType dtype, std::byte* row) {
   // As integers, magnitudes keep their order and a NaN is above them all, so it reaches the scale.

@@ -2,8 +2,11 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <climits>
 #include <cstdlib>
 #include <fstream>
 #include <sstream>
@@ -74,6 +77,12 @@ fs::path install_folder() {
   const bool in_library = object != nullptr && object->l_name[0] != '\0';
   // The link outlasts the program's file, which an upgrade may replace under a running server.
   return (in_library ? fs::canonical(object->l_name) : fs::read_symlink("/proc/self/exe")).parent_path().parent_path();
+}
+
+std::string host_name() {
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  gethostname(name.data(), HOST_NAME_MAX);
+  return name.data();
 }
 
 fs::path user_cache_folder() {

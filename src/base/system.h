@@ -21,6 +21,8 @@ std::string system_message(int code);
 /// The folder that holds bin/, lib/ and share/, wherever it has been moved.
 std::filesystem::path install_folder();
 
+std::string host_name();
+
 /// $XDG_CACHE_HOME or ~/.cache. It may not exist yet.
 std::filesystem::path user_cache_folder();
 

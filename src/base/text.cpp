@@ -53,6 +53,12 @@ std::optional<int64_t> parse_integer(std::string_view text) {
   return error == std::errc() && rest == text.data() + text.size() ? std::optional(value) : std::nullopt;
 }
 
+std::string to_hex(std::span<const unsigned char> bytes) {
+  std::string digits;
+  for (const unsigned char byte : bytes) digits += formatted("{:02x}", byte);
+  return digits;
+}
+
 std::string quote(std::string_view text) {
   constexpr size_t kLongest = 120;
   size_t length = std::min(text.size(), kLongest);

@@ -19,6 +19,9 @@ std::vector<std::string_view> split(std::string_view text, char separator);
 /// The whole of the trimmed text as a decimal integer.
 std::optional<int64_t> parse_integer(std::string_view text);
 
+/// Two lower-case digits for each byte.
+std::string to_hex(std::span<const unsigned char> bytes);
+
 /// Someone's text, made safe for a message: in quotes, shortened, and with control characters escaped.
 std::string quote(std::string_view text);
 

@@ -91,6 +91,9 @@ Json as_json(std::span<const Row> rows) {
 }  // namespace
 
 void bench(const Arguments& arguments) {
+  if (arguments.request.count != 1 || !arguments.prompts_file.empty()) {
+    log::warn("bench draws one prompt, once and {} times, so --count and --prompts have no effect.", kBatch);
+  }
   catch_interrupts();
   const Hardware hardware(arguments.engine.hardware);
   const std::vector<int> ids = hardware.ids();

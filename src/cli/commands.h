@@ -5,7 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "base/text.h"
 #include "engine/options.h"
+#include "jobs/job.h"
 #include "request/fields.h"
 
 namespace tandem::cli {
@@ -15,7 +17,7 @@ struct ServeArguments {
   int port = 7860;
   std::string data_dir;
   std::string api_key;
-  int max_queue = 2000;
+  int max_queue = kUsualQueueImages;
   std::string retention;
   std::string max_storage;
 };
@@ -47,6 +49,7 @@ struct Arguments {
   std::string photo;
   bool json = false;
 
+  bool has_no_devices() const { return to_lower(trim(engine.hardware.devices)) == "none"; }
   /// Sets `request` from `given`.
   void read_request_options();
   /// One for each image. For a file of prompts, `origins` gets the line of each.

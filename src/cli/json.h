@@ -3,11 +3,12 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/json_text.h"
+
 namespace tandem::cli {
 
 using Json = nlohmann::ordered_json;
 
-/// A path may hold bytes that are not UTF-8, which must not cost the whole report.
-inline std::string to_text(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }
+inline std::string to_text(const Json& json) { return json_text(json, 2) + "\n"; }
 
 }  // namespace tandem::cli

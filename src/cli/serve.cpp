@@ -2,7 +2,6 @@
 
 #include <iostream>
 
-#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/interrupt.h"
 #include "cli/working.h"
@@ -23,7 +22,7 @@ void serve(const Arguments& arguments) {
   const ServeArguments& given = arguments.serve;
   Request defaults = arguments.request;
   const WorkerOptions worker = set_up_work(arguments, defaults);
-  const bool has_devices = to_lower(trim(arguments.engine.hardware.devices)) != "none";
+  const bool has_devices = !arguments.has_no_devices();
   if (!has_devices && !worker.valkey)
     throw InputError("--devices none: nothing would make the images; give a --queue that workers can join too");
 

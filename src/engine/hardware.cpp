@@ -8,6 +8,7 @@
 #include "base/system.h"
 #include "base/text.h"
 #include "engine/probe.h"
+#include "plan/device_map.h"
 #include "plan/known_cards.h"
 
 namespace tandem {

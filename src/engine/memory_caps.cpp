@@ -5,13 +5,9 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "plan/device_map.h"
 
 namespace tandem {
-
-std::optional<int64_t> parse_device_id(std::string_view text) {
-  constexpr std::string_view kPrefix = "cuda:";
-  return parse_integer(to_lower(text).starts_with(kPrefix) ? text.substr(kPrefix.size()) : text);
-}
 
 MemoryCaps::MemoryCaps(std::string_view text) {
   if (text.empty()) return;

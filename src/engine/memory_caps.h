@@ -25,7 +25,4 @@ class MemoryCaps {
   std::map<int64_t, int64_t> by_id_;
 };
 
-/// "1" or "cuda:1"
-std::optional<int64_t> parse_device_id(std::string_view text);
-
 }  // namespace tandem

@@ -8,7 +8,6 @@
 namespace tandem {
 namespace {
 
-constexpr std::array kTokenizers = {"tokenizer", "tokenizer_2"};
 constexpr std::array kPadding = {"<|endoftext|>", "!"};
 
 std::shared_ptr<const Tokenizer> read_tokenizer(const Checkpoint& checkpoint, size_t index, const ClipConfig& encoder) {

@@ -2,16 +2,14 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/json_text.h"
+
 namespace tandem {
 namespace {
 
 using Json = nlohmann::ordered_json;
 
 constexpr std::array kStrategies = {"whole", "guidance-split", "interleaved", "placed"};
-
-std::string to_text(const Json& json, int indent) {
-  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
-}
 
 Json device_map(const Group& group) {
   Json map = Json::object();
@@ -60,15 +58,15 @@ std::string plan_as_json(const Deployment& deployment, std::span<const DevicePro
                {"reasons", deployment.reasons}};
   for (const Group& group : first.groups) json["groups"].push_back(group.ids());
   for (const DevicePlan& device : device_plans(deployment, profiles)) json["devices"].push_back(to_json(device));
-  return to_text(json, indent);
+  return json_text(json, indent);
 }
 
 std::string refusal_as_json(const DoesNotFit& refusal, int indent) {
-  return to_text({{"fits", false},
-                  {"minimum_bytes", refusal.minimum_bytes},
-                  {"largest_size", refusal.largest_size ? Json(to_string(*refusal.largest_size)) : Json()},
-                  {"message", refusal.what()}},
-                 indent);
+  return json_text(Json{{"fits", false},
+                        {"minimum_bytes", refusal.minimum_bytes},
+                        {"largest_size", refusal.largest_size ? Json(to_string(*refusal.largest_size)) : Json()},
+                        {"message", refusal.what()}},
+                   indent);
 }
 
 }  // namespace tandem

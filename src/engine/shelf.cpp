@@ -7,6 +7,7 @@
 #include "formats/hub.h"
 #include "request/defaults.h"
 #include "request/prompt.h"
+#include "weights/model_files.h"
 
 namespace tandem {
 namespace {
@@ -58,11 +59,14 @@ void Shelf::refresh(const GivenFiles& files) {
   }
 }
 
-Shelf::Place Shelf::place_of(std::string path) {
-  std::error_code absent;
-  const int64_t changed = fs::last_write_time(path, absent).time_since_epoch().count();
-  const auto bytes = static_cast<int64_t>(fs::file_size(path, absent));
-  return {std::move(path), changed, bytes};
+Shelf::Place Shelf::place_of(std::string path) const {
+  std::string marks;
+  for (const auto& [name, file] : model_files(path, options_.variant)) {
+    std::error_code absent;
+    marks += formatted("{} {} {}\n", name, fs::last_write_time(file, absent).time_since_epoch().count(),
+                       fs::file_size(file, absent));
+  }
+  return {std::move(path), std::hash<std::string>()(marks)};
 }
 
 const Shelf::Place& Shelf::find(ModelKind kind, const std::string& name) {
@@ -75,7 +79,7 @@ std::string Shelf::look_up(ModelKind kind, std::string name) const {
   const bool is_alias = aliases_ && aliases_->contains({kind, name});
   const bool may_be_a_path = is_alias || !aliases_;
   if (is_alias) name = aliases_->at({kind, name});
-  if (may_be_a_path && kind == ModelKind::Checkpoint && name == "miniature") return name;
+  if (may_be_a_path && kind == ModelKind::Checkpoint && name == kMiniature) return name;
   std::error_code absent;
   const bool exists = may_be_a_path && fs::exists(name, absent);
   // A folder with a model's bare name is more likely to hold its pictures than to be it. "./name" says otherwise.

@@ -1,5 +1,5 @@
 // From the names in a request to opened files: checkpoints, adapters, LoRAs and embeddings. What it opened lately stays
-// open while its file is unchanged.
+// open while its files are unchanged.
 #pragma once
 
 #include <map>
@@ -42,16 +42,15 @@ class Shelf {
   const InstantIdFiles& instantid(const std::string& name, bool needs_detection);
 
  private:
-  /// A path, or a name on the hub, with a mark that changes when its file does.
+  /// A path, or a name on the hub, with a mark that changes when any of its files does.
   struct Place {
     std::string path;
-    int64_t changed = 0;
-    int64_t bytes = 0;
+    size_t mark = 0;
 
     auto operator<=>(const Place&) const = default;
   };
 
-  static Place place_of(std::string path);
+  Place place_of(std::string path) const;
   const Place& find(ModelKind kind, const std::string& name);
   std::string look_up(ModelKind kind, std::string name) const;
   Aliases named_files(const Request& request);

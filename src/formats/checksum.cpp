@@ -7,6 +7,7 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {
@@ -32,9 +33,7 @@ std::string hex_digest(const EVP_MD* kind, std::string_view prefix, const File& 
   std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
   unsigned length = 0;
   check(EVP_DigestFinal_ex(context.get(), digest.data(), &length));
-  std::string hex;
-  for (const unsigned char byte : std::span(digest).first(length)) hex += formatted("{:02x}", byte);
-  return hex;
+  return to_hex(std::span(digest).first(length));
 }
 
 }  // namespace

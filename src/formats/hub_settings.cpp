@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "base/text.h"
+#include "base/unicode.h"
 #include "formats/file.h"
 
 namespace tandem {
@@ -42,8 +43,7 @@ std::string find_token(const fs::path& saved) {
   // In a cache that several people share, the saved token may be someone else's and unreadable.
   if (!text && access(saved.c_str(), R_OK) == 0) text = read_text(saved, 64 * kKiB);
   if (!text) return "";
-  if (text->starts_with("\xef\xbb\xbf")) text->erase(0, 3);
-  const std::string_view token = trim(*text);
+  const std::string_view token = trim(without_byte_order_mark(*text));
   if (!std::ranges::all_of(token, [](char c) { return c > ' ' && c <= '~'; })) {
     throw InputError("{}: a token is one word of ASCII, and this is not; copy it again from the hub's settings",
                      source);

@@ -124,9 +124,7 @@ std::optional<std::string> image_parameters(std::string_view content, std::strin
 }
 
 std::string encode_image(const Image& image, ImageFormat format, std::string_view parameters, int quality) {
-  if (image.width < 1 || image.height < 1 || std::ssize(image.rgb) != int64_t{3} * image.width * image.height) {
-    throw Error("cannot encode {} bytes as a {}x{} image", image.rgb.size(), image.width, image.height);
-  }
+  image.check_size();
   if (format == ImageFormat::Png) return encode_png(image, parameters);
   if (quality < 1 || quality > 100) throw InputError("quality {}: it must be from 1 to 100", quality);
   const std::string exif = parameters.empty() ? "" : make_exif(parameters);

@@ -74,9 +74,7 @@ class Encoder {
 }  // namespace
 
 std::string encode_png(const Image& image, std::string_view parameters) {
-  if (image.width < 1 || image.height < 1 || std::ssize(image.rgb) != int64_t{3} * image.width * image.height) {
-    throw Error("cannot encode {} bytes as a {}x{} image", image.rgb.size(), image.width, image.height);
-  }
+  image.check_size();
   // Some readers know only tEXt, so it is used whenever its Latin-1 will do.
   const std::optional<std::string> latin1 = to_latin1(parameters);
   std::string value = latin1.value_or(std::string(parameters));

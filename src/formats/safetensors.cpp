@@ -9,7 +9,6 @@
 #include "base/config.h"
 #include "base/error.h"
 #include "base/format.h"
-#include "base/shape.h"
 #include "base/text.h"
 #include "formats/element_type.h"
 

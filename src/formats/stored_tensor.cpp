@@ -8,6 +8,7 @@
 
 #include "base/bytes.h"
 #include "base/format.h"
+#include "base/quantised.h"
 #include "base/shape.h"
 #include "formats/element_type.h"
 
@@ -79,13 +80,8 @@ std::vector<std::byte> gather(const StoredTensor& tensor, int64_t first, int64_t
   return stored;
 }
 
-/// Four bits of exponent, biased by 7. It has no infinities, and one NaN of each sign.
-float from_e4m3(uint8_t bits) {
-  const int exponent = (bits >> 3) & 15;
-  const auto fraction = static_cast<float>(bits & 7);
-  const float size = exponent == 0 ? fraction / 512 : (8 + fraction) * static_cast<float>(1 << exponent) / 1024;
-  return (bits & 127) == 127 ? NAN : bits > 127 ? -size : size;
-}
+/// It has no infinities, and one NaN of each sign.
+float from_e4m3(uint8_t bits) { return (bits & 127) == 127 ? NAN : from_fp8(bits); }
 
 /// The upper byte of an fp16.
 uint16_t from_e5m2(uint8_t bits) { return bits << 8; }

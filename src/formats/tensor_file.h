@@ -18,7 +18,4 @@ struct TensorFile {
 /// Reads no tensor's data. A file that is damaged or is something else is an InputError that says what it seems to be.
 TensorFile read_tensor_file(const std::filesystem::path& path);
 
-/// Whether the name ends in .safetensors, .sft, .ckpt, .bin, .pt or .pth, in any letter case.
-bool has_tensor_extension(const std::filesystem::path& path);
-
 }  // namespace tandem

@@ -71,15 +71,17 @@ using Entry = Handle<zip_file_t*, zip_fclose>;
 
 ZipReader::ZipReader(const File& file) : source_(std::make_unique<Source>(file)) {
   zip_source_t* source = zip_source_function_create(Source::serve, source_.get(), &source_->error);
-  if (source != nullptr) archive_ = zip_open_from_source(source, ZIP_RDONLY, &source_->error);
-  if (archive_ != nullptr) return;
+  if (source != nullptr) *archive_.out() = zip_open_from_source(source, ZIP_RDONLY, &source_->error);
+  if (archive_) return;
   zip_source_free(source);
   if (source_->failure) std::rethrow_exception(source_->failure);
   throw InputError("{} is a zip archive that is truncated or damaged ({}); download or copy it again",
                    file.path().string(), zip_error_strerror(&source_->error));
 }
 
-ZipReader::~ZipReader() { zip_discard(archive_); }
+ZipReader::~ZipReader() = default;
+
+void ZipReader::discard(zip* archive) { zip_discard(archive); }
 
 void ZipReader::refuse(std::string_view path, std::string_view reason) const {
   if (source_->failure) std::rethrow_exception(source_->failure);
@@ -87,19 +89,19 @@ void ZipReader::refuse(std::string_view path, std::string_view reason) const {
 }
 
 std::optional<std::string> ZipReader::find(const std::string& name) const {
-  const zip_int64_t index = zip_name_locate(archive_, name.c_str(), ZIP_FL_NODIR);
-  const char* path = index >= 0 ? zip_get_name(archive_, index, 0) : nullptr;
+  const zip_int64_t index = zip_name_locate(archive_.get(), name.c_str(), ZIP_FL_NODIR);
+  const char* path = index >= 0 ? zip_get_name(archive_.get(), index, 0) : nullptr;
   return path != nullptr ? std::optional<std::string>(path) : std::nullopt;
 }
 
 std::string ZipReader::read(const std::string& path, int64_t most_bytes) const {
   zip_stat_t status{};
-  if (zip_stat(archive_, path.c_str(), 0, &status) != 0) refuse(path, "is missing; the file is damaged");
+  if (zip_stat(archive_.get(), path.c_str(), 0, &status) != 0) refuse(path, "is missing; the file is damaged");
   if (std::cmp_greater(status.size, most_bytes)) {
     refuse(path, formatted("has {} bytes, over the limit of {}", status.size, format_bytes(most_bytes)));
   }
   std::string content(status.size, '\0');
-  const Entry entry(zip_fopen_index(archive_, status.index, 0));
+  const Entry entry(zip_fopen_index(archive_.get(), status.index, 0));
   if (!entry || zip_fread(entry.get(), content.data(), content.size()) != std::ssize(content)) {
     refuse(path, "cannot be read; the file is damaged or encrypted");
   }
@@ -108,7 +110,7 @@ std::string ZipReader::read(const std::string& path, int64_t most_bytes) const {
 
 int64_t ZipReader::locate(const std::string& path, int64_t bytes) const {
   zip_stat_t status{};
-  if (zip_stat(archive_, path.c_str(), 0, &status) != 0) refuse(path, "is missing; the file is damaged");
+  if (zip_stat(archive_.get(), path.c_str(), 0, &status) != 0) refuse(path, "is missing; the file is damaged");
   if (status.comp_method != ZIP_CM_STORE) {
     refuse(path, "is compressed, which PyTorch never does; load the file in PyTorch and save it again");
   }
@@ -116,7 +118,7 @@ int64_t ZipReader::locate(const std::string& path, int64_t bytes) const {
     refuse(path, formatted("has {} bytes, where {} are needed; the file is damaged", status.size, bytes));
   }
   if (bytes == 0) return 0;
-  const Entry entry(zip_fopen_index(archive_, status.index, ZIP_FL_COMPRESSED));
+  const Entry entry(zip_fopen_index(archive_.get(), status.index, ZIP_FL_COMPRESSED));
   char first = 0;
   if (!entry || zip_fread(entry.get(), &first, 1) != 1 || bytes > source_->size - source_->last_read) {
     refuse(path, "cannot be read; the file is damaged or encrypted");

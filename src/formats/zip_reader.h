@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/handle.h"
 #include "formats/file.h"
 
 struct zip;
@@ -31,10 +32,11 @@ class ZipReader {
  private:
   struct Source;
 
+  static void discard(zip* archive);
   [[noreturn]] void refuse(std::string_view path, std::string_view reason) const;
 
   std::unique_ptr<Source> source_;
-  zip* archive_ = nullptr;
+  Handle<zip*, discard> archive_;
 };
 
 }  // namespace tandem

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace tandem {
 
@@ -15,9 +16,7 @@ std::string keyed_digest(std::string_view key, std::string_view content) {
            reinterpret_cast<const unsigned char*>(content.data()), content.size(), bytes.data(), nullptr) == nullptr) {
     throw Error("OpenSSL cannot compute HMAC-SHA-256");
   }
-  std::string digits;
-  for (const unsigned char byte : bytes) digits += formatted("{:02x}", byte);
-  return digits;
+  return to_hex(bytes);
 }
 
 }  // namespace tandem

@@ -6,7 +6,7 @@
 
 namespace tandem {
 
-/// HMAC-SHA-256. With an empty key it is a plain digest.
+/// HMAC-SHA-256. An empty key serves where there is no secret.
 std::string keyed_digest(std::string_view key, std::string_view content);
 
 }  // namespace tandem

@@ -151,9 +151,7 @@ class Relay : public Feed, public Observer {
     } else if (type == "cancel") {
       cancelled_.push_back(message.at("index"));
     } else if (type == "mode") {
-      placement_.mode = message.at("mode");
-      placement_.device_map.clear();
-      engine_.set_placement(placement_);
+      set_mode(message.at("mode"));
     } else if (type == "question") {
       Json answer = plan_for(request_in(message), files_in(message));
       answer["index"] = message.at("index");
@@ -178,6 +176,16 @@ class Relay : public Feed, public Observer {
       if (!shared) contents_.push_back(file->content);
     }
     return request;
+  }
+
+  /// An empty one brings back the placement that it was started with.
+  void set_mode(const std::string& mode) {
+    PlacementOptions placement = placement_;
+    if (!mode.empty()) {
+      placement.mode = mode;
+      placement.device_map.clear();
+    }
+    engine_.set_placement(placement);
   }
 
   Engine& engine_;

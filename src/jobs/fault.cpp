@@ -62,6 +62,8 @@ Code code_named(std::string_view name) {
 
 int http_status(Code code) { return meaning_of(code).status; }
 
+bool is_bad_input(Code code) { return http_status(code) == http_status(Code::InvalidRequest); }
+
 Fault fault_of(const std::exception_ptr& error) {
   try {
     std::rethrow_exception(error);

@@ -34,6 +34,8 @@ std::string_view name_of(Code code);
 /// An unknown name is Internal.
 Code code_named(std::string_view name);
 int http_status(Code code);
+/// Whether the request itself is wrong, wherever it is sent.
+bool is_bad_input(Code code);
 
 class Fault : public Error {
  public:

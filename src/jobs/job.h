@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "base/json_text.h"
 #include "formats/image_file.h"
 #include "jobs/fault.h"
 #include "request/request.h"
@@ -16,10 +17,10 @@ namespace tandem {
 
 using Json = nlohmann::json;
 
-/// A message may quote bytes that are not UTF-8, which must not cost the whole reply.
-inline std::string to_text(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+inline std::string to_text(const Json& json) { return json_text(json); }
 
 constexpr int kMaxJobImages = 256;
+constexpr int kUsualQueueImages = 2000;
 
 enum class Status { Queued, Running, Done, Failed, Cancelled };
 constexpr std::array<std::string_view, 5> kStatuses = {"queued", "running", "done", "failed", "cancelled"};

@@ -16,7 +16,7 @@ namespace tandem {
 struct QueueOptions {
   std::filesystem::path folder;
   /// The most images that may be waiting or in hand.
-  int max_images = 2000;
+  int max_images = kUsualQueueImages;
   /// For jobs that have ended. Zero is no limit.
   double retention_seconds = 0;
   int64_t max_storage_bytes = 0;

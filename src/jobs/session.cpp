@@ -1,7 +1,5 @@
 #include "jobs/session.h"
 
-#include "base/log.h"
-
 namespace tandem {
 namespace {
 
@@ -13,6 +11,8 @@ constexpr double kGpuWatchdogSeconds = 120;
 constexpr double kCpuWatchdogSeconds = 3600;
 /// However short the watchdog, opening and measuring devices takes what it takes.
 constexpr double kStartingSeconds = 120;
+/// A question outlives a caller who hangs up, and the engine answers none while it downloads.
+constexpr size_t kMostQuestions = 256;
 
 }  // namespace
 
@@ -120,6 +120,10 @@ void Session::send_order(const Claim& claim) {
 }
 
 void Session::ask(Question question) {
+  if (questions_.size() >= kMostQuestions) {
+    const Fault busy(Code::Unavailable, "the engine has {} plans still to make; try again later", kMostQuestions);
+    return question.answer.set_exception(std::make_exception_ptr(busy));
+  }
   if (!has_work()) silence_ = {};
   Json message = pack(std::move(question.request), question.files);
   message["index"] = next_number_;

@@ -15,7 +15,7 @@ constexpr double kLongestPauseSeconds = 60;
 
 /// Keeps the meaning of the error, for the exit status.
 [[noreturn]] void give_up(const Fault& fault) {
-  if (http_status(fault.code) == http_status(Code::InvalidRequest)) throw InputError("{}", fault.what());
+  if (is_bad_input(fault.code)) throw InputError("{}", fault.what());
   throw Error("the engine cannot start: {}", fault.what());
 }
 

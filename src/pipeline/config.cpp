@@ -46,12 +46,6 @@ Size PipelineConfig::default_size() const {
   return {side, side};
 }
 
-PipelineConfig PipelineConfig::read(const std::function<std::optional<Config>(std::string_view)>& config_of) {
-  PipelineConfig c{.base = DenoiserConfig::read(config_of)};
-  c.set_vae(config_of("vae").value());
-  return c;
-}
-
 void PipelineConfig::set_vae(const Config& config) {
   vae = VaeConfig::read(config);
   expect(config, "latent_channels", vae.latent_channels, base.unet.out_channels, "the UNet's out_channels");

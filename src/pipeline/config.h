@@ -60,9 +60,6 @@ struct PipelineConfig {
   bool has_instantid() const { return !image_prompts.empty() && !image_prompts.back().encoder; }
   Size default_size() const;
 
-  /// Takes the model's own VAE, and no adapters.
-  static PipelineConfig read(const std::function<std::optional<Config>(std::string_view)>& config_of);
-
   // Each of these throws an InputError, which names the config's file, for a part that was made for another model.
 
   void set_vae(const Config& config);

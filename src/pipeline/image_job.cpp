@@ -14,7 +14,6 @@ namespace {
 
 using Kind = Port::Kind;
 
-constexpr int kWindow = kChunkTokens + 2;
 /// The VAE's two draws and the first noise are asked for out of order.
 constexpr size_t kDrawsKept = 3;
 /// What diffusers tells a refiner of the unprompted pass, and of the prompted one.
@@ -82,12 +81,13 @@ void ImageJob::lay_out_tokens(const Tokenizers& tokenizers) {
     if (shape_.passes == 2)
       passes[i].push_back(lay_out(other, *tokenizers[i], materials_.embeddings, i % 2, "negative prompt"));
     passes[i].push_back(lay_out(prompt, *tokenizers[i], materials_.embeddings, i % 2, "prompt"));
-    for (const auto& pass : passes[i]) shape_.chunks = std::max(shape_.chunks, static_cast<int>(pass.size()) / kWindow);
+    for (const auto& pass : passes[i])
+      shape_.chunks = std::max(shape_.chunks, static_cast<int>(pass.size()) / kWindowTokens);
   }
   for (size_t i = 0; i < tokenizers.size(); ++i) {
     for (std::vector<Token>& pass : passes[i]) {
       const std::vector<Token> empty = lay_out({}, *tokenizers[i], {}, 0, "");
-      while (std::ssize(pass) < shape_.chunks * kWindow) pass.insert(pass.end(), empty.begin(), empty.end());
+      while (std::ssize(pass) < shape_.chunks * kWindowTokens) pass.insert(pass.end(), empty.begin(), empty.end());
       const auto end = std::ranges::find(pass, tokenizers[i]->end(), &Token::id) - pass.begin();
       if (i % 2 == 1) ends_[i / 2].push_back(static_cast<int32_t>(std::ssize(tokens_[i]) + end));
       tokens_[i].insert(tokens_[i].end(), pass.begin(), pass.end());

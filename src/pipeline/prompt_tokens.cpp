@@ -74,7 +74,7 @@ class Windows {
       tokens_.push_back({tokenizer_.start()});
       tokens_.insert(tokens_.end(), open_.begin(), open_.end());
       tokens_.push_back({tokenizer_.end()});
-      tokens_.resize(windows_ * (kChunkTokens + 2), {tokenizer_.pad()});
+      tokens_.resize(windows_ * kWindowTokens, {tokenizer_.pad()});
     }
     open_.clear();
   }

@@ -12,6 +12,7 @@ namespace tandem {
 
 /// A window has a start, an end and this many tokens between them.
 constexpr int kChunkTokens = 75;
+constexpr int kWindowTokens = kChunkTokens + 2;
 constexpr int kMaxChunks = 16;
 
 /// A textual inversion.

@@ -111,7 +111,7 @@ Sampling plan_sampling(const SchedulerConfig& config, Sampler sampler, Schedule 
   const Method& method = method_of(sampler, schedule);
   const Run run{config, levels_of(config, sampler, schedule, steps), range.begin};
   if (range.begin < 0 || range.begin > range.end || range.end > steps) {
-    throw std::out_of_range(formatted("steps {} to {} of {}", range.begin, range.end, steps));
+    throw Error("cannot run steps {} to {} of {}", range.begin, range.end, steps);
   }
   const auto mix_before = [&](int i) { return i < steps ? mix_of(run.levels[i]) : Mix{1, 0}; };
 

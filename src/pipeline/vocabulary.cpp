@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/format.h"
 #include "base/text.h"
+#include "base/unicode.h"
 
 namespace tandem {
 namespace {
@@ -32,8 +33,7 @@ std::array<std::string, 256> byte_spellings() {
 
 template <class Visit>
 void for_each_merge(std::string_view text, std::string_view source, Visit visit) {
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  text = without_byte_order_mark(text);
   int64_t number = 0;
   bool any = false;
   for (const std::string_view line : split(text, '\n')) {

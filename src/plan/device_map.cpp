@@ -42,8 +42,7 @@ std::optional<DeviceMap::Target> parse_target(const nlohmann::json& value) {
   const std::string word = value.is_string() ? to_lower(trim(value.get<std::string>())) : value.dump();
   if (word == "cpu") return DeviceMap::Target{.storage = Source::Host};
   if (word == "disk") return DeviceMap::Target{.storage = Source::Disk};
-  const auto id =
-      word == "cuda" ? 0 : parse_integer(word.starts_with("cuda:") ? word.substr(word.find(':') + 1) : word);
+  const auto id = word == "cuda" ? 0 : parse_device_id(word);
   if (!id || *id < 0 || *id > kLargestId) return std::nullopt;
   return DeviceMap::Target{.id = static_cast<int>(*id)};
 }
@@ -66,6 +65,11 @@ std::vector<bool> modules_with_ops(const Graph& graph) {
 }
 
 }  // namespace
+
+std::optional<int64_t> parse_device_id(std::string_view text) {
+  constexpr std::string_view kPrefix = "cuda:";
+  return parse_integer(to_lower(text).starts_with(kPrefix) ? text.substr(kPrefix.size()) : text);
+}
 
 DeviceMap DeviceMap::parse(std::string_view text, std::string source) {
   const nlohmann::json json = parse_json(as_json(text), source);

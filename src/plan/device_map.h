@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -9,6 +10,9 @@
 #include "plan/placement.h"
 
 namespace tandem {
+
+/// "1" or "cuda:1"
+std::optional<int64_t> parse_device_id(std::string_view text);
 
 class DeviceMap {
  public:

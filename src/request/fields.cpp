@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "request/unicode.h"
+#include "base/unicode.h"
 #include "request/values.h"
 
 namespace tandem {
@@ -299,6 +299,11 @@ void Field::set(Request& request, std::string_view text, size_t index) const {
 std::span<const Field> request_fields() {
   static const std::vector<Field> fields = make_fields();
   return fields;
+}
+
+const Field* find_field(std::string_view name) {
+  const auto found = std::ranges::find(request_fields(), name, &Field::name);
+  return found == request_fields().end() ? nullptr : &*found;
 }
 
 std::vector<std::pair<const Field*, Attachment*>> attachments_of(Request& request) {

@@ -54,6 +54,8 @@ struct Field {
 
 /// In the order in which to set them. A list's first field comes before its others.
 std::span<const Field> request_fields();
+/// Null if there is none of exactly this name.
+const Field* find_field(std::string_view name);
 
 /// Every attachment that the request has, with its field.
 std::vector<std::pair<const Field*, Attachment*>> attachments_of(Request& request);

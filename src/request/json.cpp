@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/format.h"
+#include "base/json_text.h"
 #include "base/text.h"
 #include "request/fields.h"
 
@@ -36,13 +37,8 @@ std::string text_for(const Field& field, const json& value) {
   if (takes_any_text || (field.kind == Kind::Word && field.value_name != "WxH" && !value.is_number())) {
     throw InputError("{}: expected a string, not a JSON {}", field.name, value.type_name());
   }
-  if (value.is_number_float()) {
-    // Spreadsheets write 30 as 30.0. From 2^53 on, such a number may have lost digits, so it is not taken as whole.
-    const auto number = value.get<double>();
-    if (number == std::trunc(number) && std::abs(number) < 0x1p53) return formatted("{:.0f}", number);
-  }
   // The field itself says what it expects.
-  return value.dump();
+  return as_typed(value);
 }
 
 /// In the table's order, whatever the object's.
@@ -68,6 +64,16 @@ void set_entry(Request& request, const Field& field, const json& value, size_t i
 }
 
 }  // namespace
+
+std::string as_typed(const json& value) {
+  if (value.is_string()) return value;
+  if (value.is_number_float()) {
+    // From 2^53 on, such a number may have lost digits, so it is not taken as whole.
+    const auto number = value.get<double>();
+    if (number == std::trunc(number) && std::abs(number) < 0x1p53) return formatted("{:.0f}", number);
+  }
+  return json_text(value);
+}
 
 std::set<std::string_view> set_fields(Request& request, const json& object) {
   if (!object.is_object()) {

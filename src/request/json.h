@@ -3,11 +3,15 @@
 
 #include <nlohmann/json_fwd.hpp>
 #include <set>
+#include <string>
 #include <string_view>
 
 #include "request/request.h"
 
 namespace tandem {
+
+/// A value as it would be typed on the command line. Spreadsheets and many clients write 30 as 30.0.
+std::string as_typed(const nlohmann::json& value);
 
 /// Sets the fields that `object` gives, and returns their names. Keys have any letter case and "_" for "-", a null
 /// leaves its field as it is, a number may be in quotes, and an unknown key is an InputError.

@@ -4,7 +4,9 @@
 #include <nlohmann/json.hpp>
 #include <vector>
 
+#include "base/extensions.h"
 #include "base/format.h"
+#include "base/json_text.h"
 #include "base/system.h"
 #include "base/text.h"
 #include "request/names.h"
@@ -12,10 +14,7 @@
 namespace tandem {
 namespace {
 
-/// A file's name need not be UTF-8, and the metadata must be.
-std::string as_json(std::string_view value) {
-  return nlohmann::json(value).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-}
+std::string as_json(std::string_view value) { return json_text(nlohmann::json(value)); }
 
 std::string as_utf8(std::string_view value) { return nlohmann::json::parse(as_json(value)).get<std::string>(); }
 
@@ -28,9 +27,7 @@ std::string quote_if_needed(std::string_view value) {
 std::string short_name(const std::string& name) {
   std::filesystem::path path = std::filesystem::path(name).lexically_normal();
   if (!path.has_filename()) path = path.parent_path();
-  const std::string extension = to_lower(path.extension().string());
-  const bool is_file = extension == ".safetensors" || extension == ".ckpt" || extension == ".pt" || extension == ".bin";
-  return is_file ? path.stem() : path.filename();
+  return has_tensor_extension(path) ? path.stem() : path.filename();
 }
 
 class Settings {

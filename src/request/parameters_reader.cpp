@@ -80,7 +80,7 @@ Request read_parameters(std::string_view text) {
     const auto setting = settings.find(std::string(key));
     if (setting == settings.end()) return false;
     try {
-      std::ranges::find(request_fields(), field, &Field::name)->set(request, setting->second);
+      find_field(field)->set(request, setting->second);
       return true;
     } catch (const InputError&) {
       return false;

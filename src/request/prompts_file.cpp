@@ -7,13 +7,12 @@
 #include "base/config.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "base/unicode.h"
 #include "request/json.h"
-#include "request/unicode.h"
 
 namespace tandem {
 namespace {
 
-constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 /// Room for both prompts with every byte escaped.
 constexpr size_t kMaxJsonLineBytes = 16 * kMaxPromptBytes;
 
@@ -23,8 +22,7 @@ std::string_view take_line(std::string_view& text) {
   text.remove_prefix(line.size());
   text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<size_t>(1, text.size()));
   // Files that were joined have a mark on later lines too.
-  if (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
-  return trim(line);
+  return trim(without_byte_order_mark(line));
 }
 
 bool has_json_extension(std::string_view file_name) {

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "request/unicode.h"
+#include "base/unicode.h"
 
 namespace tandem {
 

@@ -6,20 +6,13 @@
 #include "base/text.h"
 #include "formats/base64.h"
 #include "request/fields.h"
+#include "request/json.h"
 #include "request/values.h"
 
 namespace tandem {
 namespace {
 
 constexpr size_t kLongestClientName = 128;
-
-/// Many clients write 30 as 30.0.
-std::string as_text(const Json& value) {
-  if (value.is_string()) return value;
-  const bool is_whole =
-      value.is_number_float() && std::abs(value.get<double>()) < 0x1p53 && value == std::trunc(value.get<double>());
-  return is_whole ? formatted("{:.0f}", value.get<double>()) : to_text(value);
-}
 
 }  // namespace
 
@@ -56,9 +49,9 @@ std::string text_in(const Json& object, std::string_view key, std::string_view f
 double number_in(const Json& object, std::string_view key, double fallback, double least, double most) {
   const Json& value = member(object, key);
   if (value.is_null()) return fallback;
-  const std::optional<double> number = as_number(as_text(value));
+  const std::optional<double> number = as_number(as_typed(value));
   if (number && *number >= least && *number <= most) return *number;
-  throw InputError("{} {}: expected a number from {} to {}", key, quote(as_text(value)), least, most);
+  throw InputError("{} {}: expected a number from {} to {}", key, quote(as_typed(value)), least, most);
 }
 
 int integer_in(const Json& object, std::string_view key, int fallback, int least, int most) {
@@ -70,9 +63,9 @@ int integer_in(const Json& object, std::string_view key, int fallback, int least
 void take(Request& request, std::string_view field, const Json& object, std::string_view key, size_t index) {
   const Json& value = member(object, key);
   if (value.is_null()) return;
-  const Field& target = *std::ranges::find(request_fields(), field, &Field::name);
+  const Field& target = *find_field(field);
   const bool is_prose = target.kind == Field::Kind::Prose;
-  const std::string text = is_prose ? text_in(object, key) : as_text(value);
+  const std::string text = is_prose ? text_in(object, key) : as_typed(value);
   try {
     target.assign(request, text, index);
   } catch (const InputError& reason) {

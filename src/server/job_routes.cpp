@@ -18,8 +18,8 @@ constexpr int kThumbnailQuality = 85;
 
 const Field* file_field(std::string name) {
   std::ranges::replace(name, '_', '-');
-  const auto field = std::ranges::find(request_fields(), to_lower(name), &Field::name);
-  return field != request_fields().end() && field->kind == Field::Kind::File ? &*field : nullptr;
+  const Field* field = find_field(to_lower(name));
+  return field != nullptr && field->kind == Field::Kind::File ? field : nullptr;
 }
 
 /// Every part but the pictures. One named "request" is JSON, and any other is one field.

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/extensions.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "formats/tensor_file.h"

@@ -1,6 +1,7 @@
 #include "weights/checkpoint.h"
 
 #include "base/error.h"
+#include "base/extensions.h"
 #include "base/format.h"
 #include "weights/checkpoint_files.h"
 #include "weights/single_file.h"

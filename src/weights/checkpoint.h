@@ -2,6 +2,7 @@
 // stored. It reads no tensor's data, and does not know which tensors a model needs.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -15,6 +16,8 @@
 #include "formats/tensor_file.h"
 
 namespace tandem {
+
+constexpr std::array kTokenizers = {"tokenizer", "tokenizer_2"};
 
 struct CheckpointOptions {
   /// A folder, a file, a hub name or "miniature".

@@ -4,20 +4,20 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/extensions.h"
 #include "base/format.h"
 #include "base/log.h"
 #include "base/system.h"
 #include "base/text.h"
 #include "formats/hub.h"
 #include "weights/checkpoint_names.h"
+#include "weights/model_files.h"
 
 namespace tandem {
 namespace fs = std::filesystem;
 namespace {
 
 constexpr std::array kNetworks = {"text_encoder", "text_encoder_2", "vae", "unet"};
-constexpr std::array kTokenizers = {"tokenizer", "tokenizer_2"};
-constexpr std::array kTokenizerFiles = {"vocab.json", "merges.txt", "tokenizer_config.json", "special_tokens_map.json"};
 
 /// What to look for in a folder or a repository.
 struct Layout {
@@ -184,9 +184,8 @@ CheckpointFiles find_on_hub(const CheckpointOptions& options, const Layout& layo
 
 CheckpointFiles find_files(const CheckpointOptions& options, const Layout& layout) {
   const std::string& model = options.model;
-  if (model == "miniature") return find_in_folder(install_folder() / "share/tandem/miniature", options, layout);
   std::error_code error;
-  if (fs::is_directory(model, error)) return find_in_folder(model, options, layout);
+  if (model == kMiniature || fs::is_directory(model, error)) return find_in_folder(model_path(model), options, layout);
   if (!is_hub_name(model) || has_tensor_extension(model)) {
     throw InputError("{} {}: {}; give a file, a folder, or a hub name like owner/model", layout.option, quote(model),
                      error.message());
@@ -200,7 +199,7 @@ CheckpointFiles find_files(const CheckpointOptions& options, const Layout& layou
 
 bool names_a_file(const fs::path& path) {
   std::error_code ignored;
-  return path != "miniature" && fs::exists(path, ignored) && !fs::is_directory(path, ignored);
+  return path != kMiniature && fs::exists(path, ignored) && !fs::is_directory(path, ignored);
 }
 
 CheckpointFiles find_checkpoint_files(const CheckpointOptions& options) {

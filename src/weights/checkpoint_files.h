@@ -12,6 +12,8 @@
 
 namespace tandem {
 
+constexpr std::array kTokenizerFiles = {"vocab.json", "merges.txt", "tokenizer_config.json", "special_tokens_map.json"};
+
 struct CheckpointFiles {
   std::filesystem::path folder;
   bool from_hub = false;

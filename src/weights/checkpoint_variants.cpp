@@ -8,6 +8,7 @@
 
 #include "base/config.h"
 #include "base/error.h"
+#include "base/extensions.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "formats/tensor_file.h"

@@ -1,4 +1,4 @@
-// PEFT keeps alpha in a config and not among the tensors: in diffusers' metadata, or in a file beside the weights.
+// A LoRA's alphas where PEFT keeps them: in diffusers' metadata, or in a file beside the weights.
 #pragma once
 
 #include <filesystem>

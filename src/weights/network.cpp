@@ -1,7 +1,6 @@
 #include "weights/network.h"
 
 #include "base/error.h"
-#include "base/text.h"
 #include "weights/checkpoint_files.h"
 #include "weights/checkpoint_names.h"
 #include "weights/file_contents.h"

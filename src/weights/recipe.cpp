@@ -22,8 +22,8 @@ const StoredTensor& find_tensor(const WeightSet& weights, const std::string& nam
                      to_string(tensor.shape), to_string(shape));
   }
   if (!tensor.dtype || tensor.dtype == DType::I32) {
-    throw InputError("{}: {} is of type {}; Tandem reads F32, F16 and BF16", tensor.file->path().string(), quote(name),
-                     quote(tensor.type));
+    throw InputError("{}: {} is of type {}; Tandem reads F64, F32, F16, BF16, F8_E4M3 and F8_E5M2",
+                     tensor.file->path().string(), quote(name), quote(tensor.type));
   }
   return tensor;
 }

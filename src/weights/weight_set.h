@@ -13,8 +13,6 @@ namespace tandem {
 struct LoraScales {
   double unet = 1;
   double text = 1;
-
-  bool operator==(const LoraScales&) const = default;
 };
 
 /// A patch at the strength that a request gives it. It keeps its LoRA alive.

@@ -1,9 +1,11 @@
 """Where the tests' models are, and tools to alter a copy of one."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 DATA = ROOT / "tests/data"
@@ -12,6 +14,11 @@ UNET = "unet/diffusion_pytorch_model.fp16.safetensors"
 VAE = "vae/diffusion_pytorch_model.fp16.safetensors"
 
 DTYPES = {"F16": np.dtype("<f2"), "F32": np.dtype("<f4")}
+
+
+def outside_file(name):
+    """Other projects' data, which is not shipped."""
+    return Path(os.environ.get("TANDEM_TEST_DATA") or pytest.skip("TANDEM_TEST_DATA is not set"), name).absolute()
 
 
 def read_tensors(path):

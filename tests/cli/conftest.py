@@ -1,31 +1,24 @@
 """End-to-end tests of the program that TANDEM_BIN names. `-k cuda` picks those that need a GPU."""
 
 import functools
-import os
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("clusters", "features", "pictures", "program", "serving")
 
-from checkpoints import MINIATURE, ROOT  # noqa: E402
+from checkpoints import MINIATURE  # noqa: E402
 from clusters import Cluster  # noqa: E402
 from features import assemble_adapters, read_features  # noqa: E402
 from network import private_network  # noqa: E402
-from program import CPU, CUDA, Tandem  # noqa: E402
+from program import BINARY, CPU, CUDA, Tandem, environment_in  # noqa: E402
 from serving import Server, lay_out_models  # noqa: E402
 
 
 @pytest.fixture(scope="session")
 def installed(tmp_path_factory):
-    """The program, cut off from the user's caches and settings and from the hub."""
-    binary = Path(os.environ.get("TANDEM_BIN", ROOT / "build/default/bin/tandem")).absolute()
-    home = tmp_path_factory.mktemp("home")
-    environment = {key: value for key, value in os.environ.items() if not key.startswith(("TANDEM_", "HF_", "HUGGING"))}
-    environment |= {"XDG_CACHE_HOME": str(home / "cache"), "HF_HOME": str(home / "hub"), "HF_HUB_OFFLINE": "1"}
-    return Tandem(binary, environment, tmp_path_factory.mktemp("session"))
+    return Tandem(BINARY, environment_in(tmp_path_factory.mktemp("home")), tmp_path_factory.mktemp("session"))
 
 
 @pytest.fixture

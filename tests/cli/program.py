@@ -1,6 +1,8 @@
 """Runs `tandem` as a user would, and checks on every run what must hold for all of them."""
 
 import json
+import os
+import shutil
 import subprocess
 import threading
 from contextlib import contextmanager
@@ -8,11 +10,38 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pytest
+from checkpoints import ROOT
 from pictures import assert_near, read_picture
 
 FAILED, BAD_INPUT, DOES_NOT_FIT = 1, 2, 3
 # Ends a deadlock. No test comes near it.
 HUNG_SECONDS = 300
+BINARY = Path(os.environ.get("TANDEM_BIN", ROOT / "build/default/bin/tandem")).absolute()
+
+
+def environment_in(home):
+    """Cut off from the user's caches and settings, and from the hub."""
+    kept = {key: value for key, value in os.environ.items() if not key.startswith(("TANDEM_", "HF_", "HUGGING"))}
+    return kept | {"XDG_CACHE_HOME": str(home / "cache"), "HF_HOME": str(home / "hub"), "HF_HUB_OFFLINE": "1"}
+
+
+def with_faulty_backend(folder, kind, faulty):
+    """The settings of a copy of the program whose back end is one of tests/faulty. Files in `folder` set it off."""
+    built, copy = BINARY.parent.parent, folder / "install"
+    real, faulty = f"lib/libtandem-{kind}.so", f"lib/libtandem-{faulty}.so"
+    if not (built / faulty).exists():
+        pytest.skip("the tests' own back end is not built")
+    for name, source in [("bin/tandem", "bin/tandem"), (real, faulty)]:
+        (copy / name).parent.mkdir(parents=True)
+        shutil.copy(built / source, copy / name)
+    (copy / "share").symlink_to(built / "share")
+    environment = {
+        "TANDEM_TEST_BROKEN": str(folder),
+        "TANDEM_TEST_BACKEND": str(built / real),
+        "LD_LIBRARY_PATH": str(built / "lib"),
+    }
+    return {"binary": copy / "bin/tandem", "environment": environment}
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import numpy as np
-from checkpoints import DATA, ROOT
+from checkpoints import DATA
 from PIL import Image
+from program import BINARY, environment_in
 
 # Ends a wait that would never end. No test comes near it.
 HUNG_SECONDS = 120
@@ -104,15 +105,13 @@ class Reply:
 class Daemon:
     """A command that keeps an engine at work. It has the miniature and two CPU slices, unless the options differ."""
 
-    def __init__(self, folder, verb, options, usual, binary=None, environment=None):
+    def __init__(self, folder, verb, options, usual, binary=BINARY, environment=None):
         self.log = Path(folder) / f"{verb}.log"
         options = [str(option) for option in options]
         given = {option.partition("=")[0] for option in options}
         usual = {"--model": "miniature"} | usual | ({} if "--devices" in given else {"--slices": "cpu:2"})
-        binary = binary or Path(os.environ.get("TANDEM_BIN", ROOT / "build/default/bin/tandem")).absolute()
         self.command = [binary, verb, *options, *(f"{k}={v}" for k, v in usual.items() if k not in given)]
-        self.environment = {key: value for key, value in os.environ.items() if not key.startswith(("TANDEM_", "HF_"))}
-        self.environment |= {"XDG_CACHE_HOME": str(Path(folder) / "cache"), "HF_HUB_OFFLINE": "1"} | (environment or {})
+        self.environment = environment_in(Path(folder)) | (environment or {})
 
     def __enter__(self):
         self.start()

@@ -4,7 +4,7 @@ import re
 import shlex
 
 import pytest
-from checkpoints import ROOT
+from checkpoints import outside_file
 from pictures import QUICK, TINY
 from program import BAD_INPUT, CPU, DOES_NOT_FIT
 
@@ -13,10 +13,7 @@ GIB = 2**30
 
 @pytest.fixture
 def sdxl():
-    folder = ROOT.parent / "shared/sdxl-base"
-    if not folder.is_dir():
-        pytest.skip("../shared/sdxl-base is absent")
-    return f"--model={folder}"
+    return f"--model={outside_file('sdxl-base')}"
 
 
 @pytest.fixture

@@ -6,14 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from checkpoints import DATA, ROOT
+from checkpoints import DATA, VAE, outside_file, read_tensors, write_tensors
 from features import FACES, INPUTS
 from pictures import QUICK, SERIES
 from PIL import Image
 from program import CPU
 from serving import ENDLESS, JOBS, PICTURES, SMALL, Server, encoded, form, pixels, request_for, until
-
-SHARED = ROOT.parent / "shared"
 
 
 def test_requests_at_once_each_match_diffusers(server):
@@ -67,9 +65,7 @@ def test_each_format_carries_its_settings(server, format):
 
 @pytest.mark.parametrize("name", ["automatic1111_cropped.png", "automatic1111_cropped.jpg"])
 def test_a1111s_own_settings_are_read(server, name):
-    if not SHARED.exists():
-        pytest.skip(f"{SHARED} is absent")
-    read = server.post("/api/v1/parameters", (SHARED / "known" / name).read_bytes())
+    read = server.post("/api/v1/parameters", outside_file(f"known/{name}").read_bytes())
     request = read["request"]
     assert read["text"].startswith(f"{request['prompt']}\nNegative prompt: {request['negative']}\n")
     assert f"Seed: {request['seed']}, Size: {request['size']}," in read["text"]
@@ -141,6 +137,14 @@ def test_models_are_found_live_and_switching_leaves_nothing(server, models_dir):
     assert (server.draw(SMALL | {"lora": "late"}) != before).any()
     assert server.ended(server.submit(SMALL | {"model": "second"}))["images"][0]["model"] == "second"
     assert (server.draw(SMALL | {"model": "miniature"}) == before).all()
+
+
+def test_a_folder_whose_weights_are_replaced_is_loaded_again(tmp_path, model):
+    with Server(tmp_path, f"--model={model}") as server:
+        before = server.draw(SMALL)
+        tensors = read_tensors(model / VAE)
+        write_tensors(model / VAE, tensors | {"decoder.conv_out.bias": tensors["decoder.conv_out.bias"] + 1})
+        assert server.draw(SMALL).mean() > before.mean() + 20
 
 
 def test_the_mode_changes_under_a_full_queue(tmp_path):

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 from checkpoints import DATA
 from features import INPUTS
-from program import BAD_INPUT, CPU
+from program import BAD_INPUT, CPU, with_faulty_backend
 from serving import ENDLESS, JOBS, SMALL, Server, encoded, until
 
 SLOW = SMALL | {"steps": 150}
@@ -142,20 +142,11 @@ def test_a_hung_engine_is_replaced(tmp_path):
         assert "it stopped answering" in server.log.read_text()
 
 
-def test_a_device_that_fails_its_probe_is_left_out(tmp_path, installed):
-    built, copy = installed.binary.parent.parent, tmp_path / "install"
-    if not (built / "lib/libtandem-faulty.so").exists():
-        pytest.skip("the tests' own back end is not built")
-    for name, source in [("bin/tandem", "bin/tandem"), ("lib/libtandem-cpu.so", "lib/libtandem-faulty.so")]:
-        (copy / name).parent.mkdir(parents=True)
-        shutil.copy(built / source, copy / name)
-    (copy / "share").symlink_to(built / "share")
-    environment = {"TANDEM_TEST_BROKEN": str(tmp_path), "LD_LIBRARY_PATH": str(built / "lib")}
-
+def test_a_device_that_fails_its_probe_is_left_out(tmp_path):
     def available():
         return [device["available"] for device in server.get("/api/v1/devices")["devices"]]
 
-    with Server(tmp_path, "--mode=shard", binary=copy / "bin/tandem", environment=environment) as server:
+    with Server(tmp_path, "--mode=shard", **with_faulty_backend(tmp_path, "cpu", "faulty")) as server:
         id = server.running(server.submit(SLOW))
         (tmp_path / "0").touch()
         server.signal_engine(signal.SIGKILL)

@@ -146,8 +146,8 @@ TEST(ImageParameters, AreFoundWhereverPillowAndPiexifPutThem) {
 }
 
 TEST(ImageParameters, AreFoundInA1111sOwnFiles) {
-  const auto folder = test::shared_file("known");
-  if (!folder) GTEST_SKIP() << "../shared/known is absent";
+  const auto folder = test::outside_file("known");
+  if (!folder) GTEST_SKIP() << "TANDEM_TEST_DATA is not set";
   for (const char* name : {"automatic1111_cropped.png", "automatic1111_cropped.jpg"}) {
     EXPECT_THAT(image_parameters(test::read_file(*folder / name), name).value_or(""),
                 testing::AllOf(testing::StartsWith("photo of a duck\nNegative prompt: monochrome\nSteps: 15,"),

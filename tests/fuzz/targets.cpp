@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "base/unicode.h"
 #include "formats/element_type.h"
 #include "formats/exif.h"
 #include "formats/image_file.h"
@@ -23,7 +24,6 @@
 #include "request/parameters.h"
 #include "request/prompt.h"
 #include "request/prompts_file.h"
-#include "request/unicode.h"
 #include "support/files.h"
 
 namespace tandem::test {

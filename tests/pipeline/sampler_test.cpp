@@ -227,9 +227,9 @@ TEST(SchedulerConfig, GivesTheModelsDefaults) {
 }
 
 TEST(SchedulerConfig, ReadsReleasedModels) {
-  const auto configs = test::shared_file("configs");
-  const auto base = test::shared_file("sdxl-base/scheduler/scheduler_config.json");
-  if (!configs || !base) GTEST_SKIP() << "../shared is absent";
+  const auto configs = test::outside_file("configs");
+  const auto base = test::outside_file("sdxl-base/scheduler/scheduler_config.json");
+  if (!configs || !base) GTEST_SKIP() << "TANDEM_TEST_DATA is not set";
   EXPECT_EQ(read(test::read_file(*base)).schedule, Schedule::Leading);
   const SchedulerConfig turbo = read(test::read_file(*configs / "turbo-scheduler.json"));
   EXPECT_EQ(turbo.default_sampler(), Sampler::EulerAncestral);

@@ -53,8 +53,8 @@ TEST(Tokenizer, FollowsAFoldersSettingsAsTransformersDoes) {
 }
 
 TEST(Tokenizer, ReadsSdxlBasesOwnFiles) {
-  const auto base = test::shared_file("sdxl-base");
-  if (!base) GTEST_SKIP() << "../shared/sdxl-base is absent";
+  const auto base = test::outside_file("sdxl-base");
+  if (!base) GTEST_SKIP() << "TANDEM_TEST_DATA is not set";
   for (const std::string suffix : {"", "_2"}) {
     const std::string name = "tokenizer" + suffix;
     const auto read = [&](const char* file) { return test::read_file(*base / name / file); };
@@ -67,8 +67,8 @@ TEST(Tokenizer, ReadsSdxlBasesOwnFiles) {
 }
 
 TEST(Tokenizer, AgreesWithPublishedIds) {
-  const auto file = test::shared_file("known/clip-tokens.json");
-  if (!file) GTEST_SKIP() << "../shared/known is absent";
+  const auto file = test::outside_file("known/clip-tokens.json");
+  if (!file) GTEST_SKIP() << "TANDEM_TEST_DATA is not set";
   const json fixtures = json::parse(test::read_file(*file)).at("fixtures");
   const Tokenizer tokenizer({}, kEndOfText);
   for (const auto& [text, ids] : fixtures.items()) {

@@ -7,9 +7,11 @@
 namespace tandem::test {
 
 inline PipelineConfig config_of(const Checkpoint& checkpoint) {
-  return PipelineConfig::read([&](std::string_view name) {
-    return checkpoint.has(name) ? std::optional(checkpoint.config(name)) : std::nullopt;
-  });
+  PipelineConfig config{.base = DenoiserConfig::read([&](std::string_view name) {
+                          return checkpoint.has(name) ? std::optional(checkpoint.config(name)) : std::nullopt;
+                        })};
+  config.set_vae(checkpoint.config("vae"));
+  return config;
 }
 
 }  // namespace tandem::test

@@ -24,9 +24,10 @@ fs::path data_file(std::string_view name) { return source_folder() / "tests/data
 
 fs::path miniature_folder() { return source_folder() / "miniature/model"; }
 
-std::optional<fs::path> shared_file(std::string_view name) {
-  const fs::path file = source_folder() / "../shared" / name;
-  return fs::exists(file) ? std::optional(file) : std::nullopt;
+std::optional<fs::path> outside_file(std::string_view name) {
+  const std::optional<std::string> folder = environment("TANDEM_TEST_DATA");
+  if (!folder) return std::nullopt;
+  return fs::path(*folder) / name;
 }
 
 std::string read_file(const fs::path& file) {

@@ -13,8 +13,8 @@ std::filesystem::path source_folder();
 /// A file under tests/data.
 std::filesystem::path data_file(std::string_view name);
 std::filesystem::path miniature_folder();
-/// Third-party data beside the checkout. Tests that need it skip where it is absent.
-std::optional<std::filesystem::path> shared_file(std::string_view name);
+/// Other projects' data, under $TANDEM_TEST_DATA. Tests that need it skip where that is not set.
+std::optional<std::filesystem::path> outside_file(std::string_view name);
 
 std::string read_file(const std::filesystem::path& file);
 /// Makes the folders above it too.

@@ -1,3 +1,4 @@
+// Expects an exception of a type, with a phrase in its message.
 #pragma once
 
 #include <gmock/gmock.h>

@@ -86,9 +86,9 @@ TEST_F(LoraFile, KnowsEverySpelling) {
 }
 
 TEST(LoraNames, KnowEveryKeyOfRealLycorisFiles) {
-  const auto keys = test::shared_file("tensors/lycoris-names.json");
-  const auto unet = test::shared_file("tensors/sdxl-diffusers-unet.yaml");
-  if (!keys || !unet) GTEST_SKIP() << "../shared is absent";
+  const auto keys = test::outside_file("tensors/lycoris-names.json");
+  const auto unet = test::outside_file("tensors/sdxl-diffusers-unet.yaml");
+  if (!keys || !unet) GTEST_SKIP() << "TANDEM_TEST_DATA is not set";
   TensorMap model;
   std::istringstream lines(test::read_file(*unet));
   for (std::string line; std::getline(lines, line);) model[formatted("unet.{}", trim(line.substr(0, line.find(':'))))];

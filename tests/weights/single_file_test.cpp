@@ -116,17 +116,17 @@ TEST(LdmNames, NumberLayersInOneRun) {
 class RealSingleFile : public SingleFiles {
  protected:
   void SetUp() override {
-    if (!test::shared_file("tensors")) GTEST_SKIP() << "../shared/tensors is absent";
+    if (!test::outside_file("tensors")) GTEST_SKIP() << "TANDEM_TEST_DATA is not set";
     real = without(shapes_in("sdxl-single-file.yaml"), "edm_vpred");
     real.erase("v_pred");
     real.erase("ztsnr");
   }
 
-  static json shared_json(const std::string& name) { return json::parse(test::read_file(*test::shared_file(name))); }
+  static json outside_json(const std::string& name) { return json::parse(test::read_file(*test::outside_file(name))); }
 
   /// From lines like "    name: {shape: [3, 4], dtype: float32}".
   static Shapes shapes_in(const std::string& list) {
-    std::ifstream lines(*test::shared_file("tensors/" + list));
+    std::ifstream lines(*test::outside_file("tensors/" + list));
     Shapes shapes;
     for (std::string line; std::getline(lines, line);) {
       const size_t open = line.find('[');
@@ -138,7 +138,7 @@ class RealSingleFile : public SingleFiles {
 
   static void expect_part_of(const std::string& inferred, const std::string& published) {
     const json ours = json::parse(inferred);
-    const json theirs = shared_json(published);
+    const json theirs = outside_json(published);
     for (const auto& [key, value] : ours.items()) {
       EXPECT_EQ(value, theirs.value(key, json(false))) << published << ": " << key;
     }
@@ -174,7 +174,7 @@ TEST_F(RealSingleFile, EveryTensorIsWhereAnotherConverterFindsIt) {
     ours.erase(name);
     return offset;
   };
-  const json map = shared_json("tensors/single-file-to-diffusers.json");
+  const json map = outside_json("tensors/single-file-to-diffusers.json");
   for (const auto& [name, theirs] : map["ldm_diffusers_keymap"].items()) {
     EXPECT_EQ(take(theirs), stored.at(name).offset) << name;
   }
@@ -190,7 +190,7 @@ TEST_F(RealSingleFile, EveryTensorIsWhereAnotherConverterFindsIt) {
 TEST_F(RealSingleFile, ItsIpAdaptersMount) {
   TensorMap model = open(real).tensors();
   Shapes shapes = {{"image_proj.proj.weight", {8192, 1024}}, {"image_proj.norm.weight", {2048}}};
-  const json names = shared_json("tensors/ip-adapter-names.json");
+  const json names = outside_json("tensors/ip-adapter-names.json");
   for (const std::string name : names["ip-adapter_sdxl_vit-h"]) {
     // SDXL has 4 narrow cross-attentions, 20 and 30 wide ones, 6 narrow ones, and 10 wide ones in the middle.
     const int64_t place = parse_integer(split(name, '.')[1]).value_or(-2) / 2;

@@ -1,4 +1,4 @@
-# Makes .env match environment/*.txt. Part of tools/setup/build, whose variables and helpers it uses.
+# Makes an environment match environment/*.txt, for tools/setup/build and tools/fuzz. It uses their variables.
 # shellcheck shell=bash disable=SC2154
 
 micromamba_version=2.9.0-0

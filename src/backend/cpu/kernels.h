@@ -30,7 +30,7 @@ Kernel group_norm(const Call& call);
 Kernel copy(const View& from, const Buffer& source, const View& to, const Buffer& target);
 /// Any view, quantised or not, as dense fp32.
 Kernel widen(const View& from, const Buffer& source, const Buffer& target);
-/// Applies Silu, Gelu or QuickGelu to all of a dense buffer, in place.
+/// Applies Silu, Gelu, QuickGelu, Exp or Sqrt to all of a dense buffer, in place.
 Kernel activate(OpKind kind, const Buffer& values);
 
 }  // namespace tandem::cpu

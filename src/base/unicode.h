@@ -1,4 +1,4 @@
-// The encodings that a prompt arrives in. It knows nothing of characters' properties.
+// The encodings that text arrives in. It knows nothing of characters' properties.
 #pragma once
 
 #include <bit>
@@ -9,6 +9,8 @@ namespace tandem {
 
 /// Overlong forms, surrogates and anything past U+10FFFF are not valid.
 bool is_utf8(std::string_view text);
+
+std::string_view without_byte_order_mark(std::string_view utf8);
 
 /// What is broken in UTF-16, half a pair or half a unit, stays in its place as bytes that `is_utf8` refuses.
 std::string utf8_from_utf16(std::string_view bytes, std::endian order);

@@ -1,4 +1,4 @@
-#include "request/unicode.h"
+#include "base/unicode.h"
 
 #include <cstdint>
 
@@ -38,6 +38,11 @@ bool is_utf8(std::string_view text) {
     text.remove_prefix(length);
   }
   return true;
+}
+
+std::string_view without_byte_order_mark(std::string_view utf8) {
+  constexpr std::string_view kMark = "\xef\xbb\xbf";
+  return utf8.starts_with(kMark) ? utf8.substr(kMark.size()) : utf8;
 }
 
 std::string utf8_from_utf16(std::string_view bytes, std::endian order) {
