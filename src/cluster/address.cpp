@@ -52,9 +52,11 @@ ValkeyAddress parse_valkey_address(const std::string& url) {
       .password = part(CURLUPART_PASSWORD).value_or(""),
       .tls = scheme == "valkeys" || scheme == "rediss"};
   if (!address.tls && scheme != "valkey" && scheme != "redis") refuse("it does not begin with valkey://");
-  if (!part(CURLUPART_PASSWORD)) std::swap(address.user, address.password);
+  const std::string secret = environment("TANDEM_QUEUE_PASSWORD").value_or("");
+  // A lone word is the password, unless that is given apart.
+  if (!part(CURLUPART_PASSWORD) && secret.empty()) std::swap(address.user, address.password);
   if (address.user.empty()) address.user = "default";
-  if (address.password.empty()) address.password = environment("TANDEM_QUEUE_PASSWORD").value_or("");
+  if (address.password.empty()) address.password = secret;
 
   if (const std::string path = part(CURLUPART_PATH).value_or("/"); path != "/") {
     address.database = parse_integer(path.substr(1)).value_or(-1);

@@ -27,6 +27,7 @@ Cluster::Cluster(WorkerOptions options, bool has_devices, const std::filesystem:
       streams_(options_.valkey.value()),
       ledger_(queue, streams_, packer_, roster_),
       mode_(options_.engine.placement.mode.empty() ? "" : board.read().mode) {
+  if (const std::string& model = options_.engine.checkpoint.model; !has_devices && !model.empty()) packer_.check(model);
   if (queue.waiting() > 0) roster_.expect_others();
   streams_.check_admission();
   try {
@@ -53,7 +54,8 @@ void Cluster::run(const Condition& should_stop) {
       has_work = attend();
       outage.end();
     } catch (const std::exception& error) {
-      if (dynamic_cast<const ValkeyError*>(&error) != nullptr) roster_.lose_all(error.what());
+      const bool is_full = dynamic_cast<const ValkeyFull*>(&error) != nullptr;
+      if (dynamic_cast<const ValkeyError*>(&error) != nullptr && !is_full) roster_.lose_all(error.what());
       outage.note(error);
       has_work = !draining_;
     }
@@ -122,7 +124,9 @@ std::optional<Json> Cluster::ask(Streams& streams, const std::string& worker, Me
   for (const Stopwatch watch;
        watch.seconds() < kLongestAnswerSeconds && std::ranges::count(roster_.serving(), worker) > 0;) {
     if (is_abandoned() || stopped_) throw Fault(Code::Unavailable, "the server is stopping");
-    if (const std::vector<Message> answers = streams.read(box, 1, 250ms); !answers.empty()) return answers[0].head;
+    const std::vector<Message> answers = streams.read(box, 1, 250ms);
+    streams.discard(box, answers);
+    if (!answers.empty()) return answers[0].head;
   }
   return std::nullopt;
 }

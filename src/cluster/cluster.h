@@ -32,7 +32,7 @@ class Cluster final : public Workforce {
 
   WorkerOptions options_;
   bool has_devices_;
-  /// The same after a restart, and no two running servers can share it.
+  /// The host and the data folder, so it is the same after a restart.
   std::string name_;
   Board& board_;
   Packer packer_;

@@ -15,7 +15,8 @@ constexpr long kLongestSilenceMs = 5000;
 
 void Connection::release(void* curl) { curl_easy_cleanup(curl); }
 
-Connection::Connection(const ValkeyAddress& address) : endpoint_(address.endpoint), curl_(curl_easy_init()) {
+Connection::Connection(const ValkeyAddress& address)
+    : endpoint_(address.endpoint), tls_(address.tls), curl_(curl_easy_init()) {
   if (!curl_) throw Error("cannot start libcurl");
   const auto set = [&](CURLoption option, auto value) { curl_easy_setopt(curl_.get(), option, value); };
   // The scheme only says whether to shake hands. No HTTP is spoken.
@@ -39,14 +40,19 @@ Connection::Connection(const ValkeyAddress& address) : endpoint_(address.endpoin
   }
   if (code == CURLE_SSL_CERTPROBLEM || code == CURLE_SSL_CACERT_BADFILE)
     throw ValkeyRefusal("a certificate or key for {} cannot be used: {}", endpoint_, curl_easy_strerror(code));
-  if (code != CURLE_OK) fail(curl_easy_strerror(code));
+  if (code == CURLE_OK) return;
+  long local_port = 0;
+  curl_easy_getinfo(curl_.get(), CURLINFO_LOCAL_PORT, &local_port);
+  const bool may_be_plain =
+      tls_ && (code == CURLE_SSL_CONNECT_ERROR || (code == CURLE_OPERATION_TIMEDOUT && local_port > 0));
+  fail(formatted("{}{}", curl_easy_strerror(code), may_be_plain ? "; if it has no TLS, write valkey://" : ""));
 }
 
 void Connection::send(std::string_view bytes) {
   while (!bytes.empty()) {
     size_t count = 0;
     const CURLcode code = curl_easy_send(curl_.get(), bytes.data(), bytes.size(), &count);
-    if (code != CURLE_OK && code != CURLE_AGAIN) fail(curl_easy_strerror(code));
+    if (code != CURLE_OK && code != CURLE_AGAIN) fail_as_closed();
     if (code == CURLE_AGAIN) wait_until(POLLOUT);
     bytes.remove_prefix(count);
   }
@@ -55,8 +61,9 @@ void Connection::send(std::string_view bytes) {
 size_t Connection::receive(std::span<char> target) {
   for (size_t count = 0;; wait_until(POLLIN)) {
     const CURLcode code = curl_easy_recv(curl_.get(), target.data(), target.size(), &count);
+    has_heard_ |= count > 0;
     if (count > 0) return count;
-    if (code != CURLE_AGAIN) fail("it closed the connection");
+    if (code != CURLE_AGAIN) fail_as_closed();
   }
 }
 
@@ -64,6 +71,14 @@ void Connection::wait_until(short event) const {
   pollfd wish{.events = event};
   curl_easy_getinfo(curl_.get(), CURLINFO_ACTIVESOCKET, &wish.fd);
   if (TEMP_FAILURE_RETRY(poll(&wish, 1, kLongestSilenceMs)) <= 0) fail("it does not answer");
+}
+
+// A Valkey that is stopping looks the same as these mistakes, so they are not refusals.
+void Connection::fail_as_closed() const {
+  fail(has_heard_ ? "it closed the connection"
+       : tls_ ? "it closed the connection at once; if it asks for a client's certificate, give one that it trusts as "
+                "cert= and key="
+              : "it closed the connection at once; if it has TLS, write valkeys://");
 }
 
 void Connection::fail(std::string_view reason) const {

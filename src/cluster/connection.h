@@ -18,10 +18,22 @@ class ValkeyError : public Fault {
       : Fault(Code::Unavailable, message, std::forward<Args>(args)...) {}
 };
 
-/// It will not pass by itself: a password or a certificate is wrong.
+/// It will not pass by itself: a password is wrong, or Valkey's certificate is not trusted.
 class ValkeyRefusal : public ValkeyError {
  public:
   using ValkeyError::ValkeyError;
+};
+
+/// It is there, and will not run a command.
+class ValkeyObjection : public ValkeyError {
+ public:
+  using ValkeyError::ValkeyError;
+};
+
+/// The command would take it past its `maxmemory`.
+class ValkeyFull : public ValkeyObjection {
+ public:
+  using ValkeyObjection::ValkeyObjection;
 };
 
 /// For one thread. Five seconds of silence are a ValkeyError.
@@ -36,9 +48,12 @@ class Connection {
  private:
   static void release(void* curl);
   void wait_until(short event) const;
+  [[noreturn]] void fail_as_closed() const;
   [[noreturn]] void fail(std::string_view reason) const;
 
   std::string endpoint_;
+  bool tls_;
+  bool has_heard_ = false;
   Handle<void*, release> curl_;
 };
 

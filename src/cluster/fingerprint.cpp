@@ -10,40 +10,18 @@
 #include "base/lru_cache.h"
 #include "base/system.h"
 #include "formats/checksum.h"
-#include "formats/tensor_file.h"
 #include "jobs/digest.h"
+#include "weights/model_files.h"
 
 namespace tandem {
 namespace {
 
 namespace fs = std::filesystem;
 
-/// Links may form a loop.
-constexpr int kDeepest = 4;
 /// A smaller file is read as soon as its checksum would be.
 constexpr int64_t kWorthKeepingBytes = kMiB;
 constexpr int64_t kChecksumDigits = 64;
-
-bool counts(const fs::path& file) {
-  const fs::path extension = file.extension();
-  return has_tensor_extension(file) || extension == ".json" || extension == ".txt" || extension == ".onnx";
-}
-
-/// By their paths within it.
-std::map<std::string, fs::path> files_of(const std::string& model) {
-  const fs::path root = model == "miniature" ? install_folder() / "share/tandem/miniature" : fs::path(model);
-  std::error_code error;
-  if (fs::is_regular_file(root, error)) return {{"", root}};
-  std::map<std::string, fs::path> files;
-  for (fs::recursive_directory_iterator entry(root, fs::directory_options::follow_directory_symlink, error), end;
-       entry != end; entry.increment(error)) {
-    const bool is_hidden = entry->path().filename().native().starts_with('.');
-    if (is_hidden || entry.depth() == kDeepest) entry.disable_recursion_pending();
-    if (std::error_code gone; !is_hidden && entry->is_regular_file(gone) && counts(entry->path()))
-      files[entry->path().lexically_relative(root)] = entry->path();
-  }
-  return files;
-}
+constexpr int64_t kSampleBytes = 4 * kKiB;
 
 std::string recall_or_read(const File& file) {
   if (file.size() < kWorthKeepingBytes) return sha256_of(file, [] {});
@@ -84,17 +62,24 @@ std::string checksum_of(const fs::path& path) {
 
 }  // namespace
 
-int64_t size_of_model(const std::string& model) {
-  int64_t bytes = 0;
-  std::error_code gone;
-  for (const auto& [name, path] : files_of(model)) bytes += static_cast<int64_t>(fs::file_size(path, gone));
-  return bytes;
+Fingerprint::Fingerprint(std::string model, const std::string& variant)
+    : model_(std::move(model)), files_(model_files(model_, variant)) {}
+
+std::string Fingerprint::quick() const {
+  std::string samples;
+  for (const auto& [name, path] : files_) {
+    const File file = File::open(path);
+    std::string middle(std::min(kSampleBytes, file.size() / 2), '\0');
+    file.read(file.size() / 2, std::as_writable_bytes(std::span(middle)));
+    samples += formatted("{} {}", file.size(), middle);
+  }
+  return keyed_digest("", samples);
 }
 
-std::string fingerprint_of_model(const std::string& model) {
+std::string Fingerprint::whole() const {
   std::string listing;
-  for (const auto& [name, path] : files_of(model)) listing += formatted("{} {}\n", checksum_of(path), name);
-  return keyed_digest("", listing.empty() ? model : listing);
+  for (const auto& [name, path] : files_) listing += formatted("{} {}\n", checksum_of(path), name);
+  return keyed_digest("", listing.empty() ? model_ : listing);
 }
 
 }  // namespace tandem

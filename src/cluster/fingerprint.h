@@ -1,17 +1,26 @@
 // Tells models apart by content, wherever they lie and whatever they are called.
 #pragma once
 
-#include <cstdint>
+#include <filesystem>
+#include <map>
 #include <string>
 
 namespace tandem {
 
-// `model` is a file, a folder, "miniature" or a name on the hub. Of a folder, the files that count are its weights,
-// configs and vocabularies. A name on the hub stands for itself.
+class Fingerprint {
+ public:
+  /// `model` is a file, a folder, "miniature" or a name on the hub, which stands for itself.
+  Fingerprint(std::string model, const std::string& variant);
 
-/// Quick, so that few models need be read.
-int64_t size_of_model(const std::string& model);
-/// Thread-safe. A file is read once: its SHA-256 is kept in the user's cache for as long as it is unchanged.
-std::string fingerprint_of_model(const std::string& model);
+  bool has_files() const { return !files_.empty(); }
+  /// Of the files' sizes and a little of their middles. Checkpoints mostly have one size, and few should be read whole.
+  std::string quick() const;
+  /// Thread-safe. A file is read once: its SHA-256 is kept in the user's cache for as long as it is unchanged.
+  std::string whole() const;
+
+ private:
+  std::string model_;
+  std::map<std::string, std::filesystem::path> files_;
+};
 
 }  // namespace tandem

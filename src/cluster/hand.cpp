@@ -125,7 +125,7 @@ void Hand::complete(const Ticket& ticket, std::string_view content, Json details
 }
 
 void Hand::fail(const Ticket& ticket, const Fault& fault) {
-  if (fault.code == Code::DoesNotFit || fault.code == Code::UnknownModel) return refuse(ticket.id, fault);
+  if (fault.code != Code::NoFace && fault.code != Code::Cancelled) return refuse(ticket.id, fault);
   const std::scoped_lock lock(mutex_);
   report(ticket.id, "failure", {{{"error", to_json(fault)}}});
 }

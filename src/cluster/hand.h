@@ -45,7 +45,7 @@ class Hand final : public WorkSource {
   std::optional<Claim> claim(bool idle) override;
   void begin(const Ticket& ticket) override;
   void complete(const Ticket& ticket, std::string_view content, Json details) override;
-  /// What is this worker's own shortcoming is a refusal, and another may try.
+  /// Whatever may be this worker's own shortcoming is a refusal, and another may try.
   void fail(const Ticket& ticket, const Fault& fault) override;
   void report_crash(const Ticket& ticket, std::string_view how) override;
   bool is_wanted(const Ticket& ticket) override;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <future>
+#include <list>
 
 #include "cluster/packer.h"
 #include "cluster/roster.h"
@@ -39,6 +40,10 @@ class Ledger {
     /// The workers that cannot make it, and why the last could not.
     std::set<std::string> refusers;
     std::optional<Fault> refusal;
+    /// How many refusals blamed the request, and not a missing file or too little memory.
+    int complaints = 0;
+    /// Only a worker that is away could make it.
+    bool is_stranded = false;
   };
 
   /// An image that is claimed, while its models are read for the first time.
@@ -49,8 +54,9 @@ class Ledger {
   };
 
   void close(const std::string& id);
+  bool is_hopeless(Entry& entry);
   bool draft_next();
-  void post_draft(const std::string& mode, int workers);
+  void post_draft(const Draft& draft, const std::string& mode, int workers);
   bool is_held_back(const std::string& job, const std::string& client) const;
 
   Queue& queue_;
@@ -59,7 +65,8 @@ class Ledger {
   const Roster& roster_;
   /// By the order's id.
   std::map<std::string, Entry> entries_;
-  std::optional<Draft> draft_;
+  std::list<Draft> drafts_;
+  Stopwatch since_tidying_;
   std::optional<int64_t> audited_revision_;
 };
 

@@ -1,24 +1,37 @@
 #include "cluster/packer.h"
 
+#include "base/log.h"
 #include "base/text.h"
 #include "cluster/fingerprint.h"
+#include "formats/hub.h"
 #include "request/fields.h"
 #include "request/json.h"
 
 namespace tandem {
 
-Message Packer::pack(Request request) {
-  std::unique_lock lock(mutex_);
+Aliases Packer::files_for(Request& request) {
+  const std::scoped_lock lock(mutex_);
   shelf_.refresh();
   const Aliases files = shelf_.settle(request);
-  lock.unlock();
+  for (const auto& [key, path] : files) {
+    if (!is_hub_name(path) && !Fingerprint(path, variant_).has_files())
+      throw InputError("there is no {} at {}", name_of(key.first), quote(path));
+  }
+  return files;
+}
 
+void Packer::check(const std::string& model) {
+  Request plain{.model = model};
+  files_for(plain);
+}
+
+Message Packer::pack(Request request) {
+  const Aliases files = files_for(request);
   Message message{{{"request", to_json(request)}, {"needs", Json::array()}}};
   for (const auto& [key, path] : files) {
-    message.head["needs"].push_back({{"kind", key.first},
-                                     {"name", key.second},
-                                     {"bytes", size_of_model(path)},
-                                     {"fingerprint", fingerprint_of_model(path)}});
+    const Fingerprint print(path, variant_);
+    message.head["needs"].push_back(
+        {{"kind", key.first}, {"name", key.second}, {"quick", print.quick()}, {"whole", print.whole()}});
   }
   for (const auto& [field, file] : attachments_of(request)) message.blobs.push_back(*file->content);
   return message;
@@ -33,19 +46,26 @@ std::pair<Request, Aliases> Packer::unpack(const Message& message) {
 std::string Packer::find(const Json& need) {
   const ModelKind kind = need.at("kind");
   const std::string name = need.at("name");
-  const int64_t bytes = need.at("bytes");
-  const std::string fingerprint = need.at("fingerprint");
+  const std::string quick = need.at("quick");
+  const std::string whole = need.at("whole");
   std::unique_lock lock(mutex_);
   shelf_.refresh();
   std::vector<std::string> paths = shelf_.stock(kind);
   lock.unlock();
 
-  // Most checkpoints have the same size, and the one with the same name is the likeliest.
-  std::ranges::stable_partition(paths, [&](const std::string& path) { return path.find(name) != std::string::npos; });
+  bool has_namesake = false;
   for (const std::string& path : paths) {
-    if (size_of_model(path) == bytes && fingerprint_of_model(path) == fingerprint) return path;
+    const std::filesystem::path file = path;
+    has_namesake |= file.filename() == name || file.stem() == name;
+    try {
+      const Fingerprint print(path, variant_);
+      if (print.quick() == quick && print.whole() == whole) return path;
+    } catch (const Error& unreadable) {
+      log::debug("{}", unreadable.what());
+    }
   }
-  throw UnknownName("it has no {} with the content of {}", name_of(kind), quote(name));
+  throw UnknownName("it has no {} with the content of {}{}", name_of(kind), quote(name),
+                    has_namesake ? ": its own of that name differs in its weights, their variant or a config" : "");
 }
 
 }  // namespace tandem

@@ -12,16 +12,21 @@ namespace tandem {
 /// Thread-safe. Either function may take as long as reading a model does, the first time that one is used.
 class Packer {
  public:
-  explicit Packer(const EngineOptions& options) : shelf_(options) {}
+  explicit Packer(const EngineOptions& options) : variant_(options.checkpoint.variant), shelf_(options) {}
 
+  /// Throws what packing a request for this model would, without reading its weights.
+  void check(const std::string& model);
   /// Its head has "request" and "needs", and its blobs are the attachments.
   Message pack(Request request);
   /// With the files of this machine. One that it lacks is an UnknownName.
   std::pair<Request, Aliases> unpack(const Message& message);
 
  private:
+  /// Every file that the request needs, which it also settles.
+  Aliases files_for(Request& request);
   std::string find(const Json& need);
 
+  std::string variant_;
   std::mutex mutex_;
   Shelf shelf_;
 };

@@ -30,6 +30,7 @@ void Roster::hear(const std::string& id, const std::string& name, EngineStatus s
     const auto has_it = [&](const auto& other) { return other.second.name == unique; };
     for (int number = 2; std::ranges::any_of(workers_, has_it); ++number) unique = formatted("{} ({})", name, number);
     workers_[id] = {unique, status};
+    departures_.erase(unique);
     log::info("Worker {} has joined.", quote(unique));
   }
   Worker& worker = workers_.at(id);
@@ -55,6 +56,7 @@ void Roster::refresh() {
   const std::scoped_lock lock(mutex_);
   remove_if([](const std::string&, const Worker& worker) { return worker.silence.seconds() > kLeaseSeconds; },
             "has fallen silent");
+  std::erase_if(departures_, [](const auto& entry) { return entry.second.seconds() > kSecondsToComeBack; });
   if (!has_changed_ || since_shown_.seconds() < kSecondsBetweenShowings) return;
   has_changed_ = false;
   since_shown_ = {};
@@ -65,7 +67,7 @@ void Roster::remove_if(const std::function<bool(const std::string&, const Worker
   std::erase_if(workers_, [&](const auto& entry) {
     if (!has_left(entry.first, entry.second)) return false;
     log::info("Worker {} {}.", quote(entry.second.name), how);
-    since_departure_.emplace();
+    departures_[entry.second.name] = {};
     return has_changed_ = true;
   });
 }
@@ -122,16 +124,27 @@ std::vector<std::string> Roster::serving() const {
   return roomiest_first();
 }
 
+std::optional<std::string> Roster::name_of(const std::string& id) const {
+  const std::scoped_lock lock(mutex_);
+  return workers_.contains(id) ? std::optional(workers_.at(id).name) : std::nullopt;
+}
+
 bool Roster::is_only(const std::set<std::string>& ids) const {
   const std::scoped_lock lock(mutex_);
   if (workers_.empty() || since_start_.seconds() < kSecondsToHearAll) return false;
-  if (since_departure_ && since_departure_->seconds() < kSecondsToComeBack) return false;
-  return std::ranges::all_of(workers_, [&](const auto& entry) { return ids.contains(entry.first); });
+  return std::ranges::all_of(workers_, [&](const auto& entry) {
+    return ids.contains(entry.first) || entry.second.status.state == EngineState::Failed;
+  });
+}
+
+bool Roster::misses_someone() const {
+  const std::scoped_lock lock(mutex_);
+  return !departures_.empty();
 }
 
 void Roster::expect_others() {
   const std::scoped_lock lock(mutex_);
-  since_departure_.emplace();
+  departures_[""] = {};
 }
 
 }  // namespace tandem

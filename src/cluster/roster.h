@@ -21,8 +21,12 @@ class Roster {
 
   /// The ids of those that can take work, with the most memory first.
   std::vector<std::string> serving() const;
-  /// Whether there are workers, they are all among `ids`, and no other is likely to come back.
+  /// What the board calls it, if it is here.
+  std::optional<std::string> name_of(const std::string& id) const;
+  /// Whether there are workers, and all whose engines have not failed are among `ids`.
   bool is_only(const std::set<std::string>& ids) const;
+  /// Whether one has left so lately that it is likely to come back.
+  bool misses_someone() const;
   /// For when a worker may have been here lately, unheard.
   void expect_others();
 
@@ -49,7 +53,8 @@ class Roster {
   bool has_changed_ = true;
   Stopwatch since_shown_;
   Stopwatch since_start_;
-  std::optional<Stopwatch> since_departure_;
+  /// By name, since a worker that restarts has a new id.
+  std::map<std::string, Stopwatch> departures_;
 };
 
 }  // namespace tandem

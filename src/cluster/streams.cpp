@@ -2,6 +2,8 @@
 
 #include <thread>
 
+#include "base/log.h"
+
 namespace tandem {
 namespace {
 
@@ -32,8 +34,10 @@ Message to_message(Json& entry) {
 void Streams::check_admission() {
   try {
     valkey_.call({"PING"});
+  } catch (const ValkeyRefusal& refusal) {
+    throw InputError("--queue: {}", refusal.what());
   } catch (const ValkeyError& error) {
-    if (dynamic_cast<const ValkeyRefusal*>(&error) != nullptr) throw InputError("--queue: {}", error.what());
+    log::debug("{}", error.what());
   }
 }
 
@@ -95,6 +99,16 @@ std::map<std::string, Streams::Lease> Streams::leases() {
     leases[entry.at(0)] = {is_handed_back, !is_handed_back && entry.at(2) > 1000 * kLeaseSeconds};
   }
   return leases;
+}
+
+bool Streams::forget_idle_consumers() {
+  int64_t lost = 0;
+  // Each is ["name", NAME, "pending", COUNT, "idle", MILLISECONDS, ...].
+  for (const Json& each : valkey_.call({"XINFO", "CONSUMERS", kOrders, kGroup}, "ERR no such key")) {
+    if (each.at(3) != 0 || each.at(5) < 1000 * kLeaseSeconds) continue;
+    lost += valkey_.call({"XGROUP", "DELCONSUMER", kOrders, kGroup, each.at(1).get<std::string>()}).get<int64_t>();
+  }
+  return lost == 0;
 }
 
 std::optional<Message> Streams::take(const std::string& worker, const std::set<std::string>& unwanted,

@@ -1,9 +1,6 @@
 // All that a cluster keeps in Valkey, and every command that it sends there. Valkey may lose any of it at any time.
-//
-// tandem:1:orders     A stream of images to make, with one consumer group. Only the server adds and deletes. To be
-//                     pending is to be leased: a worker renews what it holds, and hands back what it cannot make.
-// tandem:1:box:NAME   A stream of letters for one reader.
-// tandem:1:server     Which server has this queue.
+// docs/clusters.md lists the keys. Only the server adds and deletes orders. To be pending is to be leased: a worker
+// renews what it holds, and hands back what it cannot make.
 #pragma once
 
 #include <chrono>
@@ -61,6 +58,8 @@ class Streams {
   size_t count_orders();
   /// By order. One that no worker has yet read has none.
   std::map<std::string, Lease> leases();
+  /// Valkey would keep every name that a worker ever had. False if one took an order just then, which is lost.
+  bool forget_idle_consumers();
 
   // For a worker.
 

@@ -43,7 +43,11 @@ Json Valkey::call(const Command& command, std::string_view excused) {
   const std::string error = error_in(reply);
   if (error.empty()) return reply;
   if (!excused.empty() && error.starts_with(excused)) return nullptr;
-  throw ValkeyError("Valkey at {} refused {}: {}", address_.endpoint, command.front(), error);
+  if (error.starts_with("OOM")) {
+    connection_.reset();  // Valkey would keep the buffer that it read the command into, and stay full.
+    throw ValkeyFull("Valkey at {} is full; raise its maxmemory", address_.endpoint);
+  }
+  throw ValkeyObjection("Valkey at {} refused {}: {}", address_.endpoint, command.front(), error);
 }
 
 void Valkey::connect() {

@@ -1,6 +1,5 @@
 #include "cluster/worker.h"
 
-#include <climits>
 #include <list>
 
 #include "base/text.h"
@@ -43,11 +42,15 @@ class Worker {
  private:
   void keep_taking() {
     Streams streams(address_);
+    Outage outage;
     while (!supervisor_.is_draining()) {
       if (!hand_.wait_for_room(kTick) || supervisor_.is_draining()) continue;
       try {
         const std::optional<Message> order = streams.take(name_, hand_.refused(), kTick);
         order ? consider(*order) : hand_.set_backlog(0);
+        outage.end();
+      } catch (const ValkeyObjection& objection) {
+        outage.note(objection);
       } catch (const std::exception&) {
         std::this_thread::sleep_for(kTick);  // The other thread says why.
       }
@@ -59,7 +62,7 @@ class Worker {
     try {
       const Json& head = order.head;
       auto [request, files] = packer_.unpack(order);
-      follow_mode(head);
+      supervisor_.set_mode(head.at("mode"));
       hand_.set_backlog(head.at("backlog"));
       hand_.offer({{head.at("job"), head.at("position"), head.at("suspect"), order.id},
                    std::move(request),
@@ -68,10 +71,6 @@ class Worker {
     } catch (const std::exception&) {
       hand_.refuse(order.id, fault_of(std::current_exception()));
     }
-  }
-
-  void follow_mode(const Json& head) {
-    if (const std::string mode = head.at("mode"); !mode.empty()) supervisor_.set_mode(mode);
   }
 
   void keep_reporting(const std::stop_token& stop) {
@@ -85,6 +84,7 @@ class Worker {
         if (since_tick_.seconds() >= std::chrono::duration<double>(kTick).count()) tick(streams);
         outage.end();
       } catch (const std::exception& error) {
+        if (since_stop && !hand_.next_report(0ms)) return;
         outage.note(error);
       }
     }
@@ -135,7 +135,7 @@ class Worker {
     Message reply;
     try {
       auto [request, files] = packer_.unpack(question);
-      follow_mode(question.head);
+      supervisor_.set_mode(question.head.at("mode"));
       reply.head["plan"] = supervisor_.plan(std::move(request), files, [] { return false; });
     } catch (const std::exception&) {
       const Fault fault = fault_of(std::current_exception());
@@ -162,12 +162,6 @@ class Worker {
 };
 
 }  // namespace
-
-std::string host_name() {
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  gethostname(name.data(), HOST_NAME_MAX);
-  return name.data();
-}
 
 void run_worker(const WorkerOptions& options, const Condition& should_stop, const std::function<void()>& on_drained) {
   Worker(options).run(should_stop, on_drained);

@@ -14,8 +14,6 @@ struct WorkerOptions {
   SupervisorOptions supervisor;
 };
 
-std::string host_name();
-
 /// Works until it should stop, finishes the images in hand, and returns once it has sent them. `on_drained` is called
 /// when only that is left. Any thread may ask `should_stop`. It outlasts any absence of Valkey or the server.
 void run_worker(const WorkerOptions& options, const Condition& should_stop, const std::function<void()>& on_drained);

@@ -182,3 +182,54 @@ def test_a_worker_leaves_what_it_cannot_fit(cluster):
     assert cluster.valkey.call("XLEN", ORDERS) < 8
     roomy.start()
     until(lambda: server.job(waiting)["images"])
+
+
+def test_a_worker_that_returns_is_not_waited_for_and_stranded_jobs_hold_up_none(cluster, models_dir):
+    server = cluster.serve(f"--models-dir={models_dir}")
+    cluster.join("steady")
+    away = cluster.join("away")
+    cluster.wait_for("steady", "away")
+    away.process.send_signal(signal.SIGTERM)
+    cluster.wait_for("steady")
+    stranded = [server.submit(SMALL | {"model": "second", "count": 4}) for _ in range(10)]
+    until(lambda: all(f"Job {id} waits for a worker" in server.log.read_text() for id in stranded))
+    assert cluster.makers(server.submit(SMALL)) == ["steady"]
+    away.start()
+    assert {server.ended(id)["error"]["code"] for id in stranded} == {"unknown_model"}
+
+
+def test_one_workers_trouble_fails_no_job_but_a_bad_request_does(cluster, models_dir):
+    models, only_the_miniatures = f"--models-dir={models_dir}", "text_encoder_2.text_model.encoder.layers.3"
+    server = cluster.serve(models)
+    cluster.join("sound", models)
+    broken = cluster.join("broken", models, f'--device-map={{"": 0, "{only_the_miniatures}": 0}}')
+    cluster.wait_for("sound", "broken")
+    assert cluster.makers(server.submit(SMALL | {"model": "second", "count": 8})) == ["sound"] * 8
+    assert only_the_miniatures in broken.log.read_text()
+    error = server.ended(server.submit(SMALL | {"clip_skip": 11}))["error"]
+    assert (error["code"], "says" in error["message"]) == ("invalid_request", True)
+
+
+def test_only_the_files_that_are_loaded_count(cluster, tmp_path):
+    for side in ("ours", "theirs"):
+        shutil.copytree(DATA / "second", tmp_path / side / "checkpoints/second")
+        shutil.copytree(DATA / "loras/folder", tmp_path / side / "loras/peft")
+    for name in ("notes.txt", "whole.safetensors", "unet/model.onnx"):
+        (tmp_path / "theirs/checkpoints/second" / name).write_text("not loaded")
+    (tmp_path / "theirs/loras/peft/adapter_config.json").unlink()
+    server = cluster.serve(f"--models-dir={tmp_path / 'ours'}")
+    cluster.join("only", f"--models-dir={tmp_path / 'theirs'}")
+    assert cluster.makers(server.submit(SMALL | {"model": "second"})) == ["only"]
+    (lora,) = server.get("/api/v1/models")["loras"]
+    assert server.ended(server.submit(SMALL | {"lora": lora}))["error"]["code"] == "unknown_model"
+
+
+def test_a_worker_takes_its_own_mode_back(cluster):
+    server = cluster.serve()
+    cluster.join("only", "--slices=cpu:2", "--mode=replicate")
+    cluster.wait_for("only")
+    assert server.ok("PUT", "/api/v1/placement", {"mode": "shard"}).json["plan"]["groups"] == [[0, 1]]
+    server.kill()
+    server.start()
+    cluster.wait_for("only")
+    until(lambda: server.post("/api/v1/plan", SMALL)["groups"] == [[0]])

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from clusters import PASSWORD, Cluster, free_port, tool
 from program import BAD_INPUT
-from serving import SMALL
+from serving import SMALL, until
 
 
 def refusal(tandem, *arguments):
@@ -35,6 +35,13 @@ def test_a_queue_is_needed(tandem):
     assert "give a --queue" in refusal(tandem, "serve", "--devices=none")
 
 
+def test_a_missing_model_or_device_is_refused_at_once(cluster, tandem):
+    options = [f"--queue={cluster.url()}", "--devices=none"]
+    assert "is for a server" in refusal(tandem, "worker", *options)
+    options += ["--model=./absent", "--data-dir=data", "--port=0"]
+    assert "./absent" in tandem.run("serve", *options, status=BAD_INPUT).stderr
+
+
 def test_a_wrong_password_or_database_is_refused_at_once(cluster, tandem):
     bare = f"valkey://127.0.0.1:{cluster.valkey.port}"
     assert "TANDEM_QUEUE_PASSWORD" in refusal(tandem, "worker", f"--queue={bare}")
@@ -52,6 +59,8 @@ def test_a_database_has_one_server_and_a_user_needs_only_tandems_keys(cluster, t
     cluster.join("only", url=url)
     assert cluster.makers(server.submit(SMALL)) == ["only"]
     assert "is using it" in refusal(tandem, "serve", f"--queue={url}", "--data-dir=data", "--port=0")
+    apart = tandem.with_environment(TANDEM_QUEUE_PASSWORD="own")
+    assert "is using it" in refusal(apart, "serve", f"--queue={url.replace(':own', '')}", "--data-dir=data", "--port=0")
     assert cluster.valkey.call("DBSIZE") == 0
 
 
@@ -66,7 +75,12 @@ def test_tls_checks_both_ends(tmp_path, tandem):
         assert "is not trusted" in refusal(tandem, "worker", f"--queue={url}")
         assert "another name" in refusal(tandem, "worker", f"--queue={url.replace('127.0.0.1', 'localhost')}{files}")
         server = cluster.serve(url=url + files)
-        cluster.join("stranger", url=f"{url}?cacert={cert}")
+        mistaken = {
+            "cert= and key=": cluster.join("stranger", url=f"{url}?cacert={cert}"),
+            "write valkeys://": cluster.join("plain", url=url.replace("valkeys", "valkey")),
+            "write valkey://": cluster.join("eager", url=cluster.url().replace("valkey", "valkeys")),
+        }
         cluster.join("member", url=url + files)
         assert cluster.makers(server.submit(SMALL | {"size": "256x256", "count": 2})) == ["member"] * 2
         assert cluster.workers() == {"member": "ready"}
+        until(lambda: all(advice in worker.log.read_text() for advice, worker in mistaken.items()))

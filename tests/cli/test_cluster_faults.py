@@ -94,6 +94,7 @@ def test_a_living_worker_keeps_its_job_and_a_dead_ones_moves_within_20_seconds(c
     killed = time.monotonic()
     until(lambda: cluster.drawing(id) == workers.keys() - {first})
     assert time.monotonic() - killed < 20
+    until(lambda: f"worker:{first}" not in str(cluster.valkey.call("XINFO", "CONSUMERS", ORDERS, "workers")))
 
 
 def test_a_job_that_crashes_workers_engines_fails_alone(cluster):
@@ -166,3 +167,13 @@ def test_valkey_holds_a_few_photos_however_many_wait(cluster):
     stats = cluster.valkey.call("MEMORY", "STATS")
     assert stats["peak.allocated"] - stats["startup.allocated"] < 15 * len(photo)
     until(lambda: cluster.valkey.call("MEMORY", "USAGE", ORDERS) < 2**16)
+
+
+def test_a_photo_that_valkey_has_no_room_for_fails_its_job_alone(cluster):
+    (cluster.folder / "padded.png").write_bytes((INPUTS / "photo.png").read_bytes() + bytes(20 * 2**20))
+    cluster.valkey.call("CONFIG", "SET", "maxmemory", "16mb")
+    server = cluster.serve()
+    cluster.join("only")
+    large = server.submit(SMALL | {"image": encoded(cluster.folder / "padded.png")})
+    assert cluster.makers(server.submit(SMALL)) == ["only"]
+    assert "maxmemory" in server.ended(large)["error"]["message"]
