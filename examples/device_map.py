@@ -1,6 +1,8 @@
 """One picture from a model that is spread over two devices, by prefixes of its modules' names.
 
 python examples/device_map.py "a red circle on a blue background" --model miniature
+
+Without two GPUs, set SLICES=cpu:2.
 """
 
 import argparse

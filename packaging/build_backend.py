@@ -14,6 +14,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 # The first with the stable ABI that nanobind needs, and the environment's own.
 STABLE = (3, 12)
+# Its options differ from those of ./run, whose build it would otherwise replace.
+BUILD = "pip"
 
 
 def every_architecture() -> str:
@@ -24,7 +26,9 @@ def every_architecture() -> str:
 
 def set_up(*targets: str, **variables: str) -> None:
     """pip hides its own packages from a back end through PYTHONPATH, which the script clears."""
-    subprocess.run([ROOT / "tools/setup/build", *targets], env=os.environ | variables, check=True)
+    subprocess.run(
+        [ROOT / "tools/setup/build", *targets], env=os.environ | variables | {"TANDEM_BUILD_NAME": BUILD}, check=True
+    )
 
 
 def build_wheel(wheel_directory: str, config_settings: object = None, metadata_directory: object = None) -> str:
@@ -35,7 +39,7 @@ def build_wheel(wheel_directory: str, config_settings: object = None, metadata_d
         TANDEM_PYTHON_HEADERS="" if sys.version_info >= STABLE else "{}.{}".format(*sys.version_info),
     )
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run([ROOT / "tools/wheel", ROOT / "build/default", folder], check=True)
+        subprocess.run([ROOT / "tools/wheel", ROOT / "build" / BUILD, folder], check=True)
         (wheel,) = Path(folder).iterdir()
         shutil.move(wheel, Path(wheel_directory, wheel.name))
     return wheel.name

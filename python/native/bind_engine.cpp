@@ -71,10 +71,7 @@ class OwnedBroker {
 };
 
 void bind_events(nb::module_& module) {
-  nb::class_<Start>(module, "Start")
-      .def_ro("index", &Start::index)
-      .def_ro("request", &Start::request)
-      .def_ro("steps", &Start::steps);
+  nb::class_<Start>(module, "Start").def_ro("request", &Start::request);
   nb::class_<Steps>(module, "Steps")
       .def_ro("index", &Steps::index)
       .def_ro("done", &Steps::done)
@@ -99,6 +96,7 @@ void bind_engine(nb::module_& module) {
   bind_events(module);
   nb::class_<Call>(module, "Call")
       .def("fileno", &Call::descriptor)
+      .def("check", &Call::check)
       .def("collect", &Call::collect)
       .def("cancel", [](Call& call) { call.fail(std::make_exception_ptr(Cancelled())); });
   nb::class_<OwnedBroker>(module, "Broker")
@@ -107,7 +105,7 @@ void bind_engine(nb::module_& module) {
                       bool previews) { return broker->draw(requests, previews); })
       .def("plan", [](const OwnedBroker& broker, const Request& request) { return broker->plan(request); })
       .def("has_ended", [](const OwnedBroker& broker) { return broker->has_ended(); })
-      .def("close", &OwnedBroker::close, nb::call_guard<nb::gil_scoped_release>());
+      .def("close", &OwnedBroker::close, nb::call_guard<WithoutGil>());
 }
 
 }  // namespace tandem::python

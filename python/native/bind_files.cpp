@@ -4,6 +4,7 @@
 #include "native/bindings.h"
 #include "request/prompt.h"
 #include "vision/face.h"
+#include "weights/model_files.h"
 
 namespace tandem::python {
 namespace {
@@ -30,8 +31,8 @@ std::string fetch(const std::string& name, nb::handle choose, nb::handle on_down
   std::string path;
   with_downloads({}, on_download, [&](const EngineOptions& options) {
     const auto chosen = [&](const auto& files) {
-      const nb::gil_scoped_acquire gil;
-      return nb::cast<std::string>(choose(std::vector<std::string>(files.begin(), files.end())));
+      return with_gil(
+          [&] { return nb::cast<std::string>(choose(std::vector<std::string>(files.begin(), files.end()))); });
     };
     HubRepository hub(name, HubSettings::from_environment(), options.checkpoint.on_download);
     const HubRevision revision = hub.latest();
@@ -50,7 +51,7 @@ std::optional<std::string> cached(const std::string& name) {
 
 std::string find_face(const nb::bytes& content, const std::string& name, const std::string& instantid) {
   const std::string_view file = view_of(content);
-  const nb::gil_scoped_release no_gil;
+  const WithoutGil no_gil;
   const InstantIdFiles files = Shelf({}).instantid(instantid, /*needs_detection=*/true);
   return to_json(FaceFinder(files.detector, files.recogniser).largest_face(decode_image(file, name).image, name));
 }
@@ -64,6 +65,7 @@ nb::tuple draw_face(std::string_view json) {
 
 void bind_files(nb::module_& module) {
   module.def("open", open).def("is_hub_name", is_hub_name).def("fetch", fetch).def("cached", cached);
+  module.attr("miniature") = model_path(std::string(kMiniature)).string();
   module.def("find_face", find_face).def("draw_face", draw_face);
 }
 

@@ -11,8 +11,8 @@ namespace tandem::python {
 namespace {
 
 const Field& field_named(std::string_view name) {
-  const auto found = std::ranges::find(request_fields(), name, &Field::name);
-  if (found == request_fields().end()) throw Error("a request has no field {}", name);
+  const Field* found = find_field(name);
+  if (found == nullptr) throw Error("a request has no field {}", name);
   return *found;
 }
 

@@ -14,6 +14,7 @@
 
 #include "engine/options.h"
 #include "formats/image.h"
+#include "native/gil.h"
 
 namespace tandem::python {
 

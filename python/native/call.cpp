@@ -2,6 +2,7 @@
 
 #include <sys/eventfd.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
@@ -21,9 +22,23 @@ std::vector<Call::Event> Call::collect() {
   return std::exchange(events_, {});
 }
 
+void Call::check() {
+  const std::scoped_lock lock(mutex_);
+  if (error_) std::rethrow_exception(error_);
+}
+
 void Call::post(Event event) {
   const std::scoped_lock lock(mutex_);
   if (error_) return;
+  if (Steps* steps = std::get_if<Steps>(&event)) {
+    const auto earlier = std::ranges::find_if(events_, [&](const Event& other) {
+      return std::holds_alternative<Steps>(other) && std::get<Steps>(other).index == steps->index;
+    });
+    if (earlier != events_.end()) {
+      if (!steps->preview) steps->preview = std::move(std::get<Steps>(*earlier).preview);
+      events_.erase(earlier);
+    }
+  }
   events_.push_back(std::move(event));
   eventfd_write(bell_.get(), 1);
 }

@@ -24,7 +24,10 @@ class Call {
   int descriptor() const { return bell_.get(); }
   /// What has happened since the last time. Once that is nothing, it throws the error that the call failed with.
   std::vector<Event> collect();
+  /// Throws that error now, however much is still to collect.
+  void check();
 
+  /// An image's steps replace those of it that have not been collected, so a slow reader costs no memory.
   void post(Event event);
   void fail(std::exception_ptr error);
   /// The engine drops the images of a call that is over.

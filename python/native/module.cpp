@@ -35,16 +35,17 @@ void with_downloads(EngineOptions options, nb::handle on_download,
                     const std::function<void(const EngineOptions&)>& work) {
   std::exception_ptr raised;
   options.checkpoint.on_download = [&](std::string_view file, int64_t done, int64_t total) {
-    const nb::gil_scoped_acquire gil;
-    try {
-      on_download(file, done, total);
-    } catch (const nb::python_error&) {
-      raised = std::current_exception();
-      throw Cancelled();
-    }
+    with_gil([&] {
+      try {
+        on_download(file, done, total);
+      } catch (const nb::python_error&) {
+        raised = std::current_exception();
+        throw Cancelled();
+      }
+    });
   };
   try {
-    const nb::gil_scoped_release no_gil;
+    const WithoutGil no_gil;
     work(options);
   } catch (const Cancelled&) {
     if (raised) std::rethrow_exception(raised);

@@ -2,33 +2,21 @@
 
 import copy
 import itertools
+import numbers
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 from tandem.errors import InputError, Unsupported
 from tandem.files import find_file, find_model
-from tandem.placement import StrPath
 from tandem.request import Request
 from tandem.unsupported import refuse_others
+from tandem.values import StrPath, as_list, listed, plain
 
-Item = TypeVar("Item")
 Weight: TypeAlias = float | Mapping[str, float]
-
-
-def listed(value: Item | Sequence[Item], count: int, argument: str) -> list[Item]:
-    """One value for each of `count` things, from one for all or from a list."""
-    if not isinstance(value, list | tuple):
-        return [value] * count  # type: ignore[list-item]
-    if len(value) != count:
-        raise InputError(f"{argument} has {len(value)} values; expected one, or a list of {count}")
-    return list(value)
-
-
-def as_list(value: Item | Sequence[Item]) -> list[Item]:
-    return list(value) if isinstance(value, list | tuple) else [value]  # type: ignore[list-item]
 
 
 @dataclass
@@ -46,6 +34,13 @@ class IpAdapter:
 
 
 @dataclass
+class FaceAdapter:
+    file: str = ""
+    scale: float = 0.5
+    embedding_width: int = 512
+
+
+@dataclass
 class Adapters:
     loras: dict[str, Lora] = field(default_factory=dict)
     active: list[str] = field(default_factory=list)
@@ -55,11 +50,14 @@ class Adapters:
     image_prompts: list[IpAdapter] = field(default_factory=list)
     embeddings: dict[str, str] = field(default_factory=dict)
     """Files, by their words."""
+    face: FaceAdapter = field(default_factory=FaceAdapter)
+    """Only InstantID's pipeline sends it."""
 
     def add_to(self, request: Request, scale: float = 1) -> None:
         loose = [self.loras[name] for name in self.active if self.enabled and name not in self.fused]
         scaled = [Lora(lora.file, lora.unet_scale * scale, lora.text_scale * scale) for lora in loose]
-        for index, lora in enumerate([*self.fused.values(), *scaled]):
+        fused = [lora for name, lora in self.fused.items() if self.enabled or name not in self.loras]
+        for index, lora in enumerate([*fused, *scaled]):
             request.set("lora", lora.file, index)
             request.set("lora-scale", lora.unet_scale, index)
             request.set("lora-text-scale", lora.text_scale, index)
@@ -71,6 +69,7 @@ class Adapters:
 
 class AdapterMethods:
     _adapters: Adapters
+    _adapters_lock: threading.RLock
     _image_encoder: str | None
 
     def _open(self, request: Request) -> object:
@@ -79,10 +78,11 @@ class AdapterMethods:
     @contextmanager
     def _changing(self) -> Iterator[Adapters]:
         """A change that fails leaves no trace, and a call on another thread never sees half of one."""
-        changed = copy.deepcopy(self._adapters)
-        yield changed
-        changed.add_to(Request())
-        self._adapters = changed
+        with self._adapters_lock:
+            changed = copy.deepcopy(self._adapters)
+            yield changed
+            changed.add_to(Request())
+            self._adapters = changed
 
     def load_lora_weights(
         self,
@@ -92,6 +92,7 @@ class AdapterMethods:
         weight_name: str | None = None,
         subfolder: str | None = None,
         local_files_only: bool = False,
+        hotswap: bool = False,
         **others: object,
     ) -> None:
         """As in diffusers, it becomes the only active one. `set_adapters` combines several."""
@@ -99,7 +100,7 @@ class AdapterMethods:
         with self._changing() as adapters:
             taken = adapters.loras | adapters.fused
             name = adapter_name or next(n for i in itertools.count() if (n := f"default_{i}") not in taken)
-            if name in adapters.loras and not others.get("hotswap"):
+            if name in adapters.loras and not hotswap:
                 raise InputError(f"adapter_name {name!r} is taken; choose another, or call delete_adapters first")
             if name in adapters.fused:
                 adapters.fused[f"{name} {len(adapters.fused)}"] = adapters.fused.pop(name)
@@ -107,12 +108,15 @@ class AdapterMethods:
             request = Request()
             request.set("lora", file)
             self._open(request)
-            adapters.loras[name] = Lora(file)
-            adapters.active = [name]
+            if name not in adapters.loras:
+                adapters.active = [name]
+            adapters.loras[name] = replace(adapters.loras.get(name, Lora(file)), file=file)
 
     def _loaded(self, names: str | Sequence[str]) -> list[str]:
         chosen: list[str] = as_list(names)
         for name in chosen:
+            if chosen.count(name) > 1:
+                raise InputError(f"the adapter {name!r} is named twice")
             if name not in self._adapters.loras:
                 raise InputError(f"there is no adapter {name!r}; those loaded are {list(self._adapters.loras)}")
         return chosen
@@ -123,7 +127,7 @@ class AdapterMethods:
         """A weight is a number, or {"unet": x, "text_encoder": y, "text_encoder_2": y}."""
         with self._changing() as adapters:
             adapters.active = self._loaded(adapter_names)
-            weights: list[Weight | None] = listed(adapter_weights, len(adapters.active), "adapter_weights")
+            weights: list[Weight | None] = listed(plain(adapter_weights), len(adapters.active), "adapter_weights")
             for name, weight in zip(adapters.active, weights, strict=True):
                 adapters.loras[name] = Lora(adapters.loras[name].file, *scales_of(1 if weight is None else weight))
 
@@ -172,7 +176,7 @@ class AdapterMethods:
     def load_ip_adapter(
         self,
         pretrained_model_name_or_path_or_dict: StrPath | Sequence[StrPath],
-        subfolder: str | Sequence[str],
+        subfolder: str | Sequence[str] | None,
         weight_name: str | Sequence[str],
         image_encoder_folder: str | None = "image_encoder",
         *,
@@ -183,7 +187,7 @@ class AdapterMethods:
         refuse_others(others)
         names: list[str] = as_list(weight_name)
         sources: list[StrPath] = listed(pretrained_model_name_or_path_or_dict, len(names), "the path")
-        folders: list[str] = listed(subfolder, len(names), "subfolder")
+        folders: list[str] = listed(subfolder or "", len(names), "subfolder")
         encoder = self._image_encoder
         if not encoder and image_encoder_folder:
             inside = PurePosixPath("" if "/" in image_encoder_folder else folders[0], image_encoder_folder)
@@ -221,6 +225,8 @@ class AdapterMethods:
         refuse_others(others)
         file = find_file(pretrained_model_name_or_path, weight_name, subfolder, local_files_only)
         word = token or Path(file).stem
+        if not isinstance(word, str):
+            raise InputError(f"token {token!r}: expected one string; call load_textual_inversion once for each file")
         request = Request()
         request.set("embedding", file)
         request.set("embedding-word", word)
@@ -239,7 +245,7 @@ def scales_of(weight: Weight) -> tuple[float, float]:
     if not isinstance(weight, Mapping):
         return float(weight), float(weight)
     scales = {"unet": 1, "text_encoder": 1, "text_encoder_2": 1} | dict(weight)
-    is_plain = len(scales) == 3 and all(isinstance(scale, int | float) for scale in scales.values())
+    is_plain = len(scales) == 3 and all(isinstance(scale, numbers.Real) for scale in scales.values())
     if not is_plain or scales["text_encoder"] != scales["text_encoder_2"]:
         raise Unsupported(
             f"adapter_weights {weight}: a LoRA has one scale for the UNet, and one for both text encoders"

@@ -7,15 +7,15 @@ from typing import Any, Literal, TypedDict
 import numpy as np
 from PIL import Image
 
-from tandem.adapters import Adapters, as_list, listed
+from tandem.adapters import Adapters
 from tandem.errors import InputError, Unsupported
 from tandem.generator import take_seed
-from tandem.images import Picture, Pictures, as_picture, choose_size, encoded, is_a_photo
+from tandem.images import Picture, Pictures, as_picture, batch_of, choose_size, encoded, is_a_photo
 from tandem.lib import _native
 from tandem.names import USUAL_CLIP_SKIP
-from tandem.placement import StrPath
 from tandem.request import OWN_ARGUMENTS, Request
 from tandem.unsupported import refuse_others
+from tandem.values import StrPath, as_list, listed
 
 
 class CallOptions(TypedDict, total=False):
@@ -72,14 +72,14 @@ def requests_for(
 ) -> list[Request]:
     """`request` has what the pipeline and its kind of call decide."""
     known = {*CallOptions.__annotations__, *OWN_ARGUMENTS, "num_inference_steps", "guidance_scale"}
-    refuse_others({name: value for name, value in options.items() if name not in known}, known)
-    set_common(request, options, adapters)
+    refuse_others(options, known)
+    set_common(request, options, adapters, sum(each.field == "control-image" for each in inputs))
 
     prompts = texts_of(prompt, "prompt")
     negative = options.get("negative_prompt")
     negatives = [None] if negative is None else texts_of(negative, "negative_prompt")
     pictures = [
-        [as_picture(one, each.argument, each.field == "mask") for one in as_list(each.value)] for each in inputs
+        [as_picture(one, each.argument, each.field == "mask") for one in batch_of(each.value)] for each in inputs
     ]
     first = pictures[0][0] if pictures and pictures[0] else None
     if first and not takes_the_inputs_size and not is_a_photo(first.size, usual_side):
@@ -109,7 +109,7 @@ def texts_of(value: object, argument: str) -> list[str]:
     return texts
 
 
-def set_common(request: Request, options: CallOptions, adapters: Adapters) -> None:
+def set_common(request: Request, options: CallOptions, adapters: Adapters, controlnets: int) -> None:
     request.set("literal", True)  # diffusers' prompts have no syntax.
     request.set("count", options.get("num_images_per_prompt"))
     request.set("guidance-rescale", options.get("guidance_rescale"))
@@ -117,12 +117,13 @@ def set_common(request: Request, options: CallOptions, adapters: Adapters) -> No
         # diffusers counts from SDXL's usual layer, and skips nothing in the negative prompt.
         try:
             request.set("clip-skip", skip + USUAL_CLIP_SKIP if skip > 0 else skip)
-        except InputError:
-            raise InputError(f"clip_skip {skip}: expected a whole number below a text encoder's layers") from None
+        except (InputError, TypeError):
+            raise InputError(f"clip_skip {skip!r}: expected a whole number below a text encoder's layers") from None
         request.native.clip_skip_spares_negative = True
 
     attention = dict(options.get("cross_attention_kwargs") or {})
-    adapters.add_to(request, attention.pop("scale", 1))
+    scale = attention.pop("scale", None)
+    adapters.add_to(request, 1 if scale is None else scale)
     refuse_others(attention)
     shown = options.get("ip_adapter_image")
     if shown is not None and not adapters.image_prompts:
@@ -136,8 +137,8 @@ def set_common(request: Request, options: CallOptions, adapters: Adapters) -> No
         value = options.get(name)
         if _native.takes_a_file[field] and isinstance(value, Image.Image | np.ndarray):
             request.attach(field, encoded(as_picture(value, name)))
-        elif field == "control-preprocess" and isinstance(value, list | tuple):
-            for index, each in enumerate(value):
+        elif field == "control-preprocess" and controlnets:
+            for index, each in enumerate(listed(value, controlnets, name)):
                 request.set(field, each, index)
         else:
             request.set(field, value)
@@ -181,7 +182,7 @@ def seeded(requests: list[Request], options: CallOptions) -> list[Request]:
 
 
 def wants_an_array(options: CallOptions) -> bool:
-    kind = options.get("output_type", "pil")
+    kind = options.get("output_type") or "pil"
     if kind not in ("pil", "np"):
         raise Unsupported(f'output_type {kind!r} is not supported; use "pil" or "np", and for a refiner, refiner=PATH')
     return kind == "np"

@@ -50,14 +50,14 @@ class Drawing:
             if isinstance(event, _native.Start) and not self._timesteps:
                 self._timesteps = _native.timesteps(event.request, self._scheduler)
             elif isinstance(event, _native.Steps):
-                self._advance(event)
+                self._advance(event, call)
             elif isinstance(event, _native.Picture):
                 pictures.append(event)
                 if len(pictures) == len(self._done):
                     break
         return sorted(pictures, key=lambda picture: picture.index)
 
-    def _advance(self, steps: _native.Steps) -> None:
+    def _advance(self, steps: _native.Steps, call: _native.Call) -> None:
         """Images go one after another or side by side, so a step of the call is one more for the average image."""
         self._done[steps.index] = steps.done
         if pixels := steps.preview:
@@ -66,6 +66,7 @@ class Drawing:
             self._told += 1
             self._bar.steps(self._told, len(self._timesteps))
             self._call_back(self._told - 1)
+            call.check()  # The devices may have finished, and the callback cancelled all the same.
 
     def _call_back(self, step: int) -> None:
         if self._on_step is None:

@@ -31,4 +31,4 @@ class DoesNotFit(Error, MemoryError):
 
 
 class Cancelled(Error):
-    """The pipeline was interrupted, moved or closed during the call."""
+    """The pipeline was cancelled, moved or closed during the call."""

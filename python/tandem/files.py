@@ -7,8 +7,8 @@ from urllib.parse import unquote, urlsplit
 
 from tandem.errors import Error, InputError
 from tandem.lib import _native
-from tandem.placement import StrPath
 from tandem.progress import ProgressBar
+from tandem.values import StrPath, full_path
 
 
 def text_of(source: object) -> str:
@@ -17,14 +17,17 @@ def text_of(source: object) -> str:
     return os.fspath(source)
 
 
+def path_of(name: str) -> Path:
+    return Path(_native.miniature) if name == "miniature" else full_path(name)
+
+
 def find_model(source: StrPath, subfolder: str | None = None, local_files_only: bool = False) -> str:
-    """A path is made absolute, since the working folder may change before the engine reads it."""
     name = text_of(source)
-    path = Path(name).expanduser()
+    path = path_of(name)
     if name == "miniature" and not subfolder:
         return name
     if path.exists() or not _native.is_hub_name(name):
-        return str(path.absolute() / (subfolder or ""))
+        return str(path / (subfolder or ""))
     if subfolder:
         return str(find_network(name, subfolder, local_files_only))
     return cached_copy(name) if local_files_only else name
@@ -69,7 +72,7 @@ def find_file(
             raise InputError(f"{name} has no {folder / (weight_name or '*.safetensors')}")
         return found[0]
 
-    path = Path(name).expanduser().absolute()
+    path = path_of(name)
     if path.is_dir():
         inside = (path / folder / (weight_name or "_")).parent
         return str(path / choose([os.path.relpath(file, path) for file in inside.glob("*") if file.is_file()]))

@@ -7,10 +7,11 @@ from typing import Any, TypeVar, Unpack
 
 from tandem.files import find_model
 from tandem.lib import _native
-from tandem.placement import Placement, PlacementOptions, StrPath, joined
+from tandem.placement import Placement, PlacementOptions, joined
 from tandem.progress import ProgressBar
 from tandem.request import Request
 from tandem.unsupported import refuse_others
+from tandem.values import StrPath
 
 Record = TypeVar("Record", "Plan", "DevicePlan")
 
@@ -59,7 +60,7 @@ def record(kind: type[Record], values: dict[str, Any]) -> Record:
 
 def devices(slices: str | None = None) -> list[Device]:
     """Every GPU, or where there is none the CPU. It takes no memory on them."""
-    return [Device(*device) for device in _native.devices(Placement(slices=slices or "").for_devices())]
+    return [Device(*device) for device in _native.devices(Placement(slices=joined(slices)).for_devices())]
 
 
 def plan(
@@ -75,10 +76,10 @@ def plan(
 ) -> Plan:
     """What a pipeline with these options would do for such a call, here or on `hardware` such as "8GiB,rtx3060".
 
-    It reads only configs and headers, and raises DoesNotFit where nothing fits.
+    It reads only configs and headers, and raises DoesNotFit where nothing fits. One side alone means a square.
     """
     known = PlacementOptions.__annotations__
-    refuse_others({name: value for name, value in options.items() if name not in known}, known)
+    refuse_others(options, known)
     placement = replace(Placement(find_model(model)).but(options), hardware=joined(hardware))
     request = Request()
     if width or height:

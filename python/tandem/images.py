@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from tandem.errors import InputError
-from tandem.placement import StrPath
+from tandem.values import StrPath, as_list, full_path
 
 Picture: TypeAlias = Image.Image | np.ndarray[Any, Any] | StrPath
 Pictures: TypeAlias = Picture | Sequence[Picture]
@@ -33,11 +33,15 @@ def from_array(array: np.ndarray[Any, Any], argument: str) -> Image.Image:
     return Image.fromarray(pixels)
 
 
+def batch_of(value: object) -> list[object]:
+    return list(value) if isinstance(value, np.ndarray) and value.ndim == 4 else as_list(value)
+
+
 def as_picture(value: object, argument: str, is_mask: bool = False) -> Image.Image:
     """Upright, and in RGB on white, or for a mask in grey."""
     if isinstance(value, str | os.PathLike):
         try:
-            with Image.open(value) as file:
+            with Image.open(full_path(value)) as file:
                 return as_picture(file, argument, is_mask)
         except OSError as reason:
             raise InputError(f"{argument} {os.fspath(value)}: {reason.strerror or reason}") from None

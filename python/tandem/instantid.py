@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
+from tandem.adapters import FaceAdapter
 from tandem.arguments import CallOptions, Input
 from tandem.drawing import PipelineOutput
 from tandem.errors import InputError, Unsupported
@@ -16,8 +17,8 @@ from tandem.files import find_file, text_of
 from tandem.images import Picture, Pictures, as_picture, blank, encoded, from_pixels
 from tandem.lib import _native
 from tandem.pipeline import Pipeline
-from tandem.placement import StrPath
 from tandem.request import Request
+from tandem.values import StrPath, plain
 
 
 class Face(TypedDict):
@@ -39,15 +40,16 @@ def draw_kps(image_pil: Image.Image, kps: ArrayLike) -> Image.Image:
 
 
 def ready_face(embedding: Any) -> bytes:
-    values = embedding.tolist() if hasattr(embedding, "tolist") else embedding
-    return json.dumps({"embedding": np.asarray(values, float).ravel().tolist()}).encode()
+    return json.dumps({"embedding": np.asarray(plain(embedding), float).ravel().tolist()}).encode()
+
+
+def face_scale(scale: object) -> float:
+    Request().require("face-scale", scale)
+    return float(str(scale))
 
 
 class StableDiffusionXLInstantIDPipeline(Pipeline):
     takes_controlnet = True
-    _face_adapter = ""
-    _face_scale = 0.5
-    _embedding_width = 512
 
     def load_ip_adapter_instantid(
         self, model_ckpt: StrPath, image_emb_dim: int = 512, num_tokens: int = 16, scale: float = 0.5
@@ -56,12 +58,12 @@ class StableDiffusionXLInstantIDPipeline(Pipeline):
         request, file = Request(), find_file(model_ckpt)
         self._add_networks(request, file)
         self._open(request)
-        self.set_ip_adapter_scale(scale)
-        self._face_adapter, self._embedding_width = file, image_emb_dim
+        with self._changing() as adapters:
+            adapters.face = FaceAdapter(file, face_scale(scale), image_emb_dim)
 
     def set_ip_adapter_scale(self, scale: float | Sequence[float]) -> None:
-        Request().set("face-scale", scale)
-        self._face_scale = float(str(scale))
+        with self._changing() as adapters:
+            adapters.face.scale = face_scale(scale)
 
     def __call__(
         self,
@@ -81,8 +83,8 @@ class StableDiffusionXLInstantIDPipeline(Pipeline):
         if image_embeds is not None and image is None and options.get("pose") is None:
             raise InputError("image_embeds needs an image from draw_kps, or a photo as pose")
         request = self._request(num_inference_steps, guidance_scale)
-        self._add_networks(request, self._face_adapter)
-        request.set("face-scale", self._face_scale if ip_adapter_scale is None else ip_adapter_scale)
+        self._add_networks(request, self._adapters.face.file)
+        request.set("face-scale", self._adapters.face.scale if ip_adapter_scale is None else ip_adapter_scale)
         request.set("pose-scale", controlnet_conditioning_scale)
         if image_embeds is not None:
             request.attach("face", ready_face(image_embeds), name="image_embeds")
@@ -98,7 +100,7 @@ class StableDiffusionXLInstantIDPipeline(Pipeline):
         request.native.instantid_controlnet = controlnet
 
     def _add_stand_ins(self, request: Request) -> None:
-        if self._face_adapter:
-            self._add_networks(request, self._face_adapter)
-            request.attach("face", ready_face([0] * self._embedding_width))
+        if self._adapters.face.file:
+            self._add_networks(request, self._adapters.face.file)
+            request.attach("face", ready_face([0] * self._adapters.face.embedding_width))
             request.attach("keypoints", blank())

@@ -52,4 +52,5 @@ def in_pythons_words(message: str) -> str:
         return name if name in ("model", "vae", "controlnet") else (FIELDS | OPTIONS).get(name, name.replace("-", "_"))
 
     message = re.sub(r"^clip-skip (\d+)", lambda match: f"clip_skip {int(match[1]) - USUAL_CLIP_SKIP}", message)
+    message = message.replace("--devices cpu", '.to("cpu")')
     return NAME.sub(argument, message.replace(", or a --models-dir that holds it", ""))

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from tandem.files import find_file, find_model
-from tandem.placement import StrPath
 from tandem.unsupported import refuse_others
+from tandem.values import StrPath
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Part:
         local_files_only: bool = False,
         torch_dtype: object = None,
         dtype: object = None,
+        variant: str | None = None,
         **others: object,
     ) -> Self:
         refuse_others(others)

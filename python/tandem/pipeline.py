@@ -4,10 +4,10 @@ import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import ClassVar, Self, Unpack
+from typing import TYPE_CHECKING, ClassVar, NoReturn, Self, Unpack
 
 from tandem import schedulers
-from tandem.adapters import AdapterMethods, Adapters, as_list
+from tandem.adapters import AdapterMethods, Adapters
 from tandem.arguments import CallOptions, Input, requests_for, wants_an_array, wants_previews
 from tandem.drawing import Drawing, PipelineOutput, output_of
 from tandem.engine import Engine, events_of
@@ -16,10 +16,11 @@ from tandem.files import find_file, find_model
 from tandem.hardware import Plan
 from tandem.lib import _native
 from tandem.parts import AutoencoderKL, CLIPVisionModelWithProjection, ControlNetModel, Part
-from tandem.placement import Placement, PlacementOptions, StrPath
+from tandem.placement import Placement, PlacementOptions
 from tandem.progress import ProgressBar
 from tandem.request import Request
-from tandem.unsupported import refuse_others
+from tandem.unsupported import ADVICE, FIXED, refuse_others
+from tandem.values import StrPath, as_list
 
 
 class LoadOptions(PlacementOptions, total=False):
@@ -29,6 +30,7 @@ class LoadOptions(PlacementOptions, total=False):
     image_encoder: CLIPVisionModelWithProjection | None
     local_files_only: bool
     use_safetensors: bool | None
+    low_cpu_mem_usage: bool | None
     add_watermarker: bool | None
 
 
@@ -47,14 +49,14 @@ class Pipeline(AdapterMethods):
 
     def __init__(self, placement: Placement, options: LoadOptions, source: "Pipeline | None" = None) -> None:
         """Use `from_pretrained`, `from_single_file` or `from_pipe`."""
-        known = LoadOptions.__annotations__.keys() - {"add_watermarker", "" if self.takes_controlnet else "controlnet"}
-        refuse_others({name: value for name, value in options.items() if name not in known}, known)
+        refuse_others(options, LoadOptions.__annotations__.keys() - {"add_watermarker"})
         self._placement = placement.but(options)
         self._lock = threading.RLock()
         self._engine: Engine | None = None
         self._calls: set[_native.Call] = set()
         self._quiet: bool = source._quiet if source else False
         self._adapters = source._adapters if source else Adapters()
+        self._adapters_lock = threading.RLock()
         self._image_encoder = source._image_encoder if source else None
         if encoder := options.get("image_encoder"):
             self._image_encoder = name_of(encoder, CLIPVisionModelWithProjection, "image_encoder")
@@ -161,8 +163,8 @@ class Pipeline(AdapterMethods):
 
     def _request(self, steps: int, guidance: float) -> Request:
         request = Request()
-        request.set("steps", steps)
-        request.set("guidance", guidance)
+        request.require("steps", steps)
+        request.require("guidance", guidance)
         request.set("vae", name_of(self.vae, AutoencoderKL, "vae") or None)
         scheduler = self.scheduler
         if scheduler.config != self._own_scheduler.config:
@@ -189,16 +191,16 @@ class Pipeline(AdapterMethods):
             self._calls.discard(call)
         return output if options.get("return_dict", True) else (output.images,)  # type: ignore[return-value]
 
-    def interrupt(self) -> None:
+    def cancel(self) -> None:
         """Makes each of this pipeline's calls in progress raise Cancelled. Any thread or callback may call it."""
         with self._lock:
             for call in list(self._calls):
                 call.cancel()
 
     def close(self) -> None:
-        """Interrupts its calls and frees its memory, less what another pipeline shares. A later call loads again."""
+        """Cancels its calls and frees its memory, less what another pipeline shares. A later call loads again."""
         with self._lock:
-            self.interrupt()
+            self.cancel()
             if self._engine:
                 self._engine.release(self)
             self._engine = None
@@ -211,11 +213,17 @@ class Pipeline(AdapterMethods):
 
     def __setattr__(self, name: str, value: object) -> None:
         """What diffusers would act on must not be kept and ignored."""
-        if name in ("unet", "text_encoder", "text_encoder_2", "tokenizer", "tokenizer_2", "image_encoder"):
+        if name in FIXED or (name == "controlnet" and not self.takes_controlnet):
             refuse_others({name: value})
         if name == "_interrupt" and value:
-            self.interrupt()
+            self.cancel()
         super().__setattr__(name, value)
+
+    if not TYPE_CHECKING:  # A checker would take every name for an attribute.
+
+        def __getattr__(self, name: str) -> NoReturn:
+            advice = ADVICE.get(name, "docs/from-diffusers.md lists what is missing")
+            raise AttributeError(f"Tandem's {type(self).__name__} has no {name!r}; {advice}")
 
     def set_progress_bar_config(self, *, disable: bool | None = False, **_: object) -> None:
         self._quiet = bool(disable)

@@ -34,7 +34,7 @@ class StableDiffusionXLImg2ImgPipeline(Pipeline):
         **options: Unpack[CallOptions],
     ) -> PipelineOutput:
         request = self._request(num_inference_steps, guidance_scale)
-        request.set("strength", strength)
+        request.require("strength", strength)
         return self._draw(request, prompt, [Input("image", "image", image)], options)
 
     def _add_stand_ins(self, request: Request) -> None:
@@ -55,7 +55,7 @@ class StableDiffusionXLInpaintPipeline(Pipeline):
     ) -> PipelineOutput:
         """As in diffusers, the size is the model's unless one is given."""
         request = self._request(num_inference_steps, guidance_scale)
-        request.set("strength", strength)
+        request.require("strength", strength)
         inputs = [Input("image", "image", image), Input("mask", "mask_image", mask_image)]
         return self._draw(request, prompt, inputs, options, own_size=False)
 

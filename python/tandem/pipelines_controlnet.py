@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import ClassVar, TypeAlias, Unpack
 
-from tandem.adapters import as_list, listed
 from tandem.arguments import CallOptions, Input
 from tandem.drawing import PipelineOutput
 from tandem.errors import InputError, Unsupported
@@ -11,6 +10,7 @@ from tandem.images import Pictures, blank
 from tandem.lib import _native
 from tandem.pipeline import Pipeline
 from tandem.request import Request, argument_for
+from tandem.values import as_list, listed
 
 Numbers: TypeAlias = float | Sequence[float]
 
@@ -25,7 +25,7 @@ class ControlNetPipeline(Pipeline):
             request.set("controlnet", name, index)
         for field, values in zip(("control-scale", "control-start", "control-end"), numbers, strict=True):
             for index, value in enumerate(listed(values, len(names), argument_for(field))):
-                request.set(field, value, index)
+                request.require(field, value, index)
         own = listed(images, len(names), argument) if isinstance(self.controlnet, Sequence) else [images]
         return [Input("control-image", argument, each, index) for index, each in enumerate(own)]
 
@@ -101,7 +101,7 @@ class StableDiffusionXLControlNetImg2ImgPipeline(ControlNetPipeline):
         **options: Unpack[CallOptions],
     ) -> PipelineOutput:
         request = self._request(num_inference_steps, guidance_scale)
-        request.set("strength", strength)
+        request.require("strength", strength)
         numbers = controlnet_conditioning_scale, control_guidance_start, control_guidance_end
         controls = self._control(request, "control_image", control_image, *numbers)
         return self._draw(request, prompt, [Input("image", "image", image), *controls], options)
@@ -126,7 +126,7 @@ class StableDiffusionXLControlNetInpaintPipeline(ControlNetPipeline):
         **options: Unpack[CallOptions],
     ) -> PipelineOutput:
         request = self._request(num_inference_steps, guidance_scale)
-        request.set("strength", strength)
+        request.require("strength", strength)
         numbers = controlnet_conditioning_scale, control_guidance_start, control_guidance_end
         inputs = [Input("image", "image", image), Input("mask", "mask_image", mask_image)]
         return self._draw(

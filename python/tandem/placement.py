@@ -5,19 +5,17 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
-from typing import Self, TypeAlias, TypedDict
+from typing import Any, Self, TypedDict
 
 from tandem import nvidia
 from tandem.errors import InputError
 from tandem.lib import _native
-
-StrPath: TypeAlias = str | os.PathLike[str]
+from tandem.values import StrPath, full_path
 
 
 class PlacementOptions(TypedDict, total=False):
     device_map: Mapping[str, object] | StrPath | int | None
-    max_memory: Mapping[int | str, int | str] | Mapping[int, int | str] | int | str | None
+    max_memory: Mapping[Any, int | str] | int | str | None
     offload_folder: StrPath | None
     no_split_module_classes: Sequence[str] | None
     torch_dtype: object
@@ -71,14 +69,14 @@ class Placement:
         folder, no_split = options.get("offload_folder"), options.get("no_split_module_classes") or ()
         changed = replace(
             self,
-            variant=options.get("variant") or self.variant,
+            variant=joined(options.get("variant")) or self.variant,
             precision=precision_of(options.get("torch_dtype") or options.get("dtype")) or self.precision,
             slices=joined(options.get("slices")) or self.slices,
             link_limit=joined(options.get("link_limit")) or self.link_limit,
             mode=joined(options.get("mode")) or self.mode,
             group_size=options.get("group_size") or self.group_size,
             no_split=tuple([no_split] if isinstance(no_split, str) else no_split) or self.no_split,
-            offload_folder=str(Path(folder).absolute()) if folder else self.offload_folder,
+            offload_folder=str(full_path(folder)) if folder else self.offload_folder,
         )
         changed = changed._capped(options.get("max_memory"))._mapped(options.get("device_map"))
         changed = replace(changed, devices=joined(options.get("devices")) or changed.devices)
@@ -90,16 +88,19 @@ class Placement:
             return replace(self, max_memory=joined(caps) or self.max_memory)
         # As in accelerate, a card that has no cap is not used, nor one whose cap is 0. The disk has no cap here.
         kept = {key: cap for key, cap in caps.items() if key != "disk" and not re.fullmatch(r"0\D*", str(cap))}
-        devices = joined([key for key in kept if key != "cpu"]) or self.devices
-        return replace(self, max_memory=joined([f"{key}={cap}" for key, cap in kept.items()]), devices=devices)
+        cards = joined([key for key in kept if key != "cpu"])
+        if not cards and caps.keys() - {"cpu", "disk"}:
+            raise InputError(f'max_memory {dict(caps)} leaves no card; for the CPU, pass device_map="cpu"')
+        text = joined([f"{key}={cap}" for key, cap in kept.items()])
+        return replace(self, max_memory=text, devices=cards or self.devices)
 
     def _mapped(self, device_map: object) -> Self:
         if isinstance(device_map, Mapping):
             return replace(self, device_map=json.dumps(dict(device_map), default=str))
         if device := device_of(device_map):
-            return replace(self, devices=device)
-        if isinstance(device_map, str | os.PathLike) and os.path.isfile(device_map):  # noqa: PTH113
-            device_map = Path(device_map).absolute()
+            return replace(self, devices=device, device_map="")
+        if isinstance(device_map, str | os.PathLike) and os.path.isfile(full_path(device_map)):  # noqa: PTH113
+            device_map = full_path(device_map)
         return replace(self, device_map=joined(device_map) or self.device_map)
 
     def moved(self, target: object) -> Self:
@@ -113,6 +114,9 @@ class Placement:
         if self.device_map or self.mode or self.group_size:
             raise InputError(f"to({target!r}): the pipeline has a device_map or a mode; call reset_device_map() first")
         if device != "cpu":
+            capped = re.findall(r"(\d+)=", self.max_memory)
+            if capped and device not in capped:
+                raise InputError(f"to({target!r}): max_memory gives that card nothing")
             return replace(self, devices=device)
         return replace(self, devices=device, slices="", max_memory=joined(re.findall("cpu=[^,]*", self.max_memory)))
 

@@ -29,6 +29,12 @@ class Request:
         except InputError as reason:
             raise InputError(f"{argument_for(field)} {reprlib.repr(value)}: {reason}") from None
 
+    def require(self, field: str, value: object, index: int = 0) -> None:
+        """For an argument whose default is the pipeline's, where None would give the command line's."""
+        if value is None:
+            raise InputError(f"{argument_for(field)} None: give a number, or leave it out")
+        self.set(field, value, index)
+
     def attach(self, field: str, content: bytes, index: int = 0, name: str = "") -> None:
         self.native.attach(field, name or argument_for(field), content, index)
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 from tandem.errors import InputError
 from tandem.files import find_file
 from tandem.lib import _native
-from tandem.placement import StrPath
+from tandem.values import StrPath
 
 
 class Config(Mapping[str, Any]):
@@ -45,15 +45,21 @@ class Scheduler:
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any], **changes: Any) -> Self:
+        if not isinstance(config, Mapping):
+            raise InputError(f"from_config takes a scheduler's config, not a {type(config).__name__}")
         left_to_the_class = config.get("_use_default_values", ())
         kept = {key: value for key, value in config.items() if key not in left_to_the_class and key[0] != "_"}
         return cls(**kept | changes)
 
     @classmethod
     def from_pretrained(
-        cls, pretrained_model_name_or_path: StrPath, subfolder: str | None = None, **changes: Any
+        cls,
+        pretrained_model_name_or_path: StrPath,
+        subfolder: str | None = None,
+        local_files_only: bool = False,
+        **changes: Any,
     ) -> Self:
-        file = find_file(pretrained_model_name_or_path, "scheduler_config.json", subfolder)
+        file = find_file(pretrained_model_name_or_path, "scheduler_config.json", subfolder, local_files_only)
         return cls.from_config(json.loads(Path(file).read_bytes()), **changes)
 
     def __repr__(self) -> str:
@@ -109,4 +115,4 @@ def adopted(scheduler: object) -> Scheduler:
         if kind.__name__ == type(scheduler).__name__:
             return kind.from_config(scheduler.config)  # type: ignore[attr-defined]
     names = ", ".join(kind.__name__ for kind in Scheduler.__subclasses__())
-    raise InputError(f"the scheduler {type(scheduler).__name__} is not supported; use one of {names}")
+    raise InputError(f"scheduler: a {type(scheduler).__name__} is not supported; use one of {names}")

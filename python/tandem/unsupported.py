@@ -1,31 +1,42 @@
 """diffusers' arguments that Tandem lacks. Each passes while it asks for nothing, and is otherwise refused by name."""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 from tandem.errors import Unsupported
 from tandem.names import FIELDS
+from tandem.values import plain
 
 # They change how diffusers loads, and not what.
-WITHOUT_EFFECT = {"use_safetensors", "low_cpu_mem_usage", "offload_state_dict", "disable_mmap", "hotswap"}
+WITHOUT_EFFECT = {"use_safetensors", "low_cpu_mem_usage", "offload_state_dict", "disable_mmap"}
 # Beside None, the values with which diffusers does what Tandem does.
 NEUTRAL: dict[str, object] = {
     "add_watermarker": False,
     "aesthetic_score": 6,
+    "control_guidance_end": 1,
+    "control_guidance_start": 0,
     "crops_coords_top_left": (0, 0),
     "eta": 0,
     "force_download": False,
+    "force_zeros_for_empty_prompt": True,
+    "fuse_text_encoder": True,
+    "fuse_unet": True,
     "guess_mode": False,
     "negative_aesthetic_score": 2.5,
     "negative_crops_coords_top_left": (0, 0),
     "revision": "main",
+    "trust_remote_code": False,
 }
+# Attributes that a diffusers script may set.
+FIXED = {"unet", "text_encoder", "text_encoder_2", "tokenizer", "tokenizer_2", "image_encoder", "_guidance_scale"}
 TWO_STAGES = "for a refiner, call the base with refiner=PATH and refiner_start=0.8"
 WEIGHTS = 'for weights, pass literal=False and write "(word:1.2)"; long prompts need nothing'
 ADVICE = {name.replace("-", "_"): f"use {argument}" for name, argument in FIELDS.items()} | {
     "cache_dir": "set HF_HUB_CACHE",
     "callback": "use callback_on_step_end",
     "callback_steps": "use callback_on_step_end",
+    "components": "use from_pipe",
+    "control_image": "use an img2img, inpainting or Union ControlNet pipeline; the others take it as image",
     "controlnet": "use a ControlNet pipeline",
     "denoising_end": TWO_STAGES,
     "denoising_start": TWO_STAGES,
@@ -41,13 +52,18 @@ ADVICE = {name.replace("-", "_"): f"use {argument}" for name, argument in FIELDS
 }
 
 
-def refuse_others(arguments: Mapping[str, object], known: Iterable[str] = ()) -> None:
-    """Raise for the first of `arguments` that asks for something. `known` are the names that it may be a slip for."""
+def is_neutral(name: str, value: object) -> bool:
+    value = tuple(value) if isinstance(value, list) else value if getattr(value, "ndim", 0) else plain(value)
+    is_plain = all(isinstance(each, int | float | str) for each in (value if isinstance(value, tuple) else [value]))
+    return value is None or name in WITHOUT_EFFECT or (is_plain and value == NEUTRAL.get(name))
+
+
+def refuse_others(arguments: Mapping[str, object], known: Collection[str] = ()) -> None:
+    """Raise for the first of `arguments` that is not `known` and asks for something."""
     for name, value in arguments.items():
-        is_plain = isinstance(value, int | float | str | tuple)
-        if value is None or name in WITHOUT_EFFECT or (is_plain and value == NEUTRAL.get(name)):
+        if name in known or is_neutral(name, value):
             continue
-        near = difflib.get_close_matches(name, list(known), n=1, cutoff=0.85)
+        near = difflib.get_close_matches(name, known, n=1, cutoff=0.85)
         advice = f"it must be {NEUTRAL[name]!r}" if name in NEUTRAL else ADVICE.get(name)
         if not advice and near and not name.endswith("_2"):
             advice = f"did you mean {near[0]!r}?"

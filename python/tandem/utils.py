@@ -8,7 +8,7 @@ from PIL import Image
 
 from tandem.errors import InputError
 from tandem.images import as_picture
-from tandem.placement import StrPath
+from tandem.values import StrPath
 
 TIMEOUT_SECONDS = 60
 

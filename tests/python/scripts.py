@@ -150,9 +150,10 @@ def ip_adapter(w):
 def loras(w):
     pipe = w.load()
     pipe.load_lora_weights(str(DATA / "loras"), weight_name="peft.safetensors", adapter_name="one")
-    pictures = w.draw(pipe, cross_attention_kwargs={"scale": 0.5})
+    pictures = w.draw(pipe)
     pipe.load_lora_weights(str(DATA / "loras/peft.safetensors"), adapter_name="two")
-    pictures += w.draw(pipe)
+    # After the loads, since diffusers keeps a call's scale and applies it to the text encoders of a later LoRA.
+    pictures += w.draw(pipe, cross_attention_kwargs={"scale": 0.5})
     pipe.set_adapters(["one", "two"], [0.6, -1.0])
     pictures += w.draw(pipe)
     pipe.set_adapters("one")

@@ -58,7 +58,7 @@ def test_diffusers_defaults_pass_and_its_switches_change_nothing(world, pipe):
     other.enable_model_cpu_offload()
     other.enable_vae_tiling()
     other.vae.enable_slicing()
-    neutral = {"eta": 0.0, "latents": None, "prompt_2": None, "crops_coords_top_left": (0, 0)}
+    neutral = {"eta": 0.0, "latents": None, "prompt_2": None, "crops_coords_top_left": [0, 0], "output_type": None}
     assert_agree(other(CIRCLE, seed=7, **neutral, **TINY).images[0], pipe(CIRCLE, seed=7, **TINY).images[0])
 
 
@@ -78,6 +78,8 @@ def test_diffusers_defaults_pass_and_its_switches_change_nothing(world, pipe):
         ({"num_inference_steps": 0}, ["num_inference_steps 0", "1000"]),
         ({"guidance_scale": float("nan")}, ["guidance_scale nan"]),
         ({"width": 1001}, ["width", "multiple of 8", "1000x64"]),
+        ({"guidance_scale": None}, ["guidance_scale None"]),
+        ({"clip_skip": "1"}, ["clip_skip '1'"]),
         ({"height": 0}, ["height"]),
         ({"clip_skip": -1}, ["clip_skip -1"]),
         ({"clip_skip": 11}, ["clip_skip 11"]),

@@ -37,6 +37,7 @@ def drawn(pipe):
         ({"device_map": {"unet": 5}, "slices": "cpu:2"}, ["device_map", "5"]),
         ({"max_memory": {0: "10 apples"}}, ["max_memory", "apples"]),
         ({"max_memory": {3: "1GiB"}, "slices": "cpu:2"}, ["max_memory", "no device 3"]),
+        ({"max_memory": {0: 0, "cpu": "1GiB"}}, ["max_memory", "no card"]),
         ({"device_map": "cuda"}, ["no NVIDIA card"]),
     ],
     ids=lambda value: "+".join(value) if isinstance(value, dict) else "",
@@ -55,6 +56,31 @@ def test_a_relative_path_outlasts_the_working_folder(pipe, tmp_path, monkeypatch
     assert drawn(other) == drawn(pipe)
     with pytest.raises(tandem.InputError, match="model"):
         StableDiffusionXLPipeline.from_pretrained(MINIATURE.name)
+
+
+def test_a_hot_swap_keeps_the_scale_and_disabling_reaches_a_fused_lora(pipe):
+    other = StableDiffusionXLPipeline.from_pipe(pipe)
+    other.load_lora_weights(LORA, "style")
+    other.set_adapters("style", 0.3)
+    weak = drawn(other)
+    other.load_lora_weights(LORA, "style", hotswap=True)
+    assert drawn(other) == weak != drawn(pipe)
+    other.fuse_lora()
+    other.disable_lora()
+    assert drawn(other) == drawn(pipe)
+
+
+def test_one_preprocessor_serves_every_controlnet(world):
+    pipe = world.load("ControlNet", controlnet=[world.controlnet(), world.controlnet()])
+    guides = [read_picture(DATA / "python/defaults-0.png").astype("uint8")] * 2
+    image = pipe(CIRCLE, image=guides, control_preprocess="canny", **TINY).images[0]
+    assert image.info["parameters"].count("Module: canny") == 2
+
+
+def test_the_miniature_has_subfolders(pipe):
+    scheduler = tandem.EulerDiscreteScheduler.from_pretrained("miniature", subfolder="scheduler", local_files_only=True)
+    vae = tandem.AutoencoderKL.from_pretrained("miniature", subfolder="vae")
+    assert drawn(StableDiffusionXLPipeline.from_pretrained("miniature", scheduler=scheduler, vae=vae)) == drawn(pipe)
 
 
 def test_a_network_cannot_be_replaced_unnoticed(pipe):

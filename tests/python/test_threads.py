@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from comparing import ENDLESS, TINY, assert_agree, run_python, start_python
-from scripts import CIRCLE, SQUARE
+from scripts import CIRCLE, DATA, SQUARE
 
 import tandem
 
@@ -17,6 +17,7 @@ from comparing import ENDLESS, TINY
 
 pipe = tandem.StableDiffusionXLPipeline.from_pretrained("miniature", slices="cpu:2", mode="replicate")
 begun = threading.Event()
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
 
 def endless(_=None, **changes):
     def tell(*_):
@@ -108,6 +109,35 @@ with ThreadPoolExecutor(1) as pool:
 
 def test_python_exits_cleanly_under_a_daemons_call():
     assert run_python(PRELUDE + "threading.Thread(target=endless, daemon=True).start(); begun.wait()") == "drawing\n"
+
+
+def test_python_exits_cleanly_under_a_daemons_load():
+    code = """
+def load():
+    while True:
+        tandem.StableDiffusionXLPipeline.from_pretrained("miniature")
+        begun.set()
+threading.Thread(target=load, daemon=True).start()
+begun.wait()
+"""
+    assert run_python(PRELUDE + code) == ""
+
+
+def test_a_callback_cancels_a_call_whose_devices_have_finished(replicas):
+    def cancel_late(pipe, *_):
+        pipe(CIRCLE, **TINY | {"num_inference_steps": 50})
+        pipe.cancel()
+
+    with pytest.raises(tandem.Cancelled):
+        replicas(CIRCLE, **TINY, callback_on_step_end=cancel_late)
+
+
+def test_loras_that_load_at_once_are_all_kept(replicas):
+    names = list("abcdefgh")
+    with ThreadPoolExecutor(len(names)) as pool:
+        list(pool.map(lambda name: replicas.load_lora_weights(DATA / "loras/kohya.safetensors", name), names))
+    replicas.set_adapters(names)
+    assert replicas.get_active_adapters() == names
 
 
 def test_a_fork_is_refused_and_does_not_hang():

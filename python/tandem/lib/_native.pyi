@@ -5,6 +5,7 @@ Pixels: TypeAlias = tuple[tuple[int, int], bytes]
 OnDownload: TypeAlias = Callable[[str, int, int], None]
 
 version: str
+miniature: str
 most_images: int
 control_types: list[str]
 takes_a_file: dict[str, bool]
@@ -26,9 +27,7 @@ class Options:
     def __init__(self, **options: str | int | Sequence[str]) -> None: ...
 
 class Start:
-    index: int
     request: Request
-    steps: int
 
 class Steps:
     index: int
@@ -44,6 +43,7 @@ class Picture:
 
 class Call:
     def fileno(self) -> int: ...
+    def check(self) -> None: ...
     def collect(self) -> list[Start | Steps | Picture | str]: ...
     def cancel(self) -> None: ...
 
