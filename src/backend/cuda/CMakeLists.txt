@@ -1,7 +1,8 @@
 find_package(CUDAToolkit 13 REQUIRED)
 find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS} /usr/include /usr/include/x86_64-linux-gnu REQUIRED)
 find_library(CUDNN_LIBRARY cudnn HINTS ${CUDAToolkit_LIBRARY_DIR} /usr/lib64 /usr/lib/x86_64-linux-gnu REQUIRED)
-list(TRANSFORM CMAKE_PREFIX_PATH APPEND "/lib/python3*/site-packages/include" OUTPUT_VARIABLE wheel_includes)
+list(TRANSFORM CMAKE_PREFIX_PATH APPEND "/lib/python3*/site-packages/include" OUTPUT_VARIABLE include_patterns)
+file(GLOB wheel_includes ${include_patterns})
 find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h PATHS ${wheel_includes} REQUIRED)
 
 # A distribution keeps cuDNN's headers beside its C library's, which must not shadow the pinned toolchain's.
