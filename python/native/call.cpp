@@ -30,7 +30,7 @@ void Call::check() {
 void Call::post(Event event) {
   const std::scoped_lock lock(mutex_);
   if (error_) return;
-  if (Steps* steps = std::get_if<Steps>(&event)) {
+  if (auto* steps = std::get_if<Steps>(&event)) {
     const auto earlier = std::ranges::find_if(events_, [&](const Event& other) {
       return std::holds_alternative<Steps>(other) && std::get<Steps>(other).index == steps->index;
     });

@@ -32,7 +32,7 @@ uint8_t to_fp8(float value) {
 
 float from_fp8(uint8_t code) {
   const uint32_t magnitude = code & 0x7f;
-  const float normal = std::bit_cast<float>((magnitude << kShift) + kBiasGap);
+  const auto normal = std::bit_cast<float>((magnitude << kShift) + kBiasGap);
   const float value = magnitude < 8 ? static_cast<float>(magnitude) * kLeastFp8 : normal;
   return code < 0x80 ? value : -value;
 }

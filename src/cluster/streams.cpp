@@ -17,8 +17,9 @@ constexpr std::string_view kGroup = "workers";
 constexpr std::string_view kNobody = "nobody";
 std::string consumer(const std::string& worker) { return "worker:" + worker; }
 
-const std::string kLeaseMs = std::to_string(1000 * kLeaseSeconds);
-const std::string kAll = std::to_string(2 * kMostOrders);
+const std::string lease_ms = std::to_string(1000 * kLeaseSeconds);
+/// More entries than any stream has.
+const std::string every_entry = std::to_string(2 * kMostOrders);
 
 /// [id, ["head", JSON, "blob", bytes, ...]]. A head that is no JSON fails when it is used.
 Message to_message(Json& entry) {
@@ -49,7 +50,7 @@ std::string Streams::add(Valkey::Command command, const Message& message) {
 }
 
 void Streams::send(std::string_view box, const Message& letter) {
-  add({"XADD", key_of(box), "MAXLEN", kAll}, letter);
+  add({"XADD", key_of(box), "MAXLEN", every_entry}, letter);
   valkey_.call({"EXPIRE", key_of(box), "60"});
 }
 
@@ -75,7 +76,7 @@ std::optional<std::string> Streams::server() {
   return name.is_null() ? std::nullopt : std::optional(name.get<std::string>());
 }
 
-void Streams::renew_server(const std::string& name) { valkey_.call({"SET", kServer, name, "PX", kLeaseMs}); }
+void Streams::renew_server(const std::string& name) { valkey_.call({"SET", kServer, name, "PX", lease_ms}); }
 
 std::string Streams::post(const Message& order) { return add({"XADD", kOrders}, order); }
 
@@ -91,7 +92,7 @@ void Streams::withdraw_all() { valkey_.call({"XTRIM", kOrders, "MAXLEN", "0"}); 
 size_t Streams::count_orders() { return valkey_.call({"XLEN", kOrders}); }
 
 std::map<std::string, Streams::Lease> Streams::leases() {
-  const Json pending = valkey_.call({"XPENDING", kOrders, kGroup, "-", "+", kAll}, "NOGROUP");
+  const Json pending = valkey_.call({"XPENDING", kOrders, kGroup, "-", "+", every_entry}, "NOGROUP");
   if (pending.is_null()) valkey_.call({"XGROUP", "CREATE", kOrders, kGroup, "0", "MKSTREAM"});
   std::map<std::string, Lease> leases;
   for (const Json& entry : pending) {
@@ -113,7 +114,7 @@ bool Streams::forget_idle_consumers() {
 
 std::optional<Message> Streams::take(const std::string& worker, const std::set<std::string>& unwanted,
                                      std::chrono::milliseconds patience) {
-  const Json handed_back = valkey_.call({"XPENDING", kOrders, kGroup, "-", "+", kAll, kNobody}, "NOGROUP");
+  const Json handed_back = valkey_.call({"XPENDING", kOrders, kGroup, "-", "+", every_entry, kNobody}, "NOGROUP");
   if (handed_back.is_null()) {  // The server has yet to come.
     std::this_thread::sleep_for(patience);
     return std::nullopt;
@@ -122,7 +123,7 @@ std::optional<Message> Streams::take(const std::string& worker, const std::set<s
     const std::string id = entry.at(0);
     if (unwanted.contains(id)) continue;
     // A claim resets the idle time, so of two workers only the first finds it idle enough.
-    Json won = valkey_.call({"XCLAIM", kOrders, kGroup, consumer(worker), kLeaseMs, id});
+    Json won = valkey_.call({"XCLAIM", kOrders, kGroup, consumer(worker), lease_ms, id});
     if (!won.empty()) return to_message(won.at(0));
   }
   Json streams = valkey_.call({"XREADGROUP", "GROUP", kGroup, consumer(worker), "COUNT", "1", "BLOCK",
@@ -141,7 +142,7 @@ std::set<std::string> Streams::renew(const std::string& worker, const std::vecto
 }
 
 void Streams::hand_back(const std::string& id) {
-  valkey_.call({"XCLAIM", kOrders, kGroup, kNobody, "0", id, "IDLE", kLeaseMs, "JUSTID"}, "NOGROUP");
+  valkey_.call({"XCLAIM", kOrders, kGroup, kNobody, "0", id, "IDLE", lease_ms, "JUSTID"}, "NOGROUP");
 }
 
 }  // namespace tandem

@@ -7,7 +7,7 @@
 #include "cluster/connection.h"
 #include "jobs/job.h"
 
-struct redisReader;
+struct redisReader;  // NOLINT(readability-identifier-naming): it is hiredis's.
 
 namespace tandem {
 

@@ -94,7 +94,7 @@ WeightStore& Engine::store() {
     delete store;
     backend.reset();
   };
-  if (!store_) store_.reset(new WeightStore(hardware_.backend(), offload_folder_), deleter);
+  if (!store_) store_ = {new WeightStore(hardware_.backend(), offload_folder_), deleter};
   return *store_;
 }
 

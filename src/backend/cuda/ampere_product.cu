@@ -57,7 +57,8 @@ class Loader {
       copy_chunk(b.at(index, chunk), inside ? filters_[i] + tap : c_.weight, inside);
     }
     end_copies();
-    if ((depth_ += kSliceBytes) < c_.depth) return;
+    depth_ += kSliceBytes;
+    if (depth_ < c_.depth) return;
     depth_ = 0;
     if (++dx_ < c_.side) return;
     dx_ = 0;
@@ -140,7 +141,7 @@ std::vector<Candidate> ampere_products(const Contraction& problem) {
   const auto kernel = with_operands(
       problem, [&]<class In>(In) { return problem.gated ? ampere_product<In, true> : ampere_product<In, false>; });
   if (built_for(kernel) < (problem.operands == DType::F8 ? kAda : kAmpere)) return {};
-  const Launcher launcher = [=](cudaStream_t stream) {
+  Launcher launcher = [=](cudaStream_t stream) {
     const int row_tiles = ceil_div(problem.rows, kTile);
     const int column_tiles = ceil_div(problem.columns, problem.gated ? kTile / 2 : kTile);
     launch(kernel, {dim3(row_tiles * column_tiles), kThreads}, stream, problem, row_tiles, column_tiles);

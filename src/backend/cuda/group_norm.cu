@@ -57,7 +57,7 @@ __global__ __launch_bounds__(kMostThreads, kBlocksOnSm) void sum_groups(const T*
 
   // Down each channel, into the first pixel's place; then across each group.
   const auto add = [](float2 a, float2 b) { return float2{a.x + b.x, a.y + b.y}; };
-  for (unsigned i = threadIdx.y; i < V; i += blockDim.y) {
+  for (unsigned i = threadIdx.y; i < unsigned{V}; i += blockDim.y) {
     float2 total = {};
 #pragma unroll 4
     for (unsigned y = 0; y < blockDim.y; ++y) total = add(total, sums[i][y * blockDim.x + threadIdx.x]);

@@ -185,7 +185,7 @@ __global__ __launch_bounds__(kThreads, 1) void hopper_product(const __grid_const
                                                               const __grid_constant__ CUtensorMap weight) {
 #if !defined(__CUDA_ARCH__) || defined(__CUDA_ARCH_FEAT_SM90_ALL)
   extern __shared__ __align__(1024) std::byte memory[];
-  auto& shared = *reinterpret_cast<typename T::Shared*>(memory);
+  auto& shared = *reinterpret_cast<T::Shared*>(memory);
   const int group = __shfl_sync(~0U, threadIdx.x / kWarpGroup, 0);
   const bool feeds = threadIdx.x == kGroups * kWarpGroup;
   if (feeds) {
