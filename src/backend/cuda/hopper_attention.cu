@@ -17,8 +17,8 @@ constexpr int kGroups = 5;
 constexpr int kTokens = 64;
 constexpr int kTileBytes = kTokens * kHeadBytes;
 constexpr int kStages = 5;
-constexpr int kAhead = 3;
-constexpr float kLargestExponent = 12;
+[[maybe_unused]] constexpr int kAhead = 3;
+[[maybe_unused]] constexpr float kLargestExponent = 12;
 
 /// The keys and values of one head, on their way to the groups that have its queries.
 struct Ring {
