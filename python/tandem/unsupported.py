@@ -53,9 +53,13 @@ ADVICE = {name.replace("-", "_"): f"use {argument}" for name, argument in FIELDS
 
 
 def is_neutral(name: str, value: object) -> bool:
-    value = tuple(value) if isinstance(value, list) else value if getattr(value, "ndim", 0) else plain(value)
-    is_plain = all(isinstance(each, int | float | str) for each in (value if isinstance(value, tuple) else [value]))
-    return value is None or name in WITHOUT_EFFECT or (is_plain and value == NEUTRAL.get(name))
+    if value is None or name in WITHOUT_EFFECT:
+        return True
+    if isinstance(value, list | tuple):
+        return all(isinstance(each, int | float | str) for each in value) and tuple(value) == NEUTRAL.get(name)
+    if getattr(value, "ndim", 0):  # An array compares element by element.
+        return False
+    return isinstance(plain(value), int | float | str) and plain(value) == NEUTRAL.get(name)
 
 
 def refuse_others(arguments: Mapping[str, object], known: Collection[str] = ()) -> None:

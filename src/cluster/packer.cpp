@@ -8,28 +8,32 @@
 #include "request/json.h"
 
 namespace tandem {
+namespace {
+
+Fingerprint fingerprint_of(ModelKind kind, const std::string& path, const std::string& variant) {
+  Fingerprint print(path, variant);
+  if (!print.has_files() && !is_hub_name(path)) throw InputError("there is no {} at {}", name_of(kind), quote(path));
+  return print;
+}
+
+}  // namespace
 
 Aliases Packer::files_for(Request& request) {
   const std::scoped_lock lock(mutex_);
   shelf_.refresh();
-  const Aliases files = shelf_.settle(request);
-  for (const auto& [key, path] : files) {
-    if (!is_hub_name(path) && !Fingerprint(path, variant_).has_files())
-      throw InputError("there is no {} at {}", name_of(key.first), quote(path));
-  }
-  return files;
+  return shelf_.settle(request);
 }
 
 void Packer::check(const std::string& model) {
   Request plain{.model = model};
-  files_for(plain);
+  for (const auto& [key, path] : files_for(plain)) fingerprint_of(key.first, path, variant_);
 }
 
 Message Packer::pack(Request request) {
   const Aliases files = files_for(request);
   Message message{{{"request", to_json(request)}, {"needs", Json::array()}}};
   for (const auto& [key, path] : files) {
-    const Fingerprint print(path, variant_);
+    const Fingerprint print = fingerprint_of(key.first, path, variant_);
     message.head["needs"].push_back(
         {{"kind", key.first}, {"name", key.second}, {"quick", print.quick()}, {"whole", print.whole()}});
   }

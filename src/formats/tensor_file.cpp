@@ -1,9 +1,7 @@
 #include "formats/tensor_file.h"
 
 #include <algorithm>
-#include <array>
 
-#include "base/text.h"
 #include "formats/safetensors.h"
 #include "formats/torch_archive.h"
 

@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "base/handle.h"
 #include "base/text.h"
+#include "weights/model_files.h"
 
 namespace tandem {
 namespace {
@@ -65,13 +66,12 @@ struct LoraConfig::Section {
 
 LoraConfig::LoraConfig(const std::filesystem::path& path, const TensorFile& file) {
   std::string text;
-  const std::filesystem::path beside = path.parent_path() / "adapter_config.json";
   if (const auto found = file.metadata.find("lora_adapter_metadata"); found != file.metadata.end()) {
     source_ = formatted("{}: lora_adapter_metadata", path.string());
     text = found->second;
-  } else if (std::error_code ignored; path.stem() == "adapter_model" && std::filesystem::exists(beside, ignored)) {
-    source_ = beside.string();
-    text = read_text(beside, 4 * kMiB);
+  } else if (const auto beside = lora_config_beside(path)) {
+    source_ = beside->string();
+    text = read_text(*beside, 4 * kMiB);
   } else {
     return;
   }

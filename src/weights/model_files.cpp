@@ -18,10 +18,17 @@ void add_if_there(Files& files, const fs::path& folder, const std::string& name)
   if (std::error_code absent; fs::is_regular_file(folder / name, absent)) files[name] = folder / name;
 }
 
+std::optional<fs::path> beside(const fs::path& file, const char* name) {
+  const fs::path other = file.parent_path() / name;
+  std::error_code absent;
+  return fs::exists(other, absent) ? std::optional(other) : std::nullopt;
+}
+
 Files of_a_file(const fs::path& file) {
   Files files = {{"", file}};
-  if (has_standard_stem(file)) add_if_there(files, file.parent_path(), "config.json");
-  if (file.stem() == "adapter_model") add_if_there(files, file.parent_path(), "adapter_config.json");
+  for (const auto& config : {network_config_beside(file), lora_config_beside(file)}) {
+    if (config) add_if_there(files, file.parent_path(), config->filename());
+  }
   return files;
 }
 
@@ -58,6 +65,14 @@ Files of_any_folder(const fs::path& folder) {
 
 fs::path model_path(const std::string& model) {
   return model == kMiniature ? install_folder() / "share/tandem/miniature" : fs::path(model);
+}
+
+std::optional<fs::path> network_config_beside(const fs::path& file) {
+  return has_standard_stem(file) ? beside(file, "config.json") : std::nullopt;
+}
+
+std::optional<fs::path> lora_config_beside(const fs::path& file) {
+  return file.stem() == "adapter_model" ? beside(file, "adapter_config.json") : std::nullopt;
 }
 
 Files model_files(const std::string& model, const std::string& variant) {

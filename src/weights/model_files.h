@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -13,6 +14,11 @@ constexpr std::string_view kMiniature = "miniature";
 
 /// The miniature's folder for its name, and any other name as it is.
 std::filesystem::path model_path(const std::string& model);
+
+/// The config that is read with one file of weights, if there is one. Someone may name the weights inside a folder, and
+/// any other file has nothing to do with a config that lies beside it.
+std::optional<std::filesystem::path> network_config_beside(const std::filesystem::path& file);
+std::optional<std::filesystem::path> lora_config_beside(const std::filesystem::path& file);
 
 /// By their paths within it, where a lone file is "". For a pipeline's folder they are the files that loading that
 /// `variant` opens, and for any other its weights and configs. A hub name has none.

@@ -5,6 +5,7 @@
 #include "weights/checkpoint_names.h"
 #include "weights/file_contents.h"
 #include "weights/inferred_config.h"
+#include "weights/model_files.h"
 
 namespace tandem {
 namespace fs = std::filesystem;
@@ -25,12 +26,9 @@ Network with_config(const fs::path& file, const NetworkKind& kind) {
 
 Network open_file(const fs::path& file, const NetworkKind& kind) {
   TensorMap tensors = kind.translate(read_tensor_file(file).tensors, file);
-  // Someone may name the weights inside a folder. Any other file has nothing to do with a config that lies beside it.
-  const fs::path config = file.parent_path() / "config.json";
-  std::error_code ignored;
-  Network network = has_standard_stem(file) && fs::exists(config, ignored)
-                        ? with_config(config, kind)
-                        : Network{.source = file, .config_json = kind.infer_config(tensors, file)};
+  const std::optional<fs::path> config = network_config_beside(file);
+  Network network =
+      config ? with_config(*config, kind) : Network{.source = file, .config_json = kind.infer_config(tensors, file)};
   network.tensors = std::move(tensors);
   return network;
 }

@@ -58,7 +58,8 @@ def test_diffusers_defaults_pass_and_its_switches_change_nothing(world, pipe):
     other.enable_model_cpu_offload()
     other.enable_vae_tiling()
     other.vae.enable_slicing()
-    neutral = {"eta": 0.0, "latents": None, "prompt_2": None, "crops_coords_top_left": [0, 0], "output_type": None}
+    neutral = {"eta": 0.0, "latents": None, "prompt_2": None, "crops_coords_top_left": (0, 0)}
+    neutral |= {"negative_crops_coords_top_left": [0, 0], "output_type": None}
     assert_agree(other(CIRCLE, seed=7, **neutral, **TINY).images[0], pipe(CIRCLE, seed=7, **TINY).images[0])
 
 
