@@ -20,7 +20,8 @@ target_link_libraries(tandem_base PUBLIC nlohmann_json::nlohmann_json Threads::T
 # The static libgcc comes first, for conversions of fp16 that an older system's libgcc_s lacks.
 target_link_libraries(tandem_base PUBLIC gcc)
 target_compile_definitions(tandem_base PRIVATE TANDEM_VERSION="${PROJECT_VERSION}")
-set_source_files_properties(base/quantised.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+set_source_files_properties(base/dtype.cpp base/quantised.cpp engine/pixels.cpp
+                            PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 
 tandem_layer(formats LINKS ${ZIP_LIBRARY} CURL::libcurl OpenSSL::Crypto PNG::PNG)
 target_link_libraries(tandem_formats PRIVATE JPEG::JPEG ${WEBPMUX_LIBRARY} ${WEBP_LIBRARY} ${UTF8PROC_LIBRARY})
