@@ -40,6 +40,10 @@ TEST_P(Products, ConvWithAnAddendForEachImage) {
   expect_right(conv(s, input("x", {2, 13, 11, 80}), 176) + input("time", {2, 1, 1, 176}));
 }
 
+TEST_P(Products, ConvOfManyTiles) { expect_right(conv(s, input("x", {1, 203, 195, 16}), 8)); }
+
+TEST_P(Products, ConvOfManyChannels) { expect_right(conv(s, input("x", {1, 35, 9, 272}), 8)); }
+
 TEST_P(Products, ConvStrided) { expect_right(conv(s, input("x", {2, 25, 22, 32}), 16, 2)); }
 
 TEST_P(Products, ConvPaddedOnTwoSides) { expect_right(halving_conv(s, input("x", {1, 24, 26, 16}), 32)); }
@@ -66,6 +70,9 @@ std::vector<test::Target> every_kernel() {
   for (const char* kernel : {"ampere", "hopper-128x160", "hopper-128x160-turns", "hopper-256x160", "hopper-128x256",
                              "hopper-128x128-turns", "hopper-256x128"}) {
     for (const Precision& precision : {Precision{F16, F16}, {BF16, BF16}, {F16, F16, F8}}) add(kernel, precision);
+  }
+  for (const char* kernel : {"hopper-128x160-turns-patch", "hopper-256x160-patch", "hopper-128x128-turns-patch"}) {
+    for (const Precision& precision : {Precision{F16, F16}, {BF16, BF16}}) add(kernel, precision);
   }
   for (const char* kernel : {"ampere", "cublas-1", "cudnn"}) add(kernel, {F16, F16, I8});
   targets.push_back({"cpu_int8", BackendKind::Cpu, {F32, F16, I8}});

@@ -122,7 +122,7 @@ __global__ __launch_bounds__(kThreads, 2) void ampere_product(const __grid_const
     stage = (stage + 1) % kStages;
   }
 
-  Finisher epilogue(c, row + warp_row, column + warp % 2 * Finisher::kColumns);
+  Finisher epilogue(c, {row + warp_row, c.rows}, column + warp % 2 * Finisher::kColumns);
   epilogue.fetch(kStripRows);
   await_copies<0>();
   __syncthreads();

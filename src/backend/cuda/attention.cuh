@@ -68,10 +68,10 @@ __device__ __forceinline__ float largest_exponent(const float (&scores)[N], int 
 
 /// Makes the left operand of the product with the values, and adds to this lane's share of its two rows' totals.
 template <class T, int N>
-__device__ __forceinline__ void exponentiate(const float (&scores)[N], const float (&shifts)[2],
-                                             uint32_t (&weights)[N / 2], float (&totals)[2]) {
+__device__ __forceinline__ void exponentiate(const float* scores, const float (&shifts)[2], uint32_t (&weights)[N],
+                                             float (&totals)[2]) {
 #pragma unroll
-  for (int i = 0; i < N / 2; ++i) {
+  for (int i = 0; i < N; ++i) {
     const float first = fast_exp2(scores[2 * i] * kScoreFactor - shifts[i % 2]);
     const float second = fast_exp2(scores[2 * i + 1] * kScoreFactor - shifts[i % 2]);
     totals[i % 2] += first + second;

@@ -1,17 +1,11 @@
 #include "backend/cuda/capture.h"
 
 #include <algorithm>
-#include <array>
+#include <vector>
 
 #include "backend/cuda/check.h"
 
 namespace tandem::cuda {
-namespace {
-
-/// The first may find the caches cold.
-constexpr int kTrials = 2;
-
-}  // namespace
 
 GraphHandle capture(std::span<const Launcher> launchers, cudaStream_t stream) {
   Handle<cudaGraph_t, cudaGraphDestroy> graph;
@@ -29,8 +23,10 @@ GraphHandle capture(std::span<const Launcher> launchers, cudaStream_t stream) {
 }
 
 double measure_seconds(const Launcher& launcher, int repeats, cudaStream_t stream) {
+  // The first trial may find the caches cold, and a short one is easily disturbed.
+  const size_t trials = repeats > 1 ? 4 : 2;
   // Within the graph, the events do not count the time that the host takes to launch it.
-  std::array<Handle<cudaEvent_t, cudaEventDestroy>, kTrials + 1> events;
+  std::vector<Handle<cudaEvent_t, cudaEventDestroy>> events(trials + 1);
   std::vector<Launcher> launchers;
   for (auto& event : events) {
     TANDEM_CHECK(cudaEventCreate(event.out()));
@@ -41,8 +37,8 @@ double measure_seconds(const Launcher& launcher, int repeats, cudaStream_t strea
   const GraphHandle graph = capture(launchers, stream);
   TANDEM_CHECK(cudaGraphLaunch(graph.get(), stream));
   TANDEM_CHECK(cudaStreamSynchronize(stream));
-  std::array<float, kTrials> milliseconds{};
-  for (int i = 0; i < kTrials; ++i)
+  std::vector<float> milliseconds(trials);
+  for (size_t i = 0; i < trials; ++i)
     TANDEM_CHECK(cudaEventElapsedTime(&milliseconds[i], events[i].get(), events[i + 1].get()));
   return std::ranges::min(milliseconds) / 1e3 / repeats;
 }

@@ -1,5 +1,7 @@
 #include "backend/cuda/compiler.h"
 
+#include <ranges>
+
 #include "backend/cuda/chunked_attention.h"
 #include "backend/cuda/contraction.h"
 #include "base/error.h"
@@ -59,6 +61,7 @@ Launcher Compiler::contract(const Call& call, const Buffer& workspace) {
       candidates.push_back(std::move(each));
     }
   }
+  const auto ours = std::ssize(candidates);
   if (op.kind == OpKind::Conv) {
     candidates.push_back({"cudnn", [&] {
                             Launcher products = cudnn_.conv(call, workspace);
@@ -71,6 +74,8 @@ Launcher Compiler::contract(const Call& call, const Buffer& workspace) {
                                                        : linear(call, workspace, rank);
                           }});
   }
+  // A library's kernel does not overlap with its neighbours as ours do.
+  for (Candidate& each : candidates | std::views::drop(ours)) each.handicap = capability_ >= kHopper ? 1.06 : 1;
   if (Launcher launcher = tuner_.choose(op, candidates)) return launcher;
   throw Error("no kernel can run a {} of {} {} with {}; {}", name_of(op.kind), name_of(dtype),
               to_string(op.inputs[kInput].shape), to_string(op.inputs[kWeight].shape),

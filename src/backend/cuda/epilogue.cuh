@@ -18,6 +18,13 @@ struct alignas(16) SlabBuffer {
   uint32_t pairs[kStripRows][kSlabColumns / 2 + 4];
 };
 
+/// Where a strip's rows go in the output: as two runs of eight, the second `gap` rows after the first. Only the first
+/// `run` rows of each are written, and none from `end` on.
+struct Strip {
+  int row, end;
+  int gap = 8, run = 8;
+};
+
 /// What one row of the weight brings to the sums.
 struct Channel {
   float scale, bias;
@@ -57,7 +64,8 @@ class Epilogue {
  public:
   static constexpr int kColumns = Gated ? Width / 2 : Width;
 
-  __device__ Epilogue(const Contraction& c, int row, int column) : c_(c), row_(row), column_(column) {}
+  __device__ Epilogue(const Contraction& c, const Strip& strip, int column)
+      : c_(c), row_(strip.row), gap_(strip.gap), end_(lane_row() < strip.run ? strip.end : 0), column_(column) {}
 
   /// Starts the loads that the first strip needs, so that they arrive while its sums are made. The strip `step` rows
   /// down has no registers to wait in, and comes as far as the cache.
@@ -68,7 +76,7 @@ class Epilogue {
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) fetch_addend(addends, slab);
     if (step == 0) return;
-    const Out* later = addend_row(row_ + step + threadIdx.x % kStripRows);
+    const Out* later = addend_row(row_ + step + threadIdx.x % 8 + threadIdx.x / 8 % 2 * gap_);
 #pragma unroll
     for (int i = 0; i < kColumns; i += 2 * kLine) {
       prefetch_line(later +
@@ -130,7 +138,7 @@ class Epilogue {
     return reinterpret_cast<const Out*>(c_.addend) + int64_t{min(row, c_.rows - 1) / c_.addend_run} * c_.columns;
   }
   __device__ TwoRows addend_rows(int first) const {
-    return {addend_row(first + lane_row()), addend_row(first + lane_row() + 8)};
+    return {addend_row(first + lane_row()), addend_row(first + lane_row() + gap_)};
   }
 
   __device__ __forceinline__ void fetch_addend(const TwoRows& rows, int slab) {
@@ -140,7 +148,7 @@ class Epilogue {
 
   __device__ __forceinline__ void fetch_scales(int first_row) {
     for (int half = 0; half < 2; ++half) {
-      const int64_t row = min(first_row + lane_row() + 8 * half, c_.rows - 1);
+      const int64_t row = min(first_row + lane_row() + gap_ * half, c_.rows - 1);
       if (kScaled) row_scales_[half] = *reinterpret_cast<const float*>(c_.input + row * c_.input_stride + c_.depth);
     }
   }
@@ -175,14 +183,14 @@ class Epilogue {
         values = {add_pairs<Out>(values.x, more.x), add_pairs<Out>(values.y, more.y), add_pairs<Out>(values.z, more.z),
                   add_pairs<Out>(values.w, more.w)};
       }
-      if (in_strip && row_ + lane_row() + 8 * half < c_.rows && column_of(slab) < c_.columns) {
-        *reinterpret_cast<uint4*>(line + int64_t{8 * half} * c_.columns + slab * kSlabColumns) = values;
+      if (in_strip && row_ + lane_row() + gap_ * half < end_ && column_of(slab) < c_.columns) {
+        *reinterpret_cast<uint4*>(line + int64_t{gap_ * half} * c_.columns + slab * kSlabColumns) = values;
       }
     }
   }
 
   const Contraction& c_;
-  int row_;
+  int row_, gap_, end_;
   int column_;
   float row_scales_[2] = {};
   uint4 addends_[kSlabs][2] = {};

@@ -14,7 +14,8 @@
 
 namespace tandem::cuda {
 
-constexpr int kWarpGroup = 4 * kWarp;
+constexpr int kGroupWarps = 4;
+constexpr int kWarpGroup = kGroupWarps * kWarp;
 /// The rows of a tile in shared memory are this long, and swizzled in groups of eight.
 constexpr int kTileRowBytes = 128;
 
@@ -82,6 +83,14 @@ __device__ inline void pass(int number, int threads) {
   TANDEM_HOPPER_ASM("bar.arrive %0, %1;" ::"r"(number), "r"(threads) : "memory");
 }
 
+/// True in one lane. All must ask. Unlike a test of the lane's number, it lets the compiler keep what that lane does,
+/// and the loop around it, in the registers that a warp has in common.
+__device__ inline bool elected() {
+  uint32_t chosen = 0;
+  TANDEM_HOPPER_ASM("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(chosen));
+  return chosen != 0;
+}
+
 /// Sets the registers of each thread of a warp group. What one group gives up, the others may take.
 template <int Count>
 __device__ void keep_registers() {
@@ -115,6 +124,14 @@ __device__ inline void load_tile(void* target, Barrier& barrier, const CUtensorM
       "l"(&map), "r"(barrier.address()), "r"(byte), "r"(row), "r"(image) : "memory");
 }
 
+/// A rectangle of pixels, line after line, from `corner`: x, y and the image.
+__device__ inline void load_patch(void* target, Barrier& barrier, const CUtensorMap& map, int byte, int3 corner) {
+  TANDEM_HOPPER_ASM(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6}], "
+      "[%2];" ::"r"(shared_address(target)),
+      "l"(&map), "r"(barrier.address()), "r"(byte), "r"(corner.x), "r"(corner.y), "r"(corner.z) : "memory");
+}
+
 /// To the same place in both blocks of a cluster of two.
 __device__ inline void load_tile_for_both(void* target, Barrier& barrier, const CUtensorMap& map, int byte, int row) {
   TANDEM_HOPPER_ASM(
@@ -133,12 +150,24 @@ __device__ inline void load_pixels(void* target, Barrier& barrier, const CUtenso
       "h"(dy) : "memory");
 }
 
-/// How a product names a tile. Adding n moves it on by 16n bytes.
-__device__ inline uint64_t describe_tile(const void* tile) {
-  constexpr uint64_t kSwizzled = uint64_t{1} << 62;
-  constexpr uint64_t kGroupStride = 8 * kTileRowBytes / 16;
-  return kSwizzled | kGroupStride << 32 | kGroupStride << 16 | (shared_address(tile) & 0x3ffff) >> 4;
-}
+/// How a product names an operand in shared memory, whose groups of eight rows start `GroupRows` rows apart. The
+/// swizzle follows the address, so an operand may start at any row of what the copy engine wrote.
+template <int GroupRows = 8>
+struct SharedOperand {
+  /// A field for operands that are wider than a row.
+  static constexpr uint32_t kUnusedStride = 8 * kTileRowBytes / 16 << 16;
+
+  __device__ static SharedOperand at(const void* address) {
+    return {kUnusedStride | shared_address(address) % 0x40000 / 16};
+  }
+  __device__ SharedOperand operator+(unsigned bytes) const { return {low + bytes / 16}; }
+  __device__ uint64_t descriptor() const {
+    constexpr uint32_t kSwizzled = 1U << 30;
+    return uint64_t{kSwizzled | GroupRows * kTileRowBytes / 16} << 32 | low;
+  }
+
+  uint32_t low;
+};
 
 __device__ inline void begin_products() { TANDEM_HOPPER_ASM("wgmma.fence.sync.aligned;" :: : "memory"); }
 __device__ inline void end_products() { TANDEM_HOPPER_ASM("wgmma.commit_group.sync.aligned;" :: : "memory"); }
@@ -187,9 +216,10 @@ __device__ __forceinline__ void pin(float (&sums)[N]) {
   TANDEM_WGMMA(64, 32, types, "{%34, %35, %36, %37}, %1, 1, 1, 1, 1", "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]))
 // clang-format on
 
-/// Starts on the product of 64 rows of `a` and 2N rows of `b`, 32 bytes deep, for a warp group's sums.
-template <class T, bool Adds = true, int N>
-__device__ __forceinline__ void multiply_tiles(float (&sums)[N], uint64_t a, uint64_t b) {
+/// Starts on the product of 64 rows on the left and 2N rows on the right, 32 bytes deep, for a warp group's sums.
+template <class T, bool Adds = true, int N, int GroupRows>
+__device__ __forceinline__ void multiply_tiles(float (&sums)[N], SharedOperand<GroupRows> left, SharedOperand<> right) {
+  [[maybe_unused]] uint64_t a = left.descriptor(), b = right.descriptor();
   static_assert(N == 32 || N == 64 || N == 80 || N == 128);
   if constexpr (std::is_same_v<T, __half>) {
     TANDEM_WGMMA_OF_TYPE("k16.f32.f16.f16", "1, 1, 0, 0");
@@ -200,10 +230,10 @@ __device__ __forceinline__ void multiply_tiles(float (&sums)[N], uint64_t a, uin
   }
 }
 
-/// Starts adding the product of 64x16 numbers, in four registers of each thread, and 16 whole rows of `b`.
+/// Starts adding the product of 64x16 numbers, in four registers of each thread, and 16 whole rows on the right.
 template <class T>
-__device__ __forceinline__ void multiply_rows(float (&sums)[32], const uint32_t* left, uint64_t b) {
-  [[maybe_unused]] uint64_t a = 0;
+__device__ __forceinline__ void multiply_rows(float (&sums)[32], const uint32_t* left, SharedOperand<> right) {
+  [[maybe_unused]] uint64_t a = 0, b = right.descriptor();
   if constexpr (std::is_same_v<T, __half>) TANDEM_WGMMA_OF_ROWS("k16.f32.f16.f16");
   if constexpr (std::is_same_v<T, __nv_bfloat16>) TANDEM_WGMMA_OF_ROWS("k16.f32.bf16.bf16");
 }

@@ -26,6 +26,8 @@ struct Candidate {
   std::function<Launcher()> make;
   /// Whether it is worth measuring.
   bool contends = true;
+  /// What its measured time is multiplied by, for costs in a step that it does not have when it runs alone.
+  double handicap = 1;
 };
 
 /// Copy, the activations and the arithmetic ops.

@@ -14,12 +14,13 @@ std::array<T, sizeof...(Numbers)> list(Numbers... numbers) {
 
 template <size_t Rank>
 CUtensorMap map_tiles(const std::byte* data, const std::array<cuuint64_t, Rank>& extents,
-                      const std::array<cuuint64_t, Rank - 1>& strides, unsigned tile_rows) {
+                      const std::array<cuuint64_t, Rank - 1>& strides, unsigned tile_rows, unsigned tile_lines = 1) {
   CUtensorMap map{};
   TANDEM_CHECK(cuTensorMapEncodeTiled(
       &map, CU_TENSOR_MAP_DATA_TYPE_UINT8, Rank, const_cast<std::byte*>(data), extents.data(), strides.data(),
-      list<cuuint32_t>(kRowBytes, tile_rows, 1).data(), list<cuuint32_t>(1, 1, 1).data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-      CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+      list<cuuint32_t>(kRowBytes, tile_rows, tile_lines, 1).data(), list<cuuint32_t>(1, 1, 1, 1).data(),
+      CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
   return map;
 }
 
@@ -33,6 +34,13 @@ CUtensorMap map_tokens(const View& view, const Buffer& buffer, unsigned tile_row
   const int64_t size = size_of(view.dtype);
   return map_tiles(buffer.data, list<cuuint64_t>(view.shape[2] * size, view.shape[1], view.shape[0]),
                    list<cuuint64_t>(view.strides[1] * size, view.strides[0] * size), tile_rows);
+}
+
+CUtensorMap map_patches(const Contraction& problem, unsigned width, unsigned height) {
+  const Contraction& c = problem;
+  const int64_t line = int64_t{c.width} * c.input_stride;
+  return map_tiles(c.input, list<cuuint64_t>(c.depth, c.width, c.height, c.images),
+                   list<cuuint64_t>(c.input_stride, line, line * c.height), width, height);
 }
 
 CUtensorMap map_pixels(const Contraction& problem, unsigned tile_rows) {

@@ -12,5 +12,7 @@ CUtensorMap map_matrix(const std::byte* data, int64_t rows, int64_t row_bytes, i
 CUtensorMap map_tokens(const View& view, const Buffer& buffer, unsigned tile_rows);
 /// The input of a convolution, with a row for each position of the filter.
 CUtensorMap map_pixels(const Contraction& problem, unsigned tile_rows);
+/// The same in rectangles, with a row for each pixel.
+CUtensorMap map_patches(const Contraction& problem, unsigned width, unsigned height);
 
 }  // namespace tandem::cuda

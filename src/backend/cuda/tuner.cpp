@@ -36,7 +36,10 @@ Launcher Tuner::choose(const Op& op, const std::vector<Candidate>& candidates) c
   auto chosen = find(forced_);
   if (chosen == candidates.end() && flops(op) >= kLeastFlops &&
       std::ranges::count(candidates, true, &Candidate::contends) > 1) {
-    chosen = find(tuning_->choose(shape_of(op), is_offered, [&] { return fastest(op, candidates); }));
+    // With the contenders' names, so that a build with a new kernel measures again.
+    std::string contest = shape_of(op);
+    for (const Candidate& each : candidates) contest += each.contends ? ", " + each.name : "";
+    chosen = find(tuning_->choose(contest, is_offered, [&] { return fastest(op, candidates); }));
   }
   Launcher launcher = chosen == candidates.end() ? Launcher() : chosen->make();
   for (auto next = candidates.begin(); !launcher && next != candidates.end(); ++next) launcher = next->make();
@@ -53,7 +56,8 @@ std::string Tuner::fastest(const Op& op, const std::vector<Candidate>& candidate
     if (!launcher) continue;
     const double seconds = measure_seconds(launcher, repeats, stream_);
     results += formatted(", {} {:.1f}", candidate.name, 1e6 * seconds);
-    if (seconds < least) std::tie(least, best) = std::pair(seconds, candidate.name);
+    if (const double cost = seconds * candidate.handicap; cost < least)
+      std::tie(least, best) = std::pair(cost, candidate.name);
   }
   log::debug("microseconds for {}{}", shape_of(op), results);
   return best;
