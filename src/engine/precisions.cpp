@@ -25,15 +25,6 @@ Precisions for_cards(DType dtype, const Hardware& hardware) {
   return {in(dtype), in(has_bf16 ? DType::F16 : DType::F32), {{"vae", in(has_bf16 ? DType::BF16 : DType::F32)}}};
 }
 
-/// The VAE is small and shows every error. FP8 is for speed, so it goes only where the time does.
-void quantise(Precisions& precisions, const TensorMap& tensors, DType dtype) {
-  for (const auto& [component, stored] : stored_types(tensors)) {
-    const bool denoises = component.ends_with("unet") || component.starts_with("controlnet");
-    if (component == "vae" || (dtype == DType::F8 && !denoises)) continue;
-    precisions.own.try_emplace(component, precisions.usual).first->second.quantised = dtype;
-  }
-}
-
 }  // namespace
 
 std::optional<DType> parse_precision(std::string_view name) {
@@ -53,7 +44,7 @@ Precisions choose_precisions(const TensorMap& tensors, std::optional<DType> aske
   const bool quantises = asked && is_quantised(*asked);
   const std::optional<DType> wide = quantises ? std::nullopt : asked;
   Precisions chosen = on_cpu ? for_the_cpu(tensors, wide) : for_cards(wide.value_or(DType::F16), hardware);
-  if (quantises) quantise(chosen, tensors, *asked);
+  if (quantises) chosen.quantised = asked;
   return chosen;
 }
 

@@ -96,7 +96,11 @@ void PipelineConfig::add_image_prompt(const Config& config, std::optional<size_t
 
 Precision Precisions::of(std::string_view component) const {
   const auto found = own.find(component);
-  return found != own.end() ? found->second : usual;
+  Precision precision = found != own.end() ? found->second : usual;
+  // The VAE is small and shows every error. FP8 is for speed, so it goes only where the time does.
+  const bool denoises = component.ends_with("unet") || component.starts_with("controlnet");
+  if (quantised && component != "vae" && (quantised != DType::F8 || denoises)) precision.quantised = quantised;
+  return precision;
 }
 
 }  // namespace tandem

@@ -74,6 +74,8 @@ struct Precisions {
   Precision vae_last_layer;
   /// By component, where it is not the usual.
   std::map<std::string, Precision, std::less<>> own;
+  /// For the components that it suits.
+  std::optional<DType> quantised;
 
   Precision of(std::string_view component) const;
 };

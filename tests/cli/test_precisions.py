@@ -35,6 +35,15 @@ def test_int8_holds_fewer_bytes_on_any_card(tandem):
     assert narrow["resident_weight_bytes"] < 0.8 * wide["resident_weight_bytes"]
 
 
+@pytest.mark.parametrize("precision", LEAST_DB)
+def test_plans_alike_without_the_weights(tandem, model, precision):
+    options = ["plan", f"--model={model}", "--hardware=rtx4090", f"--precision={precision}"]
+    whole = tandem.json(*options)["devices"][0]["resident_weight_bytes"]
+    for file in model.glob("*/*.safetensors"):
+        file.unlink()
+    assert tandem.json(*options)["devices"][0]["resident_weight_bytes"] == whole
+
+
 def test_fp8_names_the_card_that_lacks_it(tandem):
     assert plan(tandem, "rtx4090", "--precision=FP8")["fits"]
     options = ["--model=miniature", "--hardware=rtx4090,rtx3060", "--precision=fp8"]
