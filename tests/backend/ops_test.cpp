@@ -102,6 +102,10 @@ TEST_P(Ops, AttentionOfManyQueriesAndKeys) {
   expect_right(attention(input("q", {2, 250, 192}), both.slice(-1, 0, 192), both.slice(-1, 192, 384), 3));
 }
 
+TEST_P(Ops, AttentionWhoseLastBlockHasOneGroupOfQueries) {
+  expect_right(attention(input("q", {1, 384, 64}), input("k", {1, 200, 64}), input("v", {1, 200, 64}), 1));
+}
+
 TEST_P(Ops, AttentionWhoseLaterKeysScoreFarHigher) {
   const Value first = input("first", {1, 100, 64});
   const Value half = input("later", {1, 200, 64}) + input("later", {1, 200, 64});

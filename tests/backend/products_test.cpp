@@ -36,13 +36,22 @@ TEST_P(Products, LinearAfterANorm) {
 
 TEST_P(Products, Gated) { expect_right(gated(tokens({2, 150, 208}), 264)); }
 
+TEST_P(Products, GatedOfManyTiles) { expect_right(gated(tokens({1, 36001, 48}), 16)); }
+
 TEST_P(Products, ConvWithAnAddendForEachImage) {
   expect_right(conv(s, input("x", {2, 13, 11, 80}), 176) + input("time", {2, 1, 1, 176}));
 }
 
-TEST_P(Products, ConvOfManyTiles) { expect_right(conv(s, input("x", {1, 203, 195, 16}), 8)); }
+TEST_P(Products, ConvWithAResidual) {
+  expect_right(conv(s, input("x", {2, 35, 11, 16}), 176) + input("residual", {2, 35, 11, 176}));
+}
 
-TEST_P(Products, ConvOfManyChannels) { expect_right(conv(s, input("x", {1, 35, 9, 272}), 8)); }
+// Flat images have many patches for little work. Each patch comes in an even number of parts, and then an odd one.
+TEST_P(Products, ConvOfManyTiles) {
+  expect_right(conv(s, input("x", {2, 3, 1650, 80}), 8) + input("residual", {2, 3, 1650, 8}));
+}
+
+TEST_P(Products, ConvOfManyDeepTiles) { expect_right(conv(s, input("x", {1, 2, 3300, 144}), 8)); }
 
 TEST_P(Products, ConvStrided) { expect_right(conv(s, input("x", {2, 25, 22, 32}), 16, 2)); }
 

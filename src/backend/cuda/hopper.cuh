@@ -6,6 +6,10 @@
 
 #include "backend/cuda/vectors.cuh"
 
+#if __CUDA_ARCH__ == 900 && !defined(__CUDA_ARCH_FEAT_SM90_ALL)
+#error "Hopper's kernels need sm_90a: list the architectures by number, with 90 for Hopper, and not as native or all"
+#endif
+
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 #define TANDEM_HOPPER_ASM(...) asm volatile(__VA_ARGS__)
 #else
