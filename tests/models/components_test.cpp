@@ -103,6 +103,7 @@ TEST_P(Components, SecondTextEncoder) {
 TEST_P(Components, UNet) { expect_unet_as_diffusers(precision); }
 
 TEST_P(Components, UNetInEightBits) {
+  if (precision.compute == DType::BF16) GTEST_SKIP() << "no --precision has 8-bit weights with bf16 activations";
   for (const DType dtype : {DType::I8, DType::F8}) {
     const bool suits = dtype == DType::I8 || GetParam().kind == BackendKind::Cpu || precision.compute == DType::F16;
     if (suits && backend->devices().front().capabilities.supports(dtype))
