@@ -20,6 +20,9 @@ constexpr double kWorthwhile = 0.97;
 constexpr int kMostSeats = 4;
 /// Compiling a further plan.
 constexpr double kSwitchSeconds = 0.5;
+/// Links are measured one at a time, but groups that stream at once share the host's memory and often a link. Each
+/// after the first is taken to add this share to the time.
+constexpr double kSharedStreaming = 0.05;
 
 double seconds_for(const Group& group, int images) {
   const int seats = static_cast<int>(group.seconds.size());
@@ -44,6 +47,8 @@ Phase share_out(const std::vector<Group>& groups, int images, Balance balance) {
   for (size_t i = 0; i < groups.size(); ++i) {
     if (counts[i] > 0) phase.groups.push_back(groups[i]);
   }
+  const auto streaming = std::ranges::count_if(phase.groups, &Group::streams);
+  if (streaming > 1) phase.seconds *= 1 + kSharedStreaming * static_cast<double>(streaming - 1);
   return phase;
 }
 

@@ -24,12 +24,15 @@ struct Case {
   Policy policy;
   HostProfile host = {64 * kGiB};
   std::optional<Size> draft;
+  std::optional<Rates> rates;
 
   std::variant<Deployment, Refusal> choose() const {
     const std::array graphs = {test::sdxl_graph(size, false, draft), test::sdxl_graph(size, true, draft)};
     const Work work{[&](bool split) -> const Graph& { return graphs.at(split ? 1 : 0); }, 2,
                     std::vector(draft ? 2 : 1, 30), images};
-    return choose_plan(work, parse_hardware(hardware), host, policy);
+    std::vector<DeviceProfile> devices = parse_hardware(hardware);
+    for (DeviceProfile& device : devices) device.rates = rates.value_or(device.rates);
+    return choose_plan(work, devices, host, policy);
   }
   Deployment plan() const { return std::get<Deployment>(choose()); }
   Group group() const { return plan().phases.at(0).groups.at(0); }
@@ -68,6 +71,18 @@ TEST(Planner, ShardsHoldHalfTheWeightsEachAndAreFasterThanOneCard) {
   const Case eight{"4GiB,4GiB", 8, {1024, 1024}, {Mode::Shard}};
   EXPECT_EQ(eight.group().plan->seats, 2);
   EXPECT_GT(eight.speedup(), 1.85);
+}
+
+TEST(Planner, ShardsAreTakenOverReplicasThatWouldAllStreamAtOnce) {
+  // Each link alone is fast enough to hide the streaming.
+  constexpr Rates kRates{
+      .linear = 1.1e14, .conv = 1.2e14, .attention = 7e13, .memory = 6e11, .upload = 4.5e10, .download = 4.5e10};
+  Case four{.hardware = "4x4GiB", .images = 8, .rates = kRates};
+  const Deployment chosen = four.plan();
+  EXPECT_EQ(chosen.phases.at(0).groups.size(), 2);
+  EXPECT_TRUE(std::ranges::none_of(chosen.phases.at(0).groups, &Group::streams));
+  four.policy.mode = Mode::Replicate;
+  EXPECT_LT(four.group().seconds.at(0) * 2, 1.05 * chosen.seconds());
 }
 
 TEST(Planner, ACardThatWouldOnlySlowTheImageIsLeftOut) {
