@@ -138,6 +138,17 @@ TEST(Planner, PastTheHostCapWeightsStreamFromDisk) {
   EXPECT_GT(std::ranges::count(group.plan->bundles, Source::Disk, &Bundle::source), 0);
 }
 
+TEST(Planner, NoOpOutgrowsAKernelsIndexEvenWhereMemoryWouldAllowIt) {
+  const auto largest = [](const Graph& graph) {
+    int64_t elements = 0;
+    for (const Op& op : graph.ops) elements = std::max(elements, op.output.shape.elements());
+    return elements;
+  };
+  const Case huge{.hardware = "512GiB", .size = {4096, 4096}};
+  ASSERT_GT(largest(test::sdxl_graph(huge.size, false, huge.draft)), INT32_MAX);
+  EXPECT_LE(largest(huge.group().plan->graph), INT32_MAX);
+}
+
 TEST(Planner, ANewSizeLeavesMostWeightsWhereTheyAre) {
   const auto held = [](Size size) {
     const Group group = Case{"4GiB", 1, size}.group();
