@@ -86,9 +86,8 @@ void add_model_options(CLI::App& app, EngineOptions& engine) {
   add_models_dir(app, engine);
   add(app, kGroup, "--variant", engine.checkpoint.variant, "NAME", "Which weight files to take, such as fp16");
   add(app, kGroup, "--precision", engine.precision, "TYPE",
-      "fp16 (default), bf16, fp32; or at a cost in quality fp8 (for speed, from RTX 40 on) or int8 (half-size "
-      "weights). "
-      "The CPU computes in fp32");
+      "fp16 (default), bf16, fp32, fp8 (for speed, from RTX 40 on) or int8 (half-size weights). The last two cost "
+      "quality. The CPU computes in fp32");
 }
 
 void add_hardware_options(CLI::App& app, HardwareOptions& hardware) {
