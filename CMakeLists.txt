@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.28)
-project(tandem VERSION 0.1.0 LANGUAGES CXX)
+project(tandem VERSION 0.2.0 LANGUAGES CXX)
 
 option(TANDEM_CUDA "Build the CUDA back end" OFF)
 option(TANDEM_TESTS "Build the tests" ON)

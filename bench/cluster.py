@@ -22,7 +22,7 @@ from typing import Any
 from server import call
 from valkey import Valkey, ValkeyError
 
-ORDERS, REPORTS = "tandem:1:orders", "tandem:1:box:server"
+ORDERS, REPORTS = "tandem:2:orders", "tandem:2:box:server"
 PICTURE = os.urandom(1_500_000)
 PULSE_SECONDS = 0.2
 # About what a real preview of a 1024² image weighs.

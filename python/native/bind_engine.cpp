@@ -83,6 +83,7 @@ void bind_events(nb::module_& module) {
       .def_ro("index", &Picture::index)
       .def_ro("request", &Picture::request)
       .def_ro("devices", &Picture::devices)
+      .def_prop_ro("warnings", [](const Picture& picture) { return picture.notes.warnings; })
       .def_prop_ro("image", [](const Picture& picture) { return to_python(picture.image); })
       .def_prop_ro("parameters",
                    [](const Picture& picture) { return a1111_parameters(picture.request, picture.model); });

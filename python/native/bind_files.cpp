@@ -16,7 +16,8 @@ std::pair<std::string, int> open(const EngineOptions& given, const Request& requ
     Shelf shelf(options);
     const ModelParts parts = shelf.parts(request);
     for (const LoraUse& lora : all_loras(request)) shelf.lora(lora.name, parts.checkpoint);
-    shelf.embeddings(request);
+    Warnings repeated_at_each_call;
+    shelf.embeddings(request, repeated_at_each_call);
     const auto blueprint_for = [&](PipelineConfig config, const std::string&, const TensorMap&) {
       facts = {parts.checkpoint->config_text("scheduler"), config.default_size().width};
       return std::make_shared<Blueprint>(std::move(config), Precisions());

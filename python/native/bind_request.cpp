@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "native/bindings.h"
-#include "pipeline/schedule.h"
+#include "pipeline/course.h"
 #include "request/fields.h"
 #include "request/values.h"
 
@@ -18,15 +18,13 @@ const Field& field_named(std::string_view name) {
 
 /// One for each step that runs, through both passes.
 std::vector<double> timesteps(const Request& resolved, std::string_view scheduler) {
-  const SchedulerConfig config = SchedulerConfig::read({scheduler, "scheduler"});
+  const SchedulerConfig config =
+      SchedulerConfig::read({scheduler, "scheduler"}).under(resolved.conventions.value_or(Conventions::Diffusers));
   std::vector<double> found;
-  const auto add_pass = [&](int steps, double strength) {
+  for (const auto [steps, skipped] : pass_steps(resolved)) {
     const std::vector<NoiseLevel> levels = noise_levels(config, *resolved.sampler, *resolved.schedule, steps);
-    for (const NoiseLevel& level : std::span(levels).last(static_cast<int>(steps * strength)))
-      found.push_back(level.timestep);
-  };
-  add_pass(*resolved.steps, resolved.strength.value_or(1));
-  if (resolved.hires_size) add_pass(*resolved.hires_steps, *resolved.hires_strength);
+    for (const NoiseLevel& level : std::span(levels).subspan(skipped)) found.push_back(level.timestep);
+  }
   return found;
 }
 
@@ -49,10 +47,9 @@ void bind_request(nb::module_& module) {
              field_named(field).attachment(request, index) = {std::move(name),
                                                               std::make_shared<std::string>(view_of(content))};
            })
-      .def_rw("negative", &Request::negative)
       .def_ro("count", &Request::count)
       .def_ro("seed", &Request::seed)
-      .def_rw("clip_skip_spares_negative", &Request::clip_skip_spares_negative)
+      .def_rw("as_diffusers", &Request::as_diffusers)
       .def_rw("scheduler_config", &Request::scheduler_config)
       .def_rw("instantid_controlnet", &Request::instantid_controlnet);
 

@@ -40,6 +40,8 @@ class CallOptions(TypedDict, total=False):
     sampler: str | None
     schedule: str | None
     literal: bool
+    conventions: str | None
+    prediction: str | None
     refiner: StrPath | None
     refiner_start: float | None
     hires_size: str | None
@@ -110,6 +112,7 @@ def texts_of(value: object, argument: str) -> list[str]:
 
 
 def set_common(request: Request, options: CallOptions, adapters: Adapters, controlnets: int) -> None:
+    request.native.as_diffusers = True
     request.set("literal", True)  # diffusers' prompts have no syntax.
     request.set("count", options.get("num_images_per_prompt"))
     request.set("guidance-rescale", options.get("guidance_rescale"))
@@ -119,7 +122,6 @@ def set_common(request: Request, options: CallOptions, adapters: Adapters, contr
             request.set("clip-skip", skip + USUAL_CLIP_SKIP if skip > 0 else skip)
         except (InputError, TypeError):
             raise InputError(f"clip_skip {skip!r}: expected a whole number below a text encoder's layers") from None
-        request.native.clip_skip_spares_negative = True
 
     attention = dict(options.get("cross_attention_kwargs") or {})
     scale = attention.pop("scale", None)
@@ -147,8 +149,6 @@ def set_common(request: Request, options: CallOptions, adapters: Adapters, contr
 def set_prompts(request: Request, prompt: str, negative: str | None, adapters: Adapters) -> None:
     request.set("prompt", prompt)
     request.set("negative", negative)
-    if negative is not None and not negative.strip():
-        request.native.negative = ""  # diffusers encodes an empty one, where an absent one may be zeros.
     text = f"{prompt}\n{negative or ''}".lower()
     mentioned = [(word, file) for word, file in adapters.embeddings.items() if word.lower() in text]
     for index, (word, file) in enumerate(mentioned):

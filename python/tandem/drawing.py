@@ -22,6 +22,7 @@ class PipelineOutput:
     seeds: list[int]
     devices: list[list[int]]
     """Those that made each image."""
+    warnings: list[str]
 
     def __getitem__(self, key: int | str) -> Any:
         """As diffusers' outputs, it is also a mapping, and a tuple of the images alone."""
@@ -86,4 +87,5 @@ def output_of(pictures: Sequence[_native.Picture], as_array: bool) -> PipelineOu
         np.stack([np.asarray(image, np.float32) / 255 for image in images]) if as_array else images,
         [picture.request.seed or 0 for picture in pictures],
         [picture.devices for picture in pictures],
+        list(dict.fromkeys(warning for picture in pictures for warning in picture.warnings)),
     )

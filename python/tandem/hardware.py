@@ -43,7 +43,7 @@ class Plan:
 
     groups: list[list[int]]
     strategy: str
-    device_map: dict[str, int | str]
+    device_map: dict[str, int | str | list[list[int]]]
     seconds_per_image: float
     devices: list[DevicePlan]
     reasons: list[str]

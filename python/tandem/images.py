@@ -37,19 +37,23 @@ def batch_of(value: object) -> list[object]:
     return list(value) if isinstance(value, np.ndarray) and value.ndim == 4 else as_list(value)
 
 
-def as_picture(value: object, argument: str, is_mask: bool = False) -> Image.Image:
-    """Upright, and in RGB on white, or for a mask in grey."""
+def upright(value: object, argument: str) -> Image.Image:
     if isinstance(value, str | os.PathLike):
         try:
             with Image.open(full_path(value)) as file:
-                return as_picture(file, argument, is_mask)
+                return upright(file, argument)
         except OSError as reason:
             raise InputError(f"{argument} {os.fspath(value)}: {reason.strerror or reason}") from None
     if isinstance(value, np.ndarray):
         value = from_array(value, argument)
     if not isinstance(value, Image.Image):
         raise InputError(f"{argument}: expected a PIL image, a NumPy array or a path, not {type(value).__name__}")
-    picture = ImageOps.exif_transpose(value)
+    return ImageOps.exif_transpose(value)
+
+
+def as_picture(value: object, argument: str, is_mask: bool = False) -> Image.Image:
+    """Upright, and in RGB on white, or for a mask in grey."""
+    picture = upright(value, argument)
     if picture.mode.startswith("I;16"):
         picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
     if picture.has_transparency_data and not is_mask:
@@ -79,7 +83,8 @@ def encoded(picture: Image.Image, size: Size | None = None) -> bytes:
         picture = picture.resize(size, Image.Resampling.LANCZOS)
     file = io.BytesIO()
     # Compressing takes longer than all the rest, so it is only for what would pass the engine's limit on a file.
-    picture.save(file, "PNG", compress_level=0 if picture.width * picture.height <= 4096 * 4096 else 1)
+    level = 0 if picture.width * picture.height <= 4096 * 4096 else 1
+    picture.save(file, "PNG", compress_level=level, icc_profile=None)  # diffusers reads no profile.
     return file.getvalue()
 
 

@@ -37,6 +37,8 @@ class Request:
 
     def attach(self, field: str, content: bytes, index: int = 0, name: str = "") -> None:
         self.native.attach(field, name or argument_for(field), content, index)
+        if field == "mask":
+            self.set("no-overlay", True)  # diffusers gives what the model drew.
 
 
 def argument_for(field: str) -> str:

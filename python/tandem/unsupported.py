@@ -44,6 +44,7 @@ ADVICE = {name.replace("-", "_"): f"use {argument}" for name, argument in FIELDS
     "mask_image": "use an inpainting pipeline",
     "negative_prompt_embeds": WEIGHTS,
     "prompt_embeds": WEIGHTS,
+    "revision": 'name the model as "owner/name@revision"',
     "sigmas": "choose a schedule=",
     "strength": "use an img2img or inpainting pipeline",
     "timesteps": "choose a schedule=",
@@ -68,7 +69,7 @@ def refuse_others(arguments: Mapping[str, object], known: Collection[str] = ()) 
         if name in known or is_neutral(name, value):
             continue
         near = difflib.get_close_matches(name, known, n=1, cutoff=0.85)
-        advice = f"it must be {NEUTRAL[name]!r}" if name in NEUTRAL else ADVICE.get(name)
+        advice = ADVICE.get(name) or (f"it must be {NEUTRAL[name]!r}" if name in NEUTRAL else None)
         if not advice and near and not name.endswith("_2"):
             advice = f"did you mean {near[0]!r}?"
         raise Unsupported(f"the argument {name!r} is not supported{f'; {advice}' if advice else ''}")

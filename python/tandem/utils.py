@@ -7,18 +7,18 @@ from urllib.request import urlopen
 from PIL import Image
 
 from tandem.errors import InputError
-from tandem.images import as_picture
+from tandem.images import upright
 from tandem.values import StrPath
 
 TIMEOUT_SECONDS = 60
 
 
 def load_image(image: Image.Image | StrPath) -> Image.Image:
-    """From a path or a URL: upright, in RGB, and flattened onto white."""
+    """From a path or a URL: upright, and in RGB. As in diffusers, alpha is dropped."""
     if isinstance(image, str) and image.startswith(("http://", "https://")):
         with urlopen(image, timeout=TIMEOUT_SECONDS) as response:
             image = Image.open(io.BytesIO(response.read()))
-    return as_picture(image, "load_image")
+    return upright(image, "load_image").convert("RGB")
 
 
 def make_image_grid(images: Sequence[Image.Image], rows: int, cols: int, resize: int | None = None) -> Image.Image:

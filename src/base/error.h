@@ -23,6 +23,12 @@ class InputError : public Error {
   using Error::Error;
 };
 
+/// A request for something that another program does and Tandem does not.
+class Unsupported : public InputError {
+ public:
+  using InputError::InputError;
+};
+
 /// Work that does not fit in the memory allowed or available.
 class MemoryError : public Error {
  public:

@@ -34,6 +34,7 @@ struct WorkArguments {
 };
 
 struct Arguments {
+  /// Less the options that may hold a secret.
   std::vector<std::string> command_line;
   ServeArguments serve;
   WorkArguments work;
@@ -46,6 +47,7 @@ struct Arguments {
   std::string prompts_file;
   std::string output;
   std::string report;
+  bool overwrite = false;
   std::string photo;
   bool json = false;
 

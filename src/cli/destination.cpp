@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/extensions.h"
 #include "base/format.h"
 #include "base/system.h"
 #include "base/text.h"
@@ -44,6 +45,18 @@ void check_writable(const fs::path& folder, std::string_view option) {
   if (access(existing.c_str(), W_OK | X_OK) != 0) {
     throw InputError("{}: cannot write to {}: {}", option, existing.string(), system_message(errno));
   }
+}
+
+void check_report_path(const fs::path& report, bool overwrite) {
+  if (report.empty()) return;
+  if (fs::is_directory(report)) throw InputError("--report {}: that is a folder; name a file", report.string());
+  const std::string extension = to_lower(report.extension().string());
+  const bool is_a_picture = extension == ".png" || std::ranges::count(kOtherImageTypes, extension) > 0;
+  if (!overwrite && (is_a_picture || has_tensor_extension(report))) {
+    throw InputError("--report {}: the report is JSON, and would replace a {}; name a .json file, or add --overwrite",
+                     report.string(), is_a_picture ? "picture" : "model");
+  }
+  if (!fs::exists(report)) check_writable(report.parent_path(), "--report");
 }
 
 Destination::Destination(const std::string& output, int images) : folder_(output) {

@@ -10,11 +10,17 @@ namespace tandem::cli {
 /// Throws an InputError now, rather than after the images are made, if `folder` cannot be made or written to.
 void check_writable(const std::filesystem::path& folder, std::string_view option);
 
+/// Throws an InputError for a place where the report cannot go, or would replace a picture or a model.
+void check_report_path(const std::filesystem::path& report, bool overwrite);
+
 class Destination {
  public:
   /// `output` is FILE.png, a folder, or empty for the current one. Several images for FILE.png are FILE-0001.png and
   /// so on. It makes nothing until the first `write`.
   Destination(const std::string& output, int images);
+
+  /// The one that was named, which is replaced if it exists. Empty where files are numbered.
+  const std::filesystem::path& file() const { return file_; }
 
   /// Numbers follow the images' order, whatever order they come in. Returns the file's path.
   std::filesystem::path write(int index, std::string_view png);

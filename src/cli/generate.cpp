@@ -8,9 +8,11 @@
 #include "cli/json.h"
 #include "cli/progress_bar.h"
 #include "engine/engine.h"
+#include "engine/model_list.h"
 #include "engine/plan_summary.h"
 #include "formats/png.h"
 #include "request/parameters.h"
+#include "weights/model_files.h"
 
 namespace tandem::cli {
 namespace {
@@ -26,8 +28,12 @@ class Writer : public Observer {
     const std::string path = destination_.write(picture.index, png);
     bar_.erase();
     std::cout << path << '\n' << std::flush;
-    images_[picture.index] = {
-        {"path", path}, {"seed", *picture.request.seed}, {"devices", picture.devices}, {"seconds", picture.seconds}};
+    images_[picture.index] = {{"path", path},
+                              {"seed", *picture.request.seed},
+                              {"devices", picture.devices},
+                              {"seconds", picture.seconds},
+                              {"warnings", picture.notes.warnings},
+                              {"revisions", picture.notes.revisions}};
   }
 
   Json report(const Summary& summary) const {
@@ -48,6 +54,40 @@ class Writer : public Observer {
   std::map<int, Json> images_;
 };
 
+/// Every file that these requests are read from, or that they read.
+std::set<std::filesystem::path> inputs_of(const Arguments& arguments, const std::vector<Request>& requests) {
+  std::set<std::filesystem::path> files = {arguments.prompts_file == "-" ? "/dev/stdin" : arguments.prompts_file,
+                                           arguments.engine.placement.device_map};
+  std::set<std::string> models;
+  Shelf shelf(arguments.engine);
+  const std::string usual_model = default_model(arguments.engine);
+  for (Request request : requests) {
+    for (const auto& [field, file] : attachments_of(request)) files.insert(file->name);
+    if (request.model.empty()) request.model = usual_model;
+    try {
+      for (const auto& [key, path] : shelf.named_files(request)) models.insert(path);
+    } catch (const InputError&) {
+      continue;  // The engine says so, with the line, before anything is written.
+    }
+  }
+  for (const std::string& model : models) {
+    for (const auto& [name, file] : model_files(model, arguments.engine.checkpoint.variant)) files.insert(file);
+    files.insert(defaults_file_of(model));
+  }
+  return files;
+}
+
+void refuse_replacing_inputs(const std::filesystem::path& output, std::string_view option, const Arguments& arguments,
+                             const std::vector<Request>& requests) {
+  std::error_code absent;
+  if (!std::filesystem::is_regular_file(output, absent)) return;
+  for (const std::filesystem::path& input : inputs_of(arguments, requests)) {
+    if (!std::filesystem::equivalent(output, input, absent)) continue;
+    throw InputError("{} {}: this run reads that file; name another, or add --overwrite to replace it", option,
+                     output.string());
+  }
+}
+
 }  // namespace
 
 void generate(const Arguments& arguments) {
@@ -59,11 +99,11 @@ void generate(const Arguments& arguments) {
   const std::vector<Request> requests = arguments.requests(origins);
   Destination destination(arguments.output, static_cast<int>(requests.size()));
   const std::filesystem::path report = arguments.report;
-  if (std::filesystem::is_directory(report))
-    throw InputError("--report {}: that is a folder; name a file", report.string());
-  if (to_lower(report.extension().string()) == ".png")
-    throw InputError("--report {}: the report is JSON, and would replace a picture", report.string());
-  if (!report.empty() && !std::filesystem::exists(report)) check_writable(report.parent_path(), "--report");
+  check_report_path(report, arguments.overwrite);
+  if (!arguments.overwrite) {
+    refuse_replacing_inputs(destination.file(), "-o", arguments, requests);
+    refuse_replacing_inputs(report, "--report", arguments, requests);
+  }
 
   catch_interrupts();
   ProgressBar bar;

@@ -36,8 +36,7 @@ std::string as_text(const Deployment& deployment, std::span<const DevicePlan> de
   for (const std::string& reason : deployment.reasons) text += reason + "\n";
   text += formatted("Predicted: {:.2f} s an image", deployment.seconds() / images);
   text += images > 1 ? formatted(", {:.2f} s for all {}.\n", deployment.seconds(), images) : ".\n";
-  const Group& group = deployment.phases.front().groups.front();
-  if (!group.placement.modules.empty()) text += "With --json, this prints a device map that --device-map takes.\n";
+  if (devices.size() > 1) text += "With --json, this prints a plan that --device-map takes back.\n";
   return text;
 }
 

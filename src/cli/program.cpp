@@ -11,6 +11,7 @@
 #include "cli/commands.h"
 #include "cli/completion.h"
 #include "cli/interrupt.h"
+#include "cli/secrets.h"
 #include "request/fields.h"
 
 namespace tandem::cli {
@@ -35,7 +36,8 @@ constexpr const char* kPlanExamples = R"(Examples:
   tandem plan --hardware 8GiB,8GiB --count 5
   tandem plan --hardware rtx3060,rtx4090 --mode shard --json)";
 
-constexpr const char* kServeExamples = R"(The options of a request are the defaults for every job.
+constexpr const char* kServeExamples =
+    R"(The options of a request are the defaults for every job, after its model's own.
 
 Examples:
   tandem serve --model miniature
@@ -77,7 +79,7 @@ void add_request_options(CLI::App& app, Arguments& arguments) {
 
 void add_models_dir(CLI::App& app, EngineOptions& engine) {
   add(app, "Model", "--models-dir", engine.models_dirs, "DIR",
-      "Find models and adapters by name here, laid out as in A1111 or ComfyUI; may be repeated")
+      "Find models and adapters by name here, laid out as in A1111, ComfyUI or the like; may be repeated")
       ->allow_extra_args(false);
 }
 
@@ -124,6 +126,8 @@ void add_generate_options(CLI::App& app, Arguments& arguments) {
   add(app, "Output", "-o,--output", arguments.output, "PATH",
       "FILE.png, or a folder for 0001.png and so on (default: this one)");
   add(app, "Output", "--report", arguments.report, "FILE", "Write seeds, times and memory as JSON");
+  app.add_flag("--overwrite", arguments.overwrite, "Let -o or --report replace a file that this run reads")
+      ->group("Output");
   add_model_options(app, arguments.engine);
   add_hardware_options(app, arguments.engine.hardware);
   add_placement_options(app, arguments.engine);
@@ -256,14 +260,16 @@ int fail(int status, std::string_view message) {
 
 int run(int argc, char** argv) {
   CLI::App app("Tandem runs Stable Diffusion XL on the GPUs that you have.", "tandem");
-  Arguments arguments{.command_line = {argv, argv + argc}};
+  Arguments arguments{.command_line = without_secrets({argv, argv + argc})};
   try {
     describe(app, arguments);
     if (argc > 2 && argv[1] == kCompleteCommand) {
       for (const std::string& word : completions(help_of(app), {argv + 2, argv + argc})) std::cout << word << '\n';
       return Done;
     }
-    app.parse(argc, argv);
+    std::vector<std::string> reversed(std::reverse_iterator(argv + argc), std::reverse_iterator(argv + 1));
+    hide_secrets({argv, argv + argc});
+    app.parse(std::move(reversed));
     if (!app.get_subcommands().empty()) return std::cout.flush() ? Done : fail(Failed, "cannot write to stdout");
     std::cerr << app.help();
     return BadInput;

@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/interrupt.h"
 #include "cli/working.h"
+#include "request/values.h"
 #include "server/server.h"
 
 namespace tandem::cli {
@@ -16,10 +17,17 @@ std::filesystem::path default_data_folder() {
   throw InputError("HOME is not set, so there is no default for --data-dir; give one");
 }
 
+/// A wrong guess at these units would delete pictures.
+void require_unit(const std::string& text, std::string_view option, std::string_view example) {
+  if (as_number(text)) throw InputError("{} {}: it needs a unit, as in {}", option, quote(text), example);
+}
+
 }  // namespace
 
 void serve(const Arguments& arguments) {
   const ServeArguments& given = arguments.serve;
+  require_unit(given.retention, "--retention", "30d");
+  require_unit(given.max_storage, "--max-storage", "10GiB");
   Request defaults = arguments.request;
   const WorkerOptions worker = set_up_work(arguments, defaults);
   const bool has_devices = !arguments.has_no_devices();
@@ -40,6 +48,7 @@ void serve(const Arguments& arguments) {
 
   // Each connection has a thread. Left alone, the C library would keep every one's largest upload for ever.
   mallopt(M_MMAP_THRESHOLD, 256 * kKiB);  // NOLINT(concurrency-mt-unsafe): there is one thread yet.
+  unsetenv("TANDEM_API_KEY");             // NOLINT(concurrency-mt-unsafe): the engine's process is not to inherit it.
   catch_interrupts();
   run_server(options, {[](const std::string& url) { std::cout << url << '\n' << std::flush; }, interrupted, exit_soon});
 }

@@ -4,17 +4,18 @@
 
 #include "base/text.h"
 #include "cli/progress_bar.h"
+#include "engine/model_list.h"
 #include "engine/policy.h"
 #include "jobs/engine_process.h"
 #include "request/values.h"
+#include "weights/model_files.h"
 
 namespace tandem::cli {
 namespace {
 
 std::string without_folders(const std::string& name) {
   if (std::error_code absent; !std::filesystem::exists(name, absent)) return name;
-  std::filesystem::path path = std::filesystem::absolute(name).lexically_normal();
-  if (!path.has_filename()) path = path.parent_path();
+  const std::filesystem::path path = normal_path(name);
   return std::filesystem::is_directory(path) ? path.filename() : path.stem();
 }
 
@@ -24,20 +25,22 @@ bool offer_paths(EngineOptions& options, Request& defaults) {
   Aliases& aliases = options.aliases.emplace();
   const auto offer = [&](ModelKind kind, std::string& name) {
     if (name.empty()) return;
-    const std::string path = name;
+    std::error_code absent;
+    const bool is_a_path = name != kMiniature && std::filesystem::exists(name, absent);
+    const std::string path = is_a_path ? std::filesystem::absolute(name).string() : name;
     if (!aliases.contains({kind, without_folders(path)})) name = without_folders(path);
     aliases[{kind, name}] = path;
   };
   offer(ModelKind::Checkpoint, defaults.model);
   offer(ModelKind::Checkpoint, defaults.refiner);
-  offer(ModelKind::Vae, defaults.vae);
+  if (defaults.vae != kNoVae) offer(ModelKind::Vae, defaults.vae);
   offer(ModelKind::InstantId, defaults.instantid);
   options.checkpoint.model = defaults.model;
   if (!defaults.model.empty()) return true;
-  // The first of a shared folder's checkpoints may be of another family, and the rest are still of use.
-  if (!options.catalog().list(ModelKind::Checkpoint).empty()) return false;
-  aliases[{ModelKind::Checkpoint, std::string(kDefaultModel)}] = kDefaultModel;
-  return true;
+  if (default_model(options) == kDefaultModel)
+    aliases[{ModelKind::Checkpoint, std::string(kDefaultModel)}] = kDefaultModel;
+  // A folder's checkpoints may change while it serves.
+  return options.catalog().list(ModelKind::Checkpoint).empty();
 }
 
 }  // namespace
@@ -62,9 +65,14 @@ WorkerOptions set_up_work(const Arguments& arguments, Request& defaults) {
 
 double parse_seconds(std::string_view text, std::string_view option) {
   if (text.empty()) return 0;
-  const std::map<std::string, double> units = {{"", 1}, {"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}, {"d", 86400}};
+  const std::map<std::string, double> units = {{"", 1},     {"s", 1},     {"m", 60},    {"min", 60},
+                                               {"h", 3600}, {"d", 86400}, {"w", 604800}};
   const size_t end = text.find_last_of("0123456789") + 1;
   const std::optional<double> number = as_number(text.substr(0, end));
+  if (trim(text.substr(end)) == "M") {
+    throw InputError("{} {}: that could be months or minutes; write days, such as 180d, or minutes, such as 6min",
+                     option, quote(text));
+  }
   const auto unit = units.find(to_lower(trim(text.substr(end))));
   if (number && *number > 0 && unit != units.end()) return *number * unit->second;
   throw InputError("{} {}: expected a time such as 90s, 10m, 12h or 30d", option, quote(text));

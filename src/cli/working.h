@@ -10,7 +10,7 @@ namespace tandem::cli {
 /// never returns.
 WorkerOptions set_up_work(const Arguments& arguments, Request& defaults);
 
-/// "90", "90s", "10m", "12h" or "30d". Empty is zero.
+/// "90", "90s", "10m", "12h", "30d" or "2w". Empty is zero. "6M" could be months, and is an InputError.
 double parse_seconds(std::string_view text, std::string_view option);
 
 /// For when the work is done, and a peer that sends a byte a second must not keep the process for ever.

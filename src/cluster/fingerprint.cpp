@@ -62,8 +62,7 @@ std::string checksum_of(const fs::path& path) {
 
 }  // namespace
 
-Fingerprint::Fingerprint(std::string model, const std::string& variant)
-    : model_(std::move(model)), files_(model_files(model_, variant)) {}
+Fingerprint::Fingerprint(const std::string& model, const std::string& variant) : files_(model_files(model, variant)) {}
 
 std::string Fingerprint::quick() const {
   std::string samples;
@@ -79,7 +78,7 @@ std::string Fingerprint::quick() const {
 std::string Fingerprint::whole() const {
   std::string listing;
   for (const auto& [name, path] : files_) listing += formatted("{} {}\n", checksum_of(path), name);
-  return keyed_digest("", listing.empty() ? model_ : listing);
+  return keyed_digest("", listing);
 }
 
 }  // namespace tandem

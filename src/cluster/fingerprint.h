@@ -9,8 +9,8 @@ namespace tandem {
 
 class Fingerprint {
  public:
-  /// `model` is a file, a folder, "miniature" or a name on the hub, which stands for itself.
-  Fingerprint(std::string model, const std::string& variant);
+  /// `model` is a file, a folder, "miniature" or a name on the hub, which has no files.
+  Fingerprint(const std::string& model, const std::string& variant);
 
   bool has_files() const { return !files_.empty(); }
   /// Of the files' sizes and a little of their middles. Checkpoints mostly have one size, and few should be read whole.
@@ -19,7 +19,6 @@ class Fingerprint {
   std::string whole() const;
 
  private:
-  std::string model_;
   std::map<std::string, std::filesystem::path> files_;
 };
 

@@ -165,9 +165,11 @@ void Ledger::post_draft(const Draft& draft, const std::string& mode, int workers
   } catch (const std::exception&) {
     return queue_.fail(entry.ticket, fault_of(std::current_exception()));
   }
+  queue_.add_warnings(entry.ticket.job, order.head.at("warnings"));
   order.head.update({{"job", entry.ticket.job},
                      {"position", entry.ticket.position},
                      {"suspect", entry.ticket.suspect},
+                     {"private", entry.ticket.is_private},
                      {"format", name_of(draft.encoding.format)},
                      {"quality", draft.encoding.quality},
                      {"mode", mode},

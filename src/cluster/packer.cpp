@@ -18,24 +18,39 @@ Fingerprint fingerprint_of(ModelKind kind, const std::string& path, const std::s
 
 }  // namespace
 
-Aliases Packer::files_for(Request& request) {
+Aliases Packer::files_for(Request& request, Warnings& warnings) {
   const std::scoped_lock lock(mutex_);
   shelf_.refresh();
-  return shelf_.settle(request);
+  return shelf_.settle(request, warnings);
+}
+
+std::string Packer::pinned(const std::string& hub_name) {
+  const HubName name(hub_name);
+  if (name.names_a_commit()) return hub_name;
+  const std::scoped_lock lock(mutex_);
+  if (!commits_.contains(hub_name)) {
+    HubRepository hub(hub_name, HubSettings::from_environment());
+    const std::optional<std::filesystem::path> cached = hub.cached();
+    commits_[hub_name] = cached ? cached->filename().string() : hub.latest().commit;
+  }
+  return formatted("{}@{}", name.repository, commits_.at(hub_name));
 }
 
 void Packer::check(const std::string& model) {
   Request plain{.model = model};
-  for (const auto& [key, path] : files_for(plain)) fingerprint_of(key.first, path, variant_);
+  Warnings warnings;
+  for (const auto& [key, path] : files_for(plain, warnings)) fingerprint_of(key.first, path, variant_);
 }
 
 Message Packer::pack(Request request) {
-  const Aliases files = files_for(request);
-  Message message{{{"request", to_json(request)}, {"needs", Json::array()}}};
+  Warnings warnings;
+  const Aliases files = files_for(request, warnings);
+  Message message{{{"request", to_json(request)}, {"needs", Json::array()}, {"warnings", warnings}}};
   for (const auto& [key, path] : files) {
     const Fingerprint print = fingerprint_of(key.first, path, variant_);
-    message.head["needs"].push_back(
-        {{"kind", key.first}, {"name", key.second}, {"quick", print.quick()}, {"whole", print.whole()}});
+    Json& need = message.head["needs"].emplace_back(Json{{"kind", key.first}, {"name", key.second}});
+    need.update(print.has_files() ? Json{{"quick", print.quick()}, {"whole", print.whole()}}
+                                  : Json{{"hub", pinned(path)}});
   }
   for (const auto& [field, file] : attachments_of(request)) message.blobs.push_back(*file->content);
   return message;
@@ -50,13 +65,24 @@ std::pair<Request, Aliases> Packer::unpack(const Message& message) {
 std::string Packer::find(const Json& need) {
   const ModelKind kind = need.at("kind");
   const std::string name = need.at("name");
-  const std::string quick = need.at("quick");
-  const std::string whole = need.at("whole");
   std::unique_lock lock(mutex_);
   shelf_.refresh();
   std::vector<std::string> paths = shelf_.stock(kind);
   lock.unlock();
 
+  if (need.contains("hub")) {
+    const std::string wanted = need.at("hub");
+    // A worker that follows a branch takes the server's revision of it.
+    const auto offers = [&](const std::string& path) {
+      if (!is_hub_name(path) || HubName(path).repository != HubName(wanted).repository) return false;
+      return !HubName(path).is_pinned || pinned(path) == wanted;
+    };
+    if (std::ranges::any_of(paths, offers)) return wanted;
+    throw UnknownName("it has no {} {}", name_of(kind), quote(wanted));
+  }
+
+  const std::string quick = need.at("quick");
+  const std::string whole = need.at("whole");
   bool has_namesake = false;
   for (const std::string& path : paths) {
     const std::filesystem::path file = path;

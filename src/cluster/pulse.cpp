@@ -22,7 +22,8 @@ Message to_pulse(const EngineStatus& status) {
                                       {"position", drawing.position},
                                       {"devices", drawing.devices},
                                       {"steps", drawing.steps},
-                                      {"done", drawing.done}});
+                                      {"done", drawing.done},
+                                      {"private", drawing.is_private}});
     pulse.blobs.push_back(drawing.preview);
   }
   return pulse;
@@ -38,8 +39,9 @@ EngineStatus from_pulse(const Message& pulse) {
   }
   size_t blob = 0;
   for (const Json& drawing : head.at("drawings")) {
-    status.drawings[drawing.at("number")] = {drawing.at("job"),   drawing.at("position"), drawing.at("devices"),
-                                             drawing.at("steps"), drawing.at("done"),     pulse.blobs.at(blob++)};
+    status.drawings[drawing.at("number")] = {drawing.at("job"),    drawing.at("position"), drawing.at("devices"),
+                                             drawing.at("steps"),  drawing.at("done"),     pulse.blobs.at(blob++),
+                                             drawing.at("private")};
   }
   return status;
 }

@@ -8,9 +8,9 @@ namespace tandem {
 namespace {
 
 // The number is the format's version.
-constexpr std::string_view kOrders = "tandem:1:orders";
-constexpr std::string_view kServer = "tandem:1:server";
-std::string key_of(std::string_view box) { return formatted("tandem:1:box:{}", box); }
+constexpr std::string_view kOrders = "tandem:2:orders";
+constexpr std::string_view kServer = "tandem:2:server";
+std::string key_of(std::string_view box) { return formatted("tandem:2:box:{}", box); }
 
 constexpr std::string_view kGroup = "workers";
 /// The consumer that orders are handed back to. A worker's has a prefix, so that none can be mistaken for it.

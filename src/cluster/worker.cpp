@@ -7,6 +7,7 @@
 #include "cluster/outage.h"
 #include "cluster/packer.h"
 #include "cluster/pulse.h"
+#include "engine/path_redactor.h"
 #include "jobs/data_folder.h"
 
 namespace tandem {
@@ -27,6 +28,7 @@ class Worker {
         name_(options.name),
         id_(formatted("{}-{}", name_, DataFolder::new_id())),
         packer_(options.engine),
+        redact_(options.engine),
         board_(bulletin_, options.engine.placement),
         supervisor_(options.supervisor, hand_, board_) {}
 
@@ -64,12 +66,13 @@ class Worker {
       auto [request, files] = packer_.unpack(order);
       supervisor_.set_mode(head.at("mode"));
       hand_.set_backlog(head.at("backlog"));
-      hand_.offer({{head.at("job"), head.at("position"), head.at("suspect"), order.id},
-                   std::move(request),
-                   {parse_image_format(head.at("format").get<std::string>()), head.at("quality")},
-                   std::move(files)});
+      hand_.offer(
+          {{head.at("job"), head.at("position"), head.at("suspect"), order.id, /*client=*/"", head.at("private")},
+           std::move(request),
+           {parse_image_format(head.at("format").get<std::string>()), head.at("quality")},
+           std::move(files)});
     } catch (const std::exception&) {
-      hand_.refuse(order.id, fault_of(std::current_exception()));
+      hand_.refuse(order.id, redacted(fault_of(std::current_exception()), redact_));
     }
   }
 
@@ -138,7 +141,7 @@ class Worker {
       supervisor_.set_mode(question.head.at("mode"));
       reply.head["plan"] = supervisor_.plan(std::move(request), files, [] { return false; });
     } catch (const std::exception&) {
-      const Fault fault = fault_of(std::current_exception());
+      const Fault fault = redacted(fault_of(std::current_exception()), redact_);
       reply.head = {{"error", to_json(Fault(fault.code, "worker {} says: {}", quote(name_), fault.what()))}};
     }
     Streams(address_).send(question.head.at("reply_to").get<std::string>(), reply);
@@ -149,6 +152,7 @@ class Worker {
   /// New at each start.
   std::string id_;
   Packer packer_;
+  PathRedactor redact_;
   Bulletin bulletin_;
   Board board_;
   Hand hand_{board_};

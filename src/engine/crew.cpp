@@ -146,20 +146,22 @@ void Crew::move_on(int index) {
   if (plan().graph.stages[seat.stage].loops) ++seat.leg;
   seat.turn = 0;
   if (++seat.stage < std::ssize(plan().graph.stages)) return;
-  leavers_.push_back({index, std::move(seat.task), seat.steps_told, seat.watch});
+  leavers_.push_back({index, std::move(seat.task), seat.steps_told, seat.watch, seat.job->patch()});
   seat.job.reset();
 }
 
 void Crew::deliver() {
-  for (const auto& [seat, task, steps_told, watch] : std::exchange(leavers_, {})) {
+  for (const auto& [seat, task, steps_told, watch, patch] : std::exchange(leavers_, {})) {
     const Runner::Result result = runner_->output(Port{Port::Kind::Image}.name(), seat);
     seats_[seat].watch = {};  // Its successor's work was only queued until now.
     workshop_.mailbox.steps_done += task->steps - steps_told;
     workshop_.mailbox.post(Steps{task->index, task->steps, task->steps});
     News outcome;
     try {
-      outcome = Picture{task->index,         task->request,  task->model->name(), to_image(result.tensor, result.data),
-                        plan().device_ids(), watch.seconds()};
+      Image image = to_image(result.tensor, result.data);
+      if (patch) image = patch->lay_back(image);
+      outcome = Picture{task->index,         task->request,   task->model->name(), std::move(image),
+                        plan().device_ids(), watch.seconds(), task->notes};
     } catch (const Error&) {
       outcome = Failure{task->index, std::current_exception()};
     }

@@ -63,6 +63,7 @@ class Crew {
     std::shared_ptr<const Task> task;
     int steps_told = 0;
     Stopwatch watch;
+    std::shared_ptr<const Patch> patch;
   };
 
   const Plan& plan() const { return *executable_->plan; }

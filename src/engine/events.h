@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <deque>
 #include <exception>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <set>
@@ -41,6 +42,13 @@ struct Steps {
   std::optional<Image> preview;
 };
 
+/// What a user should know of an image beside its request.
+struct Notes {
+  std::vector<std::string> warnings;
+  /// The commit of each model or network that came from the hub, by its repository.
+  std::map<std::string, std::string> revisions;
+};
+
 struct Picture {
   int index = 0;
   Request request;
@@ -49,6 +57,7 @@ struct Picture {
   Image image;
   std::vector<int> devices;
   double seconds = 0;
+  Notes notes;
 };
 
 /// One image will not be made, and the engine is none the worse.

@@ -1,8 +1,44 @@
 #include "engine/library.h"
 
+#include "base/log.h"
 #include "engine/precisions.h"
+#include "vision/mask.h"
 
 namespace tandem {
+namespace {
+
+void note_hub_sources(const ModelParts& parts, Notes& notes) {
+  const auto note = [&](const auto& part) {
+    if (part.repository.empty()) return;
+    notes.revisions[part.repository] = part.commit;
+    if (!part.warning.empty()) notes.warnings.push_back(part.warning);
+  };
+  note(parts.checkpoint->hub());
+  if (parts.refiner) note(parts.refiner->hub());
+  if (parts.vae) note(parts.vae->hub);
+  for (const auto& network : parts.controls) note(network->hub);
+  for (const auto& network : parts.image_encoders) note(network->hub);
+}
+
+void add_bundled_embeddings(const Lora& lora, const Request& request, Embeddings& embeddings) {
+  const std::string prompts = request.prompt + "\n" + request.negative.value_or("");
+  for (const auto& [word, embedding] : lora.embeddings()) {
+    if (find_word(prompts, word) == std::string::npos) continue;
+    embeddings.push_back(std::make_shared<const Embedding>(
+        Embedding{word, "a LoRA's embedding " + word, embedding.vectors, embedding.values}));
+  }
+}
+
+void warn_of_unused_inputs(const Request& request, const Materials& materials, Warnings& warnings) {
+  if (!request.negative.value_or("").empty() && *request.guidance <= 1) {
+    warnings.emplace_back("the negative prompt has no effect at a guidance of 1 or less");
+  }
+  if (request.no_overlay && is_blank(*materials.mask, *request.mask_mode)) {
+    warnings.push_back(formatted("{} selects nothing, so nothing is repainted", request.mask->name));
+  }
+}
+
+}  // namespace
 
 Library::Library(const EngineOptions& options, const Hardware& hardware)
     : hardware_(hardware),
@@ -21,14 +57,17 @@ std::shared_ptr<const Model> Library::model(const ModelParts& parts) {
   return models_.get(parts, [&] { return std::make_shared<const Model>(parts, blueprint_for, need_weights_); });
 }
 
-std::shared_ptr<const WeightSet> Library::weights(const Request& request, const ModelParts& parts,
-                                                  const std::shared_ptr<const Model>& model) {
+Library::Loras Library::loras(const Request& request, const ModelParts& parts) {
   Loras loras;
   for (const LoraUse& use : all_loras(request)) {
     if (auto lora = shelf_.lora(use.name, parts.checkpoint)) {
       loras.emplace_back(std::move(lora), use.scale, use.text_scale.value_or(use.scale));
     }
   }
+  return loras;
+}
+
+std::shared_ptr<const WeightSet> Library::weights(const Loras& loras, const std::shared_ptr<const Model>& model) {
   return weight_sets_.get({model, loras}, [&] {
     auto merged = std::make_shared<WeightSet>(model->weights());
     for (const auto& [lora, unet, text] : loras) merged->add(lora, {unet, text});
@@ -41,20 +80,33 @@ Task Library::task(int index, const Request& request, bool previews) {
   // The quickest to fail come first.
   Materials materials;
   album_.add_pictures(request, materials);
+  const auto mask_mode = request.mask ? std::optional(check_mask(request, materials)) : std::nullopt;
   Task task{.index = index};
   std::function<InstantIdFiles()> face_models;
   if (need_weights_) face_models = [&] { return shelf_.instantid(request.instantid, /*needs_detection=*/true); };
   album_.add_faces(request, materials, face_models);
 
-  const ModelParts parts = shelf_.parts(request);
+  Request filled = shelf_.with_defaults(request);
+  filled.mask_mode = mask_mode;
+  const ModelParts parts = shelf_.parts(filled);
   task.model = model(parts);
-  task.weights = weights(request, parts, task.model);
-  const Request filled = shelf_.with_defaults(request, *parts.checkpoint);
-  materials.embeddings = shelf_.embeddings(filled);
+  const Loras used = loras(filled, parts);
+  task.weights = weights(used, task.model);
+  Warnings& warnings = task.notes.warnings;
+  note_hub_sources(parts, task.notes);
+  materials.embeddings = shelf_.embeddings(filled, warnings);
+  for (const auto& [lora, unet_scale, text_scale] : used) {
+    if (!lora->warning().empty()) warnings.push_back(lora->warning());
+    if (!filled.as_diffusers) add_bundled_embeddings(*lora, filled, materials.embeddings);
+  }
   task.materials = {.face = materials.face, .pose = materials.pose, .embeddings = materials.embeddings};
 
-  const ImageJob job = task.model->make_job(filled, std::move(materials), previews);
+  const ImageJob job = task.model->make_job(filled, materials, previews);
   task.request = job.request();
+  warn_of_unused_inputs(task.request, materials, warnings);
+  for (const std::string& warning : warnings) {
+    if (logged_.insert(warning).second) log::warn("{}", warning);
+  }
   task.layout = {task.model->blueprint(), job.shape()};
   task.turns = job.turns();
   task.steps = job.steps();

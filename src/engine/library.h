@@ -14,7 +14,10 @@ class Library {
   Library(const EngineOptions& options, const Hardware& hardware);
 
   /// From here on, it sees files that have been added or replaced.
-  void refresh(const GivenFiles& files) { shelf_.refresh(files); }
+  void refresh(const GivenFiles& files) {
+    shelf_.refresh(files);
+    logged_.clear();
+  }
 
   /// `request` is for one image. Throws an InputError for anything wrong with it or its files. For one thread.
   Task task(int index, const Request& request, bool previews);
@@ -26,14 +29,16 @@ class Library {
   using Loras = std::vector<std::tuple<std::shared_ptr<const Lora>, double, double>>;
 
   std::shared_ptr<const Model> model(const ModelParts& parts);
-  std::shared_ptr<const WeightSet> weights(const Request& request, const ModelParts& parts,
-                                           const std::shared_ptr<const Model>& model);
+  std::shared_ptr<const WeightSet> weights(const Loras& loras, const std::shared_ptr<const Model>& model);
+  Loras loras(const Request& request, const ModelParts& parts);
 
   const Hardware& hardware_;
   std::optional<DType> precision_;
   bool need_weights_;
   Shelf shelf_;
   Album album_;
+  /// A warning goes with each of its images, and into the log once.
+  std::set<std::string> logged_;
   SharedCache<std::string, Blueprint> blueprints_{8};
   SharedCache<ModelParts, const Model> models_{8};
   SharedCache<std::pair<std::shared_ptr<const Model>, Loras>, const WeightSet> weight_sets_{16};

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "weights/file_contents.h"
 #include "weights/recipe.h"
 
 namespace tandem {
@@ -32,6 +33,7 @@ struct Assembler {
     if (!parts.vae && !parts.checkpoint->has("vae")) {
       throw InputError("{} has no VAE; give one with --vae", parts.checkpoint->folder().string());
     }
+    if (!parts.vae) refuse_sd1_vae(tensors, "vae.");
     config.set_vae(parts.vae ? add("vae", *parts.vae) : read(*parts.checkpoint, "vae"));
     if (parts.refiner) add_refiner(*parts.refiner);
     for (size_t i = 0; i < parts.controls.size(); ++i) {

@@ -36,11 +36,6 @@ struct PlacementOptions {
 
 constexpr std::string_view kDefaultModel = "stabilityai/stable-diffusion-xl-base-1.0";
 
-/// Where no model is named: the first of these checkpoints, so that nothing is downloaded, or else the hub's.
-inline std::string default_model(const std::vector<CatalogEntry>& checkpoints) {
-  return checkpoints.empty() ? std::string(kDefaultModel) : checkpoints.front().name;
-}
-
 /// Names that stand for a path, or for a name on the hub.
 using Aliases = std::map<std::pair<ModelKind, std::string>, std::string>;
 
@@ -48,7 +43,7 @@ using Aliases = std::map<std::pair<ModelKind, std::string>, std::string>;
 using GivenFiles = std::optional<Aliases>;
 
 struct EngineOptions {
-  /// Its `model` is for requests that name none. Empty is `default_model`.
+  /// Its `model` is for requests that name none. Empty is the one that `default_model` picks.
   CheckpointOptions checkpoint;
   std::vector<std::string> models_dirs;
   /// If set, no name is a path: it is looked up here, and then under `models_dirs`. Attachments are not its business.

@@ -11,12 +11,22 @@ using Json = nlohmann::ordered_json;
 
 constexpr std::array kStrategies = {"whole", "guidance-split", "interleaved", "placed"};
 
-Json device_map(const Group& group) {
+Json groups_of(const Phase& phase) {
+  Json groups = Json::array();
+  for (const Group& group : phase.groups) groups.push_back(group.ids());
+  return groups;
+}
+
+Json device_map(const Phase& phase) {
+  const Group& group = phase.groups.front();
   Json map = Json::object();
   for (const auto& [module, target] : DeviceMap::describe(group.plan->graph, group.placement, group.ids())) {
     map[module] =
         target.storage == Source::Checkpoint ? Json(target.id) : Json(target.storage == Source::Host ? "cpu" : "disk");
   }
+  // Modules alone cannot say that other devices hold them too.
+  if (phase.groups.size() > 1 || group.strategy == Strategy::GuidanceSplit)
+    map[DeviceMap::kGroupsKey] = groups_of(phase);
   return map;
 }
 
@@ -50,13 +60,12 @@ std::string plan_as_json(const Deployment& deployment, std::span<const DevicePro
                          int indent) {
   const Phase& first = deployment.phases.front();
   Json json = {{"fits", true},
-               {"groups", Json::array()},
+               {"groups", groups_of(first)},
                {"strategy", kStrategies.at(static_cast<size_t>(first.groups.front().strategy))},
-               {"device_map", device_map(first.groups.front())},
+               {"device_map", device_map(first)},
                {"seconds_per_image", deployment.seconds() / images},
                {"devices", Json::array()},
                {"reasons", deployment.reasons}};
-  for (const Group& group : first.groups) json["groups"].push_back(group.ids());
   for (const DevicePlan& device : device_plans(deployment, profiles)) json["devices"].push_back(to_json(device));
   return json_text(json, indent);
 }

@@ -1,9 +1,10 @@
 #include "engine/shelf.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
-#include "base/log.h"
 #include "base/text.h"
+#include "engine/model_list.h"
 #include "formats/hub.h"
 #include "request/defaults.h"
 #include "request/prompt.h"
@@ -20,6 +21,9 @@ constexpr std::array kKinds = {"model",      "VAE",        "LoRA",          "emb
 /// From an IP-Adapter's folder, as its authors lay theirs out.
 constexpr std::array kEncoderFolders = {"image_encoder", "../image_encoder", "../models/image_encoder",
                                         "../sdxl_models/image_encoder"};
+
+/// Up to this many steps, `leading` begins so far below the highest sigma that a distilled model fails.
+constexpr int kFewSteps = 12;
 
 bool may_be_on_the_hub(ModelKind kind) {
   return kind == ModelKind::Checkpoint || kind == ModelKind::Vae || kind == ModelKind::ControlNet ||
@@ -44,12 +48,24 @@ std::vector<std::string> encoders_beside(const fs::path& adapter) {
   return paths;
 }
 
+bool is_on_the_hub(const std::string& path) {
+  std::error_code absent;
+  return is_hub_name(path) && !fs::exists(path, absent);
+}
+
+std::string with_prediction(const std::string& scheduler, PredictionType type) {
+  nlohmann::json config = parse_json(scheduler, "the scheduler's config");
+  config["prediction_type"] = type == PredictionType::Epsilon ? "epsilon" : "v_prediction";
+  config["rescale_betas_zero_snr"] = type == PredictionType::VZeroSnr;
+  if (type == PredictionType::VZeroSnr) config["timestep_spacing"] = "trailing";
+  return config.dump();
+}
+
 }  // namespace
 
 std::string_view name_of(ModelKind kind) { return kKinds.at(static_cast<size_t>(kind)); }
 
-Shelf::Shelf(const EngineOptions& options)
-    : options_(options.checkpoint), aliases_(options.aliases), catalog_(options.catalog()) {}
+Shelf::Shelf(const EngineOptions& options) : engine_(options), catalog_(options.catalog()) {}
 
 void Shelf::refresh(const GivenFiles& files) {
   found_ = {.is_given = files.has_value()};
@@ -60,13 +76,8 @@ void Shelf::refresh(const GivenFiles& files) {
 }
 
 Shelf::Place Shelf::place_of(std::string path) const {
-  std::string marks;
-  for (const auto& [name, file] : model_files(path, options_.variant)) {
-    std::error_code absent;
-    marks += formatted("{} {} {}\n", name, fs::last_write_time(file, absent).time_since_epoch().count(),
-                       fs::file_size(file, absent));
-  }
-  return {std::move(path), std::hash<std::string>()(marks)};
+  const size_t version = files_version(path, engine_.checkpoint.variant);
+  return {std::move(path), version};
 }
 
 const Shelf::Place& Shelf::find(ModelKind kind, const std::string& name) {
@@ -76,9 +87,9 @@ const Shelf::Place& Shelf::find(ModelKind kind, const std::string& name) {
 }
 
 std::string Shelf::look_up(ModelKind kind, std::string name) const {
-  const bool is_alias = aliases_ && aliases_->contains({kind, name});
-  const bool may_be_a_path = is_alias || !aliases_;
-  if (is_alias) name = aliases_->at({kind, name});
+  const bool is_alias = engine_.aliases && engine_.aliases->contains({kind, name});
+  const bool may_be_a_path = is_alias || !engine_.aliases;
+  if (is_alias) name = engine_.aliases->at({kind, name});
   if (may_be_a_path && kind == ModelKind::Checkpoint && name == kMiniature) return name;
   std::error_code absent;
   const bool exists = may_be_a_path && fs::exists(name, absent);
@@ -86,6 +97,7 @@ std::string Shelf::look_up(ModelKind kind, std::string name) const {
   if (exists && (name.find('/') != std::string::npos || !fs::is_directory(name, absent))) return name;
   if (const auto path = catalog_.find(kind, name)) return *path;
   if (exists) return name;
+  if (const auto path = kind == ModelKind::Lora ? find_lora_by_alias(engine_, name) : std::nullopt) return *path;
   // Whoever opens it has more to say of a path that is wrong.
   const bool scanned = !catalog_.folders().empty();
   if (may_be_a_path && may_be_on_the_hub(kind) && (!scanned || is_hub_name(name))) return name;
@@ -98,8 +110,6 @@ std::string Shelf::look_up(ModelKind kind, std::string name) const {
                     suggestion(name, names));
 }
 
-void Shelf::check_names(const Request& request) { named_files(request); }
-
 Aliases Shelf::named_files(const Request& request) {
   Aliases files;
   const auto check_name = [&](ModelKind kind, const std::string& name) {
@@ -107,7 +117,7 @@ Aliases Shelf::named_files(const Request& request) {
   };
   check_name(ModelKind::Checkpoint, request.model);
   check_name(ModelKind::Checkpoint, request.refiner);
-  check_name(ModelKind::Vae, request.vae);
+  if (request.vae != kNoVae) check_name(ModelKind::Vae, request.vae);
   check_name(ModelKind::InstantId, request.instantid);
   for (const LoraUse& lora : all_loras(request)) check_name(ModelKind::Lora, lora.name);
   for (const EmbeddingUse& embedding : request.embeddings) check_name(ModelKind::Embedding, embedding.name);
@@ -119,12 +129,10 @@ Aliases Shelf::named_files(const Request& request) {
   return files;
 }
 
-Aliases Shelf::settle(Request& request) {
+Aliases Shelf::settle(Request& request, Warnings& warnings) {
   Aliases files = named_files(request);
-  // A model on the hub has no defaults.
-  if (std::error_code absent; fs::exists(find(ModelKind::Checkpoint, request.model).path, absent))
-    request = with_defaults(request, *checkpoint(request.model));
-  const Embeddings used = embeddings(request);
+  request = with_defaults(request);
+  const Embeddings used = embeddings(request, warnings);
   for (size_t i = 0; i < used.size(); ++i) {
     if (i < request.embeddings.size()) request.embeddings[i].word = used[i]->word;
     if (i >= request.embeddings.size()) files[{ModelKind::Embedding, used[i]->word}] = used[i]->source;
@@ -137,7 +145,7 @@ Aliases Shelf::settle(Request& request) {
 
 std::vector<std::string> Shelf::stock(ModelKind kind) {
   std::vector<std::string> paths;
-  for (const auto& [key, path] : aliases_.value_or(Aliases())) {
+  for (const auto& [key, path] : engine_.aliases.value_or(Aliases())) {
     if (key.first == kind) paths.push_back(find(kind, key.second).path);
   }
   for (const CatalogEntry& entry : listed(kind)) paths.push_back(entry.path);
@@ -152,31 +160,47 @@ const std::vector<CatalogEntry>& Shelf::listed(ModelKind kind) {
   return found_.lists[kind];
 }
 
+const Shelf::Place& Shelf::model_place(const std::string& name) {
+  if (name.empty() && found_.default_model.empty()) found_.default_model = default_model(engine_);
+  return find(ModelKind::Checkpoint, name.empty() ? found_.default_model : name);
+}
+
 std::shared_ptr<const Checkpoint> Shelf::checkpoint(const std::string& name) {
-  std::string wanted = name.empty() ? options_.model : name;
-  if (wanted.empty()) wanted = default_model(listed(ModelKind::Checkpoint));
-  const Place& place = find(ModelKind::Checkpoint, wanted);
+  const Place& place = model_place(name);
   return checkpoints_.get(place, [&] {
-    CheckpointOptions options = options_;
+    CheckpointOptions options = engine_.checkpoint;
     options.model = place.path;
     return std::make_shared<const Checkpoint>(Checkpoint::open(options));
   });
 }
 
-Request Shelf::with_defaults(Request request, const Checkpoint& checkpoint) {
+const Request& Shelf::model_defaults(const std::string& name) {
   constexpr int64_t kLargestFile = kMiB;
+  const std::string& path = model_place(name).path;
+  if (const auto known = found_.defaults.find(path); known != found_.defaults.end()) return known->second;
+  if (is_on_the_hub(path)) return found_.defaults[path] = parse_defaults(defaults_for_name(path), path);
+  const std::shared_ptr<const Checkpoint> model = checkpoint(name);
+  const fs::path& file = model->defaults_file();
+  std::error_code absent;
+  const Request written = fs::exists(file, absent) ? parse_defaults(read_text(file, kLargestFile), file) : Request();
+  return found_.defaults[path] = fill_defaults(written, parse_defaults(model->declared_defaults(), path));
+}
+
+Request Shelf::with_defaults(Request request) {
   if (found_.is_given) return request;
-  const fs::path& file = checkpoint.defaults_file();
-  if (!found_.defaults.contains(file)) {
-    std::error_code absent;
-    found_.defaults[file] = fs::exists(file, absent) ? parse_defaults(read_text(file, kLargestFile), file) : Request();
+  request = fill_defaults(request, model_defaults(request.model));
+  // A single file names no schedule, so `leading` is only a guess.
+  const bool has_few_steps = request.steps.value_or(kUsualSteps) <= kFewSteps;
+  if (has_few_steps && !request.schedule && !request.as_diffusers && !request.follows_a1111() &&
+      !is_on_the_hub(model_place(request.model).path) && checkpoint(request.model)->is_single_file()) {
+    request.schedule = Schedule::Trailing;
   }
-  return fill_defaults(std::move(request), found_.defaults[file]);
+  return request;
 }
 
 ModelParts::Shared Shelf::network(ModelKind kind, const Place& place) {
   return networks_.get({kind, place}, [&] {
-    CheckpointOptions options = options_;
+    CheckpointOptions options = engine_.checkpoint;
     options.model = place.path;
     return std::make_shared<const Network>(kind == ModelKind::Vae            ? open_vae(options)
                                            : kind == ModelKind::ControlNet   ? open_controlnet(options)
@@ -234,9 +258,17 @@ ModelParts Shelf::parts(const Request& request) {
     parts.controls.push_back(network(ModelKind::ControlNet, place_of(files.controlnet)));
     parts.image_prompts.emplace_back(network(ModelKind::IpAdapter, place_of(files.ip_adapter)), std::nullopt);
   }
-  if (!request.vae.empty()) parts.vae = network(ModelKind::Vae, find(ModelKind::Vae, request.vae));
+  if (!request.vae.empty() && request.vae != kNoVae)
+    parts.vae = network(ModelKind::Vae, find(ModelKind::Vae, request.vae));
   if (!request.refiner.empty()) parts.refiner = checkpoint(request.refiner);
   parts.checkpoint = checkpoint(request.model);
+  if (request.vae.empty() && parts.checkpoint->is_single_file()) {
+    if (const auto vae = vae_beside(parts.checkpoint->folder())) parts.vae = network(ModelKind::Vae, place_of(*vae));
+  }
+  if (request.prediction) {
+    if (parts.scheduler_config.empty()) parts.scheduler_config = parts.checkpoint->config_text("scheduler");
+    parts.scheduler_config = with_prediction(parts.scheduler_config, *request.prediction);
+  }
   return parts;
 }
 
@@ -254,26 +286,26 @@ std::shared_ptr<const Embedding> Shelf::embedding(const Place& place, const std:
   });
 }
 
-Embeddings Shelf::embeddings(const Request& request) {
+Embeddings Shelf::embeddings(const Request& request, Warnings& warnings) {
   const std::string prompts = request.prompt + "\n" + request.negative.value_or("");
   Embeddings all;
   for (const EmbeddingUse& use : request.embeddings) {
     const Place& place = find(ModelKind::Embedding, use.name);
     all.push_back(embedding(place, use.word.empty() ? fs::path(place.path).stem().string() : use.word));
-    if (find_word(prompts, all.back()->word) == std::string::npos && found_.passed_over.insert(place.path).second) {
-      log::warn("{} has no effect, as no prompt has the word {}", place.path, quote(all.back()->word));
+    if (find_word(prompts, all.back()->word) == std::string::npos) {
+      warnings.push_back(
+          formatted("{} has no effect, as no prompt has the word {}", place.path, quote(all.back()->word)));
     }
   }
   if (request.literal) return all;
   for (const CatalogEntry& entry : listed(ModelKind::Embedding)) {
     const std::string word = fs::path(entry.name).filename();
-    if (find_word(prompts, word) == std::string::npos || found_.passed_over.contains(entry.path)) continue;
+    if (find_word(prompts, word) == std::string::npos) continue;
     // Folders that also serve SD 1.5 are full of its embeddings, and prompts that were written for it name them.
     try {
       all.push_back(embedding(place_of(entry.path), word));
     } catch (const InputError& error) {
-      log::warn("{} is taken as a plain word: {}", quote(word), error.what());
-      found_.passed_over.insert(entry.path);
+      warnings.push_back(formatted("{} is taken as a plain word: {}", quote(word), error.what()));
     }
   }
   return all;
@@ -283,7 +315,7 @@ const InstantIdFiles& Shelf::instantid(const std::string& name, bool needs_detec
   const std::pair key(name, needs_detection);
   if (!found_.instantid.contains(key)) {
     // For a folder that is missing, `find_instantid` says where to get the files.
-    const bool is_a_path = !aliases_ && !catalog_.find(ModelKind::InstantId, name);
+    const bool is_a_path = !engine_.aliases && !catalog_.find(ModelKind::InstantId, name);
     found_.instantid[key] =
         find_instantid(is_a_path ? name : find(ModelKind::InstantId, name).path, catalog_, needs_detection);
   }

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <map>
-#include <set>
 
 #include "base/shared_cache.h"
 #include "engine/model.h"
@@ -15,6 +14,8 @@ namespace tandem {
 /// "LoRA"
 std::string_view name_of(ModelKind kind);
 
+using Warnings = std::vector<std::string>;
+
 class Shelf {
  public:
   explicit Shelf(const EngineOptions& options);
@@ -22,23 +23,27 @@ class Shelf {
   /// Names are looked up, and folders scanned, once between calls of this.
   void refresh(const GivenFiles& files = {});
 
-  /// Throws UnknownName for any that cannot be found. It opens nothing.
-  void check_names(const Request& request);
+  /// The path or hub name behind each name in the request. Throws UnknownName for any that cannot be found.
+  Aliases named_files(const Request& request);
+  /// Throws an InputError unless an image encoder that fits the adapter is named or can be found.
+  void check_image_encoder(const ImagePrompt& prompt) { image_encoder(prompt); }
   /// Fills in what the request leaves to this shelf, and gives every file that it needs. With those, any other shelf
   /// makes the same of it. Nothing is downloaded.
-  Aliases settle(Request& request);
+  Aliases settle(Request& request, Warnings& warnings);
   /// The paths, or names on the hub, of all that it has of a kind.
   std::vector<std::string> stock(ModelKind kind);
 
   /// An empty name is the default model.
   std::shared_ptr<const Checkpoint> checkpoint(const std::string& name);
-  /// The request, with what the checkpoint's NAME.tandem.json says in place of what it leaves open.
-  Request with_defaults(Request request, const Checkpoint& checkpoint);
+  /// What the model's NAME.tandem.json says, or else the model itself. Nothing is downloaded.
+  const Request& model_defaults(const std::string& name);
+  /// The request, with the model's defaults in place of what it leaves open.
+  Request with_defaults(Request request);
   ModelParts parts(const Request& request);
   /// Null where the checkpoint is without weights.
   std::shared_ptr<const Lora> lora(const std::string& name, const std::shared_ptr<const Checkpoint>& checkpoint);
   /// Those that the request lists, and those under --models-dir that its prompts mention.
-  Embeddings embeddings(const Request& request);
+  Embeddings embeddings(const Request& request, Warnings& warnings);
   const InstantIdFiles& instantid(const std::string& name, bool needs_detection);
 
  private:
@@ -53,14 +58,13 @@ class Shelf {
   Place place_of(std::string path) const;
   const Place& find(ModelKind kind, const std::string& name);
   std::string look_up(ModelKind kind, std::string name) const;
-  Aliases named_files(const Request& request);
+  const Place& model_place(const std::string& name);
   const std::vector<CatalogEntry>& listed(ModelKind kind);
   ModelParts::Shared network(ModelKind kind, const Place& place);
   Place image_encoder(const ImagePrompt& prompt);
   std::shared_ptr<const Embedding> embedding(const Place& place, const std::string& word);
 
-  CheckpointOptions options_;
-  std::optional<Aliases> aliases_;
+  EngineOptions engine_;
   Catalog catalog_;
 
   /// What `refresh` forgets.
@@ -68,9 +72,9 @@ class Shelf {
     bool is_given = false;
     std::map<std::pair<ModelKind, std::string>, Place> places;
     std::map<ModelKind, std::vector<CatalogEntry>> lists;
-    std::map<std::filesystem::path, Request> defaults;
+    std::string default_model;
+    std::map<std::string, Request> defaults;
     std::map<std::pair<std::string, bool>, InstantIdFiles> instantid;
-    std::set<std::string> passed_over;
   } found_;
 
   SharedCache<Place, const Checkpoint> checkpoints_{4};

@@ -1,6 +1,7 @@
 // One image, checked and ready to be planned for and made.
 #pragma once
 
+#include "engine/events.h"
 #include "engine/model.h"
 
 namespace tandem {
@@ -19,6 +20,7 @@ struct Task {
   std::shared_ptr<const WeightSet> weights;
   /// Less the pictures, which a long queue could not hold.
   Materials materials;
+  Notes notes;
 };
 
 }  // namespace tandem

@@ -174,6 +174,11 @@ void File::sync() {
   if (fsync(descriptor_.get()) != 0 && errno != EINVAL) fail("write", path_);
 }
 
+fs::path normal_path(const fs::path& path) {
+  const fs::path whole = fs::absolute(path).lexically_normal();
+  return whole.has_filename() ? whole : whole.parent_path();
+}
+
 void make_folder(const fs::path& folder) {
   std::error_code error;
   fs::create_directories(folder, error);

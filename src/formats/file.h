@@ -51,6 +51,9 @@ class File {
   std::string identity_;
 };
 
+/// Absolute, with the file's or the folder's own name as its last part, even for "." or "model/".
+std::filesystem::path normal_path(const std::filesystem::path& path);
+
 /// Makes the folders above it too. One that exists is left alone.
 void make_folder(const std::filesystem::path& folder);
 

@@ -19,6 +19,8 @@ namespace {
 
 constexpr int kMostRetries = 4;
 constexpr std::chrono::seconds kBriefWait{2};
+/// The hub counts requests in windows of five minutes.
+constexpr std::chrono::seconds kMaxRetryAfter{600};
 constexpr int64_t kLargestListing = 32 * kMiB;
 constexpr int kPartialContent = 206;
 constexpr int kRangeNotSatisfiable = 416;
@@ -53,6 +55,14 @@ std::optional<int64_t> count_in(const HttpResponse& response, const std::string&
   return count >= 0 && count <= kLargest ? count : std::nullopt;
 }
 
+/// From Retry-After, or else from the hub's own header: `RateLimit: "api";r=0;t=55`.
+std::chrono::seconds wait_asked_by(const HttpResponse& response) {
+  const std::string limit = response.header("ratelimit");
+  const std::string_view last = split(limit, ';').back();
+  const bool has_reset = response.status == 429 && response.retry_after.count() == 0 && last.starts_with("t=");
+  return has_reset ? std::chrono::seconds(parse_integer(last.substr(2)).value_or(0)) : response.retry_after;
+}
+
 /// Where in the file the response's body begins.
 std::optional<int64_t> first_byte_of(const HttpResponse& response) {
   if (response.status != kPartialContent) return 0;
@@ -62,41 +72,44 @@ std::optional<int64_t> first_byte_of(const HttpResponse& response) {
 
 }  // namespace
 
-HubRepository::HubRepository(std::string name, HubSettings settings, DownloadProgress on_progress)
-    : name_(std::move(name)),
+HubRepository::HubRepository(std::string_view name, HubSettings settings, DownloadProgress on_progress)
+    : name_(name),
       settings_(std::move(settings)),
+      sends_token_(!settings_.withholds_token),
       on_progress_(std::move(on_progress)),
-      cache_(settings_.cache, name_),
+      cache_(settings_.cache, name),
       http_(settings_.endpoint, settings_.token) {}
 
 std::optional<fs::path> HubRepository::cached() const {
-  const auto commit = cache_.main_commit();
+  const auto commit = cache_.commit();
   return commit ? std::optional(cache_.snapshot(*commit)) : std::nullopt;
 }
 
 HubRevision HubRepository::latest(Patience patience) {
-  progress_ = {.file = name_};
+  progress_ = {.file = name_.repository};
   std::string listing;
   const auto collect = [&](const HttpResponse& response, std::string_view piece) {
     listing += piece;
     if (std::ssize(listing) > kLargestListing) {
-      throw Error("{} lists more than {} of files for {}", response.origin, format_bytes(kLargestListing), name_);
+      throw Error("{} lists more than {} of files for {}", response.origin, format_bytes(kLargestListing),
+                  name_.repository);
     }
   };
   const auto ask = [&] {
     listing.clear();
-    check_status(send({.url = formatted("{}/api/models/{}/revision/main", settings_.endpoint, name_),
-                       .timeout = settings_.metadata_timeout,
-                       .deadline = patience == Patience::Brief ? std::optional(kBriefWait) : std::nullopt,
-                       .on_body = collect}),
-                 "");
+    check_status(
+        send({.url = formatted("{}/api/models/{}/revision/{}", settings_.endpoint, name_.repository, name_.revision),
+              .timeout = settings_.metadata_timeout,
+              .deadline = patience == Patience::Brief ? std::optional(kBriefWait) : std::nullopt,
+              .on_body = collect}),
+        "");
   };
   patience == Patience::Brief ? ask() : retry(ask);
 
   HubRevision revision = parse_listing(listing, http_.home());
   // A mirror's list may hold nothing but names.
   if (revision.commit.empty() && !revision.files.empty()) {
-    revision.commit = describe("main", *revision.files.begin()).commit;
+    revision.commit = describe(name_.revision, *revision.files.begin()).commit;
   }
   revision.folder = cache_.snapshot(revision.commit);
   return revision;
@@ -119,17 +132,17 @@ void HubRepository::download(const HubRevision& revision, const std::string& fil
     progress_.done = partial.size();
     if (partial.size() != remote.size) retry([&] { receive(file, remote, partial); });
     if (!partial.finish([this] { report(); })) {
-      throw Error("{} of {} does not match its checksum {}, so the download was deleted; try again", file, name_,
-                  remote.etag);
+      throw Error("{} of {} does not match its checksum {}, so the download was deleted; try again", file,
+                  name_.repository, remote.etag);
     }
   }
   cache_.link(remote.etag, revision.commit, file);
 }
 
-void HubRepository::adopt(const HubRevision& revision) const { cache_.set_main_commit(revision.commit); }
+void HubRepository::adopt(const HubRevision& revision) const { cache_.set_commit(revision.commit); }
 
 std::string HubRepository::url_of(std::string_view revision, std::string_view file) const {
-  return formatted("{}/{}/resolve/{}/{}", settings_.endpoint, name_, revision, escape_url_path(file));
+  return formatted("{}/{}/resolve/{}/{}", settings_.endpoint, name_.repository, revision, escape_url_path(file));
 }
 
 HubRepository::RemoteFile HubRepository::describe(std::string_view revision, const std::string& file) {
@@ -141,7 +154,8 @@ HubRepository::RemoteFile HubRepository::describe(std::string_view revision, con
   RemoteFile remote{response.header("x-repo-commit"), etag_of(response), count_in(response, "x-linked-size")};
   if (!remote.size && response.ok()) remote.size = count_in(response, "content-length");
   if (remote.etag.empty()) {
-    throw Error("{} gave no ETag for {} of {}; check HF_ENDPOINT and any proxy", response.origin, file, name_);
+    throw Error("{} gave no ETag for {} of {}; check HF_ENDPOINT and any proxy", response.origin, file,
+                name_.repository);
   }
   return remote;
 }
@@ -187,7 +201,16 @@ HttpResponse HubRepository::send(HttpRequest request) {
                      quote(progress_.file), settings_.cache.string());
   }
   request.on_wait = [this] { report(); };
-  return http_.send(request);
+  request.sends_token = sends_token_;
+  HttpResponse response = http_.send(request);
+  // A token that has expired is refused even for a public model. One that was withheld may be needed after all.
+  const bool is_refused = response.status == 401 || (!sends_token_ && response.status == 403);
+  if (!is_refused || response.origin != http_.home() || settings_.token.empty()) return response;
+  request.sends_token = !sends_token_;
+  HttpResponse other = http_.send(request);
+  if (other.status == 401 && sends_token_) return response;
+  sends_token_ = request.sends_token;
+  return other;
 }
 
 void HubRepository::check_status(const HttpResponse& response, std::string_view file) const {
@@ -196,21 +219,30 @@ void HubRepository::check_status(const HttpResponse& response, std::string_view 
   const std::string said = response.header("x-error-message");
   const std::string answer =
       formatted("{} answered HTTP {}{}", response.origin, status, said.empty() ? "" : ", " + quote(said));
-  if (status == 408 || status == 429 || status >= 500) throw TransientError("{}", answer);
+  if (status == 408 || status == 429 || status >= 500) {
+    TransientError busy("{}", answer);
+    busy.retry_after = wait_asked_by(response);
+    if (busy.retry_after > kMaxRetryAfter) throw Error("{}; try again in {} s", answer, busy.retry_after.count());
+    throw TransientError(busy);
+  }
   if (response.origin != http_.home() || (status != 401 && status != 403 && status != 404)) {
-    throw Error("cannot download {} {}: {}", name_, file, answer);
+    throw Error("cannot download {} {}: {}", name_.repository, file, answer);
   }
 
   const std::string_view token = settings_.token.empty() ? "set HF_TOKEN to a token that may read it"
                                                          : "check that your HF_TOKEN is valid and may read it";
   if (status == 403 || response.header("x-error-code") == "GatedRepo") {
-    throw InputError("{} is gated or forbidden ({}); accept its terms at {}/{}, and {}", quote(name_), answer,
-                     http_.home(), name_, token);
+    throw InputError("{} is gated or forbidden ({}); accept its terms at {}/{}, and {}", quote(name_.repository),
+                     answer, http_.home(), name_.repository, token);
   }
-  if (status == 404 && !file.empty()) throw InputError("{} has no file {} ({})", quote(name_), quote(file), answer);
+  if (status == 404 && !file.empty())
+    throw InputError("{} has no file {} ({})", quote(name_.repository), quote(file), answer);
+  if (status == 404 && name_.is_pinned) {
+    throw InputError("{} has no revision {} ({})", quote(name_.repository), quote(name_.revision), answer);
+  }
   // The hub answers 401 for a model that does not exist, so as not to reveal private ones.
   throw InputError("{} was not found here or on the hub ({}); check the spelling, or if it is private, {}",
-                   quote(name_), answer, token);
+                   quote(name_.repository), answer, token);
 }
 
 void HubRepository::retry(const std::function<void()>& attempt) {
@@ -228,10 +260,20 @@ void HubRepository::retry(const std::function<void()>& attempt) {
                     progress_.file, error.what());
       }
       log::debug("{}: {}; trying again", progress_.file, error.what());
+      if (error.retry_after.count() > 0)
+        log::info("{}; waiting {} s, as it asks", error.what(), error.retry_after.count());
+      pause(std::max<std::chrono::milliseconds>(error.retry_after, settings_.retry_pause * (1 << failures)));
     }
-    report();
-    std::this_thread::sleep_for(settings_.retry_pause * (1 << failures));
   }
+}
+
+void HubRepository::pause(std::chrono::milliseconds time) const {
+  constexpr std::chrono::milliseconds kBetweenReports{250};
+  do {
+    report();
+    std::this_thread::sleep_for(std::min(time, kBetweenReports));
+    time -= kBetweenReports;
+  } while (time.count() > 0);
 }
 
 void HubRepository::report() const {

@@ -1,4 +1,4 @@
-// The main branch of one model on the Hugging Face hub, downloaded file by file into the standard cache. Which files
+// One revision of one model on the Hugging Face hub, downloaded file by file into the standard cache. Which files
 // are needed, and whether a cached copy will do, is for the caller to say.
 #pragma once
 
@@ -33,9 +33,9 @@ struct HubRevision {
 /// A model or file that is absent or forbidden is an InputError, and so is any need for the network while offline.
 class HubRepository {
  public:
-  HubRepository(std::string name, HubSettings settings, DownloadProgress on_progress = {});
+  HubRepository(std::string_view name, HubSettings settings, DownloadProgress on_progress = {});
 
-  /// The snapshot that the main branch last pointed to. It may hold only some of the files.
+  /// The snapshot that the revision last pointed to. It may hold only some of the files.
   std::optional<std::filesystem::path> cached() const;
 
   enum class Patience { Full, Brief };
@@ -60,10 +60,12 @@ class HubRepository {
   HttpResponse send(HttpRequest request);
   void check_status(const HttpResponse& response, std::string_view file) const;
   void retry(const std::function<void()>& attempt);
+  void pause(std::chrono::milliseconds time) const;
   void report() const;
 
-  std::string name_;
+  HubName name_;
   HubSettings settings_;
+  bool sends_token_;
   DownloadProgress on_progress_;
   HubCache cache_;
   HttpClient http_;

@@ -44,33 +44,46 @@ fs::path checked_path(std::string_view file) {
   return file;
 }
 
-std::string folder_name(std::string_view name) {
-  if (!is_hub_name(name)) throw InputError("{} is not a hub name; write it like owner/model", quote(name));
-  return "models--" + join(split(name, '/'), "--");
-}
-
 }  // namespace
 
 bool is_hub_name(std::string_view text) {
+  if (const size_t mark = text.find('@'); mark != std::string_view::npos) {
+    return is_word(text.substr(mark + 1)) && is_hub_name(text.substr(0, mark));
+  }
   const size_t slash = text.find('/');
   return slash != std::string_view::npos && is_word(text.substr(0, slash)) && is_word(text.substr(slash + 1)) &&
          text.find("--") == std::string_view::npos && text.find("..") == std::string_view::npos;
 }
 
-HubCache::HubCache(const fs::path& root, std::string_view name)
-    : folder_(root / folder_name(name)), locks_(root / ".locks" / folder_.filename()) {}
+HubName::HubName(std::string_view text) : repository(text.substr(0, text.find('@'))), is_pinned(repository != text) {
+  if (!is_hub_name(text)) throw InputError("{} is not a hub name; write it like owner/model", quote(text));
+  if (is_pinned) revision = text.substr(repository.size() + 1);
+}
 
-std::optional<std::string> HubCache::main_commit() const {
-  const fs::path ref = folder_ / "refs/main";
+bool HubName::names_a_commit() const {
+  constexpr size_t kDigits = 40;
+  return revision.size() == kDigits && revision.find_first_not_of("0123456789abcdef") == std::string::npos;
+}
+
+HubCache::HubCache(const fs::path& root, std::string_view name)
+    : name_(name),
+      folder_(root / ("models--" + join(split(name_.repository, '/'), "--"))),
+      locks_(root / ".locks" / folder_.filename()) {}
+
+std::optional<std::string> HubCache::commit() const {
+  if (std::error_code absent; name_.names_a_commit()) {
+    return fs::exists(snapshot(name_.revision), absent) ? std::optional(name_.revision) : std::nullopt;
+  }
+  const fs::path ref = folder_ / "refs" / name_.revision;
   if (std::error_code ignored; !fs::is_regular_file(ref, ignored)) return std::nullopt;
   const std::string commit(trim(read_text(ref, kKiB)));
   return is_word(commit) ? std::optional(commit) : std::nullopt;
 }
 
-void HubCache::set_main_commit(std::string_view commit) const {
-  if (main_commit() == commit) return;  // The cache may be read-only.
+void HubCache::set_commit(std::string_view commit) const {
+  if (name_.names_a_commit() || this->commit() == commit) return;  // The cache may be read-only.
   make_folder(folder_ / "refs");
-  write_atomically(folder_ / "refs/main", checked_word(commit, "a commit"));
+  write_atomically(folder_ / "refs" / name_.revision, checked_word(commit, "a commit"));
 }
 
 fs::path HubCache::snapshot(std::string_view commit) const {

@@ -2,7 +2,7 @@
 //
 //   models--ORG--NAME/blobs/ETAG               a file's content, or ETAG.incomplete while it arrives
 //   models--ORG--NAME/snapshots/COMMIT/FILE    a relative link to its blob
-//   models--ORG--NAME/refs/main                a commit
+//   models--ORG--NAME/refs/BRANCH              a commit
 //   .locks/models--ORG--NAME/ETAG.lock         held with flock by whoever writes the blob
 //
 // Commits, ETags and file names come from a server, so one that could lead out of the cache is an Error.
@@ -18,16 +18,29 @@
 
 namespace tandem {
 
-/// Whether `text` has the form "owner/name" that the hub allows.
+/// Whether `text` has the form "owner/name" that the hub allows, or "owner/name@revision".
 bool is_hub_name(std::string_view text);
+
+struct HubName {
+  /// `text` is a hub name.
+  explicit HubName(std::string_view text);
+
+  /// A whole commit hash, which can never come to mean other files.
+  bool names_a_commit() const;
+
+  std::string repository;
+  /// A branch, a tag or a commit.
+  std::string revision = "main";
+  bool is_pinned = false;
+};
 
 class HubCache {
  public:
   HubCache(const std::filesystem::path& root, std::string_view name);
 
-  /// The commit that the main branch had when it was last downloaded.
-  std::optional<std::string> main_commit() const;
-  void set_main_commit(std::string_view commit) const;
+  /// The commit that the name's revision had when it was last downloaded.
+  std::optional<std::string> commit() const;
+  void set_commit(std::string_view commit) const;
 
   std::filesystem::path snapshot(std::string_view commit) const;
   std::filesystem::path snapshot_file(std::string_view commit, std::string_view file) const;
@@ -39,6 +52,7 @@ class HubCache {
   void link(std::string_view etag, std::string_view commit, std::string_view file) const;
 
  private:
+  HubName name_;
   std::filesystem::path folder_;
   std::filesystem::path locks_;
 };

@@ -168,7 +168,7 @@ HttpResponse HttpClient::send_once(const HttpRequest& request, const std::string
   set(curl, CURLOPT_URL, url.c_str());
   set(curl, CURLOPT_NOBODY, request.on_body ? 0L : 1L);
   if (request.first_byte > 0) set(curl, CURLOPT_RANGE, formatted("{}-", request.first_byte).c_str());
-  if (*origin == home_ && !token_.empty()) {
+  if (*origin == home_ && request.sends_token && !token_.empty()) {
     set(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     set(curl, CURLOPT_XOAUTH2_BEARER, token_.c_str());
   }
@@ -189,6 +189,9 @@ HttpResponse HttpClient::send_once(const HttpRequest& request, const std::string
   set(curl, CURLOPT_NOPROGRESS, 1L);
   if (exchange.failure) std::rethrow_exception(exchange.failure);
   if (code != CURLE_OK) fail(code, *origin, detail.data());
+  curl_off_t seconds = 0;
+  curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &seconds);
+  exchange.response.retry_after = std::chrono::seconds(seconds);
   return std::move(exchange.response);
 }
 

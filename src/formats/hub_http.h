@@ -20,6 +20,9 @@ namespace tandem {
 class TransientError : public Error {
  public:
   using Error::Error;
+
+  /// How long the server asked to be left alone.
+  std::chrono::seconds retry_after{};
 };
 
 struct HttpResponse {
@@ -31,6 +34,7 @@ struct HttpResponse {
   /// Who answered, as "https://host:port", which is safe to print: a full URL may hold a password or a signature.
   std::string origin;
   std::map<std::string, std::string> headers;
+  std::chrono::seconds retry_after{};
 };
 
 /// What a callback throws ends the request, and is passed on.
@@ -48,6 +52,7 @@ struct HttpRequest {
   std::function<bool(const HttpResponse&)> stop_at;
   /// Called about once a second while the request lasts.
   std::function<void()> on_wait;
+  bool sends_token = true;
 };
 
 /// Keeps its connections open between requests. For one thread at a time.

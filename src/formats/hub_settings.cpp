@@ -37,8 +37,15 @@ std::chrono::seconds seconds_from(const char* name, std::chrono::seconds fallbac
   return seconds > 0 ? std::chrono::seconds(std::min(seconds, kLongest)) : fallback;
 }
 
+bool is_on(Names names) {
+  const std::string value = to_lower(trim(first_set(names).value_or("")));
+  return value == "1" || value == "on" || value == "yes" || value == "true";
+}
+
+std::optional<std::string> given_token() { return first_set({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}); }
+
 std::string find_token(const fs::path& saved) {
-  std::optional<std::string> text = first_set({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
+  std::optional<std::string> text = given_token();
   const std::string source = text ? "HF_TOKEN" : saved.string();
   // In a cache that several people share, the saved token may be someone else's and unreadable.
   if (!text && access(saved.c_str(), R_OK) == 0) text = read_text(saved, 64 * kKiB);
@@ -60,10 +67,11 @@ HubSettings HubSettings::from_environment() {
 
   const fs::path home = path_from({"HF_HOME"}, user_cache_folder() / "huggingface");
   settings.cache = path_from({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub");
-  settings.token = find_token(path_from({"HF_TOKEN_PATH"}, home / "token"));
+  if (!is_on({"HF_HUB_DISABLE_IMPLICIT_TOKEN"}))
+    settings.token = find_token(path_from({"HF_TOKEN_PATH"}, home / "token"));
+  settings.withholds_token = !given_token() && to_lower(settings.endpoint) != kOfficialHub;
 
-  const std::string offline = to_lower(trim(first_set({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}).value_or("")));
-  settings.offline = offline == "1" || offline == "on" || offline == "yes" || offline == "true";
+  settings.offline = is_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"});
   settings.metadata_timeout = seconds_from("HF_HUB_ETAG_TIMEOUT", settings.metadata_timeout);
   settings.download_timeout = seconds_from("HF_HUB_DOWNLOAD_TIMEOUT", settings.download_timeout);
   return settings;

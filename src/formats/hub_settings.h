@@ -4,17 +4,23 @@
 #include <chrono>
 #include <filesystem>
 #include <string>
+#include <string_view>
 
 namespace tandem {
+
+constexpr std::string_view kOfficialHub = "https://huggingface.co";
 
 struct HubSettings {
   static HubSettings from_environment();
 
   /// With no "/" at its end.
-  std::string endpoint = "https://huggingface.co";
+  std::string endpoint{kOfficialHub};
   std::filesystem::path cache;
   /// Empty for none.
   std::string token;
+  /// The token was saved for the hub and the endpoint is a mirror, which gets it only for a model that it refuses
+  /// without.
+  bool withholds_token = false;
   bool offline = false;
   /// How long a server may stay silent when asked about a file, and while sending one.
   std::chrono::seconds metadata_timeout{10};

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/colour_profile.h"
 #include "formats/exif.h"
 #include "formats/file.h"
 #include "formats/jpeg.h"
@@ -40,10 +41,6 @@ constexpr Signature kForeign[] = {
 };
 
 ImageFormat identify(std::string_view content, std::string_view name) {
-  if (std::ssize(content) > kMaxImageFileBytes) {
-    throw InputError("{} is {}, and an image file may be at most {}; scale it down, or save it as JPEG", name,
-                     format_bytes(std::ssize(content)), format_bytes(kMaxImageFileBytes));
-  }
   if (content.starts_with(kPngSignature)) return ImageFormat::Png;
   if (content.starts_with("\xff\xd8\xff")) return ImageFormat::Jpeg;
   if (content.starts_with("RIFF") && bytes_at(content, 8, 4) == "WEBP") return ImageFormat::Webp;
@@ -107,9 +104,13 @@ DecodedImage flatten(Raster raster) {
 
 }  // namespace
 
-DecodedImage decode_image(std::string_view content, std::string_view name) {
+DecodedImage decode_image(std::string_view content, std::string_view name, int64_t max_bytes) {
+  if (std::ssize(content) > max_bytes) {
+    throw InputError("{} is {}, and an image file may be at most {}; scale it down, or save it as JPEG", name,
+                     format_bytes(std::ssize(content)), format_bytes(max_bytes));
+  }
   const Reader reader = reader_of(identify(content, name));
-  return flatten(upright(reader.decode(content, name), exif_orientation(reader.exif(content))));
+  return flatten(upright(to_srgb(reader.decode(content, name)), exif_orientation(reader.exif(content))));
 }
 
 std::optional<std::string> image_parameters(std::string_view content, std::string_view name) {

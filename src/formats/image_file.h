@@ -1,5 +1,5 @@
 // Image files in memory: the one reader for every entry point, and the writer. PNG, JPEG and WebP are told by their
-// content. Colour profiles are ignored, as Pillow ignores them. `name` is only for errors, which are InputErrors.
+// content. `name` is only for errors, which are InputErrors.
 #pragma once
 
 #include <cstdint>
@@ -17,16 +17,18 @@ namespace tandem {
 constexpr int64_t kMaxImagePixels = int64_t{1} << 26;
 constexpr int kMaxImageSide = 65535;
 constexpr int64_t kMaxImageFileBytes = 64 * kMiB;
+/// Of a file that Tandem wrote: an edited photo may be far larger as a PNG than it came.
+constexpr int64_t kMaxResultFileBytes = 4 * kMaxImagePixels;
 constexpr int64_t kMaxParametersBytes = kMiB;
 
 struct DecodedImage {
-  /// Upright, and flattened onto white.
+  /// Upright, in sRGB, and flattened onto white.
   Image image;
   /// A byte for each pixel, 0 for transparent. Empty where the file has none.
   std::vector<uint8_t> alpha;
 };
 
-DecodedImage decode_image(std::string_view content, std::string_view name);
+DecodedImage decode_image(std::string_view content, std::string_view name, int64_t max_bytes = kMaxImageFileBytes);
 
 /// A1111's text as UTF-8, from a PNG's text chunks or from EXIF's UserComment. No pixel is decoded. Damaged metadata
 /// counts as absent.

@@ -2,6 +2,7 @@
 
 #include <csetjmp>
 #include <cstdio>
+#include <cstdlib>
 
 // These need FILE declared, and the first before the second.
 #include <jpeglib.h>
@@ -9,6 +10,7 @@
 #include <jerror.h>
 
 #include "base/error.h"
+#include "base/handle.h"
 #include "formats/exif.h"
 #include "formats/metadata.h"
 
@@ -16,6 +18,7 @@ namespace tandem {
 namespace {
 
 constexpr int kExifMarker = JPEG_APP0 + 1;
+constexpr int kProfileMarker = JPEG_APP0 + 2;
 constexpr int kStartOfScan = 0xda;
 constexpr size_t kMostSegmentBytes = 65533;
 /// Encoders write about ten. Each may cost a pass over the image for a few bytes of file.
@@ -52,13 +55,6 @@ struct Failure : jpeg_error_mgr {
   std::string reason;
 };
 
-/// Inks are stored inverted, as Photoshop began to, so each value is the share of light that is left.
-void convert_cmyk(const std::vector<uint8_t>& cmyk, uint8_t* rgb) {
-  for (size_t at = 0; at < cmyk.size(); at += 4) {
-    for (int channel = 0; channel < 3; ++channel) *rgb++ = (cmyk[at + channel] * cmyk[at + 3] + 127) / 255;
-  }
-}
-
 class Decoder {
  public:
   Decoder() = default;
@@ -72,16 +68,19 @@ class Decoder {
     jpeg_create_decompress(&codec_);
     codec_.progress = &progress_;
     jpeg_mem_src(&codec_, reinterpret_cast<const uint8_t*>(content.data()), content.size());
+    jpeg_save_markers(&codec_, kProfileMarker, kMostSegmentBytes);
     jpeg_read_header(&codec_, TRUE);
-    raster_ = make_raster(codec_.image_width, codec_.image_height, 3, name);
     const bool inks = codec_.num_components == 4;
+    raster_ = make_raster(codec_.image_width, codec_.image_height, inks ? 4 : 3, name);
+    raster_.has_inks = inks;
+    if (unsigned size = 0; jpeg_read_icc_profile(&codec_, profile_.out(), &size) != 0) {
+      raster_.profile.assign(profile_.get(), profile_.get() + size);
+    }
     codec_.out_color_space = inks ? JCS_CMYK : JCS_RGB;
-    cmyk_.resize(inks ? raster_.width * 4 : 0);
     jpeg_start_decompress(&codec_);
     for (int y = 0; y < raster_.height; ++y) {
-      uint8_t* row = inks ? cmyk_.data() : raster_.row(y);
+      uint8_t* row = raster_.row(y);
       jpeg_read_scanlines(&codec_, &row, 1);
-      convert_cmyk(cmyk_, raster_.row(y));
     }
     jpeg_finish_decompress(&codec_);
     return std::move(raster_);
@@ -97,7 +96,7 @@ class Decoder {
   jpeg_progress_mgr progress_{.progress_monitor = on_progress};
   jpeg_decompress_struct codec_{.err = &failure_};
   Raster raster_;
-  std::vector<uint8_t> cmyk_;
+  Handle<JOCTET*, std::free> profile_;
 };
 
 class Encoder : jpeg_destination_mgr {

@@ -22,6 +22,9 @@ Raster decode_png(std::string_view content, std::string_view name);
 /// Empty where there is none.
 std::string_view png_exif(std::string_view content);
 
+/// The ICC profile. Empty where there is none, or it is damaged.
+std::string png_profile(std::string_view content);
+
 /// The first text chunk named "parameters", as UTF-8. Inflating stops soon after `most_bytes` are passed.
 std::optional<std::string> png_parameters(std::string_view content, size_t most_bytes);
 

@@ -71,6 +71,10 @@ class Decoder {
 
 }  // namespace
 
-Raster decode_png(std::string_view content, std::string_view name) { return Decoder(content).decode(name); }
+Raster decode_png(std::string_view content, std::string_view name) {
+  Raster raster = Decoder(content).decode(name);
+  raster.profile = png_profile(content);
+  return raster;
+}
 
 }  // namespace tandem

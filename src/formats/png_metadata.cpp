@@ -52,6 +52,14 @@ std::string_view png_exif(std::string_view content) {
   return find_chunk(content, [](const Chunk& chunk) { return chunk.type == "eXIf"; }).data;
 }
 
+std::string png_profile(std::string_view content) {
+  constexpr size_t kMaxProfileBytes = 8 << 20;
+  const std::string_view data = find_chunk(content, [](const Chunk& chunk) { return chunk.type == "iCCP"; }).data;
+  // Its name ends with a zero, and the method of compression follows.
+  const size_t name_end = data.find('\0');
+  return name_end == data.npos ? "" : inflated(bytes_at(data, name_end + 2), kMaxProfileBytes).value_or("");
+}
+
 std::optional<std::string> png_parameters(std::string_view content, size_t most_bytes) {
   const auto [type, data] = find_chunk(content, [](const Chunk& chunk) {
     return (chunk.type == "tEXt" || chunk.type == "zTXt" || chunk.type == "iTXt") && chunk.data.starts_with(kKeyword);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -11,9 +12,13 @@ namespace tandem {
 struct Raster {
   int width = 0;
   int height = 0;
-  /// 3, or 4 with alpha last.
+  /// 3, or 4 with alpha last or with inks.
   int channels = 0;
   std::vector<uint8_t> pixels;
+  /// CMYK.
+  bool has_inks = false;
+  /// The file's ICC profile, if it has one.
+  std::string profile;
 
   int64_t row_bytes() const { return int64_t{width} * channels; }
   uint8_t* row(int64_t y) { return &pixels[y * row_bytes()]; }

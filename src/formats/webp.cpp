@@ -20,6 +20,15 @@ uint64_t container_bytes(std::string_view content) {
   return uint64_t{8} + number_at(content, 4, 4, std::endian::little);
 }
 
+std::string_view find_chunk(std::string_view content, std::string_view type) {
+  for (std::string_view rest = bytes_at(content.substr(0, container_bytes(content)), 12); rest.size() >= 8;) {
+    const uint64_t length = number_at(rest, 4, 4, std::endian::little);
+    if (rest.starts_with(type)) return rest.substr(8, length);
+    rest = bytes_at(rest, 8 + length + length % 2);
+  }
+  return {};
+}
+
 }  // namespace
 
 Raster decode_webp(std::string_view content, std::string_view name) {
@@ -33,17 +42,11 @@ Raster decode_webp(std::string_view content, std::string_view name) {
   if (decode(bytes, size, raster.pixels.data(), raster.pixels.size(), raster.row_bytes()) == nullptr) {
     refuse_damaged(name, "WebP", "its pixels are damaged");
   }
+  raster.profile = find_chunk(content, "ICCP");
   return raster;
 }
 
-std::string_view webp_exif(std::string_view content) {
-  for (std::string_view rest = bytes_at(content.substr(0, container_bytes(content)), 12); rest.size() >= 8;) {
-    const uint64_t length = number_at(rest, 4, 4, std::endian::little);
-    if (rest.starts_with("EXIF")) return rest.substr(8, length);
-    rest = bytes_at(rest, 8 + length + length % 2);
-  }
-  return {};
-}
+std::string_view webp_exif(std::string_view content) { return find_chunk(content, "EXIF"); }
 
 std::string encode_webp(const Image& image, std::string_view exif, int quality) {
   Bytes plain;

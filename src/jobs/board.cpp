@@ -74,10 +74,8 @@ void Board::note_steps(int order, int done, std::string_view preview) {
   Drawing& drawing = status_.drawings.at(order);
   drawing.done = done;
   Json event = {{"id", drawing.job}, {"index", drawing.position}, {"done", done}, {"steps", drawing.steps}};
-  if (!preview.empty()) {
-    drawing.preview = preview;
-    event["preview"] = "data:image/jpeg;base64," + encode_base64(preview);
-  }
+  if (!preview.empty()) drawing.preview = preview;
+  if (!preview.empty() && !drawing.is_private) event["preview"] = "data:image/jpeg;base64," + encode_base64(preview);
   bulletin_.publish("progress", to_text(event));
 }
 

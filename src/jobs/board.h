@@ -22,6 +22,8 @@ struct Drawing {
   int done = 0;
   /// A JPEG, or empty.
   std::string preview;
+  /// Its previews go in no event.
+  bool is_private = false;
   Stopwatch watch;
 };
 

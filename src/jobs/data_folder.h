@@ -10,10 +10,18 @@ namespace tandem {
 
 class DataFolder {
  public:
-  /// Makes it if need be, and takes it for this process. One that another server has is an InputError.
+  /// Makes it if need be, and takes it for this process. One that another server has is an InputError, and so is
+  /// one that has jobs' files and no database.
   explicit DataFolder(std::filesystem::path root);
 
   static std::string new_id();
+
+  /// Whether any job has pictures or uploads here.
+  bool has_jobs() const;
+  /// Throws the InputError for a database that is lost, with the ways to recover.
+  [[noreturn]] void refuse_database(std::string_view reason) const;
+  /// Closes all that Tandem keeps here to other users, and the folder itself unless it holds anything else.
+  void make_private() const;
 
   std::filesystem::path database() const { return root_ / "queue.sqlite"; }
   std::filesystem::path image(const std::string& job, int index, std::string_view extension) const;

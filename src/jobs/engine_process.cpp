@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "engine/engine.h"
+#include "engine/path_redactor.h"
 #include "engine/plan_summary.h"
 #include "jobs/channel.h"
 #include "request/fields.h"
@@ -62,21 +63,26 @@ class Pulse {
   Stopwatch last_;
 };
 
-std::string encode(const Picture& picture, Encoding encoding) {
+std::string encode(Picture& picture, Encoding encoding) {
   try {
     return encode_image(picture.image, encoding.format, a1111_parameters(picture.request, picture.model),
                         encoding.quality);
   } catch (const InputError& error) {
     // The longest prompts do not fit in a JPEG. The job has them all the same.
-    log::warn("an image goes without its settings: {}", error.what());
+    picture.notes.warnings.push_back(formatted("the file goes without its settings: {}", error.what()));
     return encode_image(picture.image, encoding.format, "", encoding.quality);
   }
 }
 
 class Relay : public Feed, public Observer {
  public:
-  Relay(Engine& engine, PlacementOptions placement, Channel& channel, Inbox& inbox, Pulse& pulse)
-      : engine_(engine), placement_(std::move(placement)), channel_(channel), inbox_(inbox), pulse_(pulse) {}
+  Relay(Engine& engine, const EngineOptions& options, Channel& channel, Inbox& inbox, Pulse& pulse)
+      : engine_(engine),
+        placement_(options.placement),
+        redact_(options),
+        channel_(channel),
+        inbox_(inbox),
+        pulse_(pulse) {}
 
   /// {"plan": JSON as text} or {"error": ...}
   Json plan_for(const Request& request, const GivenFiles& files = {}) {
@@ -120,17 +126,29 @@ class Relay : public Feed, public Observer {
   void on_picture(Picture picture) override {
     const auto [encoding, model] = wishes_.extract(picture.index).mapped();
     if (!model.empty()) picture.model = model;
-    const std::string content = encode(picture, encoding);
-    Json details = {
-        {"seed", *picture.request.seed}, {"size", to_string(Size{picture.image.width, picture.image.height})},
-        {"model", picture.model},        {"devices", picture.devices},
-        {"seconds", picture.seconds},    {"request", to_json(picture.request)}};
+    std::string content;
+    try {
+      content = encode(picture, encoding);
+    } catch (const Error&) {
+      // An edited photo may be larger than its format allows.
+      return on_failure({picture.index, std::current_exception()});
+    }
+    for (std::string& warning : picture.notes.warnings) warning = redact_(warning);
+    Json details = {{"seed", *picture.request.seed},
+                    {"size", to_string(Size{picture.image.width, picture.image.height})},
+                    {"model", picture.model},
+                    {"devices", picture.devices},
+                    {"seconds", picture.seconds},
+                    {"request", to_json(picture.request)},
+                    {"warnings", picture.notes.warnings},
+                    {"revisions", picture.notes.revisions}};
     channel_.send("picture",
                   {{"index", picture.index}, {"content", to_binary(content)}, {"details", std::move(details)}});
   }
   void on_failure(const Failure& failure) override {
     wishes_.erase(failure.index);
-    channel_.send("failure", {{"index", failure.index}, {"error", to_json(fault_of(failure.error))}});
+    channel_.send("failure",
+                  {{"index", failure.index}, {"error", to_json(redacted(fault_of(failure.error), redact_))}});
   }
 
  private:
@@ -154,6 +172,7 @@ class Relay : public Feed, public Observer {
       set_mode(message.at("mode"));
     } else if (type == "question") {
       Json answer = plan_for(request_in(message), files_in(message));
+      if (answer.contains("error")) answer["error"] = to_json(redacted(fault_from(answer["error"]), redact_));
       answer["index"] = message.at("index");
       channel_.send("answer", std::move(answer));
     } else if (type == "close") {
@@ -190,6 +209,7 @@ class Relay : public Feed, public Observer {
 
   Engine& engine_;
   PlacementOptions placement_;
+  PathRedactor redact_;
   Channel& channel_;
   Inbox& inbox_;
   Pulse& pulse_;
@@ -237,7 +257,7 @@ PlacementOptions without_fixed_places(const PlacementOptions& placement) {
   if (only_probe) engine.hardware().forget_rates();
   engine.hardware().profiles();
 
-  Relay relay(engine, options.placement, channel, inbox, pulse);
+  Relay relay(engine, options, channel, inbox, pulse);
   channel.send("ready", only_probe ? Json::object() : relay.plan_for({}));
   if (!only_probe) engine.serve(relay, relay);
   _exit(0);

@@ -46,6 +46,7 @@ bool is(const std::exception& error) {
 Code code_of(const std::exception& error) {
   if (is<NoFace>(error)) return Code::NoFace;
   if (is<UnknownName>(error)) return Code::UnknownModel;
+  if (is<Unsupported>(error)) return Code::Unsupported;
   if (is<InputError>(error)) return Code::InvalidRequest;
   if (is<MemoryError>(error)) return Code::DoesNotFit;
   return is<Cancelled>(error) ? Code::Cancelled : Code::Internal;

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <exception>
+#include <functional>
+#include <string>
 #include <string_view>
 
 #include "base/error.h"
@@ -47,5 +49,9 @@ class Fault : public Error {
 };
 
 Fault fault_of(const std::exception_ptr& error);
+
+/// Makes a message fit for clients: see PathRedactor.
+using Redact = std::function<std::string(std::string)>;
+inline Fault redacted(const Fault& fault, const Redact& redact) { return {fault.code, "{}", redact(fault.what())}; }
 
 }  // namespace tandem

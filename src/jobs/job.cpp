@@ -57,15 +57,22 @@ Fault fault_from(const Json& json) {
 Json to_json(const Job& job) {
   Json images = job.images;
   for (Json& image : images) image["url"] = job.image_url(image.at("index"));
-  return {{"id", job.id},
-          {"status", name_of(job.status)},
-          {"created", job.created},
-          {"finished", job.finished ? Json(*job.finished) : Json()},
-          {"count", job.count()},
-          {"format", name_of(job.encoding.format)},
-          {"request", job.request},
-          {"images", std::move(images)},
-          {"error", job.error ? to_json(*job.error) : Json()}};
+  Json json = {{"id", job.id},
+               {"status", name_of(job.status)},
+               {"created", job.created},
+               {"finished", job.finished ? Json(*job.finished) : Json()},
+               {"count", job.count()},
+               {"format", name_of(job.encoding.format)},
+               {"request", job.request},
+               {"images", std::move(images)},
+               {"error", job.error ? to_json(*job.error) : Json()},
+               {"warnings", job.warnings},
+               {"private", job.is_private}};
+  if (!job.is_private) return json;
+  json.update(
+      {{"request", {{"prompt", ""}, {"count", job.count()}}}, {"images", Json::array()}, {"warnings", Json::array()}});
+  if (job.error) json["error"]["message"] = "the job is private";
+  return json;
 }
 
 double seconds_since_1970() {

@@ -47,6 +47,10 @@ struct Submission {
   std::string idempotency_key;
   /// Tells a repeat from another use of the same key.
   std::string digest;
+  /// From reading the request.
+  std::vector<std::string> warnings;
+  /// It is for its caller alone: others see only that it runs, and it is removed once answered.
+  bool is_private = false;
 };
 
 std::string digest_of(Submission submission);
@@ -63,9 +67,13 @@ struct Job {
   /// With its seed. Its attachments are only labels.
   Json request;
   Encoding encoding;
-  /// Those that are made, in order: each has "index", "seed", "size", "model", "devices", "seconds" and "request".
+  /// Those that are made, in order: each has "index", "seed", "size", "model", "devices", "seconds" and "request", and
+  /// may have "warnings" and "revisions".
   std::vector<Json> images;
   std::optional<Fault> error;
+  /// Its own and its images', each once.
+  std::vector<std::string> warnings;
+  bool is_private = false;
 
   bool has_ended() const { return finished.has_value(); }
   int count() const { return request.at("count"); }
@@ -74,6 +82,7 @@ struct Job {
 
 Json to_json(const Fault& fault);
 Fault fault_from(const Json& json);
+/// As any client may see it.
 Json to_json(const Job& job);
 
 double seconds_since_1970();

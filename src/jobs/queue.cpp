@@ -15,19 +15,29 @@ constexpr size_t kMostImagesOnAPage = 1024;
 /// So that clients never wait long for the mutex.
 constexpr size_t kMostExpiredAtOnce = 200;
 
+void add_new(std::vector<std::string>& known, const std::vector<std::string>& more) {
+  for (const std::string& each : more) {
+    if (std::ranges::find(known, each) == known.end()) known.push_back(each);
+  }
+}
+
 }  // namespace
 
-Queue::Queue(QueueOptions options, Bulletin& bulletin, std::function<void(const Job&)> on_end)
+Queue::Queue(QueueOptions options, Bulletin& bulletin, std::function<void(const Job&)> on_end, Redact redact)
     : options_(std::move(options)),
       bulletin_(bulletin),
       on_end_(std::move(on_end)),
+      redact_(std::move(redact)),
       folder_(options_.folder),
-      database_(open_queue_database(folder_.database())),
+      database_(open_queue_database(folder_)),
       turn_(database_.integer("SELECT max(turn) FROM jobs WHERE finished IS NULL")) {
   write([&] {
     database_.run("UPDATE pending SET claimed = 0 WHERE claimed");
     database_.run("UPDATE jobs SET status = 'queued' WHERE status = 'running'");
   });
+  std::vector<std::string> unclaimed;
+  for (Cursor row = database_.query("SELECT id FROM jobs WHERE private"); row.next();) unclaimed.push_back(row.text(0));
+  erase(unclaimed);
   folder_.remove_uploads_unless([&](const std::string& id) { return active(id); });
 }
 
@@ -83,28 +93,34 @@ void Queue::insert(const std::string& id, const Submission& submission) {
   folder_.keep_reserve();
   write([&] {
     database_.run(
-        "INSERT INTO jobs (id, client, idempotency_key, digest, status, turn, created, format, quality, request) "
-        "VALUES (?, ?, nullif(?, ''), ?, 'queued', ?, ?, ?, ?, ?)",
+        "INSERT INTO jobs (id, client, idempotency_key, digest, status, turn, created, format, quality, request, "
+        "warnings, private) "
+        "VALUES (?, ?, nullif(?, ''), ?, 'queued', ?, ?, ?, ?, ?, ?, ?)",
         id, submission.client, submission.idempotency_key, submission.digest, ++turn_, seconds_since_1970(),
-        name_of(submission.encoding.format), submission.encoding.quality, to_text(to_json(submission.request)));
+        name_of(submission.encoding.format), submission.encoding.quality, to_text(to_json(submission.request)),
+        to_text(submission.warnings), submission.is_private ? 1 : 0);
     for (int i = 0; i < count; ++i) database_.run("INSERT INTO pending (job, position) VALUES (?, ?)", id, i);
   });
 }
 
 Job Queue::read(const std::string& id) {
-  Cursor row =
-      database_.query("SELECT status, created, finished, request, format, quality, error FROM jobs WHERE id = ?", id);
+  Cursor row = database_.query(
+      "SELECT status, created, finished, request, format, quality, error, warnings, private FROM jobs WHERE id = ?",
+      id);
   if (!row.next()) throw Fault(Code::NotFound, "there is no job {}; it may have expired, or been deleted", quote(id));
   Job job{.id = id,
           .status = parse_status(row.text(0)),
           .created = row.real(1),
           .finished = row.is_null(2) ? std::nullopt : std::optional(row.real(2)),
           .request = Json::parse(row.text(3)),
-          .encoding = {parse_image_format(row.text(4)), static_cast<int>(row.integer(5))}};
+          .encoding = {parse_image_format(row.text(4)), static_cast<int>(row.integer(5))},
+          .warnings = Json::parse(row.text(7)),
+          .is_private = row.integer(8) != 0};
   if (!row.is_null(6)) job.error = fault_from(Json::parse(row.text(6)));
   for (Cursor image = database_.query("SELECT details FROM images WHERE job = ? ORDER BY position", id);
        image.next();) {
     job.images.push_back(Json::parse(image.text(0)));
+    add_new(job.warnings, job.images.back().value("warnings", std::vector<std::string>()));
   }
   return job;
 }
@@ -150,8 +166,17 @@ Page Queue::page(int limit, std::optional<int64_t> before, const std::vector<Sta
 std::string Queue::read_image(const Job& job, int index) const {
   const std::filesystem::path file = folder_.image(job.id, index, name_of(job.encoding.format));
   const bool made = std::ranges::any_of(job.images, [&](const Json& image) { return image.at("index") == index; });
-  if (std::error_code absent; made && std::filesystem::exists(file, absent)) return read_text(file, kMaxImageFileBytes);
+  if (std::error_code absent; made && std::filesystem::exists(file, absent))
+    return read_text(file, kMaxResultFileBytes);
   throw Fault(Code::NotFound, "job {} has no image {}", job.id, index);
+}
+
+void Queue::add_warnings(const std::string& id, const std::vector<std::string>& warnings) {
+  const std::scoped_lock lock(mutex_);
+  if (warnings.empty() || !active(id)) return;
+  std::vector<std::string> all = read(id).warnings;
+  for (const std::string& warning : warnings) add_new(all, {redact_(warning)});
+  write([&] { database_.run("UPDATE jobs SET warnings = ? WHERE id = ?", to_text(all), id); });
 }
 
 Job Queue::cancel(const std::string& id) {
@@ -174,6 +199,11 @@ void Queue::erase(const std::vector<std::string>& ids) {
     for (const std::string& id : ids) database_.run("DELETE FROM jobs WHERE id = ?", id);
   });
   for (const std::string& id : ids) bulletin_.publish("deleted", to_text({{"id", id}}));
+  try {
+    database_.script("PRAGMA wal_checkpoint(TRUNCATE)");
+  } catch (const Fault& fault) {
+    log::warn("a deleted job stays in the database's log until the next is deleted: {}", fault.what());
+  }
 }
 
 void Queue::expire() {
@@ -192,6 +222,7 @@ void Queue::expire() {
     excess -= row.integer(2);
   }
   erase(ids);
+  for (const std::string& id : ids) log::info("Job {} expired under --retention or --max-storage, and is deleted.", id);
 }
 
 std::shared_ptr<void> Queue::hold(const std::string& id) {
@@ -215,7 +246,7 @@ void Queue::write(const std::function<void()>& changes) {
 void Queue::mark_ended(const std::string& id, Status status, const std::optional<Fault>& fault) {
   database_.run("DELETE FROM pending WHERE job = ?", id);
   database_.run("UPDATE jobs SET status = ?, finished = ?, error = nullif(?, '') WHERE id = ?", name_of(status),
-                seconds_since_1970(), fault ? to_text(to_json(*fault)) : "", id);
+                seconds_since_1970(), fault ? to_text(to_json(redacted(*fault, redact_))) : "", id);
 }
 
 void Queue::end(const std::string& id, Status status, const std::optional<Fault>& fault) {

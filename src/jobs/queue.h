@@ -32,8 +32,9 @@ struct Page {
 /// Thread-safe. An id that no job has is a Fault with the code NotFound.
 class Queue final : public WorkSource {
  public:
-  /// Images that were in hand when the last server stopped wait again. `on_end` must not call the queue.
-  Queue(QueueOptions options, Bulletin& bulletin, std::function<void(const Job&)> on_end);
+  /// Images that were in hand when the last server stopped wait again, and private jobs, whose callers have gone, are
+  /// removed. `on_end` must not call the queue. Errors and warnings are stored as `redact` leaves them.
+  Queue(QueueOptions options, Bulletin& bulletin, std::function<void(const Job&)> on_end, Redact redact);
 
   /// The job is on the disk when this returns. A key that was seen before gives the job that it made then.
   Job submit(Submission submission);
@@ -49,7 +50,7 @@ class Queue final : public WorkSource {
 
   /// The images that it has made stay. A job that has ended stays as it is.
   Job cancel(const std::string& id);
-  /// With its files.
+  /// With its files, and leaving no trace in the database's.
   void remove(const std::string& id);
   /// Removes the jobs that are past the limits, but never the newest for want of space.
   void expire();
@@ -64,6 +65,7 @@ class Queue final : public WorkSource {
   /// Counts an attempt at the next image. Clients take turns, and so do one client's jobs.
   std::optional<Claim> claim(bool idle, const HoldBack& hold_back);
   std::optional<Claim> claim(bool idle) override { return claim(idle, {}); }
+  void add_warnings(const std::string& id, const std::vector<std::string>& warnings);
   void begin(const Ticket& ticket) override;
   /// Of two attempts at one image, the first to end is kept.
   void complete(const Ticket& ticket, std::string_view content, Json details) override;
@@ -98,6 +100,7 @@ class Queue final : public WorkSource {
   QueueOptions options_;
   Bulletin& bulletin_;
   std::function<void(const Job&)> on_end_;
+  Redact redact_;
   DataFolder folder_;
 
   std::mutex mutex_;

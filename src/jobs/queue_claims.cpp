@@ -69,7 +69,9 @@ Claim Queue::make_claim(const Ticket& ticket) {
       job.request, [&](size_t index) { return read_text(folder_.upload(job.id, index), kMaxImageFileBytes); });
   request.count = 1;
   *request.seed += ticket.position;
-  return {ticket, std::move(request), job.encoding};
+  Claim claim{ticket, std::move(request), job.encoding};
+  claim.ticket.is_private = job.is_private;
+  return claim;
 }
 
 void Queue::begin(const Ticket& ticket) {

@@ -87,6 +87,7 @@ void Session::begin(int order, const Json& message) {
   const std::vector<int> devices = message.at("devices");
   board_.change([&](EngineStatus& status) {
     status.drawings[order] = {image.ticket.job, image.ticket.position, devices, message.at("steps")};
+    status.drawings[order].is_private = image.ticket.is_private;
     for (size_t i = 0; i < devices.size(); ++i) status.devices.at(devices[i]).used_bytes = message.at("bytes").at(i);
   });
   source_.begin(image.ticket);

@@ -49,6 +49,10 @@ void Database::script(const std::string& sql) {
   check(handle_.get(), sqlite3_exec(handle_.get(), sql.c_str(), nullptr, nullptr, nullptr));
 }
 
+void Database::set_checkpoint_on_close(bool on) {
+  check(handle_.get(), sqlite3_db_config(handle_.get(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, on ? 0 : 1, nullptr));
+}
+
 void Database::transaction(const std::function<void()>& body) {
   script("BEGIN IMMEDIATE");
   try {

@@ -68,6 +68,9 @@ class Database {
   /// Commits all that `body` does, or none of it if that throws.
   void transaction(const std::function<void()>& body);
 
+  /// By default, closing moves the write-ahead log into the file.
+  void set_checkpoint_on_close(bool on);
+
  private:
   Handle<sqlite3*, sqlite3_close> handle_;
 };

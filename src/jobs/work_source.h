@@ -16,6 +16,7 @@ struct Ticket {
   /// What the source calls this attempt, if it needs a name for it.
   std::string id;
   std::string client;
+  bool is_private = false;
 };
 
 struct Claim {

@@ -1,8 +1,36 @@
 #include "models/blocks.h"
 
+#include <numeric>
+
 #include "graph/ops.h"
 
 namespace tandem {
+
+namespace {
+
+Value attend_each(const Value& query, const Value& key, const Value& value, std::span<const int64_t> lengths,
+                  int64_t heads) {
+  if (lengths.empty()) return attention(query, key, value, heads);
+  std::optional<Value> all;
+  for (int64_t i = 0, first = 0; i < std::ssize(lengths); first += lengths[i++]) {
+    const int64_t end = first + lengths[i];
+    const Value own = attention(query.slice(0, i, i + 1), key.slice(1, first, end), value.slice(1, first, end), heads);
+    all = all ? concat(*all, own, 0) : own;
+  }
+  return *all;
+}
+
+}  // namespace
+
+TextContext TextContext::members(int64_t first, int64_t end) const {
+  if (lengths.empty()) return {tokens.slice(0, first, end)};
+  const auto start_of = [&](int64_t member) {
+    return std::accumulate(lengths.begin(), lengths.begin() + member, int64_t{0});
+  };
+  TextContext part{tokens.slice(1, start_of(first), start_of(end))};
+  if (end - first > 1) part.lengths.assign(lengths.begin() + first, lengths.begin() + end);
+  return part;
+}
 
 Value resnet(const Scope& s, const Value& x, int64_t channels, const GroupNormConfig& norm,
              const std::optional<Value>& time) {
@@ -13,13 +41,13 @@ Value resnet(const Scope& s, const Value& x, int64_t channels, const GroupNormCo
   return (x.channels() == channels ? x : pointwise_conv(s["conv_shortcut"], x, channels)) + h;
 }
 
-Value attend(const Scope& s, const Value& x, const Value& context, int64_t heads, bool bias,
+Value attend(const Scope& s, const Value& x, const TextContext& context, int64_t heads, bool bias,
              std::span<const ImageTokens> images) {
   s.as("Attention");
   const Value query = linear(s["to_q"], x, x.channels(), bias);
-  const Value key = linear(s["to_k"], context, x.channels(), bias);
-  const Value value = linear(s["to_v"], context, x.channels(), bias);
-  Value h = attention(query, key, value, heads);
+  const Value key = linear(s["to_k"], context.tokens, x.channels(), bias);
+  const Value value = linear(s["to_v"], context.tokens, x.channels(), bias);
+  Value h = attend_each(query, key, value, context.lengths, heads);
   for (int64_t i = 0; i < std::ssize(images); ++i) {
     const Value image_key = linear(s["processor"]["to_k_ip"][i], images[i].tokens, x.channels(), /*bias=*/false);
     const Value image_value = linear(s["processor"]["to_v_ip"][i], images[i].scaled, x.channels(), /*bias=*/false);

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "graph/builder.h"
 
@@ -24,8 +25,18 @@ struct ImageTokens {
   Value scaled;
 };
 
+/// What the members of a batch attend to.
+struct TextContext {
+  /// [batch, tokens, width]. With `lengths` it is [1, tokens, width], and has each member's tokens in turn.
+  Value tokens;
+  /// Only where they differ, as a prompt's and its negative's may. Padding the shorter would change its result.
+  std::vector<int64_t> lengths;
+
+  TextContext members(int64_t first, int64_t end) const;
+};
+
 /// Attention from the tokens `x` to those of `context`, with its four projections, plus that to each of `images`.
-Value attend(const Scope& s, const Value& x, const Value& context, int64_t heads, bool bias,
+Value attend(const Scope& s, const Value& x, const TextContext& context, int64_t heads, bool bias,
              std::span<const ImageTokens> images = {});
 
 /// Upsample2D, of a block.

@@ -20,7 +20,7 @@ Value feed_forward(const Scope& s, const Value& x) {
 Value transformer_block(const Scope& s, Value x, const UNetInputs& in, int64_t heads) {
   s.as("BasicTransformerBlock");
   const Value h = layer_norm(s["norm1"], x, kLayerNormEpsilon);
-  x = x + attend(s["attn1"], h, h, heads, /*bias=*/false);
+  x = x + attend(s["attn1"], h, {h}, heads, /*bias=*/false);
   x = x +
       attend(s["attn2"], layer_norm(s["norm2"], x, kLayerNormEpsilon), in.context, heads, /*bias=*/false, in.images);
   return x + feed_forward(s["ff"], layer_norm(s["norm3"], x, kLayerNormEpsilon));

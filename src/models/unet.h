@@ -48,8 +48,8 @@ struct Features {
 struct UNetInputs {
   Value latents;   ///< [batch, height, width, in_channels]
   Value timestep;  ///< fp32 [1]
-  Value context;   ///< [batch, tokens, context_width]
-  Value pooled;    ///< [batch, width]
+  TextContext context;
+  Value pooled;  ///< [batch, width]
   /// fp32 [batch, 6]: the original size, the crop's corner and the target size, for which a refiner has one score.
   Value time_ids;
   std::vector<ImageTokens> images;

@@ -41,7 +41,7 @@ Value middle_block(const Scope& s, const VaeConfig& c, Value x) {
   if (c.attends) {
     const Scope layer = s["attentions"][0];
     const Value h = as_tokens(group_norm(layer["group_norm"], x, c.norm.groups, c.norm.epsilon));
-    x = attend(layer, h, h, /*heads=*/1, /*bias=*/true).reshape(x.shape()) + x;
+    x = attend(layer, h, {h}, /*heads=*/1, /*bias=*/true).reshape(x.shape()) + x;
   }
   return resnet(s["resnets"][1], x, x.channels(), c.norm);
 }

@@ -15,14 +15,36 @@ void or_else(std::optional<T>& value, const U& fallback) {
   if (!value) value = fallback;
 }
 
-/// As diffusers rounds.
-StepRange last_part(int steps, double strength, std::string_view field) {
-  const int count = static_cast<int>(steps * strength);
+/// A1111 never runs from the very top of an img2img schedule's count.
+constexpr double kMaxA1111Strength = 0.999;
+/// A1111's hires pass runs all its steps, from a schedule that grows as the strength falls.
+constexpr double kMinA1111HiresStrength = 0.01;
+
+PassSteps diffusers_steps(int steps, double strength, std::string_view field) {
+  const int count = steps_at_strength(steps, strength);
   if (count == 0) {
     throw InputError("{} {}: that leaves none of the {} steps; try {:.3g} or more", field, strength, steps,
                      std::ceil(1000.0 / steps) / 1000);
   }
-  return {steps - count, steps};
+  return {steps, steps - count};
+}
+
+PassSteps a1111_steps(int steps, double strength) {
+  return {steps, steps - 1 - steps_at_strength(steps, std::min(strength, kMaxA1111Strength))};
+}
+
+PassSteps a1111_hires_steps(int steps_run, double strength) {
+  if (strength < kMinA1111HiresStrength) {
+    throw InputError("hires-strength {}: that redraws nothing; try {} or more", strength, kMinA1111HiresStrength);
+  }
+  const auto steps = static_cast<int>(steps_run / std::min(strength, kMaxA1111Strength));
+  return {steps, steps - steps_run};
+}
+
+void resolve_mask(Request& request) {
+  if (!request.mask || request.no_overlay) return;
+  or_else(request.mask_blur, kDefaultMaskBlur);
+  if (request.mask_area == MaskArea::Masked) or_else(request.mask_padding, kDefaultMaskPadding);
 }
 
 void resolve_hires(Request& request) {
@@ -32,7 +54,10 @@ void resolve_hires(Request& request) {
     if (std::max(width, height) > kMaxSide) {
       throw InputError("hires-scale {}: {} would grow past {} on a side", *scale, to_string(*request.size), kMaxSide);
     }
-    request.hires_size = nearest_size(width, height);
+    const auto side = [&](double wish) {
+      return request.follows_a1111() ? std::floor(wish / kSideMultiple) * kSideMultiple : wish;
+    };
+    request.hires_size = nearest_size(side(width), side(height));
   }
   if (!request.hires_size) return;
   or_else(request.hires_steps, *request.steps);
@@ -83,16 +108,19 @@ void check_against_model(const PipelineConfig& config, const Request& request, c
 }  // namespace
 
 Request resolve(const PipelineConfig& config, Request request, const Materials& materials) {
+  if (request.mask_area == MaskArea::Masked) or_else(request.size, config.default_size());
   or_else(request.size, size_for(materials, config.default_size()));
   or_else(request.steps, kUsualSteps);
   or_else(request.guidance, kUsualGuidance);
   or_else(request.clip_skip, kUsualClipSkip);
   if (!request.sampler) request.sampler = config.base.scheduler.default_sampler();
-  or_else(request.schedule, config.base.scheduler.schedule);
+  or_else(request.schedule,
+          request.follows_a1111() ? a1111_schedule(*request.sampler) : config.base.scheduler.schedule);
   if (request.image) or_else(request.strength, request.mask ? 1 : kUsualStrength);
   if (config.refiner) or_else(request.refiner_start, kUsualRefinerStart);
   if (request.face) or_else(request.face_scale, kUsualFaceScale);
   if (request.face) or_else(request.pose_scale, kUsualFaceScale);
+  resolve_mask(request);
   resolve_hires(request);
   resolve_controls(config, request);
   check(request);
@@ -100,28 +128,40 @@ Request resolve(const PipelineConfig& config, Request request, const Materials& 
   return request;
 }
 
+std::vector<PassSteps> pass_steps(const Request& request) {
+  const double strength = request.strength.value_or(1);
+  const bool a1111 = request.follows_a1111();
+  std::vector passes = {a1111 ? a1111_steps(*request.steps, strength)
+                              : diffusers_steps(*request.steps, strength, "strength")};
+  if (!request.hires_size) return passes;
+  passes.push_back(a1111 ? a1111_hires_steps(*request.hires_steps, *request.hires_strength)
+                         : diffusers_steps(*request.hires_steps, *request.hires_strength, "hires-strength"));
+  return passes;
+}
+
 Course::Course(const PipelineConfig& config, const Request& request) {
   const Size size = *request.size;
-  const int steps = *request.steps;
   const bool masked = request.mask.has_value();
-  const bool from_noise = !request.image || (masked && request.strength == 1);
+  // At full strength diffusers drops what is under a mask. A1111 only adds noise to it, unless told otherwise.
+  const bool drops_masked = request.mask_fill ? request.mask_fill == MaskFill::Noise : !request.follows_a1111();
+  const bool from_noise = !request.image || (masked && request.strength == 1 && drops_masked);
   const bool encodes = request.image && !(from_noise && config.base.inpaints());
   from_image = encodes || (request.image && config.refiner);
   // A1111 does not take the VAE's noise from the seed. Here it then takes the distribution's mean.
-  const bool samples = request.rng == Rng::Cpu;
+  const bool samples = request.rng == Rng::Cpu && !request.follows_a1111();
   if (encodes && samples) pixel_noises[0] = draw(size);
   const Draw first_noise = draw(size);
   if (masked && samples) pixel_noises[1] = draw(size);
 
-  add_pass(config, request, size, steps, last_part(steps, request.strength.value_or(1), "strength"),
-           !request.hires_size);
+  const std::vector<PassSteps> passes = pass_steps(request);
+  add_pass(config, request, size, passes.front(), !request.hires_size);
   stretches.front().first_noise = first_noise;
   if (from_noise) stretches.front().first_mix = {0, stretches.front().sampling.initial_scale};
   if (!request.hires_size) return;
 
   const Draw second_noise = draw(*request.hires_size);
-  add_pass(config, request, *request.hires_size, *request.hires_steps,
-           last_part(*request.hires_steps, *request.hires_strength, "hires-strength"), /*last=*/true);
+  if (request.follows_a1111()) reseeded = second_noise;
+  add_pass(config, request, *request.hires_size, passes.back(), /*last=*/true);
   stretches[1].first_noise = second_noise;
 }
 
@@ -130,19 +170,24 @@ Draw Course::draw(Size size) {
   return draws.size() - 1;
 }
 
-void Course::add_pass(const PipelineConfig& config, const Request& request, Size size, int steps, StepRange range,
-                      bool last) {
+void Course::add_pass(const PipelineConfig& config, const Request& request, Size size, PassSteps pass, bool last) {
+  const auto scheduler = [&](bool refines) {
+    return config.denoiser(refines).scheduler.under(request.conventions.value_or(Conventions::Diffusers));
+  };
+  const int steps = pass.steps;
+  const size_t levels = noise_levels(scheduler(/*refines=*/false), *request.sampler, *request.schedule, steps).size();
+  const StepRange range{pass.skipped, static_cast<int>(levels)};
   const auto plan = [&](bool refines, StepRange part) {
-    return plan_sampling(config.denoiser(refines).scheduler, *request.sampler, *request.schedule, steps, part);
+    return plan_sampling(scheduler(refines), *request.sampler, *request.schedule, steps, part);
   };
   const Mix start = plan(/*refines=*/false, range).start;
   const auto add = [&](bool refines, StepRange part) {
     Stretch& stretch =
-        stretches.emplace_back(Stretch{{size, refines}, plan(refines, part), steps - range.begin, start});
+        stretches.emplace_back(Stretch{{size, refines}, plan(refines, part), range.end - range.begin, start});
     for (const Turn& turn : stretch.sampling.turns) stretch.noises.push_back(turn.draws ? draw(size) : std::nullopt);
   };
   if (!last || !config.refiner) return add(/*refines=*/false, range);
-  const int handover = std::max(range.begin, first_step_after(config.base.scheduler, *request.sampler,
+  const int handover = std::max(range.begin, first_step_after(scheduler(/*refines=*/false), *request.sampler,
                                                               *request.schedule, steps, *request.refiner_start));
   add(/*refines=*/false, {range.begin, handover});
   add(/*refines=*/true, {handover, range.end});

@@ -13,6 +13,14 @@ namespace tandem {
 /// Checks a request for one image against a model, and fills in every default. A `hires_scale` becomes a size.
 Request resolve(const PipelineConfig& config, Request request, const Materials& materials);
 
+/// The steps of a schedule, and how many of them a pass leaves out at the start.
+struct PassSteps {
+  int steps = 0;
+  int skipped = 0;
+};
+/// Of the first pass, and of any hires pass. `request` has been resolved.
+std::vector<PassSteps> pass_steps(const Request& request);
+
 /// A place in `Course::draws`. Absent stands for zeros.
 using Draw = std::optional<size_t>;
 
@@ -35,6 +43,8 @@ struct Course {
   std::vector<Stretch> stretches;
   /// The picture's size for each draw, in diffusers' order.
   std::vector<Size> draws;
+  /// The draw with which the seed's noise begins again, as it does for A1111's hires pass.
+  Draw reseeded;
   /// For the VAE: of the image, and of what the mask leaves of it.
   std::array<Draw, 2> pixel_noises;
   /// Whether the image's own latents are needed.
@@ -42,7 +52,7 @@ struct Course {
 
  private:
   Draw draw(Size size);
-  void add_pass(const PipelineConfig& config, const Request& request, Size size, int steps, StepRange range, bool last);
+  void add_pass(const PipelineConfig& config, const Request& request, Size size, PassSteps pass, bool last);
 };
 
 }  // namespace tandem

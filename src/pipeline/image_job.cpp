@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "base/log.h"
 #include "vision/canny.h"
 #include "vision/mask.h"
 #include "vision/resize.h"
@@ -18,6 +17,9 @@ using Kind = Port::Kind;
 constexpr size_t kDrawsKept = 3;
 /// What diffusers tells a refiner of the unprompted pass, and of the prompted one.
 constexpr std::array kAestheticScores = {2.5F, 6.0F};
+/// Emphasis gives a chunk its mean back less and less once that has fallen below a twentieth, which bounds the factor
+/// at about 12. The second term is for a mean that was zero to begin with.
+constexpr std::array kEmphasisFloors = {1.0F / (20 * 20 * 20 * 20), 1e-30F};
 
 template <class T>
 void put(const std::vector<T>& values, std::span<std::byte> target) {
@@ -45,7 +47,7 @@ ImageJob::ImageJob(const PipelineConfig& config, const Tokenizers& tokenizers, R
             .history = sampling.history,
             .adds_noise = sampling.adds_noise,
             .rescales_guidance = guided && request_.guidance_rescale.value_or(0) > 0,
-            .skipped_layers = {request_.clip_skip_spares_negative ? 0 : skipped, skipped},
+            .skipped_layers = {request_.as_diffusers ? 0 : skipped, skipped},
             .from_image = course_.from_image,
             .masked = request_.mask.has_value(),
             .draft_size = request_.hires_size ? request_.size : std::nullopt,
@@ -70,29 +72,56 @@ int ImageJob::steps_in(int turns) const {
   return steps;
 }
 
+bool ImageJob::negative_is_zeros(bool of_refiner) const {
+  const bool is_absent = !request_.negative || (request_.negative->empty() && !request_.as_diffusers);
+  return is_absent && config_->denoiser(of_refiner).zeros_for_absent_negative;
+}
+
 // Each chunk is encoded by itself, between its own start and end. The pooled vector is the first chunk's.
 void ImageJob::lay_out_tokens(const Tokenizers& tokenizers) {
   const std::string negative = request_.negative.value_or("");
-  const auto prompt = request_.literal ? std::vector{Phrase{request_.prompt}} : parse_prompt(request_.prompt).phrases;
-  const auto other = request_.literal ? std::vector{Phrase{negative}} : parse_phrases(negative);
-  std::array<std::vector<std::vector<Token>>, std::tuple_size_v<Tokenizers>> passes;
+  const bool literal = request_.literal;
+  const std::array phrases = {literal ? std::vector{Phrase{negative}} : parse_phrases(negative),
+                              literal ? std::vector{Phrase{request_.prompt}} : parse_prompt(request_.prompt).phrases};
+  const std::array names = {"negative prompt", "prompt"};
+  const size_t first_pass = shape_.passes == 2 ? 0 : 1;
+  // By encoder, and then for the negative prompt and the prompt.
+  std::array<std::array<std::vector<Token>, 2>, std::tuple_size_v<Tokenizers>> windows;
   for (size_t i = 0; i < tokenizers.size(); ++i) {
-    if (!tokenizers[i]) continue;
-    if (shape_.passes == 2)
-      passes[i].push_back(lay_out(other, *tokenizers[i], materials_.embeddings, i % 2, "negative prompt"));
-    passes[i].push_back(lay_out(prompt, *tokenizers[i], materials_.embeddings, i % 2, "prompt"));
-    for (const auto& pass : passes[i])
-      shape_.chunks = std::max(shape_.chunks, static_cast<int>(pass.size()) / kWindowTokens);
-  }
-  for (size_t i = 0; i < tokenizers.size(); ++i) {
-    for (std::vector<Token>& pass : passes[i]) {
-      const std::vector<Token> empty = lay_out({}, *tokenizers[i], {}, 0, "");
-      while (std::ssize(pass) < shape_.chunks * kWindowTokens) pass.insert(pass.end(), empty.begin(), empty.end());
-      const auto end = std::ranges::find(pass, tokenizers[i]->end(), &Token::id) - pass.begin();
-      if (i % 2 == 1) ends_[i / 2].push_back(static_cast<int32_t>(std::ssize(tokens_[i]) + end));
-      tokens_[i].insert(tokens_[i].end(), pass.begin(), pass.end());
+    for (size_t pass = first_pass; tokenizers[i] && pass < 2; ++pass) {
+      windows[i][pass] = lay_out(phrases[pass], *tokenizers[i], materials_.embeddings, i % 2, names[pass], literal);
+      shape_.chunks[pass] = std::max(shape_.chunks[pass], static_cast<int>(windows[i][pass].size()) / kWindowTokens);
     }
   }
+  // Attention to zeros gives zeros however many there are, and passes of one length are quicker.
+  const bool all_zeros = negative_is_zeros(/*of_refiner=*/false) && negative_is_zeros(config_->refiner.has_value());
+  if (shape_.passes == 1 || all_zeros) shape_.chunks[0] = shape_.chunks[1];
+
+  for (size_t i = 0; i < tokenizers.size(); ++i) {
+    for (size_t pass = first_pass; tokenizers[i] && pass < 2; ++pass) {
+      std::vector<Token>& own = windows[i][pass];
+      const std::vector<Token> empty = lay_out({}, *tokenizers[i], {}, 0, "", literal);
+      while (std::ssize(own) < shape_.chunks[pass] * kWindowTokens) own.insert(own.end(), empty.begin(), empty.end());
+      if (pass == 0 && negative_is_zeros(/*of_refiner=*/i >= kTextEncoders.size())) {
+        for (Token& token : own) token.weight = 0;
+      }
+      const auto end = std::ranges::find(own, tokenizers[i]->end(), &Token::id) - own.begin();
+      if (i % 2 == 1) ends_[i / 2].push_back(static_cast<int32_t>(std::ssize(tokens_[i]) + end));
+      tokens_[i].insert(tokens_[i].end(), own.begin(), own.end());
+    }
+  }
+}
+
+std::shared_ptr<const Patch> ImageJob::patch() {
+  if (patch_ || !request_.mask || request_.no_overlay) return patch_;
+  const std::shared_ptr<const Image> photo(materials_.image, &materials_.image->image);
+  const Image mask = mask_picture(*materials_.mask, request_.mask_mode.value());
+  const PatchOptions options{.size = *request_.size,
+                             .blur = *request_.mask_blur,
+                             .padding = request_.mask_padding,
+                             .erase = request_.mask_fill == MaskFill::Surroundings};
+  return patch_ = std::make_shared<const Patch>(
+             photo, stretch_mask(to_mask(mask), {mask.width, mask.height}, {photo->width, photo->height}), options);
 }
 
 void ImageJob::fill(const Tensor& input, int turn, std::span<std::byte> target) {
@@ -115,8 +144,8 @@ ImageJob::Floats ImageJob::floats(const Port& port, const Shape& shape, int turn
   switch (port.kind) {
     case Kind::TokenFactors:
     case Kind::TokenVectors: return token_values(port, shape[-1]);
-    case Kind::PassWeights:
-      return for_each_pass({1}, {request_.negative || !config_->denoiser(i == 1).zeros_for_absent_negative ? 1.0F : 0});
+    case Kind::PassWeights: return for_each_pass({1}, {negative_is_zeros(/*of_refiner=*/i == 1) ? 0 : 1.0F});
+    case Kind::EmphasisFloors: return {kEmphasisFloors.begin(), kEmphasisFloors.end()};
     case Kind::TimeIds: return time_ids(stretch().leg);
     case Kind::Patches: {
       const ClipVisionConfig& c = config_->image_encoders.at(config_->image_prompts.at(i).encoder.value());
@@ -128,9 +157,9 @@ ImageJob::Floats ImageJob::floats(const Port& port, const Shape& shape, int turn
     case Kind::ImageScale:
       return {static_cast<float>(i < request_.image_prompts.size() ? request_.image_prompts[i].scale
                                                                    : request_.face_scale.value())};
-    case Kind::Pixels: return pixels(/*masked=*/i == 1, size_of_image(shape));
+    case Kind::Pixels: return pixels(/*masked=*/i == 1);
     case Kind::PixelNoise: return noise(course_.pixel_noises.at(i), shape);
-    case Kind::Mask: return latent_mask(*request_.size);
+    case Kind::Mask: return latent_mask();
     case Kind::ControlPicture: return control_picture(i, size_of_image(shape));
     case Kind::ControlFlags: {
       Floats flags(shape[0]);
@@ -179,36 +208,76 @@ ImageJob::Floats ImageJob::time_ids(const Leg& leg) const {
   return for_each_pass(ids(kAestheticScores[1]), ids(kAestheticScores[0]));
 }
 
-ImageJob::Floats ImageJob::pixels(bool masked, Size size) const {
-  Floats values = to_floats(cover(materials_.image->image, size.width, size.height), -1);
+/// The part of a picture that a leg of this size draws.
+Image ImageJob::fitted(const Image& image, Size size) {
+  if (patch()) return fit(patch()->cut(image), size, Fit::Stretch);
+  const Size first_pass = *request_.size;
+  if (has_proportions_of(size, first_pass)) return cover(image, size.width, size.height);
+  const Box outer = cover_box(image.width, image.height, first_pass.width, first_pass.height);
+  const Box inner = cover_box(first_pass.width, first_pass.height, size.width, size.height);
+  const double scale = (outer.right - outer.left) / first_pass.width;
+  const double across = scale * inner.left;
+  const double down = scale * inner.top;
+  return resize(image, {outer.left + across, outer.top + down, outer.right - across, outer.bottom - down}, size.width,
+                size.height);
+}
+
+std::vector<uint8_t> ImageJob::pixel_mask() {
+  if (patch()) return patch()->mask();
+  return to_mask(fitted(mask_picture(*materials_.mask, request_.mask_mode.value()), *request_.size));
+}
+
+ImageJob::Floats ImageJob::pixels(bool masked) {
+  Floats values = to_floats(patch() ? patch()->image() : fitted(materials_.image->image, *request_.size), -1);
   if (!masked) return values;
-  const std::vector<uint8_t> mask = to_mask(*materials_.mask, size.width, size.height);
+  const std::vector<uint8_t> mask = pixel_mask();
   for (size_t i = 0; i < values.size(); ++i) values[i] = mask[i / 3] != 0 ? 0 : values[i];
   return values;
 }
 
-// As in diffusers, a latent follows the top left one of its pixels.
-ImageJob::Floats ImageJob::latent_mask(Size size) const {
-  const std::vector<uint8_t> mask = to_mask(*materials_.mask, size.width, size.height);
-  if (std::ranges::count(mask, 1) == 0)
-    log::warn("{} has nothing white in it, so nothing is repainted", request_.mask->name);
-  Floats values;
-  for (const bool repaints : {true, false}) {
-    for (int64_t y = 0; y < size.height; y += config_->vae.scale()) {
-      for (int64_t x = 0; x < size.width; x += config_->vae.scale())
-        values.push_back((mask[y * size.width + x] != 0) == repaints ? 1 : 0);
+// In diffusers a latent follows the top left one of its pixels, which would miss a thin stroke. Under an overlay,
+// which keeps the rest anyway, it is repainted if any of them is.
+ImageJob::Floats ImageJob::latent_mask() {
+  const std::vector<uint8_t> mask = pixel_mask();
+  const int64_t width = request_.size->width;
+  const int64_t scale = config_->vae.scale();
+  const Size latents = in_latents(*request_.size);
+  const int64_t count = int64_t{latents.width} * latents.height;
+  Floats values(2 * count);
+  const int64_t stride = patch() ? 1 : scale;
+  for (int64_t y = 0; y < request_.size->height; y += stride) {
+    for (int64_t x = 0; x < width; x += stride) {
+      if (mask[y * width + x] != 0) values[y / scale * latents.width + x / scale] = 1;
     }
   }
+  for (int64_t i = 0; i < count; ++i) values[count + i] = 1 - values[i];
   return values;
 }
 
-ImageJob::Floats ImageJob::control_picture(size_t index, Size size) const {
-  const bool is_own = index < request_.controls.size();
-  const SharedImage& given = is_own ? materials_.controls[index] : materials_.keypoints;
-  Image picture =
-      given ? cover(given->image, size.width, size.height) : draw_keypoints(*materials_.pose, size.width, size.height);
-  if (const auto edges = is_own ? request_.controls[index].canny : std::nullopt) {
-    picture = canny(picture, edges->low, edges->high);
+Image ImageJob::edges(const Image& image, const Control& control, Size size) {
+  const auto [low, high] = control.canny.value();
+  const Image picture = fitted(image, size);
+  if (!control.resolution) return canny(picture, low, high);
+  const double factor = std::min(static_cast<double>(*control.resolution) / std::min(size.width, size.height),
+                                 static_cast<double>(kMaxSide) / std::max(size.width, size.height));
+  const auto scaled = [&](int side) { return std::max(1, static_cast<int>(std::lround(side * factor))); };
+  const Image found = canny(resize(picture, scaled(size.width), scaled(size.height)), low, high);
+  return from_mask(stretch_mask(to_mask(found), {found.width, found.height}, size), size);
+}
+
+ImageJob::Floats ImageJob::control_picture(size_t index, Size size) {
+  Image picture;
+  if (index >= request_.controls.size() && !materials_.keypoints) {
+    const Image* photo = patch() ? &materials_.image->image : nullptr;
+    const Size canvas = photo != nullptr ? covering_size({photo->width, photo->height}, size) : size;
+    picture = draw_keypoints(*materials_.pose, std::min(canvas.width, kMaxSide), std::min(canvas.height, kMaxSide));
+    if (photo != nullptr) picture = fitted(picture, size);
+  } else if (index >= request_.controls.size()) {
+    picture = fitted(materials_.keypoints->image, size);
+  } else {
+    const Control& control = request_.controls[index];
+    const Image& given = materials_.controls[index]->image;
+    picture = control.canny ? edges(given, control, size) : fitted(given, size);
   }
   for (size_t i = 0; config_->controls[index].bgr && i < picture.rgb.size(); i += 3) {
     std::swap(picture.rgb[i], picture.rgb[i + 2]);
@@ -227,7 +296,9 @@ ImageJob::Floats ImageJob::coefficients(const Course::Stretch& stretch, const Tu
     const Control control =
         i < request_.controls.size() ? request_.controls[i] : Control{.scale = *request_.pose_scale};
     const double steps = stretch.steps_to_the_end;
-    const bool acts = turn.step / steps >= control.start && (turn.step + 1) / steps <= control.end;
+    // diffusers asks where a step ends, and A1111 where it begins.
+    const double reached = (request_.follows_a1111() ? turn.step : turn.step + 1) / steps;
+    const bool acts = turn.step / steps >= control.start && reached <= control.end;
     values.push_back(acts ? static_cast<float>(control.scale) : 0);
   }
   const int columns = shape_.history + 3;
@@ -239,7 +310,10 @@ ImageJob::Floats ImageJob::coefficients(const Course::Stretch& stretch, const Tu
   return values;
 }
 
-Corners ImageJob::corners() const { return bilinear_corners(in_latents(*shape_.draft_size), in_latents(shape_.size)); }
+Corners ImageJob::corners() const {
+  return bilinear_corners(in_latents(*shape_.draft_size), in_latents(covering_size(*shape_.draft_size, shape_.size)),
+                          in_latents(shape_.size));
+}
 
 Size ImageJob::in_latents(Size size) const {
   const auto scale = static_cast<int>(config_->vae.scale());
@@ -252,6 +326,7 @@ ImageJob::Floats ImageJob::noise(Draw draw, const Shape& shape) {
   if (!draw) return values;
   const size_t channels = shape[-1];
   for (; drawn_ <= *draw; ++drawn_) {
+    if (drawn_ == course_.reseeded) generator_ = Noise(request_.rng, *request_.seed);
     const Size size = in_latents(course_.draws[drawn_]);
     recent_draws_[drawn_] = generator_.draw(shape[-1] * size.width * size.height);
     if (recent_draws_.size() > kDrawsKept) recent_draws_.erase(recent_draws_.begin());

@@ -8,6 +8,7 @@
 #include "pipeline/course.h"
 #include "pipeline/noise.h"
 #include "pipeline/ports.h"
+#include "vision/patch.h"
 
 namespace tandem {
 
@@ -33,6 +34,9 @@ class ImageJob {
   /// Writes an input of the graph, for a turn of whichever leg it belongs to. Turns must not go backwards.
   void fill(const Tensor& input, int turn, std::span<std::byte> target);
 
+  /// What lays the model's picture over the photo. Null where that picture is the result.
+  std::shared_ptr<const Patch> patch();
+
  private:
   using Floats = std::vector<float>;
 
@@ -42,9 +46,13 @@ class ImageJob {
   Floats for_each_pass(const Floats& prompted, const Floats& unprompted = {}) const;
   Floats token_values(const Port& port, int64_t width) const;
   Floats time_ids(const Leg& leg) const;
-  Floats pixels(bool masked, Size size) const;
-  Floats latent_mask(Size size) const;
-  Floats control_picture(size_t index, Size size) const;
+  bool negative_is_zeros(bool of_refiner) const;
+  Image fitted(const Image& image, Size size);
+  std::vector<uint8_t> pixel_mask();
+  Floats pixels(bool masked);
+  Floats latent_mask();
+  Image edges(const Image& image, const Control& control, Size size);
+  Floats control_picture(size_t index, Size size);
   Floats coefficients(const Course::Stretch& stretch, const Turn& turn) const;
   Corners corners() const;
   Size in_latents(Size size) const;
@@ -59,6 +67,7 @@ class ImageJob {
   /// By encoder: every window of each pass.
   std::array<std::vector<Token>, 4> tokens_;
   std::array<std::vector<int32_t>, 2> ends_;
+  std::shared_ptr<const Patch> patch_;
   Noise generator_;
   size_t drawn_ = 0;
   std::map<size_t, Floats> recent_draws_;

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/error.h"
+#include "request/values.h"
+#include "vision/mask.h"
 #include "vision/resize.h"
 
 namespace tandem {
@@ -51,7 +54,37 @@ std::vector<float> to_patches(const Image& image, int image_side, int patch_side
   return patches;
 }
 
-Corners bilinear_corners(Size from, Size to) {
+MaskMode check_mask(const Request& request, const Materials& materials) {
+  const DecodedImage& mask = *materials.mask;
+  const Image& photo = materials.image->image;
+  const std::string& name = request.mask->name;
+  const std::optional<MaskMode> mode = request.mask_mode ? request.mask_mode : detect_mask_mode(mask, photo);
+  if (!mode) {
+    throw InputError(
+        "{}: it could be strokes on a clear layer or a sheet with holes; say what to repaint with mask-mode: opaque, "
+        "transparent or white",
+        name);
+  }
+  if (request.no_overlay) return *mode;
+  const Size mask_size{mask.image.width, mask.image.height};
+  const Size photo_size{photo.width, photo.height};
+  if (!has_proportions_of(mask_size, photo_size) && !has_proportions_of(photo_size, mask_size)) {
+    throw InputError("{} is {} and the image is {}; give a mask of the image's proportions", name, to_string(mask_size),
+                     to_string(photo_size));
+  }
+  if (is_blank(mask, *mode)) {
+    throw InputError("{}: no part of it is {}, so there is nothing to repaint", name, name_of(*mode));
+  }
+  return *mode;
+}
+
+Size covering_size(Size from, Size to) {
+  if (has_proportions_of(to, from)) return to;
+  return {std::max(to.width, to.height * from.width / from.height),
+          std::max(to.height, to.width * from.height / from.width)};
+}
+
+Corners bilinear_corners(Size from, Size to, Size kept) {
   // The neighbour before (side 0) or after (side 1) a position, and its weight.
   const auto neighbour = [](int position, int from_side, int to_side, int side) {
     const double place = std::max(0.0, (position + 0.5) * from_side / to_side - 0.5);
@@ -60,10 +93,11 @@ Corners bilinear_corners(Size from, Size to) {
   };
   Corners corners;
   for (int corner = 0; corner < 4; ++corner) {
-    for (int y = 0; y < to.height; ++y) {
-      const auto [row, row_weight] = neighbour(y, from.height, to.height, corner / 2);
-      for (int x = 0; x < to.width; ++x) {
-        const auto [column, column_weight] = neighbour(x, from.width, to.width, corner % 2);
+    for (int y = 0; y < kept.height; ++y) {
+      const auto [row, row_weight] = neighbour(y + (to.height - kept.height) / 2, from.height, to.height, corner / 2);
+      for (int x = 0; x < kept.width; ++x) {
+        const auto [column, column_weight] =
+            neighbour(x + (to.width - kept.width) / 2, from.width, to.width, corner % 2);
         corners.indices.push_back(row * from.width + column);
         corners.weights.push_back(static_cast<float>(row_weight * column_weight));
       }

@@ -35,11 +35,19 @@ std::vector<float> to_floats(const Image& image, float black);
 /// Normalised as CLIP wants it, and cut into patches of [side, side, colours].
 std::vector<float> to_patches(const Image& image, int image_side, int patch_side);
 
-/// PyTorch's bilinear interpolation without aligned corners, as [4, pixels of `to`].
+/// Reads the request's mask, and returns how it is meant. It is an InputError if that is in doubt, and unless the
+/// request has `no_overlay`, if the mask has other proportions than the photo or leaves nothing to repaint.
+MaskMode check_mask(const Request& request, const Materials& materials);
+
+/// The smallest size of the proportions of `from` that covers `to`, or `to` itself where only rounding parts them.
+Size covering_size(Size from, Size to);
+
+/// PyTorch's bilinear interpolation without aligned corners, as [4, pixels of `kept`]: `from` is enlarged to `to`,
+/// and the middle of that is kept.
 struct Corners {
   std::vector<int32_t> indices;
   std::vector<float> weights;
 };
-Corners bilinear_corners(Size from, Size to);
+Corners bilinear_corners(Size from, Size to, Size kept);
 
 }  // namespace tandem

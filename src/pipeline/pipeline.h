@@ -15,8 +15,8 @@ struct ImageShape {
   Size size;
   /// 2 with guidance: the unprompted pass, then the prompted one.
   int passes = 1;
-  /// How many windows of the text encoders the longer prompt fills.
-  int chunks = 1;
+  /// How many windows of the text encoders the negative prompt and the prompt fill. Without guidance they are equal.
+  std::array<int, 2> chunks{1, 1};
   /// The sampler's: see Sampling.
   int history = 0;
   bool adds_noise = false;

@@ -9,31 +9,12 @@
 namespace tandem {
 namespace {
 
-constexpr auto kNames = std::to_array<std::string_view>({"tokens",
-                                                         "token_factors",
-                                                         "token_vectors",
-                                                         "ends",
-                                                         "pass_weights",
-                                                         "time_ids",
-                                                         "patches",
-                                                         "face_embedding",
-                                                         "prompted_pass",
-                                                         "image_scale",
-                                                         "pixels",
-                                                         "pixel_noise",
-                                                         "mask",
-                                                         "control_picture",
-                                                         "control_type",
-                                                         "control_flags",
-                                                         "corners",
-                                                         "corner_weights",
-                                                         "first_noise",
-                                                         "first_mix",
-                                                         "coefficients",
-                                                         "turn_noise",
-                                                         "latent_statistics",
-                                                         "preview",
-                                                         "image"});
+constexpr auto kNames = std::to_array<std::string_view>(
+    {"tokens",         "token_factors", "token_vectors",   "ends",          "pass_weights",  "emphasis_floors",
+     "time_ids",       "patches",       "face_embedding",  "prompted_pass", "image_scale",   "pixels",
+     "pixel_noise",    "mask",          "control_picture", "control_type",  "control_flags", "corners",
+     "corner_weights", "first_noise",   "first_mix",       "coefficients",  "turn_noise",    "latent_statistics",
+     "preview",        "image"});
 static_assert(kNames.size() == static_cast<size_t>(Port::Kind::Image) + 1);
 
 }  // namespace

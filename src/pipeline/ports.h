@@ -9,11 +9,12 @@ namespace tandem {
 struct Port {
   /// Each comment says what the index counts, where there is one.
   enum class Kind {
-    Tokens,          ///< Text encoders, the refiner's after the model's. int32 [passes * chunks, positions].
+    Tokens,          ///< Text encoders, the refiner's after the model's. int32 [chunks, positions].
     TokenFactors,    ///< The same. For each token, 0 if an embedding replaces it or else 1, and then its weight.
     TokenVectors,    ///< The same. For each token, the embedding's vector or else zeros.
     Ends,            ///< Denoisers. int32: where the first end-of-text token of each pass is.
-    PassWeights,     ///< Denoisers. 0 for a negative prompt that is absent and counts as zeros.
+    PassWeights,     ///< Denoisers. For the pooled text: 0 where an absent negative prompt counts as zeros.
+    EmphasisFloors,  ///< The two terms that keep the divisor of `emphasize` above zero.
     TimeIds,         ///< Legs.
     Patches,         ///< Image prompts. A Resampler's unprompted pass has a row of zeros in front.
     FaceEmbedding,   ///< The same.

@@ -11,12 +11,19 @@ namespace {
 /// ComfyUI's users write it before the word.
 constexpr std::string_view kPrefix = "embedding:";
 
+/// How far from its end a full window may be cut at a comma: A1111's comma_padding_backtrack.
+constexpr int64_t kCommaBacktrack = 20;
+
 bool continues_a_word(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_' || c == '-'; }
 
 class Windows {
  public:
-  Windows(const Tokenizer& tokenizer, const Embeddings& embeddings, size_t encoder)
-      : tokenizer_(tokenizer), embeddings_(embeddings), encoder_(encoder) {}
+  Windows(const Tokenizer& tokenizer, const Embeddings& embeddings, size_t encoder, bool literal)
+      : tokenizer_(tokenizer),
+        embeddings_(embeddings),
+        encoder_(encoder),
+        literal_(literal),
+        comma_(tokenizer.encode(",").back()) {}
 
   void add(const Phrase& phrase) {
     if (phrase.is_break) return close();
@@ -25,13 +32,16 @@ class Windows {
       const auto [at, embedding] = next_embedding(text);
       std::string_view before = text.substr(0, at);
       if (embedding != nullptr && to_lower(before).ends_with(kPrefix)) before.remove_suffix(kPrefix.size());
+      if (!literal_) refuse_missing_embedding(before);
       for (const int32_t id : tokenizer_.encode(before)) {
+        if (id != comma_) cut_at_comma();
         make_room(1);
         open_.push_back({id, weight});
       }
       if (embedding == nullptr) break;
       const std::span<const float> values = embedding->values.at(encoder_);
       const size_t width = values.size() / embedding->vectors;
+      cut_at_comma();
       make_room(embedding->vectors);
       for (size_t i = 0; i < values.size(); i += width) open_.push_back({0, weight, values.subspan(i, width)});
       text.remove_prefix(at + embedding->word.size());
@@ -44,7 +54,7 @@ class Windows {
       throw InputError("the {} has {} tokens, and the limit is {}; shorten it", what, count_,
                        kMaxChunks * kChunkTokens);
     }
-    if (windows_ > kMaxChunks) {
+    if (windows_ - comma_cuts_ > kMaxChunks) {
       throw InputError("the {} fills {} chunks of {} tokens, and the limit is {}; use BREAK less", what, windows_,
                        kChunkTokens, kMaxChunks);
     }
@@ -64,13 +74,34 @@ class Windows {
     return next;
   }
 
+  static void refuse_missing_embedding(std::string_view text) {
+    const size_t at = to_lower(text).find(kPrefix);
+    const size_t name = at + kPrefix.size();
+    if (at == std::string::npos || name == text.size() || !continues_a_word(text[name])) return;
+    throw InputError("{}: there is no such embedding for this model; put it under --models-dir, or remove it",
+                     quote(text.substr(at, text.find_first_of(", ", at) - at)));
+  }
+
+  /// Moves what follows a full window's last comma to the next window, so that a tag stays whole.
+  void cut_at_comma() {
+    if (literal_ || open_.size() < kChunkTokens) return;
+    const auto is_comma = [&](const Token& token) { return token.id == comma_ && token.vector.empty(); };
+    const auto comma = std::find_if(open_.rbegin(), open_.rbegin() + kCommaBacktrack, is_comma);
+    if (comma == open_.rbegin() || comma == open_.rbegin() + kCommaBacktrack) return;
+    std::vector<Token> moved(comma.base(), open_.end());
+    open_.erase(comma.base(), open_.end());
+    ++comma_cuts_;
+    close();
+    open_ = std::move(moved);
+  }
+
   void make_room(int64_t tokens) {
     count_ += tokens;
     if (std::ssize(open_) + tokens > kChunkTokens) close();
   }
 
   void close() {
-    if (++windows_ <= kMaxChunks) {
+    if (++windows_ - comma_cuts_ <= kMaxChunks && count_ <= (kMaxChunks + 1) * kChunkTokens) {
       tokens_.push_back({tokenizer_.start()});
       tokens_.insert(tokens_.end(), open_.begin(), open_.end());
       tokens_.push_back({tokenizer_.end()});
@@ -82,9 +113,13 @@ class Windows {
   const Tokenizer& tokenizer_;
   const Embeddings& embeddings_;
   size_t encoder_;
+  bool literal_;
+  int32_t comma_;
   std::vector<Token> tokens_;
   std::vector<Token> open_;
   int64_t windows_ = 0;
+  /// The windows that these end are not held against the limit, so any prompt within the limit on tokens fits.
+  int64_t comma_cuts_ = 0;
   int64_t count_ = 0;
 };
 
@@ -101,8 +136,8 @@ size_t find_word(std::string_view text, std::string_view word) {
 }
 
 std::vector<Token> lay_out(std::span<const Phrase> phrases, const Tokenizer& tokenizer, const Embeddings& embeddings,
-                           size_t encoder, std::string_view what) {
-  Windows windows(tokenizer, embeddings, encoder);
+                           size_t encoder, std::string_view what, bool literal) {
+  Windows windows(tokenizer, embeddings, encoder, literal);
   for (const Phrase& phrase : phrases) windows.add(phrase);
   return windows.finish(what);
 }

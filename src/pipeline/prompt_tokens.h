@@ -37,7 +37,9 @@ struct Token {
 };
 
 /// Whole windows, one after another. `encoder` picks the embeddings' values, and `what` names the prompt in errors.
+/// Unless the prompt is `literal`, a full window ends at a comma among its last tokens, as in A1111, and ComfyUI's
+/// "embedding:" before a word that is none of the embeddings is an InputError.
 std::vector<Token> lay_out(std::span<const Phrase> phrases, const Tokenizer& tokenizer, const Embeddings& embeddings,
-                           size_t encoder, std::string_view what);
+                           size_t encoder, std::string_view what, bool literal);
 
 }  // namespace tandem

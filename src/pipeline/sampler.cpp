@@ -78,6 +78,7 @@ std::vector<Level> levels_of(const SchedulerConfig& config, Sampler sampler, Sch
 double initial_scale(const Run& run, const Method& method, Schedule schedule) {
   const Schedule spacing = spaces_timesteps(schedule) ? schedule : run.config.spacing;
   const Level first = run.levels.front();
+  if (follows_k_diffusion(run.config, schedule)) return first.noise;
   return method.unit_variance || spacing == Schedule::Leading ? first.deviation() : first.noise;
 }
 
@@ -110,10 +111,10 @@ Sampling plan_sampling(const SchedulerConfig& config, Sampler sampler, Schedule 
   }
   const Method& method = method_of(sampler, schedule);
   const Run run{config, levels_of(config, sampler, schedule, steps), range.begin};
-  if (range.begin < 0 || range.begin > range.end || range.end > steps) {
-    throw Error("cannot run steps {} to {} of {}", range.begin, range.end, steps);
+  if (range.begin < 0 || range.begin > range.end || range.end > run.steps()) {
+    throw Error("cannot run steps {} to {} of {}", range.begin, range.end, run.steps());
   }
-  const auto mix_before = [&](int i) { return i < steps ? mix_of(run.levels[i]) : Mix{1, 0}; };
+  const auto mix_before = [&](int i) { return i < run.steps() ? mix_of(run.levels[i]) : Mix{1, 0}; };
 
   Sampling result{.history = method.history,
                   .adds_noise = method.adds_noise,
@@ -138,7 +139,8 @@ Sampling plan_sampling(const SchedulerConfig& config, Sampler sampler, Schedule 
 int first_step_after(const SchedulerConfig& config, Sampler sampler, Schedule schedule, int steps, double fraction) {
   const auto trained = static_cast<double>(config.training_sigmas.size());
   const double cutoff = std::nearbyint(trained - fraction * trained);
-  const std::vector<Turn> turns = plan_sampling(config, sampler, schedule, steps, {0, steps}).turns;
+  const auto count = static_cast<int>(noise_levels(config, sampler, schedule, steps).size());
+  const std::vector<Turn> turns = plan_sampling(config, sampler, schedule, steps, {0, count}).turns;
   const auto before = std::ranges::count_if(turns, [&](const Turn& turn) { return turn.timestep >= cutoff; });
   // A step of two turns is never split: the refiner takes all of it.
   return static_cast<int>(sampler == Sampler::DpmSde ? before / 2 : before);

@@ -85,11 +85,17 @@ double karras_sigma(double high, double low, double progress) {
   return std::pow(std::lerp(std::pow(high, 1 / kRho), std::pow(low, 1 / kRho), progress), kRho);
 }
 
+double exponential_sigma(double high, double low, double progress) { return high * std::pow(low / high, progress); }
+
+double aligned_sigma(double progress) {
+  return Between(kAlignedSigmas, progress * (std::size(kAlignedSigmas) - 1)).logarithmic();
+}
+
 NoiseLevel curved_level(const SchedulerConfig& config, Sampler sampler, Schedule schedule, int steps, int i) {
   const auto [high, low] = sigma_range(config, sampler, schedule, steps);
   const double progress = static_cast<double>(i) / std::max(steps - 1, 1);
   const bool karras = schedule == Schedule::Karras;
-  const double sigma = karras ? karras_sigma(high, low, progress) : high * std::pow(low / high, progress);
+  const double sigma = karras ? karras_sigma(high, low, progress) : exponential_sigma(high, low, progress);
   const double timestep = timestep_at(config, sigma);
   if (!is_multistep(sampler)) return {timestep, sigma};
   // These classes keep timesteps as integers, and do not always round them first.
@@ -103,7 +109,7 @@ NoiseLevel sgm_level(const SchedulerConfig& config, double progress) {
 }
 
 NoiseLevel aligned_level(const SchedulerConfig& config, Sampler sampler, double progress) {
-  const double sigma = Between(kAlignedSigmas, progress * (std::size(kAlignedSigmas) - 1)).logarithmic();
+  const double sigma = aligned_sigma(progress);
   const double timestep = timestep_at(config, sigma);
   // diffusers gives these classes the schedule as whole timesteps, and the others as sigmas.
   if (is_multistep(sampler) || sampler == Sampler::Lcm) return level_at(config, std::nearbyint(timestep));
@@ -121,7 +127,78 @@ NoiseLevel level_of_step(const SchedulerConfig& config, Sampler sampler, Schedul
   return curved_level(config, sampler, schedule, steps, i);
 }
 
+/// `table` has the sigmas that the sampler knows, rising.
+std::vector<double> k_diffusion_sigmas(const std::vector<double>& table, Schedule schedule, int steps) {
+  const int64_t size = std::ssize(table);
+  const auto last = static_cast<double>(size - 1);
+  std::vector<double> sigmas;
+  if (schedule == Schedule::DdimUniform) {
+    for (int64_t i = 1; i < size; i += std::max<int64_t>(size / steps, 1)) sigmas.push_back(table[i]);
+    std::ranges::reverse(sigmas);
+    // One step would begin at the lowest sigma, and leave noise.
+    if (steps == 1) return {table.back()};
+    sigmas.resize(std::max<size_t>(sigmas.size(), steps), table.front());
+    return sigmas;
+  }
+  for (int i = 0; i < steps; ++i) {
+    const double progress = static_cast<double>(i) / std::max(steps - 1, 1);
+    switch (schedule) {
+      case Schedule::Karras: sigmas.push_back(karras_sigma(table.back(), table.front(), progress)); break;
+      case Schedule::Exponential: sigmas.push_back(exponential_sigma(table.back(), table.front(), progress)); break;
+      case Schedule::Ays: sigmas.push_back(aligned_sigma(progress)); break;
+      case Schedule::Simple: {
+        const auto below_the_top = static_cast<int64_t>(i * (static_cast<double>(size) / steps));
+        sigmas.push_back(table[size - 1 - below_the_top]);
+        break;
+      }
+      case Schedule::SgmUniform: sigmas.push_back(Between(table, last * (steps - i) / steps).logarithmic()); break;
+      default: sigmas.push_back(Between(table, last * (1 - progress)).logarithmic());
+    }
+  }
+  return sigmas;
+}
+
+std::vector<NoiseLevel> k_diffusion_levels(const SchedulerConfig& config, Sampler sampler, Schedule schedule,
+                                           int steps) {
+  // LCM knows only the timesteps that it was distilled on, and is told the nearest of those.
+  const size_t trained = config.training_sigmas.size();
+  const size_t stride = sampler == Sampler::Lcm ? trained / config.settings.original_inference_steps : 1;
+  std::vector<double> table;
+  for (size_t timestep = stride - 1; timestep < trained; timestep += stride) {
+    table.push_back(config.training_sigmas[timestep]);
+  }
+  if (table.size() == 1) table.push_back(table.front());
+  const auto nearest_timestep = [&](double sigma) {
+    const auto distance = [&](double entry) { return std::abs(std::log(entry / sigma)); };
+    const size_t index = std::ranges::min_element(table, {}, distance) - table.begin();
+    return static_cast<double>((index + 1) * stride - 1);
+  };
+
+  // A1111 spaces one sigma more for this sampler, and leaves out the lowest.
+  const bool discards_lowest = config.follows_a1111 && sampler == Sampler::Dpm3mSde;
+  std::vector<NoiseLevel> levels;
+  for (const double sigma : k_diffusion_sigmas(table, schedule, discards_lowest ? steps + 1 : steps)) {
+    levels.push_back({sampler == Sampler::Lcm ? nearest_timestep(sigma) : timestep_at(config, sigma), sigma});
+  }
+  if (discards_lowest) levels.pop_back();
+  return levels;
+}
+
 }  // namespace
+
+SchedulerConfig SchedulerConfig::under(Conventions conventions) const {
+  SchedulerConfig config = *this;
+  if (conventions != Conventions::A1111) return config;
+  config.follows_a1111 = true;
+  config.settings = {.original_inference_steps = settings.original_inference_steps};
+  config.refusals.clear();
+  return config;
+}
+
+bool follows_k_diffusion(const SchedulerConfig& config, Schedule schedule) {
+  if (config.follows_a1111) return !spaces_timesteps(schedule);
+  return schedule == Schedule::Uniform || schedule == Schedule::Simple || schedule == Schedule::DdimUniform;
+}
 
 bool spaces_timesteps(Schedule schedule) {
   return schedule == Schedule::Leading || schedule == Schedule::Trailing || schedule == Schedule::Linspace;
@@ -139,6 +216,7 @@ double timestep_at(const SchedulerConfig& config, double sigma) {
 }
 
 std::vector<NoiseLevel> noise_levels(const SchedulerConfig& config, Sampler sampler, Schedule schedule, int steps) {
+  if (steps >= 1 && follows_k_diffusion(config, schedule)) return k_diffusion_levels(config, sampler, schedule, steps);
   const size_t trained = config.training_sigmas.size();
   if (steps < 1 || std::cmp_greater(steps, trained)) {
     throw InputError("steps {}: expected 1 to {}, the timesteps in {}", steps, trained, config.source);

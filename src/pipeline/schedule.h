@@ -35,6 +35,9 @@ struct SchedulerConfig {
   /// request that names none.
   Sampler default_sampler() const;
 
+  /// The same model under A1111, whose samplers read none of diffusers' settings and whose schedules are k-diffusion's.
+  SchedulerConfig under(Conventions conventions) const;
+
   std::string source;
   /// The class, with those of its settings that make it one sampler or another.
   std::string description;
@@ -53,6 +56,7 @@ struct SchedulerConfig {
   /// Replace the ends of that range.
   std::optional<double> sigma_min, sigma_max;
 
+  bool follows_a1111 = false;
   SamplerSettings settings;
   /// The error for each sampler that a setting would change in a way that Tandem cannot follow.
   std::map<Sampler, std::string> refusals;
@@ -69,11 +73,15 @@ struct NoiseLevel {
 /// Leading, Trailing and Linspace do. The others choose sigmas, and find a timestep for each.
 bool spaces_timesteps(Schedule schedule);
 
+/// Whether the sigmas are those that A1111 gets from k-diffusion. The others are diffusers'.
+bool follows_k_diffusion(const SchedulerConfig& config, Schedule schedule);
+
 /// The timestep at which the model's noise is `sigma`, held within the model's.
 double timestep_at(const SchedulerConfig& config, double sigma);
 
-/// The level at the start of each step, never rising. There are exactly `steps`, and no timestep is past the model's
-/// last. It depends on the sampler, because each of diffusers' classes reads a schedule in its own way.
+/// The level at the start of each step, never rising, with no timestep past the model's last. There are `steps`, except
+/// that DdimUniform has more where they do not divide the model's. It depends on the sampler, because each of
+/// diffusers' classes reads a schedule in its own way.
 std::vector<NoiseLevel> noise_levels(const SchedulerConfig& config, Sampler sampler, Schedule schedule, int steps);
 
 }  // namespace tandem

@@ -26,9 +26,9 @@ struct Sketch {
   Builder builder;
 };
 
-/// With a row for each pass, as the next has too.
 struct EncodedText {
-  Value context;
+  TextContext context;
+  /// [passes, width]
   Value pooled;
 };
 

@@ -57,12 +57,12 @@ class LoopWriter {
     const int64_t batch = shape_.passes / sketch_.lanes;
     const auto own = [&](const Value& all) { return all.slice(0, lane * batch, (lane + 1) * batch); };
     const auto for_each_pass = [&](const Value& one) {
-      return dense(cast(one.broadcast(one.shape().with(0, batch)), in_.text.context.dtype()));
+      return dense(cast(one.broadcast(one.shape().with(0, batch)), in_.text.context.tokens.dtype()));
     };
     // Each lane scales the latents for itself, so that none waits for another to start.
     const Value scaled = x * number(Coefficient::InputScale);
     UNetInputs inputs{.timestep = number(Coefficient::Timestep),
-                      .context = own(in_.text.context),
+                      .context = in_.text.context.members(lane * batch, (lane + 1) * batch),
                       .pooled = own(in_.text.pooled),
                       .time_ids = own(time_ids_)};
     if (!hints_.empty() || !denoiser_.inpaints()) inputs.latents = for_each_pass(scaled);
@@ -70,7 +70,7 @@ class LoopWriter {
     std::optional<Features> residuals;
     for (size_t i = 0; i < hints_.size(); ++i) {
       UNetInputs seen = inputs;
-      if (sketch_.config.has_instantid() && i + 1 == hints_.size()) seen.context = own(in_.images.back().tokens);
+      if (sketch_.config.has_instantid() && i + 1 == hints_.size()) seen.context = {own(in_.images.back().tokens)};
       const Value scale = number(static_cast<int64_t>(Coefficient::Count) + static_cast<int64_t>(i));
       residuals = controlnet(sketch_.component(numbered("controlnet", i)), sketch_.config.controls[i], seen, hints_[i],
                              scale, residuals);

@@ -6,18 +6,24 @@ namespace {
 
 using Kind = Port::Kind;
 
-/// As A1111 does: each token is multiplied by its weight, and each chunk then gets its mean back.
-Value emphasize(const Value& hidden, const Value& weights) {
+/// As A1111 does: each token is multiplied by its weight, and each chunk then gets its mean back. The factor is
+/// before / after, written as 1 + (before - after) after^3 / (after^4 + floors) so that it falls back to 1 as the
+/// weighted mean nears zero.
+Value emphasize(const Value& hidden, const Value& weights, const Value& floors) {
   const Value plain = cast(hidden, DType::F32);
   const Value weighted = plain * weights;
   const Value before = statistics(plain).mean;
-  return cast(weighted * (before / statistics(weighted).mean), hidden.dtype());
+  const Value after = statistics(weighted).mean;
+  const Value squared = before * before;
+  const Value cubed = after * after * after;
+  const Value divisor = cubed * after + squared * squared * floors.slice(0, 0, 1) + floors.slice(0, 1, 2);
+  return cast(weighted + weighted * ((before - after) * cubed / divisor), hidden.dtype());
 }
 
 Value pick_layers(const std::vector<Value>& states, const ImageShape& shape) {
   const auto state = [&](int prompt) { return states.at(states.size() - 1 - shape.skipped_layers.at(prompt)); };
   if (shape.passes == 1 || shape.skipped_layers[0] == shape.skipped_layers[1]) return state(1);
-  return concat(state(0).slice(0, 0, shape.chunks), state(1).slice(0, shape.chunks, 2 * shape.chunks), 0);
+  return concat(state(0).slice(0, 0, shape.chunks[0]), state(1).slice(0, shape.chunks[0], state(1).batch()), 0);
 }
 
 Value embed_picture(Sketch& sketch, size_t index) {
@@ -45,6 +51,9 @@ EncodedText encode_text(Sketch& sketch, bool for_refiner) {
   const DenoiserConfig& denoiser = sketch.config.denoiser(for_refiner);
   const size_t which = for_refiner ? 1 : 0;
   const int64_t passes = sketch.shape.passes;
+  const auto [negative_chunks, prompt_chunks] = sketch.shape.chunks;
+  const int64_t chunks = passes == 2 ? negative_chunks + prompt_chunks : prompt_chunks;
+  const Value floors = sketch.input({Kind::EmphasisFloors, which}, {2});
   std::optional<Value> context;
   Value pooled;
   for (size_t i = 0; i < denoiser.text.size(); ++i) {
@@ -52,7 +61,7 @@ EncodedText encode_text(Sketch& sketch, bool for_refiner) {
     const ClipConfig& c = *denoiser.text[i];
     const Scope s = sketch.component(kTextEncoders[i], for_refiner);
     const size_t encoder = which * denoiser.text.size() + i;
-    const Value ids = sketch.input({Kind::Tokens, encoder}, {passes * sketch.shape.chunks, c.positions}, DType::I32);
+    const Value ids = sketch.input({Kind::Tokens, encoder}, {chunks, c.positions}, DType::I32);
     const Value factors = sketch.input({Kind::TokenFactors, encoder}, {ids.batch(), c.positions, 2});
     Value tokens = clip_tokens(s, c, ids);
     tokens = tokens * cast(factors.slice(-1, 0, 1), tokens.dtype());
@@ -60,13 +69,17 @@ EncodedText encode_text(Sketch& sketch, bool for_refiner) {
 
     const std::vector<Value> states = clip_states(s, c, tokens);
     if (i == 1) pooled = clip_pooled(s, c, states.back(), sketch.input({Kind::Ends, which}, {passes, 1}, DType::I32));
-    const Value hidden = emphasize(pick_layers(states, sketch.shape), factors.slice(-1, 1, 2));
+    const Value hidden = emphasize(pick_layers(states, sketch.shape), factors.slice(-1, 1, 2), floors);
     context = context ? concat(*context, hidden, -1) : hidden;
   }
   // An absent negative prompt is a weight of zero rather than another graph.
   const Value weights = cast(sketch.input({Kind::PassWeights, which}, {passes, 1}), pooled.dtype());
-  const Value rows = context->reshape({passes, sketch.shape.chunks * context->shape()[1], context->channels()});
-  return {rows * weights.reshape({passes, 1, 1}), pooled * weights};
+  const int64_t positions = context->shape()[1];
+  if (negative_chunks == prompt_chunks) {
+    return {{context->reshape({passes, prompt_chunks * positions, context->channels()})}, pooled * weights};
+  }
+  const Value joined = context->reshape({1, chunks * positions, context->channels()});
+  return {{joined, {negative_chunks * positions, prompt_chunks * positions}}, pooled * weights};
 }
 
 std::vector<ImageTokens> encode_image_prompts(Sketch& sketch) {

@@ -47,6 +47,25 @@ std::optional<DeviceMap::Target> parse_target(const nlohmann::json& value) {
   return DeviceMap::Target{.id = static_cast<int>(*id)};
 }
 
+std::vector<std::vector<int>> parse_groups(const nlohmann::json& lists, const std::string& source) {
+  const auto refuse = [&] {
+    throw InputError("{}: groups must be lists of devices, each named once, like [[0, 1], [2, 3]]", source);
+  };
+  if (!lists.is_array() || lists.empty()) refuse();
+  std::vector<std::vector<int>> groups;
+  std::set<int> seen;
+  for (const nlohmann::json& list : lists) {
+    if (!list.is_array() || list.empty()) refuse();
+    groups.emplace_back();
+    for (const nlohmann::json& value : list) {
+      const int id = parse_target(value).value_or(DeviceMap::Target()).id;
+      if (id < 0 || !seen.insert(id).second) refuse();
+      groups.back().push_back(id);
+    }
+  }
+  return groups;
+}
+
 std::string_view parent_of(std::string_view path) {
   const size_t dot = path.rfind('.');
   return path.substr(0, dot == std::string_view::npos ? 0 : dot);
@@ -72,18 +91,28 @@ std::optional<int64_t> parse_device_id(std::string_view text) {
 }
 
 DeviceMap DeviceMap::parse(std::string_view text, std::string source) {
-  const nlohmann::json json = parse_json(as_json(text), source);
+  const nlohmann::json given = parse_json(as_json(text), source);
+  const nlohmann::json& json = given.contains("device_map") ? given.at("device_map") : given;
   if (!json.is_object() || json.empty()) {
     throw InputError(R"({}: expected modules and their devices, like {{"unet": 0, "vae": 1}})", source);
   }
   DeviceMap map;
   for (const auto& [key, value] : json.items()) {
+    if (key == kGroupsKey) {
+      map.groups_ = parse_groups(value, source);
+      continue;
+    }
     const auto target = parse_target(value);
     if (!target) {
       throw InputError("{}: {} goes to {}, which is not a device's index, cuda:N, cpu or disk", source, quote(key),
                        quote(value.is_string() ? value.get<std::string>() : value.dump()));
     }
     map.targets_[key] = *target;
+  }
+  for (const int id : map.module_devices()) {
+    if (map.groups_.empty() || std::ranges::count(map.groups_.front(), id) > 0) continue;
+    throw InputError("{}: modules go to device {}, which is not in the first of its groups; drop groups, or add it",
+                     source, id);
   }
   map.source_ = std::move(source);
   return map;
@@ -103,15 +132,37 @@ void DeviceMap::check_keys(std::span<const std::string> names, std::span<const s
   }
 }
 
-std::vector<int> DeviceMap::devices(std::span<const int> available) const {
+std::set<int> DeviceMap::module_devices() const {
   std::set<int> ids;
+  for (const auto& [key, target] : targets_) {
+    if (target.id >= 0) ids.insert(target.id);
+  }
+  return ids;
+}
+
+bool DeviceMap::describes(std::span<const int> group) const {
+  if (groups_.empty()) return true;
+  const bool names_storage = std::ranges::any_of(targets_, [](const auto& entry) { return entry.second.id < 0; });
+  return std::ranges::equal(group, groups_.front()) && (is_sharded() || names_storage);
+}
+
+std::vector<int> DeviceMap::devices(std::span<const int> available) const {
+  std::set<int> ids = module_devices();
+  for (const std::vector<int>& group : groups_) {
+    for (const int id : group) {
+      if (std::ranges::count(available, id) == 0) {
+        throw InputError("{}: its groups have device {}, but the devices in use are {}; see `tandem devices`", source_,
+                         id, join(available));
+      }
+      ids.insert(id);
+    }
+  }
   for (const auto& [key, target] : targets_) {
     if (target.id < 0) continue;
     if (std::ranges::count(available, target.id) == 0) {
       throw InputError("{}: {} goes to device {}, but the devices in use are {}; see `tandem devices`", source_,
                        quote(key), target.id, join(available));
     }
-    ids.insert(target.id);
   }
   return ids.empty() ? std::vector{available.front()} : std::vector(ids.begin(), ids.end());
 }

@@ -48,6 +48,12 @@ std::vector<DeviceProfile> drop_idle(const std::vector<DeviceProfile>& devices, 
   return kept;
 }
 
+std::vector<int> ids_of(const std::vector<DeviceProfile>& group) {
+  std::vector<int> ids;
+  for (const DeviceProfile& device : group) ids.push_back(device.id);
+  return ids;
+}
+
 bool alike(const DeviceProfile& a, const DeviceProfile& b) {
   return a.capabilities == b.capabilities && a.rates == b.rates && a.limit_bytes == b.limit_bytes &&
          (a.id == b.id || (a.peers.empty() && b.peers.empty()));
@@ -76,15 +82,20 @@ std::optional<Group> GroupSearch::best(const std::vector<int>& members, int seat
   return std::get<2>(searched_.emplace_back(group, seats, search(group, seats)));
 }
 
+bool GroupSearch::is_placed(const Profiles& group) const {
+  return policy_.mode == Mode::Sequential || (policy_.map && policy_.map->describes(ids_of(group)));
+}
+
 std::optional<Group> GroupSearch::search(const Profiles& group, int seats) {
   std::optional<Group> best;
-  if (policy_.mode == Mode::Map || policy_.mode == Mode::Sequential) {
+  if (is_placed(group)) {
     try_placed(group, seats, best);
   } else if (group.size() == 1) {
     try_whole(group, best);
   } else {
-    const bool may_split = policy_.mode != Mode::Shard && policy_.mode != Mode::SpareFirst && group.size() == 2 &&
-                           work_.passes == 2 && seats == 1;
+    const bool must_shard =
+        policy_.mode == Mode::Shard || policy_.mode == Mode::SpareFirst || (policy_.map && policy_.map->is_sharded());
+    const bool may_split = !must_shard && group.size() == 2 && work_.passes == 2 && seats == 1;
     const bool resident = may_split && consider(group, {Strategy::GuidanceSplit, true, {{.splits_lanes = true}}}, best);
     // On equal cards that hold everything, nothing can beat the guidance split.
     const auto [fast, slow] = std::minmax(group[0].rates.linear, group[1].rates.linear, std::greater<>());
@@ -151,11 +162,9 @@ void GroupSearch::try_cuttings(const Profiles& group, const std::vector<Rates>& 
 }
 
 void GroupSearch::try_placed(const Profiles& group, int seats, std::optional<Group>& best) {
-  std::vector<int> ids;
-  for (const DeviceProfile& device : group) ids.push_back(device.id);
   const Graph& graph = work_.graph(false);
-  const Placement placement =
-      policy_.map ? policy_.map->place(graph, ids) : fill_in_order(graph, room_for_weights(group), policy_.no_split);
+  const Placement placement = policy_.map ? policy_.map->place(graph, ids_of(group))
+                                          : fill_in_order(graph, room_for_weights(group), policy_.no_split);
   consider(group, {Strategy::Placed, false, {placement, seats}}, best);
   if (work_.passes == 2 && (group.size() > 1 || !best))
     consider(group, {Strategy::Placed, true, {placement, seats}}, best);

@@ -31,6 +31,7 @@ class GroupSearch {
   };
   using Profiles = std::vector<DeviceProfile>;
 
+  bool is_placed(const Profiles& group) const;
   std::optional<Group> search(const Profiles& group, int seats);
   void try_whole(const Profiles& group, std::optional<Group>& best);
   void try_interleaved(const Profiles& group, int seats, std::optional<Group>& best);

@@ -153,17 +153,28 @@ class Planner {
     std::vector<int> ids;
     for (const DeviceProfile& device : devices_) ids.push_back(device.id);
     order_.clear();
-    for (const int id : policy_.map->devices(ids))
-      order_.push_back(static_cast<int>(std::ranges::find(ids, id) - ids.begin()));
+    const auto index_of = [&](int id) { return static_cast<int>(std::ranges::find(ids, id) - ids.begin()); };
+    std::ranges::transform(policy_.map->devices(ids), std::back_inserter(order_), index_of);
+    for (const std::vector<int>& group : policy_.map->groups()) {
+      std::ranges::transform(group, std::back_inserter(mapped_groups_.emplace_back()), index_of);
+    }
   }
 
-  /// Neighbours form groups of `size`, and those left over a smaller one.
+  /// Neighbours form groups of `size`, and those left over a smaller one, unless a map says which there are.
+  std::vector<std::vector<int>> groups_of(std::span<const int> order, int size) const {
+    if (!mapped_groups_.empty()) return mapped_groups_;
+    std::vector<std::vector<int>> groups;
+    for (size_t first = 0; first < order.size(); first += size) {
+      groups.emplace_back(order.begin() + first, order.begin() + std::min(first + size, order.size()));
+    }
+    return groups;
+  }
+
   std::optional<Phase> arrange(std::span<const int> order, int size, int seats, int images, bool& short_of_memory) {
     std::vector<Group> groups;
     int64_t host_bytes = 0;
-    for (auto first = order.begin(); first != order.end() && std::ssize(groups) < images;) {
-      const std::vector<int> members(first, first + std::min<int64_t>(size, order.end() - first));
-      first += std::ssize(members);
+    for (const std::vector<int>& members : groups_of(order, size)) {
+      if (std::ssize(groups) == images) break;
       const std::optional<Group> group = search_.best(members, std::min(seats, static_cast<int>(members.size())));
       if (std::ssize(members) == size && seats == 1) short_of_memory |= !group || group->streams();
       if (!group || host_bytes + group->plan->fixed_host_bytes() > host_.limit_bytes) continue;
@@ -179,6 +190,7 @@ class Planner {
   const Policy& policy_;
   GroupSearch search_;
   std::vector<int> order_;
+  std::vector<std::vector<int>> mapped_groups_;
   std::map<int, Deployment> tails_;  // By the number of images.
 };
 

@@ -13,8 +13,8 @@
 namespace tandem {
 namespace {
 
-constexpr std::array<std::string_view, 8> kOpenFields = {"negative",         "size",     "steps",   "guidance",
-                                                         "guidance-rescale", "schedule", "sampler", "clip-skip"};
+constexpr auto kOpenFields = std::to_array<std::string_view>(
+    {"negative", "size", "steps", "guidance", "guidance-rescale", "schedule", "sampler", "clip-skip", "prediction"});
 
 bool is_open(std::string_view name) { return std::ranges::count(kOpenFields, name) > 0; }
 
@@ -39,6 +39,14 @@ Request fill_defaults(Request request, const Request& defaults) {
     if (!is_open(field.name) || field.show(request, 0) || (field.name == "size" && has_a_shape)) continue;
     if (const auto value = field.show(defaults, 0)) field.set(request, *value);
   }
+  return request;
+}
+
+Request without_open_fields(Request request) {
+  nlohmann::json fields = to_json(request);
+  for (const std::string_view name : kOpenFields) fields.erase(name);
+  request = {};
+  set_fields(request, fields);
   return request;
 }
 

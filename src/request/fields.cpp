@@ -14,9 +14,14 @@ namespace {
 using Kind = Field::Kind;
 using Shown = std::optional<std::string>;
 
-template <int Most>
+template <int Most, int Least = 1>
 int count(std::string_view text) {
-  return parse_count(text, Most);
+  return parse_whole_number(text, Least, Most);
+}
+
+template <class Enum, const auto& Names>
+Enum choice(std::string_view text) {
+  return static_cast<Enum>(parse_choice(text, Names));
 }
 
 template <int Least, int Most>
@@ -29,6 +34,7 @@ constexpr auto kScale = number<-kMaxAdapterScale, kMaxAdapterScale>;
 
 Shown show(Size size) { return to_string(size); }
 Shown show(const std::string& text) { return text.empty() ? Shown() : text; }
+Shown show(const std::optional<std::string>& text) { return text; }
 Shown show(const Attachment& file) { return file.name; }
 Shown show(CannyThresholds canny) { return formatted("canny:{},{}", canny.low, canny.high); }
 Shown show(bool flag) { return flag ? Shown("true") : Shown(); }
@@ -134,6 +140,8 @@ std::vector<Field> basic_fields() {
                                       "Whose noise a seed gives: PyTorch's on a CPU, or A1111's (default: cpu)"),
       field<&Request::clip_skip, count<kMaxClipSkip>>(
           "clip-skip", "N", "Stop the text encoders N layers from the end, as A1111 counts (default: 2)"),
+      field<&Request::conventions, parse_conventions>(
+          "conventions", "diffusers|a1111", "Whose schedules and counts of steps to follow (default: diffusers)"),
   };
 }
 
@@ -143,7 +151,9 @@ std::vector<Field> model_fields() {
           "model", "NAME",
           "A folder, a file, a name under --models-dir, a hub name or miniature (default: the first under "
           "--models-dir, or else SDXL base from the hub)"),
-      field<&Request::vae, parse_name>("vae", "NAME", "A VAE in place of the model's own"),
+      field<&Request::vae, parse_name>("vae", "NAME", "A VAE in place of the model's, or none for the one inside it"),
+      field<&Request::prediction, parse_prediction>(
+          "prediction", "NAME", formatted("One of {} (default: what the model declares)", join(kPredictionTypes))),
       field<&Request::refiner, parse_name>("refiner", "NAME", "A model that takes the last steps"),
       field<&Request::refiner_start, kFraction>(
           "refiner-start", "X", formatted("0 to 1: where it takes over (default: {})", kUsualRefinerStart)),
@@ -153,7 +163,21 @@ std::vector<Field> model_fields() {
 std::vector<Field> editing_fields() {
   return {
       field<&Request::image, parse_attachment>("image", "FILE", "A PNG, JPEG or WebP to start from"),
-      field<&Request::mask, parse_attachment>("mask", "FILE", "Repaint the image only where this is white"),
+      field<&Request::mask, parse_attachment>("mask", "FILE",
+                                              "Repaint the image only where this is white, painted or cut out"),
+      field<&Request::mask_mode, choice<MaskMode, kMaskModes>>(
+          "mask-mode", "NAME",
+          formatted("What it repaints: one of {} (default: told from the mask)", join(kMaskModes))),
+      field<&Request::mask_blur, count<kMaxMaskBlur, 0>>(
+          "mask-blur", "N", formatted("Pixels by which its edge is softened (default: {})", kDefaultMaskBlur)),
+      field<&Request::mask_area, choice<MaskArea, kMaskAreas>>(
+          "mask-area", "picture|masked", "Draw the whole picture (default), or the box around the mask, enlarged"),
+      field<&Request::mask_padding, count<kMaxSide, 0>>(
+          "mask-padding", "N", formatted("Pixels around the mask in that box (default: {})", kDefaultMaskPadding)),
+      field<&Request::mask_fill, choice<MaskFill, kMaskFills>>(
+          "mask-fill", "NAME", formatted("What is under it at first: one of {} (default: original)", join(kMaskFills))),
+      field<&Request::no_overlay, parse_flag>("no-overlay", "",
+                                              "Give what the model drew, as diffusers does, and not the edited photo"),
       field<&Request::strength, kFraction>(
           "strength", "X",
           formatted("0 to 1: how much to change the image (default: {}, or with a mask 1)", kUsualStrength)),
@@ -230,7 +254,9 @@ std::vector<Field> guide_fields() {
       controls.member<&Control::end, kFraction>("control-end", "end", "X", "0 to 1: up to which (default: 1)"),
       controls.member<&Control::canny, parse_preprocessor>("control-preprocess", "preprocess", "NAME",
                                                            "none (default), canny, or with thresholds canny:100,200"),
-      controls.member<&Control::type, parse_control_type>(
+      controls.member<&Control::resolution, count<kMaxSide, kMinSide>>(
+          "control-resolution", "resolution", "N", "The shorter side at which it finds edges (default: the picture's)"),
+      controls.member<&Control::type, choice<ControlType, kControlTypes>>(
           "control-type", "type", "NAME", formatted("For ControlNet Union, one of {}", join(kControlTypes))),
       prompts.member<&ImagePrompt::name, parse_name>(
           "ip-adapter", "name", "NAME",

@@ -31,22 +31,21 @@ constexpr Spellings kSamplers[] = {
 };
 // A1111 has no leading or trailing schedule. It reads a name that it does not know as "Automatic".
 constexpr Spellings kSchedules[] = {
-    {"leading", "Leading", {"ddim", "ddim_uniform"}},
-    {"trailing", "Trailing", {"simple"}},
-    {"linspace", "Uniform", {"normal"}},
-    {"karras", "Karras"},
-    {"exponential", "Exponential"},
-    {"sgm-uniform", "SGM Uniform", {"SGMUniform"}},
-    {"ays", "Align Your Steps"},
+    {"leading", "Leading"},      {"trailing", "Trailing"},           {"linspace", "Linspace"},
+    {"karras", "Karras"},        {"exponential", "Exponential"},     {"sgm-uniform", "SGM Uniform", {"SGMUniform"}},
+    {"ays", "Align Your Steps"}, {"uniform", "Uniform", {"normal"}}, {"simple", "Simple"},
+    {"ddim-uniform", "DDIM"},
 };
 constexpr Spellings kRngs[] = {{"cpu", "CPU"}, {"cuda", "NV", {"GPU"}}};
+constexpr Spellings kConventions[] = {{"diffusers"}, {"a1111"}};
 
 /// How A1111's old names for a sampler with its schedule end, once folded.
 constexpr std::pair<std::string_view, Schedule> kEndings[] = {
     {"-karras", Schedule::Karras},           {"-ka", Schedule::Karras},
     {"-exponential", Schedule::Exponential}, {"-exp", Schedule::Exponential},
     {"-sgm-uniform", Schedule::SgmUniform},  {"-sgmuniform", Schedule::SgmUniform},
-    {"-uniform", Schedule::Linspace},        {"-align-your-steps", Schedule::Ays},
+    {"-uniform", Schedule::Uniform},         {"-align-your-steps", Schedule::Ays},
+    {"-simple", Schedule::Simple},           {"-normal", Schedule::Uniform},
 };
 
 template <class Enum, size_t kCount>
@@ -72,7 +71,7 @@ Enum parse(std::string_view text, std::span<const Spellings> table) {
     const auto& [own, a1111, others] = table[i];
     if (matches(own) || matches(a1111) || std::ranges::any_of(others, matches)) return static_cast<Enum>(i);
   }
-  throw InputError("Tandem supports only {}", own_names(table));
+  throw Unsupported("Tandem supports only {}", own_names(table));
 }
 
 template <class Enum>
@@ -96,6 +95,7 @@ std::span<const Schedule> all_schedules() { return kMembers<Schedule, std::size(
 std::string_view name_of(Sampler sampler) { return kSamplers[static_cast<size_t>(sampler)].own; }
 std::string_view name_of(Schedule schedule) { return kSchedules[static_cast<size_t>(schedule)].own; }
 std::string_view name_of(Rng rng) { return kRngs[static_cast<size_t>(rng)].own; }
+std::string_view name_of(Conventions conventions) { return kConventions[static_cast<size_t>(conventions)].own; }
 
 std::string_view a1111_name(Sampler sampler) { return kSamplers[static_cast<size_t>(sampler)].a1111; }
 std::string_view a1111_name(Schedule schedule) { return kSchedules[static_cast<size_t>(schedule)].a1111; }
@@ -109,6 +109,13 @@ std::optional<Sampler> parse_sampler(std::string_view text) {
 }
 std::optional<Schedule> parse_schedule(std::string_view text) { return parse_or_automatic<Schedule>(text, kSchedules); }
 Rng parse_rng(std::string_view text) { return parse<Rng>(text, kRngs); }
+Conventions parse_conventions(std::string_view text) { return parse<Conventions>(text, kConventions); }
+
+Schedule a1111_schedule(Sampler sampler) {
+  if (sampler == Sampler::Dpm2m || sampler == Sampler::DpmSde) return Schedule::Karras;
+  if (sampler == Sampler::Dpm2mSde || sampler == Sampler::Dpm3mSde) return Schedule::Exponential;
+  return Schedule::Uniform;
+}
 
 std::optional<Schedule> schedule_in_sampler_name(std::string_view text) { return split_sampler_name(text).second; }
 

@@ -9,9 +9,11 @@
 namespace tandem {
 
 enum class Sampler { Euler, EulerAncestral, Dpm2m, DpmSde, Dpm2mSde, Dpm3mSde, Ddim, UniPc, Lcm };
-enum class Schedule { Leading, Trailing, Linspace, Karras, Exponential, SgmUniform, Ays };
+enum class Schedule { Leading, Trailing, Linspace, Karras, Exponential, SgmUniform, Ays, Uniform, Simple, DdimUniform };
 /// Whose noise a seed stands for. It says nothing of the device that computes.
 enum class Rng { Cpu, Cuda };
+/// Whose meaning a request has where diffusers and A1111 give one setting two: docs/a1111.md lists them.
+enum class Conventions { Diffusers, A1111 };
 
 std::span<const Sampler> all_samplers();
 std::span<const Schedule> all_schedules();
@@ -20,6 +22,7 @@ std::span<const Schedule> all_schedules();
 std::string_view name_of(Sampler sampler);
 std::string_view name_of(Schedule schedule);
 std::string_view name_of(Rng rng);
+std::string_view name_of(Conventions conventions);
 
 /// "Euler a"
 std::string_view a1111_name(Sampler sampler);
@@ -35,6 +38,10 @@ std::string schedule_names();
 std::optional<Sampler> parse_sampler(std::string_view text);
 std::optional<Schedule> parse_schedule(std::string_view text);
 Rng parse_rng(std::string_view text);
+Conventions parse_conventions(std::string_view text);
+
+/// What A1111's schedule "Automatic" means for this sampler.
+Schedule a1111_schedule(Sampler sampler);
 
 /// A1111 once named both at once, as in "DPM++ 2M Karras". `parse_sampler` accepts such a name, and this gives its
 /// other half. It throws nothing.

@@ -9,7 +9,7 @@
 #include "base/json_text.h"
 #include "base/system.h"
 #include "base/text.h"
-#include "request/names.h"
+#include "request/values.h"
 
 namespace tandem {
 namespace {
@@ -42,17 +42,33 @@ class Settings {
   std::vector<std::string> items_;
 };
 
+void add_hires(Settings& settings, const Request& r) {
+  const int steps = r.hires_steps.value();
+  const double strength = r.hires_strength.value();
+  const int steps_run = r.follows_a1111() ? steps : steps_at_strength(steps, strength);
+  settings.add("Hires resize", to_string(*r.hires_size));
+  settings.add("Hires steps", steps_run);
+  if (!r.follows_a1111() && schedule_steps_for(steps_run, strength) != steps)
+    settings.add("Hires schedule steps", steps);
+  settings.add("Hires upscaler", "Latent");
+  if (r.strength) settings.add("Hires strength", strength);
+}
+
+void add_mask(Settings& settings, const Request& r) {
+  if (r.mask_blur) settings.add("Mask blur", *r.mask_blur);
+  if (r.mask_area == MaskArea::Masked) settings.add("Inpaint area", "Only masked");
+  if (r.mask_padding) settings.add("Masked area padding", *r.mask_padding);
+  if (r.mask_fill == MaskFill::Surroundings) settings.add("Masked content", "fill");
+  if (r.mask_fill == MaskFill::Noise) settings.add("Masked content", "latent nothing");
+}
+
 void add_passes(Settings& settings, const Request& r) {
   if (r.guidance_rescale.value_or(0) > 0) settings.add("CFG rescale", *r.guidance_rescale);
   if (r.clip_skip.value_or(0) > kUsualClipSkip) settings.add("Clip skip", *r.clip_skip);
   if (r.literal) settings.add("Emphasis", "None");
   if (const auto strength = r.strength ? r.strength : r.hires_strength) settings.add("Denoising strength", *strength);
-  if (r.hires_size) {
-    settings.add("Hires resize", to_string(*r.hires_size));
-    settings.add("Hires steps", r.hires_steps.value());
-    settings.add("Hires upscaler", "Latent");
-    if (r.strength) settings.add("Hires strength", r.hires_strength.value());
-  }
+  if (r.hires_size) add_hires(settings, r);
+  if (r.prediction) settings.add("Prediction", name_of(*r.prediction));
   if (!r.vae.empty()) settings.add("VAE", short_name(r.vae));
   if (r.refiner.empty()) return;
   settings.add("Refiner", short_name(r.refiner));
@@ -87,6 +103,12 @@ std::string prompt_with_loras(const Request& r) {
 
 }  // namespace
 
+int schedule_steps_for(int steps_run, double strength) {
+  int steps = steps_run;
+  while (steps <= kMaxSteps && steps_at_strength(steps, strength) < steps_run) ++steps;
+  return steps;
+}
+
 std::string a1111_parameters(const Request& resolved, std::string_view model_name) {
   Settings settings;
   settings.add("Steps", resolved.steps.value());
@@ -97,8 +119,14 @@ std::string a1111_parameters(const Request& resolved, std::string_view model_nam
   settings.add("Size", to_string(resolved.size.value()));
   settings.add("Model", model_name);
   add_passes(settings, resolved);
+  add_mask(settings, resolved);
   add_adapters(settings, resolved);
   settings.add("RNG", a1111_name(resolved.rng));
+  if (resolved.follows_a1111()) settings.add("Conventions", "A1111");
+  // Such a prompt could not be told from the negative one.
+  if (resolved.prompt.find(kNegativePromptLabel) != std::string::npos) {
+    settings.add("Prompt lines", split(prompt_with_loras(resolved), '\n').size());
+  }
   settings.add("Version", formatted("Tandem {}", version()));
 
   std::vector<std::string> lines;

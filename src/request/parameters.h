@@ -2,20 +2,35 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "request/request.h"
 
 namespace tandem {
 
+constexpr std::string_view kNegativePromptLabel = "Negative prompt:";
+
 /// `resolved` is the request for one image, with every default filled in, as a Picture has it.
 std::string a1111_parameters(const Request& resolved, std::string_view model_name);
 
 /// The settings of such a text, in A1111's words: "Prompt", "Negative prompt", "Steps", "CFG scale" and so on.
+/// Empty for any other text: one whose last line is not a list of at least three settings, with the steps among them.
 std::map<std::string, std::string> split_parameters(std::string_view text);
 
-/// As much of it as Tandem can use. The rest is passed over, because other programs write it too.
-Request read_parameters(std::string_view text);
+struct RestoredSettings {
+  Request request;
+  /// Each setting that would have changed the picture and is not in the request, as the text has it: "ENSD: 31337".
+  std::vector<std::string> left_out;
+};
+
+/// Nothing for a text that holds no settings. Its strength is kept only for a caller that `has_image` to start from.
+std::optional<RestoredSettings> read_parameters(std::string_view text, bool has_image = false);
+
+/// Diffusers counts a second pass by its whole schedule, and the text by the steps that run. This is the shortest
+/// schedule of which `strength` runs so many.
+int schedule_steps_for(int steps_run, double strength);
 
 }  // namespace tandem

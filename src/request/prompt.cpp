@@ -15,8 +15,6 @@ namespace {
 constexpr double kEmphasis = 1.1;
 constexpr std::string_view kBreak = "BREAK";
 
-bool is_word_byte(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_' || c < 0; }
-
 class PhraseReader {
  public:
   explicit PhraseReader(std::string_view text) : text_(text) {}
@@ -116,25 +114,35 @@ LoraUse read_lora(std::span<const std::string_view> parts, std::string_view tag)
   }
 }
 
-}  // namespace
-
-std::vector<Phrase> parse_phrases(std::string_view text) { return PhraseReader(text).read(); }
-
-Prompt parse_prompt(std::string_view text) {
-  Prompt prompt;
+/// Returns the rest of the text.
+std::string take_loras(std::string_view text, std::vector<LoraUse>& loras) {
   std::string plain;
   for (size_t close = 0; (close = text.find('>')) != std::string_view::npos; text.remove_prefix(close + 1)) {
     const size_t open = std::min(text.rfind('<', close), close);
     const std::string_view tag = text.substr(open, close + 1 - open);
     const auto parts = split(tag.substr(1, tag.size() - 2), ':');
-    const std::string kind = parts.size() > 1 ? to_lower(parts[0]) : "";
-    if (kind == "hypernet") throw InputError("the prompt's {}: Tandem has no hypernetworks; remove it", quote(tag));
-    const bool is_lora = kind == "lora" || kind == "lyco";
-    if (is_lora) prompt.loras.push_back(read_lora(parts, tag));
+    const bool is_lora = parts.size() > 1 && is_lora_tag(to_lower(parts[0]));
+    if (is_lora) loras.push_back(read_lora(parts, tag));
     plain += text.substr(0, is_lora ? open : close + 1);
   }
-  prompt.phrases = parse_phrases(plain += text);
+  return plain += text;
+}
+
+}  // namespace
+
+bool is_word_byte(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_' || c < 0; }
+
+std::vector<Phrase> parse_phrases(std::string_view text) { return PhraseReader(text).read(); }
+
+Prompt parse_prompt(std::string_view text) {
+  Prompt prompt;
+  prompt.phrases = parse_phrases(take_loras(text, prompt.loras));
   return prompt;
+}
+
+void make_literal_but_for_loras(Request& request) {
+  request.prompt = std::string(trim(take_loras(request.prompt, request.loras)));
+  request.literal = true;
 }
 
 std::vector<LoraUse> all_loras(const Request& request) {

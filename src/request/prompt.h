@@ -12,6 +12,11 @@ namespace tandem {
 /// Once every bracket has been counted in.
 constexpr int kMaxPromptWeight = 100;
 
+/// A letter, a digit, "_" or a part of any character beyond ASCII.
+bool is_word_byte(char c);
+/// `kind` is what stands before a tag's first colon, in lower case.
+inline bool is_lora_tag(std::string_view kind) { return kind == "lora" || kind == "lyco"; }
+
 /// Text of one weight.
 struct Phrase {
   std::string text;
@@ -33,6 +38,9 @@ struct Prompt {
 
 /// The same, after taking out each <lora:name>, <lora:name:scale> and <lora:name:text scale:UNet scale>.
 Prompt parse_prompt(std::string_view text);
+
+/// Makes the prompts literal, after moving the prompt's LoRA tags to the request's list.
+void make_literal_but_for_loras(Request& request);
 
 /// Those of its prompt, and then those that it lists.
 std::vector<LoraUse> all_loras(const Request& request);

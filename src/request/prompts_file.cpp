@@ -1,6 +1,7 @@
 #include "request/prompts_file.h"
 
 #include <algorithm>
+#include <cctype>
 #include <iterator>
 #include <nlohmann/json.hpp>
 
@@ -9,6 +10,7 @@
 #include "base/text.h"
 #include "base/unicode.h"
 #include "request/json.h"
+#include "request/parameters.h"
 
 namespace tandem {
 namespace {
@@ -30,7 +32,7 @@ bool has_json_extension(std::string_view file_name) {
   return name.ends_with(".jsonl") || name.ends_with(".ndjson") || name.ends_with(".json");
 }
 
-/// `{"key":` is meant as JSON even if it is broken further on, or has Python's quotes. `{red|blue} car` is a prompt.
+/// `{"key":` is meant as JSON even if it is broken further on, or has Python's quotes. `{red} car` is a prompt.
 bool opens_like_json(std::string_view line) {
   if (!line.starts_with('{')) return false;
   line = trim(line.substr(1));
@@ -39,8 +41,30 @@ bool opens_like_json(std::string_view line) {
   return key_end != std::string_view::npos && trim(line.substr(key_end + 1)).starts_with(':');
 }
 
+/// "# note" and "## note" are comments. "#1 dad mug" is a prompt.
+bool is_comment(std::string_view line) {
+  const size_t end = std::min(line.find_first_not_of('#'), line.size());
+  return end > 1 || (end == 1 && (line.size() == 1 || line[1] == ' ' || line[1] == '\t'));
+}
+
+/// A1111's files of prompts, kohya's and Midjourney's have options on the line, and people paste a picture's settings.
+void refuse_settings(std::string_view line) {
+  constexpr std::string_view kAdvice = R"(write the line as JSON, such as {"prompt": "a cat", "steps": 20})";
+  for (size_t at = line.find("--"); at != std::string_view::npos; at = line.find("--", at + 1)) {
+    const bool starts_a_word = at == 0 || line[at - 1] == ' ' || line[at - 1] == '\t';
+    if (starts_a_word && at + 2 < line.size() && std::isalpha(static_cast<unsigned char>(line[at + 2])) != 0) {
+      const std::string_view option = line.substr(at, line.find_first_of(" \t=", at) - at);
+      throw Unsupported("{}: Tandem reads no options on a line; {}", quote(option), kAdvice);
+    }
+  }
+  if (line.starts_with(kNegativePromptLabel) || !split_parameters(line).empty()) {
+    throw Unsupported("{}: these are a picture's settings, and no prompt; {}", quote(line), kAdvice);
+  }
+}
+
 Request read_line(std::string_view line, bool is_json, Request request) {
   if (!is_json) {
+    if (!request.literal) refuse_settings(line);
     request.prompt = line;
     return request;
   }
@@ -58,7 +82,7 @@ std::vector<Request> read_lines(std::string_view text, std::string_view file_nam
   std::vector<Request> images;
   for (int64_t number = 1; !text.empty(); ++number) {
     const std::string_view line = take_line(text);
-    if (line.empty()) continue;
+    if (line.empty() || is_comment(line)) continue;
     try {
       Request next = defaults;
       if (next.seed) *next.seed += images.size();

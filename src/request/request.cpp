@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "request/fields.h"
 #include "request/prompt.h"
+#include "request/unsupported_syntax.h"
 
 namespace tandem {
 namespace {
@@ -28,6 +29,7 @@ void check_adapters(const Request& r) {
   for (const Control& control : r.controls) {
     needs(true, "a control- option", !control.name.empty(), "a controlnet of its own");
     needs(true, "controlnet " + quote(control.name), control.image || r.image, "control-image");
+    needs(control.resolution.has_value(), "control-resolution", control.canny.has_value(), "control-preprocess");
     if (control.start >= control.end) {
       throw InputError("control-start {}: it must be below control-end, which is {}", control.start, control.end);
     }
@@ -43,8 +45,19 @@ void check_adapters(const Request& r) {
   if (r.pose && r.keypoints) throw InputError("pose and keypoints both say where the face goes; leave one out");
 }
 
-void check_combinations(const Request& r) {
+void check_mask(const Request& r) {
+  const bool shapes_overlay = r.mask_blur || r.mask_area || r.mask_padding || r.mask_fill;
   needs(r.mask.has_value(), "mask", r.image.has_value(), "image");
+  needs(shapes_overlay || r.mask_mode || r.no_overlay, "no-overlay or a mask- option", r.mask.has_value(), "mask");
+  needs(r.mask_padding.has_value(), "mask-padding", r.mask_area == MaskArea::Masked, "mask-area masked");
+  if (shapes_overlay && r.no_overlay) throw InputError("no-overlay takes no mask- option but mask-mode; leave one out");
+  if (r.mask_fill == MaskFill::Noise && r.strength.value_or(1) != 1) {
+    throw Unsupported("Tandem has no mask-fill of noise below a strength of 1; raise the strength");
+  }
+}
+
+void check_combinations(const Request& r) {
+  check_mask(r);
   needs(r.strength.has_value(), "strength", r.image.has_value(), "image");
   needs(r.refiner_start.has_value(), "refiner-start", !r.refiner.empty(), "refiner");
   const bool hires = r.hires_size || r.hires_scale;
@@ -53,6 +66,7 @@ void check_combinations(const Request& r) {
   if (hires && r.mask) throw InputError("a hires pass would repaint what the mask keeps; leave one out");
   check_adapters(r);
   if (r.literal) return;
+  check_prompt_syntax(r);
   if (r.negative) parse_phrases(*r.negative);
   const Prompt prompt = parse_prompt(r.prompt);
   if (r.loras.size() + prompt.loras.size() > kMaxLoras) throw InputError("there are more than {} LoRAs", kMaxLoras);
@@ -67,6 +81,11 @@ Size nearest_size(double width, double height) {
     return static_cast<int>(std::lround(std::clamp<double>(wish, kMinSide, kMaxSide) / kSideMultiple)) * kSideMultiple;
   };
   return {side(width), side(height)};
+}
+
+bool has_proportions_of(Size size, Size other) {
+  const int64_t skew = std::abs(int64_t{size.width} * other.height - int64_t{size.height} * other.width);
+  return skew <= int64_t{kSideMultiple / 2} * (other.width + other.height);
 }
 
 void check(const Request& request) {

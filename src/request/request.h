@@ -30,6 +30,7 @@ constexpr int kMaxLoras = 32;
 constexpr int kMaxEmbeddings = 32;
 constexpr int kMaxControls = 4;
 constexpr int kMaxImagePrompts = 4;
+constexpr int kMaxMaskBlur = 256;
 
 /// For what neither the request nor the model says.
 constexpr int kUsualSteps = 30;
@@ -38,8 +39,12 @@ constexpr double kUsualStrength = 0.75;
 constexpr double kUsualHiresStrength = 0.7;
 constexpr double kUsualRefinerStart = 0.8;
 constexpr double kUsualFaceScale = 0.8;
+constexpr int kDefaultMaskBlur = 4;
+constexpr int kDefaultMaskPadding = 32;
 /// As A1111 counts, from the last layer.
 constexpr int kUsualClipSkip = 2;
+/// In place of a VAE's name: the checkpoint's own, whatever lies beside it.
+constexpr std::string_view kNoVae = "none";
 
 struct Size {
   int width = 0;
@@ -87,6 +92,16 @@ struct CannyThresholds {
 /// What ControlNet Union is told that its image is, in its own order.
 enum class ControlType { Openpose, Depth, Softedge, Canny, Normal, Segment, Tile, Repaint };
 
+/// What a denoiser's output means. With zero terminal SNR, its last timestep is pure noise.
+enum class PredictionType { Epsilon, V, VZeroSnr };
+
+/// Which pixels of a mask are repainted.
+enum class MaskMode { White, Opaque, Transparent };
+/// What the model is shown: the whole photo, or the box around the mask.
+enum class MaskArea { Picture, Masked };
+/// What lies under the mask when denoising begins.
+enum class MaskFill { Original, Surroundings, Noise };
+
 struct Control {
   std::string name;
   /// Absent for the request's own image.
@@ -97,6 +112,8 @@ struct Control {
   double end = 1;
   std::optional<CannyThresholds> canny;
   std::optional<ControlType> type;
+  /// The shorter side at which Canny looks at the image. Absent for the size that is drawn.
+  std::optional<int> resolution;
 
   bool operator==(const Control&) const = default;
 };
@@ -113,6 +130,7 @@ struct ImagePrompt {
 
 struct Request {
   std::string prompt;
+  /// An empty one outranks the model's default.
   std::optional<std::string> negative;
   std::optional<Size> size;
   std::optional<int> steps;
@@ -127,16 +145,26 @@ struct Request {
   std::optional<int> clip_skip;
   /// The prompts have no syntax.
   bool literal = false;
+  std::optional<Conventions> conventions;
 
   /// Empty for the engine's default, its own VAE and no refiner.
   std::string model;
   std::string vae;
   std::string refiner;
   std::optional<double> refiner_start;
+  std::optional<PredictionType> prediction;
 
   std::optional<Attachment> image;
   std::optional<Attachment> mask;
   std::optional<double> strength;
+  /// Absent to tell from the mask itself.
+  std::optional<MaskMode> mask_mode;
+  std::optional<int> mask_blur;
+  std::optional<MaskArea> mask_area;
+  std::optional<int> mask_padding;
+  std::optional<MaskFill> mask_fill;
+  /// The result is what the model drew, as in diffusers, and is not laid over the photo.
+  bool no_overlay = false;
 
   std::optional<Size> hires_size;
   std::optional<double> hires_scale;
@@ -157,11 +185,15 @@ struct Request {
 
   // These follow diffusers' habits, for Python. They are no fields, so no other front end can ask for them.
 
-  bool clip_skip_spares_negative = false;
+  /// Clip skip spares the negative prompt, an empty negative prompt is encoded, a single file keeps `leading` at any
+  /// count of steps, and a LoRA's own embeddings are unused.
+  bool as_diffusers = false;
   /// A scheduler_config.json in place of the model's.
   std::string scheduler_config;
   /// InstantID's ControlNet. With this, `instantid` is the adapter's file, and nothing is looked for beside it.
   std::string instantid_controlnet;
+
+  bool follows_a1111() const { return conventions == Conventions::A1111; }
 
   bool operator==(const Request&) const = default;
 };
@@ -171,6 +203,12 @@ std::string to_string(Size size);
 
 /// The nearest size that a request may have.
 Size nearest_size(double width, double height);
+
+/// Whether `size` is `other` scaled, but for the rounding of its sides.
+bool has_proportions_of(Size size, Size other);
+
+/// How many of a schedule's last steps a strength runs, as diffusers rounds.
+inline int steps_at_strength(int steps, double strength) { return static_cast<int>(steps * strength); }
 
 /// Throws an InputError for the first field that is outside its limits, or that lacks another which it needs.
 void check(const Request& request);

@@ -19,9 +19,7 @@ std::string parse_prose(std::string_view text) {
   return std::string(text);
 }
 
-std::optional<std::string> parse_negative(std::string_view text) {
-  return trim(text).empty() ? std::nullopt : std::optional(parse_prose(text));
-}
+std::string parse_negative(std::string_view text) { return trim(text).empty() ? "" : parse_prose(text); }
 
 Size parse_size(std::string_view text) {
   constexpr std::string_view kTimes = "×";
@@ -42,9 +40,9 @@ Size parse_size(std::string_view text) {
   return nearest;
 }
 
-int parse_count(std::string_view text, int most) {
+int parse_whole_number(std::string_view text, int least, int most) {
   const auto value = parse_integer(text);
-  if (!value || *value < 1 || *value > most) throw InputError("expected a whole number from 1 to {}", most);
+  if (!value || *value < least || *value > most) throw InputError("expected a whole number from {} to {}", least, most);
   return static_cast<int>(*value);
 }
 
@@ -103,10 +101,17 @@ std::optional<CannyThresholds> parse_preprocessor(std::string_view text) {
   return CannyThresholds{static_cast<int>(*low), static_cast<int>(*high)};
 }
 
-ControlType parse_control_type(std::string_view text) {
-  const auto found = std::ranges::find(kControlTypes, to_lower(trim(text)));
-  if (found == kControlTypes.end()) throw InputError("expected one of {}", join(kControlTypes));
-  return static_cast<ControlType>(found - kControlTypes.begin());
+size_t parse_choice(std::string_view text, std::span<const std::string_view> names) {
+  const auto found = std::ranges::find(names, to_lower(trim(text)));
+  if (found == names.end()) throw InputError("expected one of {}", join(names));
+  return found - names.begin();
+}
+
+PredictionType parse_prediction(std::string_view text) {
+  const std::string word = to_lower(trim(text));
+  if (word == "eps") return PredictionType::Epsilon;
+  if (word == "v_prediction" || word == "v-prediction") return PredictionType::V;
+  return static_cast<PredictionType>(parse_choice(word, kPredictionTypes));
 }
 
 }  // namespace tandem

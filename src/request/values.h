@@ -4,6 +4,7 @@
 
 #include <array>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -15,14 +16,26 @@ constexpr std::array<std::string_view, 8> kControlTypes = {"openpose", "depth", 
                                                            "normal",   "segment", "tile",     "repaint"};
 inline std::string_view name_of(ControlType type) { return kControlTypes.at(static_cast<size_t>(type)); }
 
+constexpr std::array<std::string_view, 3> kPredictionTypes = {"epsilon", "v", "v-zsnr"};
+inline std::string_view name_of(PredictionType type) { return kPredictionTypes.at(static_cast<size_t>(type)); }
+
+constexpr std::array<std::string_view, 3> kMaskModes = {"white", "opaque", "transparent"};
+inline std::string_view name_of(MaskMode mode) { return kMaskModes.at(static_cast<size_t>(mode)); }
+
+constexpr std::array<std::string_view, 2> kMaskAreas = {"picture", "masked"};
+inline std::string_view name_of(MaskArea area) { return kMaskAreas.at(static_cast<size_t>(area)); }
+
+constexpr std::array<std::string_view, 3> kMaskFills = {"original", "surroundings", "noise"};
+inline std::string_view name_of(MaskFill fill) { return kMaskFills.at(static_cast<size_t>(fill)); }
+
 /// The whole of the trimmed text as a finite number.
 std::optional<double> as_number(std::string_view text);
 
 std::string parse_prose(std::string_view text);
-/// Blank is absent.
-std::optional<std::string> parse_negative(std::string_view text);
+/// Blank is empty.
+std::string parse_negative(std::string_view text);
 Size parse_size(std::string_view text);
-int parse_count(std::string_view text, int most);
+int parse_whole_number(std::string_view text, int least, int most);
 double parse_number(std::string_view text, double least, double most);
 /// -1 is absent.
 std::optional<uint64_t> parse_seed(std::string_view text);
@@ -32,6 +45,9 @@ std::string parse_name(std::string_view text);
 Attachment parse_attachment(std::string_view text);
 /// "none", "canny" or "canny:100,200".
 std::optional<CannyThresholds> parse_preprocessor(std::string_view text);
-ControlType parse_control_type(std::string_view text);
+/// The index of the text among `names`, in any letter case.
+size_t parse_choice(std::string_view text, std::span<const std::string_view> names);
+/// It also takes diffusers' "v_prediction" and A1111's "eps".
+PredictionType parse_prediction(std::string_view text);
 
 }  // namespace tandem

@@ -32,6 +32,17 @@ Json schedulers() {
   return list;
 }
 
+Json loras(const Desk& desk) {
+  Json list = Json::array();
+  for (const ListedModel& lora : desk.models(ModelKind::Lora)) {
+    if (!lora.problem.empty()) continue;
+    // Clients put the alias in prompts, so it is the name that no other LoRA can have.
+    Json metadata = lora.alias.empty() ? Json::object() : Json{{"ss_output_name", lora.alias}};
+    list.push_back({{"name", lora.name}, {"alias", lora.name}, {"path", lora.name}, {"metadata", std::move(metadata)}});
+  }
+  return list;
+}
+
 Json embeddings(const Desk& desk) {
   Json loaded = Json::object();
   for (const std::string& name : desk.names(ModelKind::Embedding))
@@ -75,9 +86,7 @@ void add_a1111_lists(Router& router, const Desk& desk) {
                    {{"hash", nullptr}, {"sha256", nullptr}, {"config", nullptr}});
   });
   live("/sdapi/v1/sd-vae", [](const Desk& d) { return entries(d.names(ModelKind::Vae), {"model_name", "filename"}); });
-  live("/sdapi/v1/loras", [](const Desk& d) {
-    return entries(d.names(ModelKind::Lora), {"name", "alias", "path"}, {{"metadata", Json::object()}});
-  });
+  live("/sdapi/v1/loras", loras);
   live("/sdapi/v1/embeddings", embeddings);
   live("/sdapi/v1/memory", memory);
   live("/controlnet/model_list", control_models);

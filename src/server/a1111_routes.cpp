@@ -4,8 +4,10 @@
 #include "base/text.h"
 #include "formats/base64.h"
 #include "request/parameters.h"
+#include "request/values.h"
 #include "server/a1111_lists.h"
 #include "server/a1111_request.h"
+#include "server/a1111_settings.h"
 #include "server/body.h"
 #include "server/routes.h"
 
@@ -18,25 +20,43 @@ constexpr double kLongestUnloadSeconds = 60;
 /// Enough for a call that waits to notice that its caller has gone.
 constexpr double kHangUpSeconds = 1;
 
-Json info_of(const Job& job, const std::vector<std::string>& texts) {
-  Json info = {{"infotexts", texts}, {"index_of_first_image", 0}, {"all_seeds", Json::array()}};
-  for (const Json& image : job.images) info["all_seeds"].push_back(image.at("seed"));
+Json info_of(const Job& job, const std::vector<std::string>& texts, int batch_size) {
   const Json& request = job.images.empty() ? job.request : job.images.front().at("request");
   const std::string negative = request.value("negative", "");
-  info.update({{"prompt", request.at("prompt")},
+  const auto created = std::chrono::sys_seconds(std::chrono::seconds(static_cast<int64_t>(job.created)));
+  Json info = {{"prompt", request.at("prompt")},
                {"all_prompts", std::vector(texts.size(), request.at("prompt"))},
                {"negative_prompt", negative},
                {"all_negative_prompts", std::vector(texts.size(), negative)},
                {"seed", request.at("seed")},
+               {"all_seeds", Json::array()},
                {"subseed", -1},
-               {"batch_size", job.count()},
+               {"all_subseeds", std::vector(texts.size(), -1)},
+               {"subseed_strength", 0},
+               {"seed_resize_from_w", -1},
+               {"seed_resize_from_h", -1},
+               {"batch_size", batch_size},
                {"steps", member(request, "steps")},
                {"cfg_scale", member(request, "guidance")},
-               {"denoising_strength", member(request, "strength")}});
+               {"denoising_strength", member(request, request.contains("strength") ? "strength" : "hires-strength")},
+               {"clip_skip", member(request, "clip-skip")},
+               {"restore_faces", false},
+               {"face_restoration_model", nullptr},
+               {"sd_model_hash", nullptr},
+               {"sd_vae_name", member(request, "vae")},
+               {"sd_vae_hash", nullptr},
+               {"styles", Json::array()},
+               {"extra_generation_params", Json::object()},
+               {"infotexts", texts},
+               {"index_of_first_image", 0},
+               {"job_timestamp", formatted("{:%Y%m%d%H%M%S}", created)},
+               {"version", formatted("Tandem {}", version())},
+               {"warnings", job.warnings}};
+  for (const Json& image : job.images) info["all_seeds"].push_back(image.at("seed"));
   if (job.images.empty()) return info;
-  const std::string size = job.images.front().at("size");
-  info.update({{"width", parse_integer(split(size, 'x').front()).value()},
-               {"height", parse_integer(split(size, 'x').back()).value()},
+  const Size size = parse_size(text_in(request, "size"));
+  info.update({{"width", size.width},
+               {"height", size.height},
                {"sampler_name", a1111_name(parse_sampler(text_in(request, "sampler")).value())},
                {"sd_model_name", job.images.front().at("model")}});
   return info;
@@ -45,9 +65,15 @@ Json info_of(const Job& job, const std::vector<std::string>& texts) {
 Json png_info(const Json& body) {
   const std::string text =
       image_parameters(*attachment_from(member(body, "image"), "image").content, "image").value_or("");
-  return {{"info", text},
-          {"items", Json::object()},
-          {"parameters", text.empty() ? Json::object() : Json(split_parameters(text))}};
+  Json parameters = Json::object();
+  for (const auto& [key, value] : split_parameters(text)) {
+    parameters[key] = value;
+    // A1111 gives each side of a size a key of its own.
+    const auto sides = split(value, 'x');
+    if (sides.size() != 2 || !parse_integer(sides[0]) || !parse_integer(sides[1])) continue;
+    parameters.update({{key + "-1", sides[0]}, {key + "-2", sides[1]}});
+  }
+  return {{"info", text}, {"items", Json::object()}, {"parameters", std::move(parameters)}};
 }
 
 /// A1111 has one set of options and one job for all its clients. Here the jobs are each client's own.
@@ -62,61 +88,57 @@ class A1111 {
     return options;
   }
 
-  void set_options(const Json& given) {
+  /// Returns its warnings.
+  std::vector<std::string> set_options(const Json& given) {
+    Submission trial;
+    check_a1111_fields(given, A1111Scope::Setting, trial.warnings);
     Json changed = Json::object();
     for (const Json known = options(); const auto& [key, value] : given.items()) {
       if (known.contains(key) && !value.is_null() && value != known.at(key)) changed[key] = value;
     }
-    Request request;
-    apply_a1111_options(changed, request);
-    parse_image_format(text_in(changed, "samples_format", "png"));
-    integer_in(changed, "jpeg_quality", 1, 1, 100);
+    apply_a1111_settings(changed, {}, trial);
+    const Request& request = trial.request;
     for (const auto& [kind, name] : {std::pair(ModelKind::Checkpoint, request.model), {ModelKind::Vae, request.vae}}) {
-      if (name.empty() || desk_.is_listed(kind, name)) continue;
+      if (name.empty() || name == kNoVae || desk_.is_listed(kind, name)) continue;
       throw Fault(Code::UnknownModel, "{} is not among those listed{}", quote(name),
                   suggestion(name, desk_.names(kind)));
     }
     const std::scoped_lock lock(mutex_);
     options_.update(changed);
+    return trial.warnings;
   }
 
   Json draw(const HttpCall& call, bool from_image) {
     Json body = parse_object(call.body);
-    const auto read = [&, settings = options()] { return read_a1111_request(body, settings, from_image, desk_); };
     const bool has_pictures = from_image || is_set(member(body, "alwayson_scripts"));
     auto reservation = has_pictures ? desk_.reserve_pixels() : nullptr;
-    A1111Request asked = read();
-    // It holds decoded pictures, so it is made again after the wait.
-    const bool has_patch = std::exchange(asked.patch, std::nullopt).has_value();
+    Submission submission = read_a1111_request(body, options(), from_image, desk_);
     reservation = nullptr;
+    submission.client = client_of(call);
+    const Json& restores = member(body, "override_settings_restore_afterwards");
+    const Json& overrides = member(body, "override_settings");
+    if (!restores.is_null() && !is_set(restores) && overrides.is_object()) set_options(overrides);
 
     std::shared_ptr<void> listing;
-    const auto [job, hold] = desk_.draw({asked.request, asked.encoding, client_of(call)}, call,
-                                        [&](const Job& queued) { listing = list(queued.id, call); });
+    const auto [job, hold] =
+        desk_.draw(std::move(submission), call, [&](const Job& queued) { listing = list(queued.id, call); });
     listing = nullptr;
-    if (has_patch) reservation = desk_.reserve_pixels();
-    const std::optional<Patch> patch = has_patch ? read().patch : std::nullopt;
     Json images = Json::array();
     std::vector<std::string> texts;
     for (const Json& image : job.images) {
-      std::string content = desk_.queue.read_image(job, image.at("index"));
+      const std::string content = desk_.queue.read_image(job, image.at("index"));
       texts.push_back(image_parameters(content, "the stored image").value_or(""));
-      if (member(body, "send_images") == false) continue;
-      if (patch) {
-        const Image whole = patch->lay_back(decode_image(content, "the stored image").image);
-        content = encode_image(whole, job.encoding.format, texts.back(), job.encoding.quality);
-      }
-      images.push_back(encode_base64(content));
+      if (member(body, "send_images") != false) images.push_back(encode_base64(content));
     }
     if (!is_set(member(body, "include_init_images"))) body["init_images"] = body["mask"] = nullptr;
-    return {{"images", std::move(images)}, {"parameters", std::move(body)}, {"info", to_text(info_of(job, texts))}};
+    const std::string info = to_text(info_of(job, texts, integer_in(body, "batch_size", 1, 1, kMaxJobImages)));
+    return {{"images", std::move(images)}, {"parameters", std::move(body)}, {"info", info}, {"warnings", job.warnings}};
   }
 
-  /// The caller's oldest, or else the oldest from its address, which may be another program of the same person's.
+  /// The caller's oldest.
   std::optional<std::string> job_of(const HttpCall& call) {
     const std::scoped_lock lock(mutex_);
-    auto own = std::ranges::find(jobs_, client_of(call), &Listed::client);
-    if (own == jobs_.end()) own = std::ranges::find(jobs_, call.peer, &Listed::peer);
+    const auto own = std::ranges::find(jobs_, client_of(call), &Listed::client);
     return own == jobs_.end() ? std::nullopt : std::optional(own->id);
   }
 
@@ -175,13 +197,12 @@ class A1111 {
   struct Listed {
     std::string id;
     std::string client;
-    std::string peer;
   };
 
   /// For as long as the result lives.
   std::shared_ptr<void> list(const std::string& id, const HttpCall& call) {
     const std::scoped_lock lock(mutex_);
-    jobs_.push_back({id, client_of(call), call.peer});
+    jobs_.push_back({id, client_of(call)});
     return {nullptr, [this, id, &call](void*) {
               const std::scoped_lock again(mutex_);
               jobs_.erase(std::ranges::find(jobs_, id, &Listed::id));
@@ -193,8 +214,7 @@ class A1111 {
 
   Desk& desk_;
   std::mutex mutex_;
-  Json options_ = {{"sd_model_checkpoint", nullptr}, {"sd_vae", "Automatic"},   {"CLIP_stop_at_last_layers", 1},
-                   {"randn_source", "GPU"},          {"samples_format", "png"}, {"jpeg_quality", Encoding().quality}};
+  Json options_ = default_a1111_settings();
   std::vector<Listed> jobs_;
   std::string last_to_hang_up_;
   Stopwatch since_hang_up_;
@@ -219,7 +239,10 @@ void add_a1111_routes(Router& router, Desk& desk) {
   answer("POST", "png-info", [](const HttpCall& call) { return png_info(parse_object(call.body)); });
   answer("GET", "progress", [state](const HttpCall& call) { return state->progress(call); });
   answer("GET", "options", [state](const HttpCall&) { return state->options(); });
-  act("options", [state](const HttpCall& call) { state->set_options(parse_object(call.body)); });
+  answer("POST", "options", [state](const HttpCall& call) {
+    const std::vector<std::string> warnings = state->set_options(parse_object(call.body));
+    return warnings.empty() ? Json::object() : Json{{"warnings", warnings}};
+  });
   act("interrupt", [state](const HttpCall& call) { state->interrupt(call); });
   act("unload-checkpoint", [state](const HttpCall&) { state->unload(); });
   act("reload-checkpoint", [&desk](const HttpCall&) { desk.workforce.load(); });

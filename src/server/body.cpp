@@ -69,7 +69,8 @@ void take(Request& request, std::string_view field, const Json& object, std::str
   try {
     target.assign(request, text, index);
   } catch (const InputError& reason) {
-    throw InputError("{}{}: {}", key, is_prose ? "" : " " + quote(text), reason.what());
+    throw Fault(fault_of(std::current_exception()).code, "{}{}: {}", key, is_prose ? "" : " " + quote(text),
+                reason.what());
   }
 }
 

@@ -1,7 +1,10 @@
 #include "server/desk.h"
 
+#include "base/log.h"
 #include "engine/album.h"
+#include "engine/path_redactor.h"
 #include "engine/shelf.h"
+#include "request/defaults.h"
 #include "request/fields.h"
 
 namespace tandem {
@@ -28,24 +31,32 @@ Desk::Desk(EngineOptions engine, Request defaults, Queue& its_queue, Workforce& 
       board(its_board),
       engine_(std::move(engine)),
       defaults_(std::move(defaults)),
+      fixed_defaults_(without_open_fields(defaults_)),
       catalog_(engine_.catalog()) {}
 
-std::string Desk::default_model() const {
-  const std::string& given = engine_.checkpoint.model;
-  return given.empty() ? tandem::default_model(catalog_.list(ModelKind::Checkpoint)) : given;
+std::string Desk::default_model() const { return tandem::default_model(engine_); }
+
+std::vector<ListedModel> Desk::models(ModelKind kind) const {
+  std::vector<ListedModel> models = list_models(engine_, kind);
+  const PathRedactor redact(engine_);
+  for (ListedModel& model : models) model.problem = redact(model.problem);
+  for (const auto& [alias, path] : engine_.aliases.value()) {
+    const bool is_new = alias.first == kind && std::ranges::count(models, alias.second, &ListedModel::name) == 0;
+    if (is_new) models.insert(models.begin(), {alias.second});
+  }
+  return models;
 }
 
 std::vector<std::string> Desk::names(ModelKind kind) const {
   std::vector<std::string> names;
-  for (CatalogEntry& entry : catalog_.list(kind)) names.push_back(std::move(entry.name));
-  for (const auto& [alias, path] : engine_.aliases.value()) {
-    if (alias.first == kind && std::ranges::count(names, alias.second) == 0) names.insert(names.begin(), alias.second);
+  for (ListedModel& model : models(kind)) {
+    if (model.problem.empty()) names.push_back(std::move(model.name));
   }
   return names;
 }
 
 bool Desk::is_listed(ModelKind kind, const std::string& name) const {
-  return catalog_.find(kind, name) || std::ranges::count(names(kind), name) > 0;
+  return engine_.aliases->contains({kind, name}) || catalog_.find(kind, name);
 }
 
 Request Desk::checked(Request request) {
@@ -57,14 +68,19 @@ Request Desk::checked(Request request) {
   if (request.face && request.instantid.empty()) {
     if (const auto listed = names(ModelKind::InstantId); !listed.empty()) request.instantid = listed.front();
   }
+  Shelf shelf(engine_);
+  if (defaults_ != fixed_defaults_) {
+    request = fill_defaults(fill_defaults(request, shelf.model_defaults(request.model)), defaults_);
+  }
   check(request);
-  Shelf(engine_).check_names(request);
+  shelf.named_files(request);
   if (attachments_of(request).empty()) return request;
 
   const auto reservation = reserve_pixels();
   Album album;
   Materials materials;
   album.add_pictures(request, materials);
+  if (request.mask) check_mask(request, materials);
   album.add_faces(request, materials, {});
   return request;
 }
@@ -76,7 +92,9 @@ std::shared_ptr<void> Desk::reserve_pixels() {
 
 Job Desk::submit(Submission submission) {
   if (!submission.idempotency_key.empty()) {
-    submission.digest = digest_of(submission);
+    Submission whole = submission;
+    whole.request = fill_defaults(whole.request, defaults_);
+    submission.digest = digest_of(std::move(whole));
     if (std::optional<Job> job = queue.earlier(submission)) return std::move(*job);
   }
   if (workforce.is_draining()) throw Fault(Code::Unavailable, "the server is stopping, and takes no more jobs");
@@ -114,6 +132,15 @@ Desk::Outcome Desk::draw(Submission submission, const HttpCall& call,
   Outcome outcome{submit(std::move(submission))};
   Job& job = outcome.job;
   outcome.hold = queue.hold(job.id);
+  if (job.is_private) {
+    outcome.hold = {nullptr, [this, id = job.id, hold = outcome.hold](void*) {
+                      try {
+                        queue.remove(id);
+                      } catch (const Fault& fault) {
+                        if (fault.code != Code::NotFound) log::warn("cannot remove job {}: {}", id, fault.what());
+                      }
+                    }};
+  }
   if (on_queued) on_queued(job);
   while (!job.has_ended()) {
     const bool hopeless = workforce.has_stopped() || board.read().state == EngineState::Failed;

@@ -3,7 +3,7 @@
 
 #include <semaphore>
 
-#include "engine/options.h"
+#include "engine/model_list.h"
 #include "jobs/board.h"
 #include "jobs/queue.h"
 #include "jobs/workforce.h"
@@ -31,7 +31,7 @@ class Quota {
 /// Thread-safe.
 class Desk {
  public:
-  /// A job that has ended, and cannot expire while this lives.
+  /// A job that has ended, and cannot expire while this lives. A private one is removed after that.
   struct Outcome {
     Job job;
     std::shared_ptr<void> hold;
@@ -39,10 +39,12 @@ class Desk {
 
   Desk(EngineOptions engine, Request defaults, Queue& its_queue, Workforce& its_workforce, Board& its_board);
 
-  /// What a request starts from.
-  const Request& defaults() const { return defaults_; }
+  /// What a request starts from. The server's defaults for what a model may have its own for are filled in later.
+  const Request& defaults() const { return fixed_defaults_; }
   std::string default_model() const;
-  /// As they are now. The default model is among the checkpoints.
+  /// As they are now, with the default model among the checkpoints. No problem names a folder.
+  std::vector<ListedModel> models(ModelKind kind) const;
+  /// Of those that can run.
   std::vector<std::string> names(ModelKind kind) const;
   bool is_listed(ModelKind kind, const std::string& name) const;
 
@@ -68,6 +70,7 @@ class Desk {
 
   EngineOptions engine_;
   Request defaults_;
+  Request fixed_defaults_;
   Catalog catalog_;
   Quota blocking_{kMaxBlockingCalls, "calls that wait"};
   std::counting_semaphore<> pixels_{2};

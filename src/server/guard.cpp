@@ -5,13 +5,16 @@
 #include "base/text.h"
 #include "formats/base64.h"
 #include "jobs/digest.h"
-#include "jobs/fault.h"
+#include "jobs/job.h"
 
 namespace tandem {
 namespace {
 
 /// How a container on Docker Desktop reaches this machine's loopback. No public DNS can answer for it.
 constexpr std::string_view kDockerHost = "host.docker.internal";
+
+/// As long as OpenAI's own last.
+constexpr int64_t kSignedUrlSeconds = 3600;
 
 /// Of a Host header.
 std::string_view without_port(std::string_view host) {
@@ -52,7 +55,11 @@ void Guard::check(const HttpCall& call, bool is_public) const {
     return check_origin(call);
   }
   if (is_public) return;
-  if (call.method == "GET" && same_secret(call.parameter("token"), keyed_digest(key_, call.path))) return;
+  const std::string expiry = call.parameter("expires");
+  if (call.method == "GET" && same_secret(call.parameter("token"), signature(call.path, expiry))) {
+    if (seconds_since_1970() < static_cast<double>(parse_integer(expiry).value_or(0))) return;
+    if (call.header("authorization").empty()) throw Fault(Code::Unauthorized, "this link has expired");
+  }
 
   const std::string header = call.header("authorization");
   const size_t space = std::min(header.find(' '), header.size());
@@ -67,8 +74,14 @@ void Guard::check(const HttpCall& call, bool is_public) const {
               header.empty() ? "this server needs its API key" : "that is not this server's API key");
 }
 
+std::string Guard::signature(const std::string& path, const std::string& expiry) const {
+  return keyed_digest(key_, formatted("{}?expires={}", path, expiry));
+}
+
 std::string Guard::signed_path(const std::string& path) const {
-  return key_.empty() ? path : formatted("{}?token={}", path, keyed_digest(key_, path));
+  if (key_.empty()) return path;
+  const std::string expiry = std::to_string(static_cast<int64_t>(seconds_since_1970()) + kSignedUrlSeconds);
+  return formatted("{}?expires={}&token={}", path, expiry, signature(path, expiry));
 }
 
 }  // namespace tandem

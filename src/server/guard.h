@@ -16,10 +16,11 @@ class Guard {
   /// Throws a Fault. What `is_public` needs no key, because it is the same on every server.
   void check(const HttpCall& call, bool is_public) const;
 
-  /// The path, with a query that lets whoever has it fetch that one file without the key.
+  /// The path, with a query that lets whoever has it fetch that one file without the key, for an hour.
   std::string signed_path(const std::string& path) const;
 
  private:
+  std::string signature(const std::string& path, const std::string& expiry) const;
   bool is_key(std::string_view offered) const;
 
   std::string key_;

@@ -106,13 +106,13 @@ Reply cancel_or_remove(Queue& queue, const std::string& id) {
 Reply image(Desk& desk, const HttpCall& call) {
   const Job job = desk.queue.get(call.captures[0]);
   const int64_t index = parse_integer(call.captures[1]).value_or(-1);
-  if (index < 0 || index >= job.count())
+  if (index < 0 || index >= job.count() || job.is_private)
     throw Fault(Code::NotFound, "job {} has no image {}", job.id, quote(call.captures[1]));
   std::string content = desk.queue.read_image(job, static_cast<int>(index));
   ImageFormat format = job.encoding.format;
   if (call.query.contains("width")) {
     const auto reservation = desk.reserve_pixels();
-    const Image whole = decode_image(content, "the stored image").image;
+    const Image whole = decode_image(content, "the stored image", kMaxResultFileBytes).image;
     const int width = std::min(whole.width, integer_in(call.query, "width", 0, 1, kWidestThumbnail));
     format = ImageFormat::Jpeg;
     content = encode_image(resize(whole, width, std::max(1, whole.height * width / whole.width)), format, "",
@@ -129,8 +129,12 @@ Reply image(Desk& desk, const HttpCall& call) {
 Reply parameters(const HttpCall& call) {
   const std::optional<std::string> text =
       image_parameters(call.parts && !call.parts->empty() ? call.parts->front().content : call.body, "the body");
-  return json_reply(
-      {{"text", text ? Json(*text) : Json()}, {"request", text ? to_json(read_parameters(*text)) : Json()}});
+  const std::optional<RestoredSettings> restored = read_parameters(text.value_or(""));
+  Json warnings = Json::array();
+  if (restored && !restored->left_out.empty()) warnings.push_back("left out: " + join(restored->left_out, "; "));
+  return json_reply({{"text", text ? Json(*text) : Json()},
+                     {"request", restored ? to_json(restored->request) : Json()},
+                     {"warnings", std::move(warnings)}});
 }
 
 }  // namespace

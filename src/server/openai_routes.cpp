@@ -1,7 +1,9 @@
 #include "base/text.h"
 #include "formats/base64.h"
+#include "request/prompt.h"
 #include "server/body.h"
 #include "server/routes.h"
+#include "vision/mask.h"
 
 namespace tandem {
 namespace {
@@ -32,16 +34,17 @@ Form read_form(const HttpCall& call, Operation operation) {
 }
 
 /// Here what is transparent is to be edited: in the mask, or else in the image itself.
-std::optional<Attachment> mask_of(const Form& form) {
+void set_mask(const Form& form, Request& request) {
   const Attachment& file = form.mask ? *form.mask : *form.image;
-  const DecodedImage decoded = decode_image(*file.content, file.name);
-  Image mask{decoded.image.width, decoded.image.height};
-  if (std::ranges::none_of(decoded.alpha, [](uint8_t alpha) { return alpha < 128; })) {
-    if (form.mask) throw InputError("mask: no part of it is transparent, so there is nothing to edit");
-    return std::nullopt;
-  }
-  for (const uint8_t alpha : decoded.alpha) mask.rgb.insert(mask.rgb.end(), 3, 255 - alpha);
-  return attachment_from(mask, "mask");
+  if (!form.mask && is_blank(decode_image(*file.content, file.name), MaskMode::Transparent)) return;
+  request.mask = file;
+  request.mask_mode = MaskMode::Transparent;
+}
+
+/// Clients send a name such as dall-e-2 whatever the server has.
+bool is_openais_own(const std::string& model) {
+  const std::string name = to_lower(model.substr(model.rfind('/') + 1));
+  return name.starts_with("dall-e") || name.starts_with("gpt-image") || name.starts_with("chatgpt-image");
 }
 
 void refuse_what_we_lack(const Json& fields) {
@@ -62,17 +65,17 @@ Submission read_submission(Desk& desk, const HttpCall& call, const Form& form, O
                         client_of(call)};
   Request& request = submission.request;
   take(request, "prompt", fields, "prompt");
+  if (!request.literal) make_literal_but_for_loras(request);
   request.count = integer_in(fields, "n", 1, 1, kMaxJobImages);
   if (member(fields, "size") != "auto") take(request, "size", fields, "size");
   // Not OpenAI's, but its packages send them as `extra_body`.
   for (const char* field : {"seed", "steps", "guidance", "negative", "strength"}) take(request, field, fields, field);
-  // Clients send a name such as dall-e-2 whatever the server has.
-  if (const std::string model = text_in(fields, "model"); desk.is_listed(ModelKind::Checkpoint, model))
-    request.model = model;
+  const std::string model = text_in(fields, "model");
+  if (!model.empty() && (!is_openais_own(model) || desk.is_listed(ModelKind::Checkpoint, model))) request.model = model;
   request.image = form.image;
   if (operation == Operation::Edit) {
     const auto reservation = desk.reserve_pixels();
-    request.mask = mask_of(form);
+    set_mask(form, request);
   }
   return submission;
 }
@@ -95,7 +98,8 @@ Reply draw(Desk& desk, const Guard& guard, const HttpCall& call, Operation opera
   }
   return json_reply({{"created", static_cast<int64_t>(job.created)},
                      {"output_format", name_of(job.encoding.format)},
-                     {"data", std::move(data)}});
+                     {"data", std::move(data)},
+                     {"warnings", job.warnings}});
 }
 
 Json models(const Desk& desk) {

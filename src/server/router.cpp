@@ -31,7 +31,6 @@ Json error_body(const HttpCall& call, const Fault& fault) {
 }
 
 Reply error_reply(const HttpCall& call, const Fault& fault) {
-  if (fault.code == Code::Internal) log::warn("{} {}: {}", call.method, quote(call.path), fault.what());
   Reply reply = json_reply(error_body(call, fault), http_status(fault.code));
   if (reply.status == 401) reply.headers["WWW-Authenticate"] = "Bearer";
   if (reply.status == 429 || reply.status == 503) reply.headers["Retry-After"] = "5";
@@ -71,7 +70,9 @@ Reply Router::respond(HttpCall& call) {
       reply.headers.insert({{"X-Content-Type-Options", "nosniff"}, {"Cache-Control", "no-store"}});
       return reply;
     } catch (const std::exception&) {
-      return error_reply(call, fault_of(std::current_exception()));
+      const Fault fault = fault_of(std::current_exception());
+      if (fault.code == Code::Internal) log::warn("{} {}: {}", call.method, quote(call.path), fault.what());
+      return error_reply(call, redacted(fault, redact_));
     }
   }
   if (allowed.empty())

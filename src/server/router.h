@@ -14,7 +14,7 @@ class Router : public Responder {
   enum class Access { Key, Public };
 
   /// The guard must outlive it.
-  explicit Router(const Guard& guard) : guard_(guard) {}
+  Router(const Guard& guard, Redact redact) : guard_(guard), redact_(std::move(redact)) {}
 
   /// In a `pattern`, "{}" stands for any one segment. A route for GET serves HEAD too.
   void add(std::string method, std::string pattern, Handler handler, Access access = Access::Key);
@@ -34,6 +34,7 @@ class Router : public Responder {
   };
 
   const Guard& guard_;
+  Redact redact_;
   std::vector<Route> routes_;
 };
 

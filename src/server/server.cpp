@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cluster/cluster.h"
+#include "engine/path_redactor.h"
 #include "server/metrics.h"
 #include "server/routes.h"
 
@@ -43,14 +44,15 @@ void run_server(const ServerOptions& options, const ServerHooks& hooks) {
 
   Bulletin bulletin;
   Metrics metrics;
-  Queue queue(options.queue, bulletin, [&](const Job& job) { metrics.count(job); });
+  const PathRedactor redact(options.worker.engine, {options.queue.folder});
+  Queue queue(options.queue, bulletin, [&](const Job& job) { metrics.count(job); }, redact);
   Board board(bulletin, options.worker.engine.placement);
   const std::unique_ptr<Workforce> workforce = make_workforce(options, queue, board);
   Desk desk(options.worker.engine, options.defaults, queue, *workforce, board);
   const std::jthread expiry(keep_expiring, std::ref(queue));
 
   const Guard guard(options.api_key);
-  Router router(guard);
+  Router router(guard, redact);
   add_static_routes(router);
   add_job_routes(router, desk);
   add_status_routes(router, desk, bulletin);

@@ -58,16 +58,28 @@ Json choices(std::span<const Enum> all) {
 }
 
 Json models(const Desk& desk) {
-  return {{"default", desk.default_model()},
-          {"checkpoints", desk.names(ModelKind::Checkpoint)},
-          {"vaes", desk.names(ModelKind::Vae)},
-          {"loras", desk.names(ModelKind::Lora)},
-          {"embeddings", desk.names(ModelKind::Embedding)},
-          {"controlnets", desk.names(ModelKind::ControlNet)},
-          {"ip_adapters", desk.names(ModelKind::IpAdapter)},
-          {"instantid", desk.names(ModelKind::InstantId)},
-          {"samplers", choices(all_samplers())},
-          {"schedules", choices(all_schedules())}};
+  constexpr std::pair<const char*, ModelKind> kLists[] = {{"checkpoints", ModelKind::Checkpoint},
+                                                          {"vaes", ModelKind::Vae},
+                                                          {"loras", ModelKind::Lora},
+                                                          {"embeddings", ModelKind::Embedding},
+                                                          {"controlnets", ModelKind::ControlNet},
+                                                          {"ip_adapters", ModelKind::IpAdapter},
+                                                          {"instantid", ModelKind::InstantId}};
+  Json lists = {{"default", desk.default_model()},
+                {"samplers", choices(all_samplers())},
+                {"schedules", choices(all_schedules())},
+                {"unusable", Json::array()}};
+  for (const auto& [key, kind] : kLists) {
+    lists[key] = Json::array();
+    for (const ListedModel& model : desk.models(kind)) {
+      if (model.problem.empty()) {
+        lists[key].push_back(model.name);
+      } else {
+        lists["unusable"].push_back({{"kind", key}, {"name", model.name}, {"reason", model.problem}});
+      }
+    }
+  }
+  return lists;
 }
 
 Reply health(const Desk& desk) {

@@ -2,21 +2,34 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "formats/image_file.h"
+#include "request/request.h"
 
 namespace tandem {
 
-/// A byte for each pixel of `width` x `height`: 1 to repaint, 0 to keep. As in diffusers, the mask is resized (here by
-/// `cover`), turned grey and cut at one half, and white repaints.
+/// How a mask is meant, or nothing where it could be meant in two ways.
+/// - Without transparency, white repaints.
+/// - The photo, or any other picture, with holes in it: the holes repaint.
+/// - Strokes in a few flat colours, on a layer that is clear along most of its border: the strokes repaint.
 ///
-/// A mask whose alpha varies may be read by that instead:
-/// - If all that shows is white, it is brush strokes on a clear layer. They repaint, however faint the brush.
-/// - Otherwise, if some pixel is more than half transparent, it is a picture with holes, as OpenAI's clients and
-///   ComfyUI save one. The holes repaint.
-///
-/// A plain white sheet with holes cannot be told from strokes.
-std::vector<uint8_t> to_mask(const DecodedImage& mask, int width, int height);
+/// A flat sheet with holes cannot be told from strokes that cover most of the layer.
+std::optional<MaskMode> detect_mask_mode(const DecodedImage& mask, const Image& photo);
+
+/// The mask as a grey picture in which white repaints. Opaque strokes are white however faint the brush.
+Image mask_picture(const DecodedImage& mask, MaskMode mode);
+
+/// A byte for each pixel of such a picture: 1 to repaint, 0 to keep. As in diffusers, it is cut at half its luma.
+std::vector<uint8_t> to_mask(const Image& picture);
+
+bool is_blank(const DecodedImage& mask, MaskMode mode);
+
+/// White on black.
+Image from_mask(const std::vector<uint8_t>& mask, Size size);
+
+/// The same mask at another size, where a pixel has a 1 if any that it covers has, so that no thin stroke is lost.
+std::vector<uint8_t> stretch_mask(const std::vector<uint8_t>& mask, Size from, Size to);
 
 }  // namespace tandem

@@ -1,46 +1,46 @@
-// A1111's way of inpainting, around the model: a part of the picture goes to it, and what it draws is laid back over
-// the picture through a soft mask, so that the rest keeps its exact pixels. It follows A1111's meaning, not its
-// arithmetic.
+// Inpainting, around the model: the photo or a part of it goes to the model, and what that draws is laid back over the
+// photo through a soft mask, so that the rest keeps its exact pixels. It follows A1111's meaning, not its arithmetic.
 #pragma once
 
+#include <memory>
+#include <optional>
+
 #include "formats/image.h"
+#include "request/request.h"
 
 namespace tandem {
 
 /// How a picture takes other proportions. Padding repeats its edges.
 enum class Fit { Stretch, Crop, Pad };
 
-Image fit(const Image& image, int width, int height, Fit how);
+Image fit(const Image& image, Size size, Fit how);
 
 struct PatchOptions {
-  /// Of what the model draws.
-  int width = 0;
-  int height = 0;
-  Fit fit = Fit::Stretch;
-  bool invert = false;
-  /// The standard deviation of the mask's edge, in pixels.
+  /// Of what the model draws. What it is shown is padded to these proportions, and never stretched or cropped.
+  Size size;
+  /// About the standard deviation of the soft edge, in pixels. The edge lies outside the mask, and ends 2.5 times as
+  /// far from it.
   int blur = 0;
-  /// The model gets only the box around the mask, enlarged, and the result has the picture's own size.
-  bool only_masked = false;
-  int padding = 0;
+  /// With this, the model gets only the box around the mask.
+  std::optional<int> padding;
   /// What lies under the mask is replaced by the colours around it.
   bool erase = false;
 };
 
 class Patch {
  public:
-  /// `repaint` has a 1 or a 0 for each pixel. Throws an InputError if that leaves nothing to repaint.
-  Patch(const Image& picture, const std::vector<uint8_t>& repaint, const PatchOptions& options);
+  /// `repaint` has a 1 or a 0 for each pixel of the photo, and at least one 1.
+  Patch(std::shared_ptr<const Image> photo, const std::vector<uint8_t>& repaint, const PatchOptions& options);
 
-  /// What the model is given.
+  /// What the model is given. The mask has a 1 for each of its pixels that covers any that is to be repainted.
   Image image() const;
-  Image mask() const { return cut(softness_); }
-  /// The same part of any image that lies over the whole picture.
+  const std::vector<uint8_t>& mask() const { return mask_; }
+  /// The same part of any image that lies over the whole photo.
   Image cut(const Image& image) const;
 
+  /// The photo, with what the model drew in place of what the mask covers.
   Image lay_back(const Image& drawn) const;
 
- private:
   struct Region {
     int left = 0;
     int top = 0;
@@ -48,13 +48,19 @@ class Patch {
     int height = 0;
   };
 
-  Region around_the_mask() const;
+ private:
+  Region around_the_mask(int padding) const;
+  std::vector<uint8_t> scaled_mask(const std::vector<uint8_t>& repaint) const;
 
   PatchOptions options_;
-  Image picture_;
-  /// Grey: how much of each pixel is replaced.
-  Image softness_;
-  Region region_;
+  std::shared_ptr<const Image> photo_;
+  /// The part of the photo that changes, and for each of its pixels how much, up to 255.
+  Region changed_;
+  std::vector<uint8_t> shares_;
+  /// The part of the photo that the model is shown, and where that lies in what it draws.
+  Region shown_;
+  Region placed_;
+  std::vector<uint8_t> mask_;
 };
 
 }  // namespace tandem

@@ -149,7 +149,11 @@ Box cover_box(int from_width, int from_height, int width, int height) {
 Image cover(const Image& image, int width, int height) {
   check_sizes(image, width, height);
   if (width == image.width && height == image.height) return image;
-  const Box box = cover_box(image.width, image.height, width, height);
+  return resize(image, cover_box(image.width, image.height, width, height), width, height);
+}
+
+Image resize(const Image& image, const Box& box, int width, int height) {
+  check_sizes(image, width, height);
   const Axis across{image.width, static_cast<float>(box.left), static_cast<float>(box.right), width};
   const Axis down{image.height, static_cast<float>(box.top), static_cast<float>(box.bottom), height};
   return resample(image, across, down, Filter::Lanczos);

@@ -25,6 +25,9 @@ Box cover_box(int from_width, int from_height, int width, int height);
 /// Fills that size with the `cover_box`, like `ImageOps.fit` with Lanczos. Where the proportions agree it is `resize`.
 Image cover(const Image& image, int width, int height);
 
+/// Stretches a part of the image to that size, with Lanczos.
+Image resize(const Image& image, const Box& box, int width, int height);
+
 /// The square that CLIPImageProcessor normalises: the shorter side is resized to `side`, and the middle is kept.
 Image clip_crop(const Image& image, int side);
 

@@ -18,31 +18,6 @@ namespace {
 constexpr int kDeepest = 8;
 constexpr int64_t kMostFiles = 200'000;
 
-/// In lower case, since A1111 has VAE/ and ComfyUI vae/.
-constexpr auto kShelves = std::to_array<std::pair<std::string_view, ModelKind>>({
-    {"stable-diffusion", ModelKind::Checkpoint},
-    {"checkpoints", ModelKind::Checkpoint},
-    {"diffusers", ModelKind::Checkpoint},
-    {"vae", ModelKind::Vae},
-    {"lora", ModelKind::Lora},
-    {"loras", ModelKind::Lora},
-    {"lycoris", ModelKind::Lora},
-    {"embeddings", ModelKind::Embedding},
-    {"controlnet", ModelKind::ControlNet},
-    {"ipadapter", ModelKind::IpAdapter},
-    {"ip-adapter", ModelKind::IpAdapter},
-    {"ip_adapter", ModelKind::IpAdapter},
-    {"clip_vision", ModelKind::ImageEncoder},
-    {"image_encoder", ModelKind::ImageEncoder},
-    {"instantid", ModelKind::InstantId},
-});
-
-/// A folder that holds one kind of model.
-struct Shelf {
-  fs::path folder;
-  ModelKind kind;
-};
-
 bool is_folder(const fs::path& path) {
   std::error_code ignored;
   return fs::is_directory(path, ignored);
@@ -61,15 +36,14 @@ class Scan {
   explicit Scan(ModelKind kind) : kind_(kind) {}
 
   void add(const fs::path& given) {
-    const fs::path folder = fs::absolute(given / "").lexically_normal().parent_path();
-    const std::vector<Shelf> shelves = shelves_in(folder);
-    for (const Shelf& shelf : shelves) {
+    const std::vector<ModelFolder> shelves = find_model_folders(given);
+    for (const ModelFolder& shelf : shelves) {
       // A1111 keeps IP-Adapters among its ControlNets.
       if (shelf.kind != kind_ && (shelf.kind != ModelKind::ControlNet || kind_ != ModelKind::IpAdapter)) continue;
       walk(shelf, "", kDeepest);
     }
     // Beside shelves, other folders hold upscalers and the like.
-    if (kind_ == ModelKind::Checkpoint) walk({folder, kind_}, "", shelves.empty() ? kDeepest : 0);
+    if (kind_ == ModelKind::Checkpoint) walk({normal_path(given), kind_}, "", shelves.empty() ? kDeepest : 0);
   }
 
   std::vector<CatalogEntry> entries() const {
@@ -94,24 +68,6 @@ class Scan {
     return paths;
   }
 
-  std::vector<Shelf> shelves_in(const fs::path& folder) {
-    std::vector<Shelf> shelves;
-    for (const fs::path& parent : {folder, folder / "models"}) {
-      for (const fs::path& child : children(parent)) {
-        const auto* row = std::ranges::find(kShelves, lower_name(child), &decltype(kShelves)::value_type::first);
-        if (row != kShelves.end() && is_folder(child)) shelves.push_back({child, row->second});
-      }
-    }
-    // A1111 has two shelves outside models/.
-    const bool inside_a1111 = folder.filename() == "models" && is_folder(folder / "Stable-diffusion");
-    const fs::path root = inside_a1111 ? folder.parent_path() : folder;
-    if (inside_a1111) shelves.push_back({root / "embeddings", ModelKind::Embedding});
-    if (const fs::path extension = root / "extensions/sd-webui-controlnet/models"; is_folder(extension)) {
-      shelves.push_back({extension, ModelKind::ControlNet});
-    }
-    return shelves;
-  }
-
   /// Whether the folder as a whole is one model of this kind.
   bool is_model(const fs::path& folder) {
     switch (kind_) {
@@ -129,13 +85,15 @@ class Scan {
   bool belongs(const fs::path& file, ModelKind shelf) const {
     const std::string stem = lower_name(file.stem());
     if (!has_tensor_extension(file) || !is_file(file)) return false;
+    // Forge keeps its image encoders among every preprocessor's weights.
+    if (lower_name(file.parent_path()) == "controlnetpreprocessor") return stem.starts_with("clip");
     if (shelf == ModelKind::Checkpoint) return !stem.ends_with(".vae");  // A1111's VAE for the checkpoint beside it.
     const bool is_ip_adapter = stem.starts_with("ip-adapter") || stem.starts_with("ip_adapter");
     return shelf != ModelKind::ControlNet || is_ip_adapter == (kind_ == ModelKind::IpAdapter);
   }
 
-  void walk(const Shelf& shelf, const fs::path& relative, int levels_left) {
-    const fs::path folder = relative.empty() ? shelf.folder : shelf.folder / relative;
+  void walk(const ModelFolder& shelf, const fs::path& relative, int levels_left) {
+    const fs::path folder = relative.empty() ? shelf.path : shelf.path / relative;
     std::error_code error;
     const fs::path real = fs::canonical(folder, error);
     if (error || std::ranges::find(ancestors_, real) != ancestors_.end()) return;

@@ -1,4 +1,4 @@
-// The models under --models-dir, by name, in A1111's and ComfyUI's layouts. It opens no weights.
+// The models under --models-dir, by name, whether or not they can run. It opens no weights.
 #pragma once
 
 #include <filesystem>
@@ -8,10 +8,9 @@
 #include <vector>
 
 #include "base/error.h"
+#include "weights/model_folders.h"
 
 namespace tandem {
-
-enum class ModelKind { Checkpoint, Vae, Lora, Embedding, ControlNet, IpAdapter, ImageEncoder, InstantId };
 
 /// A name that stands for no model or adapter.
 class UnknownName : public InputError {

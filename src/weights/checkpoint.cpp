@@ -4,19 +4,16 @@
 #include "base/extensions.h"
 #include "base/format.h"
 #include "weights/checkpoint_files.h"
+#include "weights/model_files.h"
 #include "weights/single_file.h"
 
 namespace tandem {
 namespace fs = std::filesystem;
-namespace {
 
-/// A path whose last part is the file's or the folder's name, even for "." or "model/".
-fs::path named(const fs::path& path) {
-  const fs::path whole = fs::absolute(path).lexically_normal();
-  return whole.has_filename() ? whole : whole.parent_path();
+std::string defaults_for_name(std::string_view name) {
+  const std::string last = to_lower(fs::path(name.substr(0, name.find('@'))).filename().string());
+  return last == "sdxl-turbo" ? formatted("{{{}}}", kTurboDefaults) : "{}";
 }
-
-}  // namespace
 
 Checkpoint Checkpoint::open(const CheckpointOptions& options) {
   return names_a_file(options.model) ? open_file(options.model) : open_folder(options);
@@ -30,7 +27,8 @@ Checkpoint Checkpoint::open_file(const fs::path& file) {
   Checkpoint checkpoint;
   checkpoint.name_ = has_tensor_extension(file) ? file.stem() : file.filename();
   checkpoint.folder_ = file;
-  checkpoint.defaults_file_ = named(file).replace_filename(checkpoint.name_ + ".tandem.json");
+  checkpoint.defaults_file_ = defaults_file_of(file);
+  checkpoint.declared_defaults_ = std::move(model.defaults);
   checkpoint.single_file_ = true;
   checkpoint.configs_ = std::move(model.configs);
   checkpoint.tensors_ = std::move(model.tensors);
@@ -40,9 +38,11 @@ Checkpoint Checkpoint::open_file(const fs::path& file) {
 Checkpoint Checkpoint::open_folder(const CheckpointOptions& options) {
   const CheckpointFiles found = find_checkpoint_files(options);
   Checkpoint checkpoint;
-  checkpoint.name_ = named(options.model).filename();
+  checkpoint.hub_ = found.hub;
+  checkpoint.name_ = normal_path(found.hub.repository.empty() ? options.model : found.hub.repository).filename();
+  checkpoint.declared_defaults_ = defaults_for_name(checkpoint.name_);
   checkpoint.folder_ = found.folder;
-  if (!found.from_hub) checkpoint.defaults_file_ = named(found.folder) += ".tandem.json";
+  if (found.hub.repository.empty()) checkpoint.defaults_file_ = defaults_file_of(found.folder);
 
   const auto add_config = [&](const std::string& component) {
     checkpoint.configs_[component] = read_text(found.folder / config_file(component), kLargestCheckpointText);

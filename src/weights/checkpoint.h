@@ -31,6 +31,17 @@ struct CheckpointOptions {
   std::function<void(std::string_view file, int64_t done, int64_t total)> on_download;
 };
 
+/// Where on the hub a model or a network is from. All is empty for one that is not.
+struct HubSource {
+  std::string repository;
+  std::string commit;
+  /// That the revision has changed, or could not be asked about.
+  std::string warning;
+};
+
+/// What a model that is known by its name needs, such as SDXL Turbo, as NAME.tandem.json would say it. Else "{}".
+std::string defaults_for_name(std::string_view name);
+
 class Checkpoint {
  public:
   static Checkpoint open(const CheckpointOptions& options);
@@ -41,6 +52,10 @@ class Checkpoint {
   const std::filesystem::path& folder() const { return folder_; }
   /// Where NAME.tandem.json would be: beside the file or the folder. Empty for a model from the hub.
   const std::filesystem::path& defaults_file() const { return defaults_file_; }
+  /// What its metadata or its name says of its defaults, as that file would.
+  const std::string& declared_defaults() const { return declared_defaults_; }
+  bool is_single_file() const { return single_file_; }
+  const HubSource& hub() const { return hub_; }
 
   /// `component` is "model_index", "scheduler", "unet", "vae", "text_encoder" or "text_encoder_2".
   /// Only "vae" and "text_encoder" can be absent.
@@ -63,6 +78,8 @@ class Checkpoint {
   std::string name_;
   std::filesystem::path folder_;
   std::filesystem::path defaults_file_;
+  std::string declared_defaults_;
+  HubSource hub_;
   bool single_file_ = false;
   std::map<std::string, std::string, std::less<>> configs_;
   TensorMap tensors_;

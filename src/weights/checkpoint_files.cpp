@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "formats/hub.h"
 #include "weights/checkpoint_names.h"
+#include "weights/file_contents.h"
 #include "weights/model_files.h"
 
 namespace tandem {
@@ -133,6 +134,26 @@ std::optional<WeightFiles> weights_at_hand(const Listing& snapshot, const Part& 
   }
 }
 
+/// Saving a fine-tune over a downloaded model writes plain names, and leaves the old fp16 files beside them.
+void prefer_newer_plain_weights(CheckpointFiles& found, const Layout& layout) {
+  const Listing listing = list_folder(found.folder, layout);
+  const auto written = [&](const WeightFiles& weights) {
+    std::error_code ignored;
+    return fs::last_write_time(found.folder / weights.files.front(), ignored);
+  };
+  for (const Part& part : found.parts) {
+    const auto chosen = found.weights.find(part.component);
+    if (chosen == found.weights.end() || chosen->second.variant.empty()) continue;
+    // .bin files count only where there are no safetensors, so the variant is left out of the listing.
+    Listing others = listing;
+    const std::string mark = "." + chosen->second.variant;
+    std::erase_if(others.files,
+                  [&](const std::string& file) { return to_lower(file).find(mark) != std::string::npos; });
+    const auto plain = weights_at_hand(others, part, "");
+    if (plain && plain->variant.empty() && written(*plain) > written(chosen->second)) chosen->second = *plain;
+  }
+}
+
 CheckpointFiles download(HubRepository& hub, const HubRevision& revision, const CheckpointOptions& options,
                          const Layout& layout) {
   const Listing listing{.origin = options.model,
@@ -171,13 +192,19 @@ CheckpointFiles find_on_hub(const CheckpointOptions& options, const Layout& layo
     }
   }
   if (!cached) return download(hub, hub.latest(), options, layout);
-  if (settings.offline || !options.need_weights) return *cached;
+  const HubName name(options.model);
+  if (settings.offline || !options.need_weights || name.names_a_commit()) return *cached;
   try {
-    return download(hub, hub.latest(HubRepository::Patience::Brief), options, layout);
+    CheckpointFiles latest = download(hub, hub.latest(HubRepository::Patience::Brief), options, layout);
+    if (latest.folder != cached->folder) {
+      latest.hub.warning = formatted("{} has a new revision on the hub, which is now used; the one before is {}@{}",
+                                     options.model, name.repository, cached->folder.filename().string());
+    }
+    return latest;
   } catch (const Cancelled&) {
     throw;
   } catch (const Error& error) {
-    log::warn("using the cached copy of {}: {}", options.model, error.what());
+    cached->hub.warning = formatted("using the cached copy of {}: {}", options.model, error.what());
     return *cached;
   }
 }
@@ -185,13 +212,18 @@ CheckpointFiles find_on_hub(const CheckpointOptions& options, const Layout& layo
 CheckpointFiles find_files(const CheckpointOptions& options, const Layout& layout) {
   const std::string& model = options.model;
   std::error_code error;
-  if (model == kMiniature || fs::is_directory(model, error)) return find_in_folder(model_path(model), options, layout);
+  if (model == kMiniature || fs::is_directory(model, error)) {
+    CheckpointFiles found = find_in_folder(model_path(model), options, layout);
+    if (options.variant.empty()) prefer_newer_plain_weights(found, layout);
+    return found;
+  }
   if (!is_hub_name(model) || has_tensor_extension(model)) {
     throw InputError("{} {}: {}; give a file, a folder, or a hub name like owner/model", layout.option, quote(model),
                      error.message());
   }
   CheckpointFiles found = find_on_hub(options, layout);
-  found.from_hub = true;
+  found.hub.repository = HubName(model).repository;
+  found.hub.commit = found.folder.filename();
   return found;
 }
 
@@ -222,7 +254,9 @@ TensorMap read_weights(const CheckpointFiles& found, const std::string& componen
   }
   TensorMap tensors;
   for (const std::string& file : weights->second.files) {
-    for (auto& [name, tensor] : read_tensor_file(found.folder / file).tensors) {
+    TensorMap stored = read_tensor_file(found.folder / file).tensors;
+    refuse_quantised(stored, found.folder / file);
+    for (auto& [name, tensor] : stored) {
       const auto [entry, added] = tensors.try_emplace(canonical_name(component, name), std::move(tensor));
       if (added) continue;
       throw InputError("tensor {} is in both {} and {}; save the model again into an empty folder",

@@ -16,7 +16,7 @@ constexpr std::array kTokenizerFiles = {"vocab.json", "merges.txt", "tokenizer_c
 
 struct CheckpointFiles {
   std::filesystem::path folder;
-  bool from_hub = false;
+  HubSource hub;
   /// The networks that have a config.
   std::vector<Part> parts;
   /// By component. A part's are absent only where the options need no weights.

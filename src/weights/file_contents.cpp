@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <optional>
 #include <span>
 
@@ -43,9 +44,16 @@ constexpr auto kUnetVariants = std::to_array<Mark>({
     {"edm_vpred.", "a CosXL model, which has EDM's noise schedule"},
     {".time_stack.", "a Stable Video Diffusion model"},
     {"encoder_hid_proj.", "a Kolors model"},
-    {"scaled_fp8", "a model that is quantised with scales"},
-    {".weight_scale", "a model that is quantised with scales"},
-    {".quant_state.", "a model that is quantised with bitsandbytes"},
+});
+
+constexpr auto kQuantised = std::to_array<Mark>({
+    {"scaled_fp8", "scales"},
+    {".weight_scale", "scales"},
+    {".scale_weight", "scales"},
+    {".weight._scale", "scales"},
+    {".comfy_quant", "scales"},
+    {".quant_state.", "bitsandbytes"},
+    {".SCB", "bitsandbytes"},
 });
 
 constexpr auto kOthers = std::to_array<Mark>({
@@ -86,6 +94,17 @@ class Examination {
     if (has_any({"input_blocks.0.0.weight", "time_embedding.linear_1."})) return unet();
     if (has("decoder.conv_in.weight") && !has("diffusion_model.")) return vae();
     return embedding();
+  }
+
+  std::optional<Finding> quantisation() const {
+    if (auto found = marked(kQuantised)) return found;
+    // Whatever their spelling. CLIP's own logit_scale is none.
+    const auto is_fp8 = [](const auto& entry) { return entry.second.type.starts_with("F8"); };
+    const auto is_a_scale = [](const auto& entry) {
+      return entry.first.find("scale") != std::string::npos && !entry.first.ends_with("logit_scale");
+    };
+    const bool is_scaled = std::ranges::any_of(tensors_, is_fp8) && std::ranges::any_of(tensors_, is_a_scale);
+    return is_scaled ? std::optional(other("scales")) : std::nullopt;
   }
 
  private:
@@ -164,10 +183,36 @@ class Examination {
 
 }  // namespace
 
+void refuse_quantised(const TensorMap& tensors, const std::filesystem::path& file) {
+  if (const auto found = Examination(tensors).quantisation()) {
+    throw InputError(
+        "{} is a model that is quantised with {}, which Tandem does not read; choose its fp16 or bf16 file",
+        file.string(), found->description);
+  }
+}
+
+void refuse_sd1_vae(const TensorMap& tensors, const std::string& prefix) {
+  // From stabilityai/sd-vae-ft-mse. Its relatives were trained with the encoder frozen, or hardly moved it. In SDXL's
+  // the last four are below -21.
+  constexpr std::array kBias = {0.193F, 0.115F, -0.108F, -0.343F, -2.314F, -2.076F, -2.183F, -2.230F};
+  constexpr float kMaxDrift = 0.15F;
+  const auto found = tensors.find(prefix + "quant_conv.bias");
+  if (found == tensors.end() || !found->second.dtype || found->second.elements() != std::ssize(kBias)) return;
+  std::array<float, kBias.size()> bias{};
+  found->second.read(0, bias.size(), DType::F32, bias.data());
+  if (!std::ranges::equal(bias, kBias, [](float a, float b) { return std::abs(a - b) <= kMaxDrift; })) return;
+  throw InputError(
+      "{} holds a VAE of Stable Diffusion 1.x or 2.x, which would give wrong colours; give SDXL's with --vae",
+      found->second.file->path().string());
+}
+
 Contents expect_contents(const TensorMap& tensors, const std::filesystem::path& file,
                          std::initializer_list<Contents> accepted) {
   const Finding found = Examination(tensors).run();
-  if (std::ranges::find(accepted, found.contents) != accepted.end()) return found.contents;
+  if (std::ranges::find(accepted, found.contents) != accepted.end()) {
+    refuse_quantised(tensors, file);
+    return found.contents;
+  }
   throw InputError("{} is {}, and Tandem needs {} here; {}", file.string(), found.description,
                    kWanted.at(static_cast<size_t>(*accepted.begin())),
                    found.advice.empty() ? "choose another file" : found.advice);

@@ -15,4 +15,11 @@ enum class Contents { Checkpoint, Vae, ControlNet, ImageEncoder, IpAdapter, Embe
 Contents expect_contents(const TensorMap& tensors, const std::filesystem::path& file,
                          std::initializer_list<Contents> accepted);
 
+/// Throws an InputError for weights that mean nothing without scales that lie beside them.
+void refuse_quantised(const TensorMap& tensors, const std::filesystem::path& file);
+
+/// Throws an InputError for the VAE of Stable Diffusion 1.x and 2.x, which has the shapes of SDXL's and other latents.
+/// It reads eight numbers of the tensor "quant_conv.bias" under `prefix`.
+void refuse_sd1_vae(const TensorMap& tensors, const std::string& prefix);
+
 }  // namespace tandem

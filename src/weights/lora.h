@@ -7,24 +7,39 @@
 #include <vector>
 
 #include "weights/lora_patch.h"
+#include "weights/network.h"
 
 namespace tandem {
 
 class Lora {
  public:
-  /// Matches every key and shape against the "unet.", "text_encoder." and "text_encoder_2." tensors of `model`, and
-  /// warns once of keys that match nothing. A file of which nothing matches, one for another family of models, one of
-  /// an unknown algorithm, and a shape that does not fit are InputErrors.
+  /// Matches every key and shape against the "unet.", "text_encoder." and "text_encoder_2." tensors of `model`. These
+  /// are InputErrors: a file of which nothing matches, or some of the UNet's weights do not; one for another family of
+  /// models, or of an unknown algorithm; and a shape that does not fit.
   Lora(const std::filesystem::path& file, const TensorMap& model);
 
   /// By the name of the model's tensor: "unet.conv_in.weight".
   const std::map<std::string, LoraPatch>& patches() const { return patches_; }
   /// The file's keys that have no effect.
   const std::vector<std::string>& unmatched() const { return unmatched_; }
+  /// A sentence about those keys. Empty where there are none.
+  const std::string& warning() const { return warning_; }
+  /// The textual inversions that come in the file, by their words.
+  const std::map<std::string, TextEmbedding>& embeddings() const { return embeddings_; }
 
  private:
+  void read_embeddings(const TensorMap& bundled, const std::filesystem::path& file);
+
   std::map<std::string, LoraPatch> patches_;
   std::vector<std::string> unmatched_;
+  std::string warning_;
+  std::map<std::string, TextEmbedding> embeddings_;
 };
+
+/// Throws an InputError for a file that is no LoRA for any SDXL model, as far as its keys show.
+void check_lora(const TensorFile& stored, const std::filesystem::path& file);
+
+/// What A1111 also calls it in a prompt. Empty where its trainer left no name.
+std::string lora_alias(const TensorFile& stored);
 
 }  // namespace tandem

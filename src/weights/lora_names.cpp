@@ -128,6 +128,21 @@ std::optional<std::string_view> foreign_family(std::string_view key) {
   return std::nullopt;
 }
 
+std::string_view component_of_lora_module(std::string_view spelling) {
+  const std::string flat = flatten(spelling);
+  for (const auto& [prefix, owner] : kComponents) {
+    if (flat.starts_with(prefix)) return owner;
+  }
+  return is_in_a_unet_block(spelling) ? "unet" : "";
+}
+
+bool is_in_a_unet_block(std::string_view spelling) {
+  const std::string flat = flatten(spelling);
+  return std::ranges::any_of(
+      std::array{"down_blocks_", "mid_block_", "up_blocks_", "input_blocks_", "middle_block_", "output_blocks_"},
+      [&](const char* block) { return flat.find(block) != std::string::npos; });
+}
+
 LoraTargets::LoraTargets(const TensorMap& model) : resnets_(resnets_per_level(model)) {
   constexpr std::string_view kWeight = ".weight";
   for (const auto& [name, tensor] : model) {

@@ -27,6 +27,12 @@ std::optional<std::string_view> unsupported_algorithm(std::string_view key);
 /// For a key that matched nothing, the family of models that has such a module: "Flux".
 std::optional<std::string_view> foreign_family(std::string_view key);
 
+/// The component that the spelling of a module names by its prefix or its block: "unet". Empty for none.
+std::string_view component_of_lora_module(std::string_view spelling);
+
+/// Transformers of other families have no such blocks, though their LoRAs have the same prefixes.
+bool is_in_a_unet_block(std::string_view spelling);
+
 /// The modules of a model that a LoRA may change.
 class LoraTargets {
  public:

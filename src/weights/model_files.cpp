@@ -18,7 +18,7 @@ void add_if_there(Files& files, const fs::path& folder, const std::string& name)
   if (std::error_code absent; fs::is_regular_file(folder / name, absent)) files[name] = folder / name;
 }
 
-std::optional<fs::path> beside(const fs::path& file, const char* name) {
+std::optional<fs::path> beside(const fs::path& file, const std::string& name) {
   const fs::path other = file.parent_path() / name;
   std::error_code absent;
   return fs::exists(other, absent) ? std::optional(other) : std::nullopt;
@@ -29,6 +29,9 @@ Files of_a_file(const fs::path& file) {
   for (const auto& config : {network_config_beside(file), lora_config_beside(file)}) {
     if (config) add_if_there(files, file.parent_path(), config->filename());
   }
+  // By their roles, since they take their names from the file.
+  if (const auto config = ldm_config_beside(file)) files["yaml"] = *config;
+  if (const auto vae = vae_beside(file)) files["vae"] = *vae;
   return files;
 }
 
@@ -73,6 +76,31 @@ std::optional<fs::path> network_config_beside(const fs::path& file) {
 
 std::optional<fs::path> lora_config_beside(const fs::path& file) {
   return file.stem() == "adapter_model" ? beside(file, "adapter_config.json") : std::nullopt;
+}
+
+fs::path defaults_file_of(const fs::path& model) {
+  fs::path path = normal_path(model);
+  if (has_tensor_extension(path) && names_a_file(path)) path.replace_extension();
+  return path += ".tandem.json";
+}
+
+std::optional<fs::path> ldm_config_beside(const fs::path& file) { return beside(file, file.stem().string() + ".yaml"); }
+
+std::optional<fs::path> vae_beside(const fs::path& file) {
+  for (const char* extension : {"safetensors", "ckpt", "pt"}) {
+    if (auto vae = beside(file, formatted("{}.vae.{}", file.stem().string(), extension))) return vae;
+  }
+  return std::nullopt;
+}
+
+size_t files_version(const std::string& model, const std::string& variant) {
+  std::string marks;
+  for (const auto& [name, file] : model_files(model, variant)) {
+    std::error_code absent;
+    marks += formatted("{} {} {}\n", name, fs::last_write_time(file, absent).time_since_epoch().count(),
+                       fs::file_size(file, absent));
+  }
+  return std::hash<std::string>()(marks);
 }
 
 Files model_files(const std::string& model, const std::string& variant) {

@@ -20,8 +20,18 @@ std::filesystem::path model_path(const std::string& model);
 std::optional<std::filesystem::path> network_config_beside(const std::filesystem::path& file);
 std::optional<std::filesystem::path> lora_config_beside(const std::filesystem::path& file);
 
+/// Where NAME.tandem.json would be: beside the file or the folder.
+std::filesystem::path defaults_file_of(const std::filesystem::path& model);
+
+/// What A1111 reads beside a checkpoint's file: NAME.yaml, and NAME.vae.safetensors or the like.
+std::optional<std::filesystem::path> ldm_config_beside(const std::filesystem::path& file);
+std::optional<std::filesystem::path> vae_beside(const std::filesystem::path& file);
+
 /// By their paths within it, where a lone file is "". For a pipeline's folder they are the files that loading that
 /// `variant` opens, and for any other its weights and configs. A hub name has none.
 std::map<std::string, std::filesystem::path> model_files(const std::string& model, const std::string& variant);
+
+/// A number that changes when any of those files does.
+size_t files_version(const std::string& model, const std::string& variant);
 
 }  // namespace tandem

@@ -38,6 +38,7 @@ Network open_network(const CheckpointOptions& options, const NetworkKind& kind) 
   const CheckpointFiles found = find_network_files(options, kind.layout);
   const Part& part = found.parts.front();
   Network network = with_config(found.folder / part.folder / "config.json", kind);
+  network.hub = found.hub;
   if (const TensorMap stored = read_weights(found, part.component, options.variant); !stored.empty()) {
     network.tensors = kind.translate(stored, stored.begin()->second.file->path());
   }
@@ -48,12 +49,18 @@ void check_vae(Config config) {
   if (config.text("_class_name", "AutoencoderKL") != "AutoencoderKL") {
     config.refuse("_class_name", "--vae takes an AutoencoderKL, as SDXL's own VAE is");
   }
+  constexpr double kSd1Scaling = 0.18215;  // Also diffusers' default, which the oldest configs rely on.
+  if (config.number("scaling_factor", kSd1Scaling) == kSd1Scaling) {
+    throw InputError("{} is of a VAE for Stable Diffusion 1.x or 2.x, going by its scaling_factor; choose one for SDXL",
+                     config.source());
+  }
 }
 
 TensorMap translate_vae(const TensorMap& tensors, const fs::path& file) {
   expect_contents(tensors, file, {Contents::Vae, Contents::Checkpoint});
   TensorMap vae = vae_tensors(tensors);
   if (vae.empty()) throw InputError("{} is a checkpoint without a VAE; choose another file for --vae", file.string());
+  refuse_sd1_vae(vae, "");
   return vae;
 }
 

@@ -25,6 +25,7 @@ struct Network {
   std::string config_json;
   /// By diffusers' names, with no component in front. Empty where the options need no weights and there are none.
   TensorMap tensors;
+  HubSource hub;
 };
 
 // For these three, `options.model` is a folder, a hub name or one file. A lone file's config is inferred.
@@ -54,6 +55,8 @@ struct TextEmbedding {
 };
 
 TextEmbedding read_embedding(const std::filesystem::path& file);
+/// From tensors that `file` holds among others.
+TextEmbedding read_embedding(const TensorMap& tensors, const std::filesystem::path& file);
 
 struct InstantIdFiles {
   std::filesystem::path controlnet, ip_adapter;

@@ -21,7 +21,10 @@ constexpr std::array<std::array<const char*, 3>, 2> kNames = {
 }  // namespace
 
 TextEmbedding read_embedding(const std::filesystem::path& file) {
-  const TensorMap tensors = read_tensor_file(file).tensors;
+  return read_embedding(read_tensor_file(file).tensors, file);
+}
+
+TextEmbedding read_embedding(const TensorMap& tensors, const std::filesystem::path& file) {
   expect_contents(tensors, file, {Contents::Embedding});
   TextEmbedding embedding;
   for (size_t encoder = 0; encoder < kNames.size(); ++encoder) {

@@ -1,26 +1,71 @@
 #include "weights/single_file.h"
 
+#include <cmath>
+#include <nlohmann/json.hpp>
+
 #include "base/format.h"
 #include "base/text.h"
 #include "formats/tensor_file.h"
 #include "weights/checkpoint_names.h"
 #include "weights/file_contents.h"
 #include "weights/inferred_config.h"
+#include "weights/model_files.h"
+#include "weights/yaml_files.h"
 
 namespace tandem {
 namespace {
 
-/// SDXL base's, but for what empty tensors or a trainer's metadata say.
-std::string scheduler_config(const TensorFile& file) {
-  const auto declared = file.metadata.find("modelspec.prediction_type");
-  const std::string prediction = declared != file.metadata.end() ? to_lower(declared->second) : "";
-  const bool velocity = file.tensors.contains("v_pred") || prediction.starts_with('v');
-  const bool zero_snr = file.tensors.contains("ztsnr") || prediction.ends_with("snr");
-  // Only trailing steps begin at the last timestep, the one without signal.
-  return formatted(R"({{"_class_name": "EulerDiscreteScheduler", "beta_schedule": "scaled_linear", )"
+constexpr int64_t kLatentPixels = 8;
+
+/// In lower case, and empty where there is none.
+std::string metadata(const TensorFile& file, const std::string& key) {
+  const auto found = file.metadata.find(key);
+  return found != file.metadata.end() ? to_lower(trim(found->second)) : "";
+}
+
+bool is_turbo(const TensorFile& file) {
+  return metadata(file, "modelspec.architecture").find("turbo") != std::string::npos;
+}
+
+/// SDXL base's, but for what empty tensors, a trainer's metadata or A1111's config beside the file say.
+std::string scheduler_config(const TensorFile& file, const std::filesystem::path& path) {
+  const std::string declared = metadata(file, "modelspec.prediction_type") + metadata(file, "modelspec.predict_key");
+  bool velocity =
+      file.tensors.contains("v_pred") || declared.starts_with('v') || metadata(file, "ss_v_parameterization") == "true";
+  if (const auto config = ldm_config_beside(path)) velocity |= declares_v_prediction(*config);
+  const bool zero_snr = file.tensors.contains("ztsnr") || declared.find("snr") != std::string::npos ||
+                        (velocity && metadata(file, "ss_zero_terminal_snr") == "true");
+  // Only trailing steps begin at the last timestep: the one without signal, and the one that Turbo was distilled from.
+  return formatted(R"({{"_class_name": "Euler{}DiscreteScheduler", "beta_schedule": "scaled_linear", )"
                    R"("beta_start": 0.00085, "beta_end": 0.012, "steps_offset": 1, "prediction_type": "{}", )"
                    R"("rescale_betas_zero_snr": {}, "timestep_spacing": "{}"}})",
-                   velocity ? "v_prediction" : "epsilon", zero_snr, zero_snr ? "trailing" : "leading");
+                   is_turbo(file) ? "Ancestral" : "", velocity ? "v_prediction" : "epsilon", zero_snr,
+                   zero_snr || is_turbo(file) ? "trailing" : "leading");
+}
+
+/// The width and the height, in latents, that it was made for. Nothing where the file names none that can be drawn.
+std::optional<std::array<int64_t, 2>> declared_latents(const TensorFile& file) {
+  constexpr int64_t kMinLatents = 8;
+  constexpr int64_t kMaxLatents = 512;
+  const std::string resolution = metadata(file, "modelspec.resolution");
+  const auto sides = split(resolution.empty() && is_turbo(file) ? "512" : std::string_view(resolution), 'x');
+  const std::array latents = {parse_integer(sides.front()).value_or(0) / kLatentPixels,
+                              parse_integer(sides.back()).value_or(0) / kLatentPixels};
+  if (std::ranges::min(latents) < kMinLatents || std::ranges::max(latents) > kMaxLatents) return std::nullopt;
+  return latents;
+}
+
+void follow_metadata(const TensorFile& file, SingleFile& model) {
+  std::vector<std::string> defaults;
+  if (is_turbo(file)) defaults.emplace_back(kTurboDefaults);
+  if (const auto latents = declared_latents(file)) {
+    const auto [width, height] = *latents;
+    defaults.push_back(formatted(R"("size": "{}x{}")", width * kLatentPixels, height * kLatentPixels));
+    nlohmann::json unet = nlohmann::json::parse(model.configs.at("unet"));
+    unet["sample_size"] = std::lround(std::sqrt(width * height));
+    model.configs["unet"] = unet.dump();
+  }
+  model.defaults = formatted("{{{}}}", join(defaults));
 }
 
 std::string index_config(bool refiner) {
@@ -55,8 +100,9 @@ SingleFile read_single_file(const std::filesystem::path& path) {
   }
   if (!first.empty()) add("text_encoder", first, infer_text_encoder_config(first, /*second=*/false, path));
 
-  model.configs["scheduler"] = scheduler_config(file);
+  model.configs["scheduler"] = scheduler_config(file, path);
   model.configs["model_index"] = index_config(refiner);
+  follow_metadata(file, model);
   return model;
 }
 

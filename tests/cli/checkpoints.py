@@ -13,7 +13,7 @@ MINIATURE = ROOT / "miniature/model"
 UNET = "unet/diffusion_pytorch_model.fp16.safetensors"
 VAE = "vae/diffusion_pytorch_model.fp16.safetensors"
 
-DTYPES = {"F16": np.dtype("<f2"), "F32": np.dtype("<f4")}
+DTYPES = {"F16": np.dtype("<f2"), "F32": np.dtype("<f4"), "F8_E4M3": np.dtype("u1")}
 
 
 def outside_file(name):
@@ -34,9 +34,9 @@ def read_tensors(path):
     return tensors
 
 
-def write_tensors(path, tensors):
+def write_tensors(path, tensors, metadata=None):
     dtype_names = {dtype: name for name, dtype in DTYPES.items()}
-    header, data = {}, bytearray()
+    header, data = {"__metadata__": metadata} if metadata else {}, bytearray()
     for name, tensor in tensors.items():
         offsets = [len(data), len(data) + tensor.nbytes]
         header[name] = {"dtype": dtype_names[tensor.dtype], "shape": tensor.shape, "data_offsets": offsets}

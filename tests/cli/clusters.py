@@ -11,7 +11,7 @@ from checkpoints import ROOT
 from serving import Daemon, Server, until
 
 PASSWORD = "open sesame"
-ORDERS = "tandem:1:orders"
+ORDERS = "tandem:2:orders"
 # Several engines share the cores, so none may spin while it waits.
 SHARING = {"OMP_WAIT_POLICY": "passive"}
 
@@ -66,16 +66,17 @@ class Cluster(ExitStack):
     def url(self, host="127.0.0.1"):
         return f"valkey://:{PASSWORD.replace(' ', '%20')}@{host}:{self.valkey.port}"
 
-    def serve(self, *options, devices="none", url=None):
+    def serve(self, *options, devices="none", url=None, environment=None):
         options = [f"--queue={url or self.url()}", f"--devices={devices}", *options]
-        self.server = self.enter_context(Server(self.folder, *options, environment=SHARING))
+        self.server = self.enter_context(Server(self.folder, *options, environment=SHARING | (environment or {})))
         return self.server
 
-    def join(self, name, *options, url=None):
+    def join(self, name, *options, url=None, environment=None):
         """Starts a worker, on one CPU device unless it is given slices."""
         (self.folder / name).mkdir(exist_ok=True)
         usual = {"--queue": url or self.url(), "--name": name}
-        worker = Daemon(self.folder / name, "worker", ["--devices=cpu", *options], usual, environment=SHARING)
+        environment = SHARING | (environment or {})
+        worker = Daemon(self.folder / name, "worker", ["--devices=cpu", *options], usual, environment=environment)
         return self.enter_context(worker)
 
     def workers(self):

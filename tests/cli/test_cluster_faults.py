@@ -151,7 +151,7 @@ def test_valkey_may_come_late_be_flushed_or_hold_nonsense(cluster):
 
     id = server.running(server.submit(SLOW | {"count": 2}))
     cluster.valkey.call("FLUSHALL")
-    for key in (ORDERS, "tandem:1:box:server"):
+    for key in (ORDERS, "tandem:2:box:server"):
         for head in ("{", "{}", '{"type": "picture", "job": 3}'):
             cluster.valkey.call("XADD", key, "*", "head", head)
     assert cluster.makers(id) == ["only"] * 2

@@ -100,3 +100,17 @@ def test_printed_map_can_be_fed_back(tandem, processor, assert_unchanged):
     assert set(printed.values()) == {0, 1, 2}
     assert tandem.plan(QUICK, *options)["device_map"] == printed
     assert_unchanged(tandem.draw(QUICK, *options), QUICK)
+
+
+@pytest.mark.parametrize("whole", [False, True], ids=["its map", "the whole plan"])
+@pytest.mark.parametrize(
+    "options",
+    [["2x3060"], ["2x3060", "--count=8"], ["4x3060", "--count=2"], ["rtx4090,rtx3060", "--count=8"]],
+    ids=" ".join,
+)
+def test_a_saved_plan_gives_that_plan_again(tandem, options, whole):
+    saved = tandem.json("plan", "--hardware", *options)
+    (tandem.folder / "saved.json").write_text(json.dumps(saved if whole else saved["device_map"]))
+    again = tandem.json("plan", "--hardware", *options, "--device-map=saved.json")
+    for key in ("groups", "strategy", "device_map", "seconds_per_image"):
+        assert again[key] == saved[key]

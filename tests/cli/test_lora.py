@@ -91,10 +91,25 @@ def test_queued_images_keep_their_own_loras(tandem, processor, placement):
 
 
 def test_a_key_that_matches_nothing_is_reported(tandem):
-    stray = {"lora_unet_nowhere.lora_up.weight": np.zeros((4, 2), "<f2")}
+    stray = {"lora_te1_nowhere.lora_up.weight": np.zeros((4, 2), "<f2")}
     write_tensors(tandem.folder / "ink.safetensors", read_tensors(LORAS / "kohya.safetensors") | stray)
     log = tandem.draw(TINY, "--lora=ink.safetensors", "--count=2", "--devices=cpu").log
-    assert log.count("lora_unet_nowhere") == 1
+    assert log.count("lora_te1_nowhere") == 1
+
+
+def test_a_lora_that_fits_only_a_part_of_the_unet_is_refused(tandem):
+    stray = {"lora_unet_nowhere.lora_up.weight": np.zeros((4, 2), "<f2")}
+    write_tensors(tandem.folder / "ink.safetensors", read_tensors(LORAS / "kohya.safetensors") | stray)
+    assert "lora_unet_nowhere" in tandem.error(*TINY.arguments(), "--lora=ink.safetensors", "--devices=cpu")
+
+
+def test_named_as_its_trainer_called_it(tandem, processor):
+    (tandem.folder / "Lora").mkdir()
+    tensors = read_tensors(LORAS / "kohya.safetensors")
+    write_tensors(tandem.folder / "Lora/download-3.safetensors", tensors, {"ss_output_name": "ink_v2"})
+    prompt, *rest = QUICK.arguments()
+    drawing = tandem.generate(f"{prompt} <lora:ink_v2:0.8>", *rest, "--models-dir=.", processor.single)
+    assert_drawn(drawing.picture, processor, "kohya")
 
 
 def test_a_lora_of_another_family_is_refused(tandem):

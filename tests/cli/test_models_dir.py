@@ -1,11 +1,13 @@
-"""`--models-dir` finds everything by name, where A1111 and ComfyUI keep it, and a model may bring its own defaults."""
+"""`--models-dir` finds everything by name, where other programs keep it, and a model may bring its own defaults."""
 
 import json
 
+import numpy as np
 import pytest
-from checkpoints import DATA, MINIATURE
+from checkpoints import DATA, MINIATURE, write_tensors
 from pictures import CASES, QUICK, TINY
 from program import CPU
+from serving import SMALL, Server
 
 # Each program's folder for each kind of file.
 LAYOUTS = {
@@ -14,6 +16,21 @@ LAYOUTS = {
         "vae": "models/VAE",
         "controlnet": "models/ControlNet",
         "embedding": "embeddings",
+        "ip-adapter": "extensions/sd-webui-controlnet/models",
+        "image-encoder": "extensions/sd-webui-controlnet/annotator/downloads/clip_vision",
+    },
+    "swarmui": {
+        "checkpoint": "Models/Stable-Diffusion",
+        "vae": "Models/VAE",
+        "controlnet": "Models/controlnet",
+        "embedding": "Models/Embeddings",
+    },
+    "stability-matrix": {
+        "checkpoint": "Data/Models/StableDiffusion",
+        "controlnet": "Data/Models/ControlNet",
+        "embedding": "Data/Models/TextualInversion",
+        "ip-adapter": "Data/Models/IpAdaptersXl",
+        "image-encoder": "Data/Models/ClipVision",
     },
     "comfyui": {
         "checkpoint": "models/checkpoints",
@@ -31,7 +48,7 @@ BY_NAME = {
     "refiner": ("checkpoint", {"refiner": "zz-refiner"}),
     "controlnet": ("controlnet", {"controlnet": "sdxl/lines"}),
     "embedding": ("embedding", {"embedding": None}),
-    "ip": ("ip-adapter", {"ip_adapter": "likeness", "ip_encoder": "vit"}),
+    "ip": ("ip-adapter", {"ip_adapter": "ip-adapter_likeness"}),
     "instantid": ("instantid", {"instantid": "faces"}),
 }
 
@@ -50,7 +67,7 @@ def install(root, layout, adapters):
         ("checkpoint", "zz-refiner", adapters / "refiner"),
         ("vae", "turned", adapters / "vae"),
         ("embedding", "greenwedge.safetensors", adapters / "embeddings/greenwedge.safetensors"),
-        ("ip-adapter", "likeness.safetensors", adapters / "ip/plain.safetensors"),
+        ("ip-adapter", "ip-adapter_likeness.safetensors", adapters / "ip/plain.safetensors"),
         ("image-encoder", "vit", adapters / "ip/image_encoder"),
         ("instantid", "faces", adapters / "instantid"),
     ]:
@@ -73,6 +90,47 @@ def test_the_first_checkpoint_is_the_default_model(tandem):
     link(tandem.folder / "models/checkpoints/b-second", DATA / "second")
     drawing = tandem.generate(QUICK.prompt, *QUICK.flags(), "--models-dir=models", CPU.single)
     CPU.assert_matches_diffusers(drawing.picture, QUICK)
+
+
+def test_forges_image_encoder_is_found(tandem, features, adapters):
+    link(tandem.folder / "models/ControlNet/ip-adapter_xl.safetensors", adapters / "ip/plain.safetensors")
+    link(tandem.folder / "models/ControlNetPreprocessor/CLIP-ViT-bigG", adapters / "ip/image_encoder")
+    case = features["ip"].but(models_dir=".", ip_adapter="ip-adapter_xl")
+    case.assert_drawn(tandem.draw(case, CPU.single).picture, CPU)
+
+
+def test_comfyuis_extra_paths_are_followed(tandem):
+    link(tandem.folder / "other disk/models/sdxl/shapes", MINIATURE)
+    (tandem.folder / "ComfyUI").mkdir()
+    text = "# mine\nshared:\n  base_path: ../other disk/\n  checkpoints: |\n    absent\n    models/sdxl\n"
+    (tandem.folder / "ComfyUI/extra_model_paths.yaml").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    CPU.assert_matches_diffusers(
+        tandem.draw(QUICK.but(model="shapes", models_dir="ComfyUI"), CPU.single).picture, QUICK
+    )
+
+
+def test_lists_and_the_default_hold_only_what_can_run(tmp_path, adapters):
+    link(tmp_path / "checkpoints/b-refiner", adapters / "refiner")
+    link(tmp_path / "checkpoints/c-shapes", MINIATURE)
+    link(tmp_path / "loras/ink.safetensors", DATA / "loras/kohya.safetensors")
+    flux = np.zeros((4, 2), "<f2")
+    write_tensors(tmp_path / "checkpoints/a-flux.safetensors", {"double_blocks.0.img_attn.qkv.weight": flux})
+    write_tensors(tmp_path / "loras/flux.safetensors", {"lora_unet_double_blocks_0_img_attn_qkv.lora_up.weight": flux})
+    server = Server(tmp_path, f"--models-dir={tmp_path}")
+    server.command.remove("--model=miniature")
+    with server:
+        models = server.get("/api/v1/models")
+        assert (models["default"], models["checkpoints"], models["loras"]) == (
+            "c-shapes",
+            ["b-refiner", "c-shapes"],
+            ["ink"],
+        )
+        assert [(each["name"], "Flux" in each["reason"]) for each in models["unusable"]] == [
+            ("a-flux", True),
+            ("flux", True),
+        ]
+        assert [each["title"] for each in server.get("/sdapi/v1/sd-models")] == models["checkpoints"]
+        assert server.draw(SMALL).shape == (64, 64, 3)
 
 
 def test_a_misspelt_name_gets_the_right_one(tandem):

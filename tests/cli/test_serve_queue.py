@@ -222,6 +222,30 @@ def test_a_folder_of_version_1_opens_whole(tmp_path):
         assert [image["seed"] for image in server.ended(waiting["id"])["images"]] == [7, 8]
 
 
+def test_jobs_that_version_1_queued_keep_their_meaning(tmp_path, features):
+    data = shutil.copytree(DATA / "data-dir-1", tmp_path / "data")
+    case, masked, worded = features["inpaint"].but(no_overlay=None), "1" * 32, "2" * 32
+    (data / "uploads" / masked).mkdir()
+    for index, field in enumerate(("image", "mask")):
+        shutil.copyfile(case.options[field], data / "uploads" / masked / str(index))
+    requests = {
+        masked: case.options | {"prompt": case.prompt, "image": "image", "mask": "mask"},
+        worded: SMALL | {"prompt": "a {red|blue} __shape__"},
+    }
+    with closing(sqlite3.connect(data / "queue.sqlite")) as database, database:
+        database.executescript((data / "queue.sql").read_text())
+        for id, request in requests.items():
+            database.execute(
+                "INSERT INTO jobs (id, client, digest, status, turn, created, format, quality, request) "
+                "VALUES (?, 'a', '', 'queued', 9, 1798216307, 'png', 90, ?)",
+                (id, json.dumps(request | {"model": "miniature"})),
+            )
+            database.execute("INSERT INTO pending (job, position) VALUES (?, 0)", (id,))
+    with Server(tmp_path) as server:
+        case.assert_drawn(*server.pictures(masked), CPU)
+        CPU.assert_plans_agree(*server.pictures(worded), server.draw(requests[worded] | {"literal": True}))
+
+
 def test_a_folder_has_one_server_and_a_later_schema_is_left_alone(tmp_path, tandem):
     def refusal(*options):
         return tandem.run("serve", "--model=miniature", *options, status=BAD_INPUT).stderr

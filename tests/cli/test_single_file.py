@@ -26,7 +26,7 @@ def files(tmp_path_factory):
 @pytest.mark.parametrize("placement", ["alone", "sharded", "streamed"])
 @pytest.mark.parametrize("name", PICTURES)
 def test_single_file_matches_diffusers(tandem, processor, files, name, placement):
-    case = Case(name, files / name, PROMPT, OPTIONS)
+    case = Case(name, files / name, PROMPT, OPTIONS).but(schedule="leading" if name.startswith("plain") else None)
     options = [processor.slices(2), "--mode=shard"] if placement == "sharded" else [processor.slices(1)]
     if placement == "streamed":
         options.append(f"--max-memory={tandem.minimum_bytes(case, *options)}")
@@ -39,7 +39,8 @@ def test_single_file_matches_diffusers(tandem, processor, files, name, placement
 @pytest.mark.parametrize("marker", MARKERS)
 def test_one_marker_without_the_other_draws_another_picture(tandem, files, tmp_path, marker):
     write_tensors(tmp_path / "half.safetensors", read_tensors(files / "plain.safetensors") | {marker: MARKERS[marker]})
-    picture = tandem.draw(Case(marker, tmp_path / "half.safetensors", PROMPT, OPTIONS), CPU.single).picture
+    case = Case(marker, tmp_path / "half.safetensors", PROMPT, OPTIONS)
+    picture = tandem.draw(case.but(schedule="leading" if marker == "v_pred" else None), CPU.single).picture
     for other in ("plain.png", "marked.png"):
         with pytest.raises(AssertionError):
             assert_near(picture, read_picture(FOLDER / other), 30, other)

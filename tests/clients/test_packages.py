@@ -37,7 +37,8 @@ def images(server):
 
 def test_webuiapi_draws_what_the_own_api_does(server, a1111):
     result = a1111.txt2img(**TINY)
-    assert (np.asarray(result.image) == server.draw(SMALL | {"sampler": "euler-a", "rng": "cuda", "guidance": 7})).all()
+    own = {"sampler": "euler-a", "rng": "cuda", "guidance": 7, "conventions": "a1111"}
+    assert (np.asarray(result.image) == server.draw(SMALL | own)).all()
     assert result.info["seed"] == 7
     assert a1111.png_info(result.image).info == result.info["infotexts"][0]
     assert a1111.txt2img(**TINY, enable_hr=True).image.size == (128, 128)
@@ -74,7 +75,7 @@ def test_openai_generates(server, images):
 
 def test_openai_edits_and_varies(server, images):
     photo = INPUTS / "photo.png"
-    holes = np.full((64, 64, 4), 255)
+    holes = np.full((114, 146, 4), 255)
     holes[:, :32, 3] = 0
     (edited,) = images.edit(image=photo, mask=("mask.png", png_of(holes)), prompt="a", extra_body=SMALL).data
     mask = base64.b64encode(png_of(255 - holes[..., 3])).decode()

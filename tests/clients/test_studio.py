@@ -1,6 +1,7 @@
 """The studio, driven in Chromium against a real server. `tools/test-clients` installs what it needs."""
 
 import base64
+import io
 import os
 import re
 import shutil
@@ -13,6 +14,7 @@ playwright = pytest.importorskip("playwright.sync_api")
 import numpy as np  # noqa: E402
 from clusters import Cluster  # noqa: E402
 from features import FACES, INPUTS, assemble_adapters  # noqa: E402
+from PIL import Image, PngImagePlugin  # noqa: E402
 from serving import JOBS, SMALL, Server, lay_out_models, pixels, until  # noqa: E402
 
 expect = playwright.expect
@@ -258,6 +260,22 @@ def test_restored_settings_draw_the_same_picture(studio, route):
     assert_agree(studio.download()[1], first)
 
 
+def test_restoring_names_what_it_left_out(studio):
+    info, content = PngImagePlugin.PngInfo(), io.BytesIO()
+    info.add_text("parameters", "a\nSteps: 9, Sampler: DPM++ 2S a, Hires upscale: 2, Hires upscaler: 4x-UltraSharp")
+    Image.new("RGB", (8, 8)).save(content, "PNG", pnginfo=info)
+    studio.drop(content.getvalue())
+    expect(studio.toast).to_contain_text(
+        "restored in part. Left out: Hires upscaler: 4x-UltraSharp; Sampler: DPM++ 2S a"
+    )
+
+
+def test_a_jobs_warnings_are_under_its_picture(studio):
+    studio.compose(negative_prompt="a cross", guidance=1)
+    studio.generate()
+    expect(studio.page.locator("#caption-warnings")).to_contain_text("The negative prompt has no effect")
+
+
 def test_dropped_files_without_settings(studio):
     studio.drop(b"not a picture")
     expect(studio.toast).to_contain_text("dropped.png is not a picture")
@@ -299,7 +317,8 @@ def test_inpainting_changes_only_what_was_painted(studio):
     mask = pixels(request["mask"].partition(",")[2])[..., 0]
     assert [mask[64, x] for x in (4, 32, 64, 96)] == [0, 255, 255, 0]
     change = np.abs(pixels(studio.download()[1]) - before)
-    assert change[40:88, 28:36].mean() > 3 * change[:, 96:].mean()
+    assert change[40:88, 28:36].mean() > 1
+    assert not change[:, 96:].any()
 
 
 def test_img2img_and_a_second_pass(studio):

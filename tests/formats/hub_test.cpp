@@ -239,6 +239,39 @@ TEST_F(Hub, TheTokenGoesToTheHubAlone) {
   for (const auto& request : requests) EXPECT_EQ(request.authorization, request.at_store ? "" : "Bearer hf_secret");
 }
 
+TEST_F(Hub, APublicModelNeedsNoValidToken) {
+  const ScopedEnvironment token("HF_TOKEN", "hf_expired");
+  hub->only_authorization = "";
+  EXPECT_EQ(download("w.safetensors"), "hello\n");
+}
+
+TEST_F(Hub, AMirrorGetsTheSavedTokenOnlyWhereItAsksAndMay) {
+  test::write_file(hub.home() / "token", "hf_saved");
+  download("w.safetensors");
+  for (const auto& request : hub.take_requests()) EXPECT_EQ(request.authorization, "");
+  hub->only_authorization = "Bearer hf_saved";
+  EXPECT_EQ(download("sub/a.json"), "hello\n");
+
+  hub.take_requests();
+  const ScopedEnvironment never("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1");
+  EXPECT_THROWS(InputError, connect().latest(), "HTTP 401");
+  for (const auto& request : hub.take_requests()) EXPECT_EQ(request.authorization, "");
+}
+
+TEST_F(Hub, WaitsAsLongAsItIsAskedTo) {
+  for (const httplib::Headers& headers :
+       {httplib::Headers{{"Retry-After", "1"}}, httplib::Headers{{"RateLimit", R"("api";r=0;t=1)"}}}) {
+    hub->error_headers = headers;
+    hub->next_statuses = {429};
+    const auto earliest = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+    EXPECT_EQ(connect().latest().commit, commit);
+    EXPECT_GE(std::chrono::steady_clock::now(), earliest);
+  }
+  hub->error_headers = {{"Retry-After", "7200"}};
+  hub->status = 429;
+  EXPECT_THROWS(Error, connect().latest(), "try again in 7200 s");
+}
+
 TEST_F(Hub, ExplainsRefusals) {
   EXPECT_THROWS(InputError, download("absent"), "'owner/model' has no file 'absent'");
   for (const int status : {401, 404}) {
@@ -313,6 +346,8 @@ TEST(HubCertificates, TheVariablesComeFirst) {
 
 TEST(HubNames, AreAnOwnerAndAModel) {
   EXPECT_TRUE(is_hub_name("stabilityai/stable-diffusion-xl-base-1.0"));
+  EXPECT_TRUE(is_hub_name("owner/model@v1.0"));
+  EXPECT_FALSE(is_hub_name("owner/model@../.."));
   EXPECT_TRUE(is_hub_name("SG161222/RealVisXL_V4.0"));
   for (const char* text : {"", "model", "./model", "../model", "/model", "a/b/c", "a/", "a/b c", "a--b/c", "a/b?c"}) {
     EXPECT_FALSE(is_hub_name(text)) << text;

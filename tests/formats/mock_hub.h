@@ -11,6 +11,7 @@
 #include <map>
 #include <mutex>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <string>
 #include <thread>
 #include <utility>
@@ -44,6 +45,10 @@ class MockHub {
     std::list<int> next_statuses;
     int status = 0;
     std::string error_code;
+    /// Sent with each of those statuses.
+    httplib::Headers error_headers;
+    /// If set, any other Authorization header gets 401. Empty stands for none.
+    std::optional<std::string> only_authorization;
     /// If set, every file's body breaks off after this many bytes.
     size_t bytes_per_response = 0;
     bool ignore_range = false;
@@ -60,7 +65,7 @@ class MockHub {
 
   /// Also points the environment at this hub and at an empty cache, and away from the user's own.
   MockHub() {
-    hub_.server.Get("/api/models/owner/model/revision/main", [this](const auto& in, auto& out) { list(in, out); });
+    hub_.server.Get("/api/models/owner/model/revision/[^/]+", [this](const auto& in, auto& out) { list(in, out); });
     hub_.server.Get("/owner/model/resolve/([^/]+)/(.+)", [this](const auto& in, auto& out) { resolve(in, out); });
     store_.server.Get("/(.+)", [this](const auto& in, auto& out) {
       const std::scoped_lock lock(mutex_);
@@ -69,8 +74,9 @@ class MockHub {
     });
     hub_.start();
     store_.start();
-    for (const char* name : {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN",
-                             "HF_TOKEN_PATH", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}) {
+    for (const char* name :
+         {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH",
+          "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HF_HUB_DISABLE_IMPLICIT_TOKEN"}) {
       environment_.emplace_back(name, std::nullopt);
     }
     environment_.emplace_back("HF_ENDPOINT", hub_.url);
@@ -134,10 +140,13 @@ class MockHub {
       status = state_.next_statuses.front();
       state_.next_statuses.pop_front();
     }
+    const std::string authorization = in.get_header_value("Authorization");
+    if (!at_store && state_.only_authorization.value_or(authorization) != authorization) status = 401;
     // httplib has no other way to leave a range unserved.
     if (state_.ignore_range) const_cast<httplib::Request&>(in).ranges.clear();
     if (status == 0) return true;
     out.status = status;
+    for (const auto& [name, value] : state_.error_headers) out.set_header(name, value);
     out.set_header("X-Error-Code", state_.error_code);
     out.set_content("an error page", "text/plain");
     return false;

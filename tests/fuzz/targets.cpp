@@ -230,7 +230,10 @@ bool accepts_image_metadata(std::string_view bytes) {
   if (!text) return false;
   require(is_utf8(*text) && std::ssize(*text) <= kMaxParametersBytes, "parameters are UTF-8, and within their limit");
 
-  require(is_utf8(to_json(read_parameters(*text)).dump()), "any settings can be read and sent on");
+  if (const auto restored = read_parameters(*text)) {
+    require(is_utf8(to_json(restored->request).dump()), "any settings can be read and sent on");
+    require(std::ranges::all_of(restored->left_out, is_utf8), "what is left out can be named");
+  }
 
   std::erase(*text, '\0');
   if (trim(*text).empty()) return true;

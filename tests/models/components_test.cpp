@@ -27,8 +27,10 @@ class Components : public test::OnTarget {
 
   void expect_unet_as_diffusers(const Precision& types) {
     expect_as_diffusers([&](Builder& b, const PipelineConfig& config, const test::References& r) {
-      const UNetInputs inputs{r.input(b, "unet.latents", types.compute), r.input(b, "unet.timestep", DType::F32),
-                              r.input(b, "unet.context", types.compute), r.input(b, "unet.pooled", types.compute),
+      const UNetInputs inputs{r.input(b, "unet.latents", types.compute),
+                              r.input(b, "unet.timestep", DType::F32),
+                              {r.input(b, "unet.context", types.compute)},
+                              r.input(b, "unet.pooled", types.compute),
                               r.input(b, "unet.time_ids", DType::F32)};
       b.output("unet.output", unet(b.component("unet", types), config.base.unet, inputs));
       return types.quantised.value_or(types.storage);

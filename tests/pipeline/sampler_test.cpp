@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "base/error.h"
 #include "base/format.h"
@@ -107,6 +108,27 @@ TEST(Sampling, FollowsTheReferenceSchedulersThroughWholeRuns) {
                            reference["fraction"].dump()));
     expect_same_run(reference, all.at("image"), all.at("draws"));
   }
+}
+
+TEST(Sampling, HasKDiffusionsSigmasUnderA1111) {
+  const SchedulerConfig config = read(sdxl_with(json::object()).dump()).under(Conventions::A1111);
+  std::set<Sampler> seen;
+  for (const json& reference : json::parse(test::read_file(test::data_file("a1111/sigmas.json")))) {
+    SCOPED_TRACE(reference.dump());
+    const Sampler sampler = parse_sampler(reference.at("sampler").get<std::string>()).value();
+    const Schedule schedule =
+        parse_schedule(reference.at("schedule").get<std::string>()).value_or(a1111_schedule(sampler));
+    const std::vector<double> sigmas = reference.at("sigmas");
+    const std::vector<double> timesteps = reference.at("timesteps");
+    const std::vector<NoiseLevel> levels = noise_levels(config, sampler, schedule, reference.at("steps"));
+    ASSERT_EQ(levels.size(), sigmas.size());
+    for (size_t i = 0; i < levels.size(); ++i) {
+      EXPECT_NEAR(levels[i].sigma / sigmas[i], 1, 1e-4);
+      EXPECT_NEAR(levels[i].timestep, timesteps[i], 1e-2);
+    }
+    seen.insert(sampler);
+  }
+  EXPECT_EQ(seen.size(), all_samplers().size());
 }
 
 TEST(Sampling, AlignsTenStepsWithThePublishedTimesteps) {

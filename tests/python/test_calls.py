@@ -162,11 +162,23 @@ def test_pictures_come_as_images_arrays_or_paths(pipe, tmp_path):
     forms += [Image.open(tmp_path / "sideways.png"), photo.convert("RGBA")]
     drawn = [edit(CIRCLE, image=form, seed=7, num_inference_steps=4).images[0] for form in forms]
     assert {(image.size, image.tobytes()) for image in drawn} == {((96, 64), drawn[0].tobytes())}
-    assert tandem.load_image(Image.new("RGBA", (8, 8))).getpixel((0, 0)) == (255, 255, 255)
     assert tandem.make_image_grid(drawn[:6], 2, 3).size == (288, 128)
     for bad, message in [("none.png", "none.png"), (np.ones((3, 64, 64)), "shape"), (np.full((64, 64), 2.0), "0 to 1")]:
         with pytest.raises(tandem.InputError, match=message):
             edit(CIRCLE, image=bad)
+
+
+def test_load_image_drops_alpha_as_diffusers_does():
+    layer = Image.new("RGBA", (8, 8))
+    layer.paste("white", (2, 2, 6, 6))
+    loaded = tandem.load_image(layer)
+    assert [loaded.getpixel(point) for point in ((0, 0), (3, 3))] == [(0, 0, 0), (255, 255, 255)]
+
+
+def test_the_output_has_the_warnings(pipe):
+    assert pipe(CIRCLE, **TINY).warnings == []
+    (warning,) = pipe(CIRCLE, negative_prompt="red", **TINY | {"guidance_scale": 1}).warnings
+    assert "negative prompt has no effect" in warning
 
 
 def test_a_large_photo_gets_the_models_area(pipe):

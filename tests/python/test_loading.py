@@ -198,6 +198,12 @@ def test_an_interrupt_stops_a_download(hub, monkeypatch):
         StableDiffusionXLPipeline.from_pretrained(hub)
 
 
+def test_a_single_file_keeps_diffusers_schedule_at_few_steps(tmp_path):
+    write_tensors(tmp_path / "model.safetensors", single_files.random_checkpoint())
+    with StableDiffusionXLPipeline.from_single_file(tmp_path / "model.safetensors") as pipe:
+        assert "Schedule type: Leading" in pipe("a", **TINY).images[0].info["parameters"]
+
+
 def test_a_single_file(tmp_path):
     write_tensors(tmp_path / "model.safetensors", single_files.random_checkpoint() | single_files.MARKERS)
     options = single_files.OPTIONS

@@ -51,7 +51,7 @@ TEST(Fields, NumbersKeepToTheirLimits) {
 
 TEST(Fields, SomeValuesClearAField) {
   EXPECT_EQ(with("seed", "-1", {.seed = 3}), Request());
-  EXPECT_EQ(with("negative", "", {.negative = "blur"}), Request());
+  EXPECT_EQ(with("negative", " ", {.negative = "blur"}), Request{.negative = ""});
   EXPECT_EQ(with("schedule", "Automatic", {.schedule = Schedule::Karras}), Request());
 }
 
@@ -77,7 +77,7 @@ TEST(Names, TakeA1111sSpellingsInAnyCase) {
   }
   EXPECT_EQ(parse_sampler("k_euler"), Sampler::Euler);
   EXPECT_EQ(parse_schedule("KARRAS"), Schedule::Karras);
-  EXPECT_EQ(parse_schedule("Uniform"), Schedule::Linspace);
+  EXPECT_EQ(parse_schedule("Uniform"), Schedule::Uniform);
   EXPECT_EQ(parse_rng("NV"), Rng::Cuda);
 }
 

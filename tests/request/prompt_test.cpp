@@ -1,6 +1,7 @@
 #include "request/prompt.h"
 
 #include "base/error.h"
+#include "request/unsupported_syntax.h"
 #include "support/throws.h"
 
 namespace tandem {
@@ -36,8 +37,36 @@ TEST(Prompts, LorasLeaveTheText) {
 
 TEST(Prompts, WhatCannotBeDrawnIsRefused) {
   EXPECT_THROWS(InputError, parse_prompt("<lora:ink:strong>"), "'<lora:ink:strong>'");
-  EXPECT_THROWS(InputError, parse_prompt("<hypernet:anime:1>"), "no hypernetworks");
   EXPECT_THROWS(InputError, parse_prompt(std::string(60, '(') + "fox"), "the limit is 100");
+}
+
+TEST(Prompts, OtherProgramsSyntaxIsRefusedByName) {
+  for (const auto& [prompt, name] :
+       std::initializer_list<std::pair<std::string, const char*>>{{"a [red:green:0.5] circle", "prompt editing"},
+                                                                  {"a [red::12] circle", "prompt editing"},
+                                                                  {"a ([(red:1.2):.5]) circle", "prompt editing"},
+                                                                  {"a [cow|horse]", "alternation"},
+                                                                  {"a {red|blue} car", "wildcards"},
+                                                                  {"a __animals/cats__", "wildcards"},
+                                                                  {"<hypernet:anime:1>", "hypernetworks"},
+                                                                  {"<segment:face>", "tags but"},
+                                                                  {"<lora:ink:0.5", "closing >"}}) {
+    EXPECT_THROWS(Unsupported, check({.prompt = prompt}), name) << prompt;
+    EXPECT_THROWS(Unsupported, check({.negative = prompt}), name) << prompt;
+    EXPECT_NO_THROW(check({.prompt = prompt, .literal = true})) << prompt;
+    const std::string escaped = escape_unsupported_syntax(prompt, /*is_negative=*/false);
+    EXPECT_NO_THROW(check({.prompt = escaped})) << escaped;
+  }
+  EXPECT_THROWS(Unsupported, check({.negative = "<lora:ink:1>"}), "negative prompt");
+  EXPECT_THROWS(Unsupported, check({.prompt = "a cat AND a dog", .conventions = Conventions::A1111}), "AND");
+}
+
+TEST(Prompts, WhatOnlyResemblesSuchSyntaxIsWords) {
+  for (const char* prompt :
+       {"[note: red]", "a | b", "{best}", "^__^", "snake__case__name", "1 <2: 3> 2", "ROCK AND ROLL"}) {
+    EXPECT_NO_THROW(check({.prompt = prompt})) << prompt;
+  }
+  EXPECT_THAT(parse_phrases(R"({red\|blue})"), ElementsAre(phrase("{red|blue}")));
 }
 
 }  // namespace

@@ -40,8 +40,20 @@ TEST(PromptsFile, ReadsFilesAsEditorsSaveThem) {
 }
 
 TEST(PromptsFile, APromptMayBeginWithABrace) {
-  EXPECT_THAT(prompts_in("{red|blue} car\n{{best}}\n{\"a\"|\"b\"} sign\n#tag"),
-              ElementsAre("{red|blue} car", "{{best}}", R"({"a"|"b"} sign)", "#tag"));
+  EXPECT_THAT(prompts_in("{red} car\n{{best}}\n{\"a\"} sign"), ElementsAre("{red} car", "{{best}}", R"({"a"} sign)"));
+}
+
+TEST(PromptsFile, CommentsAreSkipped) {
+  EXPECT_THAT(prompts_in("# cats\n#1 dad mug\n  ## dogs\n#\n#tag\nroom # 5"),
+              ElementsAre("#1 dad mug", "#tag", "room # 5"));
+}
+
+TEST(PromptsFile, OtherProgramsSettingsAreNotDrawn) {
+  EXPECT_THROWS(InputError, prompts_in("a\n--prompt \"a cat\" --steps 4"), "'--prompt'");
+  EXPECT_THROWS(InputError, prompts_in("a cat --ar 16:9"), "'--ar'");
+  EXPECT_THROWS(InputError, prompts_in("a cat\nNegative prompt: dog"), "a picture's settings");
+  EXPECT_THROWS(InputError, prompts_in("a cat\nSteps: 20, Sampler: Euler, Seed: 1"), "a picture's settings");
+  EXPECT_THAT(prompts_in("a cat -- asleep, well--fed"), ElementsAre("a cat -- asleep, well--fed"));
 }
 
 TEST(PromptsFile, BrokenJsonIsNotDrawn) {

@@ -38,8 +38,11 @@ class Lanes : public ::testing::TestWithParam<BackendKind> {
       b.begin_lane(lane);
       const auto own = [&](const Value& both) { return both.slice(0, lane, lane + 1); };
       rows.push_back(unet(b.component("unet", {}), config,
-                          {own(input("unet.latents", Role::StepInput)), input("unet.timestep", Role::StepInput),
-                           own(input("unet.context")), own(input("unet.pooled")), own(input("unet.time_ids"))}));
+                          {own(input("unet.latents", Role::StepInput)),
+                           input("unet.timestep", Role::StepInput),
+                           {own(input("unet.context"))},
+                           own(input("unet.pooled")),
+                           own(input("unet.time_ids"))}));
     }
     b.assign(sum, concat(rows[0], rows[1], 0) + sum);
     b.begin_stage("finish");

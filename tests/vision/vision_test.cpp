@@ -68,26 +68,25 @@ TEST(Canny, IsOpenCvs) {
 
 TEST(Mask, IsPillowsGreyCutAtOneHalf) {
   expect_references("mask", [](const Numbers& size) {
-    Image picture{static_cast<int>(size[0]), static_cast<int>(size[1])};
-    for (const uint8_t repaints : to_mask({scene()}, picture.width, picture.height)) {
-      picture.rgb.insert(picture.rgb.end(), 3, repaints * 255);
-    }
-    return picture;
+    const Size sides{static_cast<int>(size[0]), static_cast<int>(size[1])};
+    return from_mask(to_mask(cover(scene(), sides.width, sides.height)), sides);
   });
 }
 
-TEST(Mask, IsReadByAlphaWhereThatIsWhatWasPainted) {
-  // Three pixels, as they are once flattened onto white.
-  const auto row = [](const std::vector<uint8_t>& greys, std::vector<uint8_t> alpha) {
-    DecodedImage mask{{3, 1}, std::move(alpha)};
-    for (const uint8_t grey : greys) mask.image.rgb.insert(mask.image.rgb.end(), 3, grey);
-    return mask;
-  };
-  EXPECT_THAT(to_mask(row({255, 128, 127}, {255, 255, 255}), 3, 1), ElementsAre(1, 1, 0)) << "opaque";
-  EXPECT_THAT(to_mask(row({255, 0, 55}, {255, 255, 200}), 3, 1), ElementsAre(1, 0, 0)) << "nearly opaque";
-  EXPECT_THAT(to_mask(row({255, 255, 250}, {0, 10, 60}), 3, 1), ElementsAre(0, 0, 1)) << "faint strokes";
-  EXPECT_THAT(to_mask(row({255, 200, 30}, {0, 255, 255}), 3, 1), ElementsAre(1, 0, 0)) << "a picture with a hole";
-  EXPECT_THAT(to_mask(row({0, 0, 0}, {127, 128, 255}), 3, 1), ElementsAre(1, 0, 0));
+TEST(Mask, IsReadInTheWayThatIsAsked) {
+  // Clear, a faint dark stroke, opaque black and opaque white, as they are once flattened onto white.
+  DecodedImage mask{{4, 1}, {0, 100, 255, 255}};
+  for (const uint8_t grey : {255, 155, 0, 255}) mask.image.rgb.insert(mask.image.rgb.end(), 3, grey);
+  EXPECT_THAT(to_mask(mask_picture(mask, MaskMode::White)), ElementsAre(0, 0, 0, 1));
+  EXPECT_THAT(to_mask(mask_picture(mask, MaskMode::Opaque)), ElementsAre(0, 0, 1, 1));
+  EXPECT_THAT(to_mask(mask_picture(mask, MaskMode::Transparent)), ElementsAre(1, 1, 0, 0));
+  mask.alpha = {0, 10, 60, 50};
+  EXPECT_THAT(to_mask(mask_picture(mask, MaskMode::Opaque)), ElementsAre(0, 0, 1, 1)) << "a faint brush";
+}
+
+TEST(Mask, KeepsAThinStrokeWhenItShrinks) {
+  EXPECT_THAT(stretch_mask({0, 0, 0, 0, 0, 1, 0, 0, 0}, {9, 1}, {3, 1}), ElementsAre(0, 1, 0));
+  EXPECT_THAT(stretch_mask({0, 1}, {2, 1}, {4, 1}), ElementsAre(0, 0, 1, 1));
 }
 
 Face face_at(const Numbers& points, int width, int height) {

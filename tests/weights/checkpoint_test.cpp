@@ -308,6 +308,19 @@ TEST_F(Checkpoints, KeepsCachedPlainFilesUnlessAVariantIsAskedFor) {
   EXPECT_EQ(stored_types(download({.variant = "fp16"}).tensors()).at("unet"), DType::F16);
 }
 
+TEST_F(Checkpoints, ANewRevisionIsSaidAndTheOldOneCanBePinned) {
+  const HubSource first = download().hub();
+  EXPECT_EQ(first.commit, std::string(40, 'a'));
+  EXPECT_EQ(first.warning, "");
+  hub->commit = std::string(40, 'b');
+  const HubSource second = download().hub();
+  EXPECT_EQ(second.commit, std::string(40, 'b'));
+  EXPECT_THAT(second.warning, testing::HasSubstr("owner/model@" + first.commit));
+  hub.take_requests();
+  EXPECT_EQ(Checkpoint::open({.model = "owner/model@" + first.commit}).hub().commit, first.commit);
+  EXPECT_THAT(hub.take_requests(), IsEmpty());
+}
+
 TEST_F(Checkpoints, AWholeCachedCopyNeedsNoHub) {
   download();
   for (const int status : {503, 401, 404}) {

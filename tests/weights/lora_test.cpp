@@ -117,16 +117,16 @@ TEST(LoraNames, KnowEveryKeyOfRealLycorisFiles) {
   EXPECT_EQ(spellings.size(), 1052);
 }
 
-TEST_F(LoraFile, WarnsOnceOfKeysWithoutEffect) {
-  ::testing::internal::CaptureStderr();
-  const Lora lora =
-      open(pair("lora_unet_proj", pair("lora_unet_gone", {{"lora_unet_proj.diff_b", {{8}}}, {"step", {{1}}}})));
-  const std::string log = ::testing::internal::GetCapturedStderr();
+TEST_F(LoraFile, WarnsOfOtherKeysWithoutEffect) {
+  const Lora lora = open(pair("lora_unet_proj", pair("lora_te1_gone", {{"step", {{1}}}})));
   EXPECT_THAT(lora.patches(), ElementsAre(Key("unet.proj.weight")));
-  EXPECT_EQ(lora.unmatched().size(), 4);
-  EXPECT_THAT(log, HasSubstr("style.safetensors: 4 of its 6 keys match nothing"));
-  EXPECT_THAT(log, HasSubstr("'lora_unet_gone.lora_down.weight'"));
-  EXPECT_EQ(std::ranges::count(log, '\n'), 1);
+  EXPECT_THAT(lora.warning(), HasSubstr("style.safetensors: 3 of its 5 keys match nothing"));
+  EXPECT_THAT(lora.warning(), HasSubstr("'lora_te1_gone.lora_down.weight'"));
+}
+
+TEST_F(LoraFile, IsNeverAppliedToAPartOfTheUnet) {
+  EXPECT_THROWS(InputError, open(pair("lora_unet_proj", pair("lora_unet_gone"))), "2 of its keys for the UNet");
+  EXPECT_THROWS(InputError, open(pair("lora_unet_proj", {{"lora_unet_proj.diff_b", {{8}}}})), "for the UNet");
 }
 
 TEST_F(LoraFile, TakesAModuleOnceThatIsUnderBothNamings) {

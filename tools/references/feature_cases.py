@@ -43,7 +43,7 @@ add("img2img-euler-a", "img2img", sampler="euler-a")
 add("img2img-dpm", "img2img", sampler="dpm++2m", schedule="karras")
 add("img2img-own-size", "img2img", size=None)
 
-add("inpaint", "img2img", "img2img-full", mask=MASK)
+add("inpaint", "img2img", "img2img-full", mask=MASK, no_overlay=True)
 add("inpaint-weak", "inpaint", "img2img", strength=0.75)
 add("inpaint-euler-a", "inpaint", sampler="euler-a")
 add("inpaint-dpm", "inpaint-weak", sampler="dpm++2m")

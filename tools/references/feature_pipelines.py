@@ -191,6 +191,16 @@ def first_pass_arguments(options: Options, size: Size) -> Options:
     return arguments
 
 
+def enlarged(latents: torch.Tensor, width: int, height: int) -> torch.Tensor:
+    """Scaled until they cover that size, and cropped to it."""
+    rows, columns = latents.shape[2:]
+    cover = (max(height, width * rows // columns), max(width, height * columns // rows))
+    top, left = (cover[0] - height) // 2, (cover[1] - width) // 2
+    return torch.nn.functional.interpolate(latents, cover, mode="bilinear")[
+        ..., top : top + height, left : left + width
+    ]
+
+
 def draw(case: Case, seed: int, tokenizers: Path, rounded: bool = False) -> Image.Image:
     options = case["options"]
     generator = torch.Generator("cpu").manual_seed(seed)
@@ -221,7 +231,7 @@ def draw(case: Case, seed: int, tokenizers: Path, rounded: bool = False) -> Imag
         latents = first_pass(output_type="latent")
         return second_pass(
             case["model"],
-            image=torch.nn.functional.interpolate(latents, (height // 8, width // 8), mode="bilinear"),
+            image=enlarged(latents, width // 8, height // 8),
             num_inference_steps=options.get("hires-steps", options["steps"]),
             strength=options.get("hires-strength", 0.7),
         )[0]

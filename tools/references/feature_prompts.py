@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from pictures import CHUNK, Case
+from pictures import CHUNK, Case, end_of_chunk
 
 # A text and its weight. No weight stands for BREAK.
 type Piece = tuple[str, float | None]
@@ -18,7 +18,8 @@ def chunks_of(tokenizer: Any, pieces: list[Piece]) -> list[Chunk]:
             continue
         for token in tokenizer(text, add_special_tokens=False, verbose=False).input_ids:
             if len(chunks[-1]) == CHUNK:
-                chunks.append([])
+                end = end_of_chunk(tokenizer, [each for each, _ in chunks[-1]], token)
+                chunks[-1:] = [chunks[-1][:end], chunks[-1][end:]]
             chunks[-1].append((token, weight))
     return chunks
 
@@ -33,6 +34,20 @@ def encode_chunk(tokenizer: Any, encoder: Any, chunk: Chunk, layer: int) -> tupl
     return weighted * (plain.mean() / weighted.mean()), result[0]
 
 
+def run_passes_apart(unet: Any, lengths: list[int]) -> None:
+    """Each member of the batch sees only its own tokens, as in A1111 when the prompts differ in length."""
+    forward = unet.forward
+
+    def apart(sample: torch.Tensor, timestep: Any, encoder_hidden_states: torch.Tensor, **others: Any) -> Any:
+        outputs = [
+            forward(sample, timestep, encoder_hidden_states[:, :length], **others)[0][i]
+            for i, length in enumerate(lengths)
+        ]
+        return (torch.stack(outputs),)
+
+    unet.forward = apart
+
+
 def prompt_arguments(pipeline: Any, case: Case) -> dict[str, Any]:
     """Plain text wherever diffusers' own encoding means the same."""
     prompt, negative = case["prompt"], case["options"].get("negative")
@@ -45,14 +60,17 @@ def prompt_arguments(pipeline: Any, case: Case) -> dict[str, Any]:
         return {"prompt": prompt, "negative_prompt": negative}
 
     encoders = [(pipeline.tokenizer, pipeline.text_encoder), (pipeline.tokenizer_2, pipeline.text_encoder_2)]
-    arguments = {}
+    arguments, lengths = {}, {}
     for prefix, pieces in texts.items():
         contexts = []
         for tokenizer, encoder in encoders:
             chunks = chunks_of(tokenizer, pieces)
+            lengths[prefix] = len(chunks) * (CHUNK + 2)
             chunks += [[]] * (count - len(chunks))
             results = [encode_chunk(tokenizer, encoder, chunk, -skip) for chunk in chunks]
             contexts.append(torch.cat([context for context, _ in results], 1))
         arguments[f"{prefix}prompt_embeds"] = torch.cat(contexts, -1)
         arguments[f"{prefix}pooled_prompt_embeds"] = results[0][1]
+    if len(set(lengths.values())) > 1:
+        run_passes_apart(pipeline.unet, [lengths["negative_"], lengths[""]])
     return arguments

@@ -20,6 +20,7 @@ type Case = dict[str, Any]
 SAMPLERS = {"euler": EulerDiscreteScheduler, "euler-a": EulerAncestralDiscreteScheduler}
 SCHEDULES = {"karras": {"use_karras_sigmas": True}}
 CHUNK = 75
+COMMA_BACKTRACK = 20
 CIRCLE = "a red circle on a blue background"
 SQUARE = "a yellow square on a purple background"
 LIGHTHOUSE = "a picture of the lighthouse, storm over the sea!"
@@ -73,17 +74,26 @@ def load_pipeline(case: Case, clip_tokenizers: Path) -> StableDiffusionXLPipelin
     return pipeline
 
 
+def end_of_chunk(tokenizer: Any, full: list[int], following: int) -> int:
+    """Where A1111 ends a full chunk: after a comma among its last tokens, unless a comma comes next."""
+    comma = tokenizer.convert_tokens_to_ids(",</w>")
+    ends = [i + 1 for i in range(CHUNK - COMMA_BACKTRACK, CHUNK) if full[i] == comma]
+    return ends[-1] if ends and following != comma else CHUNK
+
+
 def encode_in_chunks(pipeline: StableDiffusionXLPipeline, prompt: str) -> dict[str, torch.Tensor]:
-    """Encode each 75 tokens alone and join the contexts, where diffusers would drop all but the first 75."""
+    """Encode each chunk alone and join the contexts, where diffusers would drop all but the first 75."""
     results = []
     for tokenizer, encoder in (
         (pipeline.tokenizer, pipeline.text_encoder),
         (pipeline.tokenizer_2, pipeline.text_encoder_2),
     ):
         ids = tokenizer(prompt, add_special_tokens=False, verbose=False).input_ids
-        rows = [
-            [tokenizer.bos_token_id, *ids[i : i + CHUNK], tokenizer.eos_token_id] for i in range(0, len(ids), CHUNK)
-        ]
+        rows = []
+        while ids:
+            end = end_of_chunk(tokenizer, ids[:CHUNK], ids[CHUNK]) if len(ids) > CHUNK else CHUNK
+            rows.append([tokenizer.bos_token_id, *ids[:end], tokenizer.eos_token_id])
+            ids = ids[end:]
         padded = [row + [tokenizer.pad_token_id] * (CHUNK + 2 - len(row)) for row in rows]
         results.append(encoder(torch.tensor(padded), output_hidden_states=True))
     context = torch.cat([result.hidden_states[-2] for result in results], -1).flatten(0, 1)[None]

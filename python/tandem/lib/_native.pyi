@@ -11,8 +11,7 @@ control_types: list[str]
 takes_a_file: dict[str, bool]
 
 class Request:
-    negative: str | None
-    clip_skip_spares_negative: bool
+    as_diffusers: bool
     scheduler_config: str
     instantid_controlnet: str
     def __init__(self, other: Request = ..., /) -> None: ...
@@ -40,6 +39,7 @@ class Picture:
     devices: list[int]
     image: Pixels
     parameters: str
+    warnings: list[str]
 
 class Call:
     def fileno(self) -> int: ...

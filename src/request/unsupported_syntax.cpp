@@ -1,0 +1,137 @@
+#include "request/unsupported_syntax.h"
+
+#include <algorithm>
+#include <optional>
+#include <vector>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "request/prompt.h"
+#include "request/values.h"
+
+namespace tandem {
+namespace {
+
+constexpr size_t kNone = std::string_view::npos;
+
+struct Syntax {
+  std::string_view name;
+  std::string_view text;
+  /// Where a backslash would undo it.
+  size_t position = 0;
+};
+
+struct Bracket {
+  char opener = 0;
+  size_t start = 0;
+  /// The last of each that stands directly inside it.
+  size_t bar = kNone;
+  size_t colon = kNone;
+};
+
+std::optional<Syntax> syntax_of(const Bracket& bracket, std::string_view prompt, size_t end) {
+  const std::string_view text = prompt.substr(bracket.start, end + 1 - bracket.start);
+  if (bracket.opener == '{' && bracket.bar != kNone) return Syntax{"wildcards", text, bracket.bar};
+  if (bracket.opener != '[') return std::nullopt;
+  if (bracket.bar != kNone) return Syntax{"alternation", text, bracket.bar};
+  const bool ends_in_a_step =
+      bracket.colon != kNone && as_number(prompt.substr(bracket.colon + 1, end - bracket.colon - 1));
+  return ends_in_a_step ? std::optional(Syntax{"prompt editing", text, bracket.colon}) : std::nullopt;
+}
+
+/// <kind:arguments>
+std::optional<Syntax> tag_at(std::string_view prompt, size_t start, bool is_negative) {
+  size_t colon = start + 1;
+  while (colon < prompt.size() && is_word_byte(prompt[colon])) ++colon;
+  if (colon == start + 1 || !prompt.substr(colon).starts_with(':')) return std::nullopt;
+  const size_t end = prompt.find_first_of("<>", colon);
+  const std::string kind = to_lower(prompt.substr(start + 1, colon - start - 1));
+  const bool is_closed = end != kNone && prompt[end] == '>';
+  const std::string_view text = prompt.substr(start, is_closed ? end + 1 - start : end - start);
+  if (is_lora_tag(kind) && !is_closed) return Syntax{"LoRA tags without their closing >", text, start};
+  if (!is_closed || (is_lora_tag(kind) && !is_negative)) return std::nullopt;
+  if (is_lora_tag(kind)) return Syntax{"LoRAs in a negative prompt", text, start};
+  return Syntax{kind == "hypernet" ? "hypernetworks" : "tags but <lora:...>", text, start};
+}
+
+/// __folder/name__
+std::optional<Syntax> wildcard_at(std::string_view prompt, size_t start) {
+  constexpr std::string_view kMark = "__";
+  if (!prompt.substr(start).starts_with(kMark) || (start > 0 && is_word_byte(prompt[start - 1]))) return std::nullopt;
+  const size_t first = start + kMark.size();
+  const size_t end = prompt.find(kMark, first);
+  if (end == kNone || end == first) return std::nullopt;
+  const auto is_in_a_path = [](char c) { return is_word_byte(c) || std::string_view("/*.-").find(c) != kNone; };
+  if (!std::ranges::all_of(prompt.substr(first, end - first), is_in_a_path)) return std::nullopt;
+  return Syntax{"wildcards", prompt.substr(start, end + kMark.size() - start), first - 1};
+}
+
+std::optional<Syntax> find_syntax(std::string_view prompt, bool is_negative) {
+  constexpr std::string_view kOpeners = "([{";
+  constexpr std::string_view kClosers = ")]}";
+  std::vector<Bracket> open;
+  for (size_t at = 0; at < prompt.size(); ++at) {
+    const char c = prompt[at];
+    std::optional<Syntax> found;
+    if (c == '\\') {
+      ++at;
+    } else if (c == '<') {
+      found = tag_at(prompt, at, is_negative);
+    } else if (c == '_') {
+      found = wildcard_at(prompt, at);
+    } else if (kOpeners.find(c) != kNone) {
+      open.push_back({c, at});
+    } else if (open.empty()) {
+      continue;
+    } else if (c == '|') {
+      open.back().bar = at;
+    } else if (c == ':') {
+      open.back().colon = at;
+    } else if (c == kClosers[kOpeners.find(open.back().opener)]) {
+      found = syntax_of(open.back(), prompt, at);
+      open.pop_back();
+    }
+    if (found) return found;
+  }
+  return std::nullopt;
+}
+
+bool has_word(std::string_view text, std::string_view word) {
+  for (size_t at = text.find(word); at != kNone; at = text.find(word, at + 1)) {
+    const size_t end = at + word.size();
+    if ((at == 0 || !is_word_byte(text[at - 1])) && (end == text.size() || !is_word_byte(text[end]))) return true;
+  }
+  return false;
+}
+
+void refuse(const std::optional<Syntax>& syntax, std::string_view where) {
+  if (!syntax) return;
+  throw Unsupported("the {}'s {}: Tandem has no {}; remove it, or use literal to draw it as words", where,
+                    quote(syntax->text), syntax->name);
+}
+
+}  // namespace
+
+void check_prompt_syntax(const Request& request) {
+  refuse(find_syntax(request.prompt, /*is_negative=*/false), "prompt");
+  if (request.negative) refuse(find_syntax(*request.negative, /*is_negative=*/true), "negative prompt");
+  if (request.follows_a1111() && has_word(request.prompt, "AND")) {
+    throw Unsupported("the prompt's AND: Tandem has no composition of prompts; for the word, write it in lower case");
+  }
+}
+
+std::string escape_unsupported_syntax(std::string prompt, bool is_negative) {
+  while (const std::optional<Syntax> syntax = find_syntax(prompt, is_negative)) prompt.insert(syntax->position, "\\");
+  return prompt;
+}
+
+std::string without_comments(std::string_view prompt) {
+  std::string kept;
+  for (size_t mark = 0; (mark = prompt.find('#')) != kNone;) {
+    kept += prompt.substr(0, mark);
+    prompt.remove_prefix(std::min(prompt.find('\n', mark), prompt.size()));
+  }
+  return kept += prompt;
+}
+
+}  // namespace tandem

@@ -1,0 +1,20 @@
+// Other programs' prompt syntax that Tandem does not follow, and so must not draw as words.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "request/request.h"
+
+namespace tandem {
+
+/// Throws Unsupported, naming the first such syntax in either prompt. A backslash makes the next character plain.
+void check_prompt_syntax(const Request& request);
+
+/// The prompt, with as many backslashes as make all such syntax plain words.
+std::string escape_unsupported_syntax(std::string prompt, bool is_negative);
+
+/// Less A1111's comments, which run from a "#" to the end of its line.
+std::string without_comments(std::string_view prompt);
+
+}  // namespace tandem
