@@ -4,7 +4,7 @@ import { announce, group } from "./controls.js";
 import { byId, el, fill } from "./dom.js";
 import { makeSections } from "./fields.js";
 import { isPicture, readPicture } from "./files.js";
-import { modelsChanged, offered } from "./models.js";
+import { modelsChanged, offered, unusable } from "./models.js";
 import { signal } from "./signal.js";
 import { recall, remember } from "./storage.js";
 import { toast } from "./toast.js";
@@ -59,9 +59,17 @@ export async function startFrom(file, message = "This is now the start image.") 
 const withoutPictures = (request) =>
   JSON.parse(JSON.stringify(request, (_, value) => (isPicture(value) ? undefined : value)));
 
+function showUnusable(element) {
+  const models = unusable();
+  element.hidden = models.length === 0;
+  fill(element, el("summary", {}, "Models that cannot run", el("small", {}, String(models.length))),
+    models.map(({ reason }) => el("p", { class: "hint" }, reason)));
+}
+
 export function startComposer() {
+  const unusableList = el("details", { id: "unusable", hidden: true });
   const mark = () => sections.forEach((section) => section.mark());
-  fill(byId("fields"), sections.map((section) => section.element));
+  fill(byId("fields"), sections.map((section) => section.element), unusableList);
   for (const section of sections) section.set(recall("draft") ?? {});
   mark();
 
@@ -72,6 +80,7 @@ export function startComposer() {
   });
   modelsChanged.listen(() => {
     for (const section of sections) section.refresh();
+    showUnusable(unusableList);
     mark();
   });
   byId("reset").addEventListener("click", () => replaceRequest({}, "The settings are back to their defaults."));

@@ -34,18 +34,27 @@ function basics() {
 
 function startImage() {
   const image = picture("Start image");
+  const withMask = (control) => onlyIf((values) => values.image && values.mask, control);
+  const pixels = (label, most, usual) => slider(label, { range: [0, 64], limits: [0, most], step: 1, usual, blank: "auto" });
   return {
     image,
     mask: onlyIf((values) => values.image, mask("Mask", image)),
     strength: onlyIf((values) => values.image, fraction("Change", (values) => (values.mask ? 1 : 0.75))),
+    "mask-blur": withMask(pixels("Soft edge", 256, 4)),
+    "mask-area": withMask(fixed("Draw", [["", "The whole picture"], ["masked", "The masked part, enlarged"]])),
+    "mask-padding": onlyIf((values) => values.mask && values["mask-area"], pixels("Margin", 4096, 32)),
+    "mask-fill": withMask(fixed("Under it", [["", "The picture"], ["surroundings", "The colours around it"]])),
   };
 }
 
 const lora = () => ({ scale: weight("Weight", 1), "text-scale": weight("On text", 1, "same") });
 
+const edgeSize = () => slider("Edges at", { range: [64, 2048], limits: [64, 4096], step: 64, usual: 512, blank: "full" });
+
 const controlNet = () => ({
   image: picture("Guide", "Or leave it to follow the start image"),
   preprocess: fixed("Prepare", [["", "Use it as it is"], ["canny:100,200", "Find its edges (Canny)"]]),
+  resolution: onlyIf((values) => values.preprocess, edgeSize()),
   type: fixed("Union type", [["", "None"], ...UNION_TYPES.map((type) => [type, type])]),
   scale: weight("Weight", 1),
   start: fraction("From", 0),
@@ -85,6 +94,8 @@ const advanced = () => ({
   "clip-skip": slider("CLIP skip", { range: [1, 12], step: 1, usual: 2, blank: "auto" }),
   "guidance-rescale": fraction("Rescale", 0, "auto"),
   rng: fixed("Noise", [["", "The server's own"], ["cpu", "As diffusers"], ["cuda", "As A1111"]]),
+  conventions: fixed("Steps as in", [["", "The server's own"], ["diffusers", "diffusers"], ["a1111", "A1111"]]),
+  prediction: fixed("Prediction", [["", "The model's own"], ["epsilon", "Epsilon"], ["v", "V"], ["v-zsnr", "V, zero SNR"]]),
   format: fixed("Format", [["", "PNG"], ["jpeg", "JPEG"], ["webp", "WebP"]]),
   literal: flag("No syntax"),
   embedding: adapters("embedding", "embeddings", 32, () => ({ word: word("Word", "its own name") })),

@@ -29,3 +29,6 @@ export const listed = (words) => new Intl.ListFormat("en-GB").format(words.map(S
 export const devicesNamed = (ids) => `${ids.length === 1 ? "device" : "devices"} ${listed(ids)}`;
 
 export const promptOf = (request) => request.prompt || "No prompt";
+
+/** The server's messages begin in lower case, and have no full stop. */
+export const asSentence = (message) => `${message[0].toUpperCase()}${message.slice(1)}.`;

@@ -12,6 +12,9 @@ export const defaultModel = () => models.default;
 export const offered = (kind) =>
   (models[kind] ?? []).map((each) => (typeof each === "string" ? [each, each] : [each.name, each.label]));
 
+/** What is in the folders and cannot run, each with its `name` and `reason`. */
+export const unusable = () => models.unusable ?? [];
+
 export const samplerLabel = (name) => new Map(offered("samplers")).get(name) ?? name;
 
 export async function reloadModels() {

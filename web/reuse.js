@@ -2,7 +2,7 @@
 
 import { call } from "./client.js";
 import { readRequest, replaceRequest, startFrom } from "./composer.js";
-import { listed } from "./format.js";
+import { asSentence, listed } from "./format.js";
 import { defaultModel, offered } from "./models.js";
 
 const MODELS = { model: "checkpoints", refiner: "checkpoints", vae: "vaes", instantid: "instantid" };
@@ -14,6 +14,7 @@ const MOST_FACTOR = 8;
 
 /** A file's metadata may have a name without its folder, or with its extension. */
 function installedAs(name, kind) {
+  if (kind === "vaes" && name === "none") return name;
   const stem = (path) => path.split("/").at(-1).replace(/\.(safetensors|sft|ckpt|bin|pth?)$/i, "");
   const names = offered(kind).map(([each]) => each);
   if (kind === "checkpoints") names.push(defaultModel() ?? "");
@@ -67,7 +68,7 @@ function withLorasListed(request) {
   return { ...request, prompt: prompt.trim(), lora };
 }
 
-export function reuse(settings, caveat) {
+export function reuse(settings, ...caveats) {
   const current = readRequest();
   const request = { format: current.format, ...structuredClone(settings) };
   if (request.format === "png") delete request.format;
@@ -75,22 +76,20 @@ export function reuse(settings, caveat) {
   const models = keepInstalled(request);
   const pictures = keepPictures(request, current);
   const notes = [
-    "The settings are restored.",
     models.length > 0 && `Not installed here: ${listed(models)}.`,
     pictures.length > 0 && `Add the ${listed(pictures)} again.`,
-    caveat,
-  ];
-  replaceRequest(request, notes.filter(Boolean).join(" "));
+    ...caveats,
+  ].filter(Boolean);
+  const isWhole = models.length === 0 && !caveats.some(Boolean);
+  replaceRequest(request, [isWhole ? "The settings are restored." : "The settings are restored in part.", ...notes].join(" "));
 }
 
 /** A picture that holds no settings becomes the start image. */
 export async function reuseFile(file) {
-  const { text, request } = await call("POST", "parameters", file).catch((error) => {
+  const { request, warnings } = await call("POST", "parameters", file).catch((error) => {
     if (error.code === "unreachable") throw error;
     return {};
   });
   if (!request) return startFrom(file, "That picture holds no settings, so it is now the start image.");
-  const edited = text.includes(", Denoising strength: ") && !request["hires-strength"];
-  const guided = edited || /, (Hires strength|ControlNet \d|IP-Adapter \d|InstantID): /.test(text);
-  reuse(withLorasListed(request), guided && "It was also made from other pictures, which the file does not hold.");
+  reuse(request.literal ? request : withLorasListed(request), ...warnings.map(asSentence));
 }

@@ -2,7 +2,7 @@
 
 import { addressOf, releaseAddress } from "./client.js";
 import { byId, withVariables } from "./dom.js";
-import { devicesNamed, formatSeconds, formatSize, plural, promptOf } from "./format.js";
+import { asSentence, devicesNamed, formatSeconds, formatSize, plural, promptOf } from "./format.js";
 import { isActive } from "./jobs.js";
 import { samplerLabel } from "./models.js";
 import { currentTile, tilesChanged } from "./tiles.js";
@@ -73,6 +73,8 @@ function show() {
   write(byId("caption-prompt"), picture.alt);
   byId("caption-facts").title = factsOf(tile).filter(Boolean).join(" · ");
   write(byId("caption-facts"), byId("caption-facts").title);
+  byId("caption-warnings").hidden = tile.job.warnings.length === 0;
+  write(byId("caption-warnings"), tile.job.warnings.map(asSentence).join(" "));
   byId("frame-progress").hidden = !tile.progress;
   if (tile.progress) withVariables(byId("frame-progress"), { part: tile.progress.done / tile.progress.steps });
   for (const id of ["start-from", "zoom", "download"]) byId(id).hidden = !tile.image;
