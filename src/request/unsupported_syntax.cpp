@@ -1,6 +1,7 @@
 #include "request/unsupported_syntax.h"
 
 #include <algorithm>
+#include <cctype>
 #include <optional>
 #include <vector>
 
@@ -43,7 +44,9 @@ std::optional<Syntax> syntax_of(const Bracket& bracket, std::string_view prompt,
 std::optional<Syntax> tag_at(std::string_view prompt, size_t start, bool is_negative) {
   size_t colon = start + 1;
   while (colon < prompt.size() && is_word_byte(prompt[colon])) ++colon;
-  if (colon == start + 1 || !prompt.substr(colon).starts_with(':')) return std::nullopt;
+  if (!prompt.substr(colon).starts_with(':') || std::isalpha(static_cast<unsigned char>(prompt[start + 1])) == 0) {
+    return std::nullopt;
+  }
   const size_t end = prompt.find_first_of("<>", colon);
   const std::string kind = to_lower(prompt.substr(start + 1, colon - start - 1));
   const bool is_closed = end != kNone && prompt[end] == '>';

@@ -94,11 +94,16 @@ Lora::Lora(const std::filesystem::path& file, const TensorMap& model) {
 
   for (auto& [match, module] : modules) {
     // Of a module that the file has under both namings, diffusers takes its own.
-    if (!match.by_ldm_name || !modules.contains({match.module})) {
+    const bool is_duplicate = match.by_ldm_name && modules.contains({match.module});
+    if (!is_duplicate) {
       if (auto patch = module.take_weight_patch()) patches_.emplace(match.module + ".weight", std::move(*patch));
       if (auto patch = module.take_bias_patch()) patches_.emplace(match.module + ".bias", std::move(*patch));
     }
-    std::ranges::move(module.unused_keys(), std::back_inserter(unmatched_));
+    for (const std::string& key : module.unused_keys()) {
+      unmatched_.push_back(key);
+      const bool is_a_weight = stored.tensors.at(key).elements() > 1;
+      if (is_a_weight && !is_duplicate && match.module.starts_with("unet.")) unmatched_in_unet.push_back(key);
+    }
   }
 
   if (stored.tensors.empty()) throw InputError("{}: it holds no tensors; it is not a LoRA", file.string());

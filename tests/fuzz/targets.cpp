@@ -160,7 +160,7 @@ bool accepts_prompts(std::string_view bytes) {
 
 Seeds prompt_seeds() {
   return {
-      "a (très (tall:1.3)) [中] \\(cat\\) BREAK <lora:ink:0.8> <lyco:oil:te=0.5:unet=-1> <b>\r\n{red|blue} car\n",
+      "a (très (tall:1.3)) [中] \\(cat\\) BREAK <lora:ink:0.8> <lyco:oil:te=0.5:unet=-1> <b>\r\n{red} car\n",
       "\xff\xfe(\0a\0)\0\n\0\x3d\xd8\x00\xde"s,
       R"({"prompt": "a \u00e8", "negative": "[b]", "size": "512x768", "steps": 4.0, "guidance": "2.5", "seed": 7})",
       R"({"prompt": "a", "count": 2, "sampler": "DPM++ 2M Karras", "rng": "cuda", "clip_skip": 1, "literal": true})",

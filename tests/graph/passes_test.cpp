@@ -59,7 +59,7 @@ TEST(Fuse, JoinsProjectionsOnlyOnOneSite) {
     Builder builder;
     builder.begin_stage("test");
     const Value x = builder.input("x", DType::F32, {1, 4, 8});
-    builder.output("y", x + attend(builder.component("m", {}), x, x, 2, false));
+    builder.output("y", x + attend(builder.component("m", {}), x, {x}, 2, false));
     Graph graph = builder.finish();
     for (Op& op : graph.ops) op.site = cut && graph.path(op) == "m.to_k" ? 1 : 0;
     fuse(graph, [](int) { return Fusions(); });
@@ -84,7 +84,7 @@ TEST(Fuse, QuantisesEachInputOfFp8OnceAndInItsNormWhereItCan) {
   builder.begin_stage("test");
   const Scope s = builder.component("m", {DType::F16, DType::F16, DType::F8});
   const Value h = layer_norm(s["norm"], builder.input("x", DType::F16, {1, 4, 32}), 1e-5F);
-  builder.output("y", attend(s, h, h, 2, false));
+  builder.output("y", attend(s, h, {h}, 2, false));
   Graph graph = builder.finish();
   fuse(graph, [](int) { return Fusions(); });
   std::vector<OpKind> kinds;

@@ -18,13 +18,15 @@ Request from_json(std::string_view text, Request request = {}) {
 constexpr std::string_view kEveryField = R"({
   "prompt": "très 中 🐈", "negative": "blur", "literal": true, "size": "800x1200", "steps": 4,
   "guidance": 0.30000000000000004, "guidance-rescale": 0.5, "seed": 9223372036854775805, "count": 3,
-  "schedule": "karras", "sampler": "euler-a", "rng": "cuda", "clip-skip": 3,
+  "schedule": "karras", "sampler": "euler-a", "rng": "cuda", "clip-skip": 3, "conventions": "a1111", "prediction": "v",
+  "mask-mode": "opaque", "mask-blur": 0, "mask-area": "masked", "mask-padding": 8, "mask-fill": "noise",
+  "no-overlay": true,
   "model": "m", "vae": "v", "refiner": "r", "refiner-start": 0.6, "image": "i.png", "mask": "m.png", "strength": 0.4,
   "hires-size": "1600x2400", "hires-scale": 1.5, "hires-steps": 9, "hires-strength": 0.3,
   "lora": [{"name": "ink", "scale": -0.5, "text-scale": 2}, {"name": "oil", "scale": 1}],
   "embedding": [{"name": "e", "word": "w"}],
   "controlnet": [{"name": "c", "image": "c.png", "scale": 0.7, "start": 0.1, "end": 0.9, "preprocess": "canny:10,20",
-                  "type": "depth"}],
+                  "resolution": 512, "type": "depth"}],
   "ip-adapter": [{"name": "a", "image": "a.png", "scale": 0.2, "encoder": "vit"}],
   "instantid": "id", "face": "f.jpg", "pose": "p.jpg", "keypoints": "k.png", "face-scale": 0.1, "pose-scale": 0.2})";
 

@@ -70,7 +70,7 @@ TEST(PromptsFile, FieldsOverrideTheDefaultsForTheirLineAlone) {
       R"({"Prompt": "a", "NEGATIVE": "", "size": 512, "steps": 8.0, "guidance": null, "seed": "9", "sampler": "Euler a"})"
       "\nb",
       "p.txt", defaults);
-  EXPECT_THAT(images, ElementsAre(Request{"a", std::nullopt, Size{512, 512}, 8, 2, 9, 1, Sampler::EulerAncestral},
+  EXPECT_THAT(images, ElementsAre(Request{"a", "", Size{512, 512}, 8, 2, 9, 1, Sampler::EulerAncestral},
                                   Request{"b", "blur", std::nullopt, 4, 2, 2}));
 }
 

@@ -45,7 +45,11 @@ class Checkpoints : public testing::Test {
   /// Writes `files` into a fresh folder, and opens it.
   Checkpoint open(CheckpointOptions options = {}) const {
     fs::remove_all(folder);
-    for (const auto& [name, content] : files) test::write_file(folder / name, content);
+    const fs::file_time_type now = fs::file_time_type::clock::now();
+    for (const auto& [name, content] : files) {
+      test::write_file(folder / name, content);
+      fs::last_write_time(folder / name, now);  // Newer plain weights would outrank a variant.
+    }
     options.model = folder;
     return Checkpoint::open(options);
   }
