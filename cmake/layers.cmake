@@ -5,8 +5,9 @@
 function(tandem_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "USES;LINKS")
   set(folder ${PROJECT_SOURCE_DIR}/src/${name})
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  # The program and each back end are targets of their own.
+  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$|/src/backend/(cpu|cuda)/")
   add_library(tandem_${name} STATIC ${sources})
   target_include_directories(tandem_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(tandem_${name} PRIVATE ${arg_LINKS})

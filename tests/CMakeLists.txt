@@ -23,7 +23,7 @@ endfunction()
 
 include(GoogleTest)
 tandem_test(base)
-tandem_test(formats tandem_formats httplib::httplib PNG::PNG)
+tandem_test(formats tandem_hub httplib::httplib PNG::PNG)
 tandem_test(request tandem_request)
 tandem_test(fuzz tandem_formats tandem_request tandem_plan)
 tandem_test(graph tandem_pipeline)

@@ -1,11 +1,11 @@
 // An engine's options, its devices and plans, and the calls that it serves.
 #include <unistd.h>
 
+#include "engine/loading/precisions.h"
 #include "engine/plan_summary.h"
-#include "engine/precisions.h"
 #include "native/bindings.h"
 #include "native/broker.h"
-#include "request/parameters.h"
+#include "request/a1111/parameters.h"
 
 namespace tandem::python {
 namespace {
@@ -71,22 +71,22 @@ class OwnedBroker {
 };
 
 void bind_events(nb::module_& module) {
-  nb::class_<Start>(module, "Start").def_ro("request", &Start::request);
-  nb::class_<Steps>(module, "Steps")
-      .def_ro("index", &Steps::index)
-      .def_ro("done", &Steps::done)
-      .def_prop_ro("preview", [](const Steps& steps) -> nb::object {
+  nb::class_<ImageStarted>(module, "Start").def_ro("request", &ImageStarted::request);
+  nb::class_<ImageProgress>(module, "Steps")
+      .def_ro("index", &ImageProgress::index)
+      .def_ro("done", &ImageProgress::done)
+      .def_prop_ro("preview", [](const ImageProgress& steps) -> nb::object {
         if (!steps.preview) return nb::none();
         return to_python(*steps.preview);
       });
-  nb::class_<Picture>(module, "Picture")
-      .def_ro("index", &Picture::index)
-      .def_ro("request", &Picture::request)
-      .def_ro("devices", &Picture::devices)
-      .def_prop_ro("warnings", [](const Picture& picture) { return picture.notes.warnings; })
-      .def_prop_ro("image", [](const Picture& picture) { return to_python(picture.image); })
+  nb::class_<ImageResult>(module, "Picture")
+      .def_ro("index", &ImageResult::index)
+      .def_ro("request", &ImageResult::request)
+      .def_ro("devices", &ImageResult::devices)
+      .def_prop_ro("warnings", [](const ImageResult& picture) { return picture.notes.warnings; })
+      .def_prop_ro("image", [](const ImageResult& picture) { return to_python(picture.image); })
       .def_prop_ro("parameters",
-                   [](const Picture& picture) { return a1111_parameters(picture.request, picture.model); });
+                   [](const ImageResult& picture) { return a1111_parameters(picture.request, picture.model); });
 }
 
 }  // namespace

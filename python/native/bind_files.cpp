@@ -1,10 +1,10 @@
 // What needs files and no device: opening models and adapters, the hub, and faces.
-#include "engine/shelf.h"
-#include "formats/hub.h"
+#include "engine/loading/model_loader.h"
+#include "hub/repository.h"
 #include "native/bindings.h"
 #include "request/prompt.h"
 #include "vision/face.h"
-#include "weights/model_files.h"
+#include "weights/catalog/model_files.h"
 
 namespace tandem::python {
 namespace {
@@ -13,16 +13,16 @@ namespace {
 std::pair<std::string, int> open(const EngineOptions& given, const Request& request, nb::handle on_download) {
   std::pair<std::string, int> facts;
   with_downloads(given, on_download, [&](const EngineOptions& options) {
-    Shelf shelf(options);
-    const ModelParts parts = shelf.parts(request);
-    for (const LoraUse& lora : all_loras(request)) shelf.lora(lora.name, parts.checkpoint);
+    ModelLoader loader(options);
+    const ModelParts parts = loader.parts(request);
+    for (const LoraUse& lora : all_loras(request)) loader.lora(lora.name, parts.checkpoint);
     Warnings repeated_at_each_call;
-    shelf.embeddings(request, repeated_at_each_call);
-    const auto blueprint_for = [&](PipelineConfig config, const std::string&, const TensorMap&) {
+    loader.embeddings(request, repeated_at_each_call);
+    const auto spec_for = [&](PipelineConfig config, const std::string&, const TensorMap&) {
       facts = {parts.checkpoint->config_text("scheduler"), config.default_size().width};
-      return std::make_shared<Blueprint>(std::move(config), Precisions());
+      return std::make_shared<ModelSpec>(std::move(config), Precisions());
     };
-    const Model checked(parts, blueprint_for, /*check_weights=*/false);
+    const Model checked(parts, spec_for, /*check_weights=*/false);
   });
   return facts;
 }
@@ -53,7 +53,7 @@ std::optional<std::string> cached(const std::string& name) {
 std::string find_face(const nb::bytes& content, const std::string& name, const std::string& instantid) {
   const std::string_view file = view_of(content);
   const WithoutGil no_gil;
-  const InstantIdFiles files = Shelf({}).instantid(instantid, /*needs_detection=*/true);
+  const InstantIdFiles files = ModelLoader({}).instantid(instantid, /*needs_detection=*/true);
   return to_json(FaceFinder(files.detector, files.recogniser).largest_face(decode_image(file, name).image, name));
 }
 

@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "native/bindings.h"
-#include "pipeline/course.h"
+#include "pipeline/sampling_plan.h"
 #include "request/fields.h"
 #include "request/values.h"
 

@@ -13,7 +13,7 @@
 #include <functional>
 
 #include "engine/options.h"
-#include "formats/image.h"
+#include "formats/image/image.h"
 #include "native/gil.h"
 
 namespace tandem::python {

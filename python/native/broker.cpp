@@ -148,16 +148,18 @@ void Broker::forward(auto news) {
   wish.call->post(std::move(news));
 }
 
-void Broker::on_start(const Start& start) { forward(start); }
+void Broker::on_start(const ImageStarted& start) { forward(start); }
 
-void Broker::on_steps(const Steps& steps) { forward(steps); }
+void Broker::on_steps(const ImageProgress& steps) { forward(steps); }
 
-void Broker::on_picture(Picture picture) {
+void Broker::on_picture(ImageResult picture) {
   const int index = picture.index;
   forward(std::move(picture));
   in_hand_.erase(index);
 }
 
-void Broker::on_failure(const Failure& failure) { in_hand_.extract(failure.index).mapped().call->fail(failure.error); }
+void Broker::on_failure(const ImageError& failure) {
+  in_hand_.extract(failure.index).mapped().call->fail(failure.error);
+}
 
 }  // namespace tandem::python

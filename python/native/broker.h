@@ -48,10 +48,10 @@ class Broker : Feed, Observer {
   std::vector<int> cancelled() override;
   /// Closing does not wait for the images in hand: `cancelled` throws.
   bool closed() override { return false; }
-  void on_start(const Start& start) override;
-  void on_steps(const Steps& steps) override;
-  void on_picture(Picture picture) override;
-  void on_failure(const Failure& failure) override;
+  void on_start(const ImageStarted& start) override;
+  void on_steps(const ImageProgress& steps) override;
+  void on_picture(ImageResult picture) override;
+  void on_failure(const ImageError& failure) override;
 
   std::mutex mutex_;
   std::condition_variable changed_;

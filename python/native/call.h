@@ -16,7 +16,7 @@ namespace tandem::python {
 class Call {
  public:
   /// An index is an image's place in this call, and a string is a plan's JSON.
-  using Event = std::variant<Start, Steps, Picture, std::string>;
+  using Event = std::variant<ImageStarted, ImageProgress, ImageResult, std::string>;
 
   Call();
 

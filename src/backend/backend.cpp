@@ -12,8 +12,8 @@
 namespace tandem {
 namespace {
 
-constexpr int64_t kMostSlices = 16;
-constexpr int64_t kLargestSlice = 1024;
+constexpr int64_t kMaxSlices = 16;
+constexpr int64_t kMaxSlice = 1024;
 
 [[noreturn]] void explain_failure(BackendKind kind, const std::filesystem::path& file, std::string_view reason) {
   if (kind == BackendKind::Cpu) throw Error("cannot load the CPU back end: {}", reason);
@@ -48,7 +48,7 @@ std::unique_ptr<Backend> load_backend(BackendKind kind, const BackendOptions& op
 BackendKind parse_slices(std::string_view text, BackendOptions& options) {
   const auto refuse = [&] {
     return InputError("--slices {}: write it like cuda:2x16, cuda:16,8 or cpu:3, with at most {} slices", quote(text),
-                      kMostSlices);
+                      kMaxSlices);
   };
   const auto number = [&](std::string_view digits, int64_t most) {
     const auto value = parse_integer(digits);
@@ -66,14 +66,14 @@ BackendKind parse_slices(std::string_view text, BackendOptions& options) {
     const auto factors = split(item, 'x');
     if (factors.size() > 2) throw refuse();
     if (factors.size() == 2) {
-      options.slices.insert(options.slices.end(), number(factors[0], kMostSlices), number(factors[1], kLargestSlice));
+      options.slices.insert(options.slices.end(), number(factors[0], kMaxSlices), number(factors[1], kMaxSlice));
     } else if (kind == BackendKind::Cpu && items.size() == 1) {
-      options.slices.assign(number(item, kMostSlices), 0);
+      options.slices.assign(number(item, kMaxSlices), 0);
     } else {
-      options.slices.push_back(number(item, kLargestSlice));
+      options.slices.push_back(number(item, kMaxSlice));
     }
   }
-  if (std::ssize(options.slices) > kMostSlices) throw refuse();
+  if (std::ssize(options.slices) > kMaxSlices) throw refuse();
   return kind;
 }
 

@@ -17,7 +17,7 @@ constexpr int kSuccess = 0;
 constexpr int kStubLibrary = 34;
 constexpr int kNoDevice = 100;
 constexpr int kDriverMismatch = 803;
-constexpr int kLeastVersion = 13000;
+constexpr int kMinVersion = 13000;
 
 std::string first_word(const fs::path& file) {
   std::string word;
@@ -74,7 +74,7 @@ bool nvidia_card_present(const fs::path& root) {
   }
   int version = 0;
   call(driver, "cuDriverGetVersion", &version);
-  if (version < kLeastVersion) {
+  if (version < kMinVersion) {
     throw Error("NVIDIA's driver supports CUDA {}.{}, and Tandem needs CUDA 13; update the driver to 580 or later, {}",
                 version / 1000, version % 1000 / 10, kCpuInstead);
   }

@@ -33,7 +33,7 @@ std::optional<std::vector<T>> list_of(const json* value, Check check) {
 }  // namespace
 
 json parse_json(std::string_view text, std::string_view source) {
-  constexpr int kDeepest = 64;
+  constexpr int kMaxDepth = 64;
   // A scan of its own, because the parser's depth callback takes quadratic time on large objects.
   int depth = 0;
   bool in_string = false;
@@ -43,8 +43,8 @@ json parse_json(std::string_view text, std::string_view source) {
       i += text[i] == '\\' ? 1 : 0;
     } else if (text[i] == ']' || text[i] == '}') {
       --depth;
-    } else if ((text[i] == '[' || text[i] == '{') && ++depth > kDeepest) {
-      throw InputError("{}: JSON nested more than {} deep", source, kDeepest);
+    } else if ((text[i] == '[' || text[i] == '{') && ++depth > kMaxDepth) {
+      throw InputError("{}: JSON nested more than {} deep", source, kMaxDepth);
     }
   }
   try {

@@ -14,7 +14,7 @@ namespace tandem {
 namespace {
 
 /// Reading fills the memory bus with fewer, but merging LoRAs is bound by arithmetic.
-constexpr int64_t kMostThreads = 16;
+constexpr int64_t kMaxThreads = 16;
 
 struct Loop {
   int64_t count;
@@ -76,7 +76,7 @@ class Pool {
 void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& body) {
   // Never destroyed: its threads sleep in it until the process ends.
   static Pool& pool = *new Pool;
-  static const int64_t most_threads = std::min<int64_t>(kMostThreads, std::thread::hardware_concurrency());
+  static const int64_t most_threads = std::min<int64_t>(kMaxThreads, std::thread::hardware_concurrency());
   Loop loop{count, grain, body};
   if (const int64_t threads = std::min(most_threads, ceil_div(count, grain)); threads > 1) {
     pool.run(loop, threads - 1);

@@ -9,13 +9,13 @@
 namespace tandem {
 namespace {
 
-constexpr float kLargestInt8 = 127;
+constexpr float kMaxInt8 = 127;
 constexpr uint32_t kMagnitude = 0x7fffffff;
 /// E4M3 has 20 fewer bits of fraction than fp32, and its exponent's bias is less by 120.
 constexpr int kShift = 20;
 constexpr uint32_t kBiasGap = 120U << 23;
-constexpr float kLeastNormalFp8 = 0x1p-6F;
-constexpr float kLeastFp8 = 0x1p-9F;
+constexpr float kMinNormalFp8 = 0x1p-6F;
+constexpr float kMinFp8 = 0x1p-9F;
 
 /// Adding it to a much smaller number rounds that to a multiple of `step`, which is then in the sum's last bits.
 constexpr float rounder(float step) { return step * 0x1.8p23F; }
@@ -24,8 +24,8 @@ uint8_t to_fp8(float value) {
   const auto bits = std::bit_cast<uint32_t>(value);
   const uint32_t magnitude = bits & kMagnitude;
   const uint32_t normal = (magnitude - kBiasGap + (1U << (kShift - 1)) - 1 + (magnitude >> kShift & 1)) >> kShift;
-  const auto small = std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + rounder(kLeastFp8));
-  return (magnitude < std::bit_cast<uint32_t>(kLeastNormalFp8) ? small : normal) | (bits >> 24 & 0x80);
+  const auto small = std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + rounder(kMinFp8));
+  return (magnitude < std::bit_cast<uint32_t>(kMinNormalFp8) ? small : normal) | (bits >> 24 & 0x80);
 }
 
 }  // namespace
@@ -33,7 +33,7 @@ uint8_t to_fp8(float value) {
 float from_fp8(uint8_t code) {
   const uint32_t magnitude = code & 0x7f;
   const auto normal = std::bit_cast<float>((magnitude << kShift) + kBiasGap);
-  const float value = magnitude < 8 ? static_cast<float>(magnitude) * kLeastFp8 : normal;
+  const float value = magnitude < 8 ? static_cast<float>(magnitude) * kMinFp8 : normal;
   return code < 0x80 ? value : -value;
 }
 
@@ -41,7 +41,7 @@ void quantise_row(std::span<const float> values, DType dtype, std::byte* row) {
   // As integers, magnitudes keep their order and a NaN is above them all, so it reaches the scale.
   int32_t most = 0;
   for (const float value : values) most = std::max<int32_t>(most, std::bit_cast<int32_t>(value) & kMagnitude);
-  const float largest = dtype == DType::F8 ? kLargestFp8 : kLargestInt8;
+  const float largest = dtype == DType::F8 ? kMaxFp8 : kMaxInt8;
   const float scale = std::bit_cast<float>(most) / largest;
   const float factor = std::isnormal(scale) ? 1 / scale : 0;
 

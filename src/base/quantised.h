@@ -11,7 +11,7 @@ namespace tandem {
 
 /// A row holds a multiple of this many values.
 constexpr int64_t kQuantisedMultiple = 16;
-constexpr float kLargestFp8 = 448;
+constexpr float kMaxFp8 = 448;
 
 constexpr bool is_quantised(DType dtype) { return size_of(dtype) == 1; }
 

@@ -60,8 +60,8 @@ std::string to_hex(std::span<const unsigned char> bytes) {
 }
 
 std::string quote(std::string_view text) {
-  constexpr size_t kLongest = 120;
-  size_t length = std::min(text.size(), kLongest);
+  constexpr size_t kMax = 120;
+  size_t length = std::min(text.size(), kMax);
   while (length > 0 && length < text.size() && (text[length] & 0xc0) == 0x80) --length;  // Not inside a character.
   std::string result = "'";
   for (const unsigned char c : text.substr(0, length)) {
@@ -71,8 +71,8 @@ std::string quote(std::string_view text) {
 }
 
 std::optional<std::string> closest(std::string_view word, std::span<const std::string> candidates) {
-  constexpr size_t kLongestWord = 200;
-  if (word.size() > kLongestWord) return std::nullopt;
+  constexpr size_t kMaxWord = 200;
+  if (word.size() > kMaxWord) return std::nullopt;
   const std::string lowered = to_lower(word);
   std::optional<std::string> best;
   size_t best_distance = std::max<size_t>(2, word.size() / 3) + 1;

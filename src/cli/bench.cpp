@@ -29,7 +29,7 @@ class Discard : public Observer {
  public:
   explicit Discard(ProgressBar& bar) : bar_(bar) {}
   void on_progress(const Progress& progress) override { bar_.update(progress); }
-  void on_picture(Picture /*picture*/) override {}
+  void on_picture(ImageResult /*picture*/) override {}
 
  private:
   ProgressBar& bar_;

@@ -17,7 +17,7 @@ struct ServeArguments {
   int port = 7860;
   std::string data_dir;
   std::string api_key;
-  int max_queue = kUsualQueueImages;
+  int max_queue = kDefaultQueueImages;
   std::string retention;
   std::string max_storage;
 };

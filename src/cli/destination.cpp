@@ -18,7 +18,7 @@ namespace {
 
 constexpr std::array kOtherImageTypes = {".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif"};
 /// Longer numbers in a folder are dates or the like, and not ours to continue.
-constexpr int64_t kLargestNumber = 9'999'999;
+constexpr int64_t kMaxNumber = 9'999'999;
 
 int64_t highest_number(const fs::path& folder, const std::string& prefix) {
   int64_t highest = 0;
@@ -27,7 +27,7 @@ int64_t highest_number(const fs::path& folder, const std::string& prefix) {
     const std::string stem = entry.path().stem();
     if (entry.path().extension() != ".png" || !stem.starts_with(prefix)) continue;
     const int64_t number = parse_integer(stem.substr(prefix.size())).value_or(0);
-    if (number <= kLargestNumber) highest = std::max(highest, number);
+    if (number <= kMaxNumber) highest = std::max(highest, number);
   }
   return highest;
 }

@@ -3,7 +3,7 @@
 #include "base/format.h"
 #include "cli/commands.h"
 #include "cli/json.h"
-#include "engine/hardware.h"
+#include "engine/hardware/hardware.h"
 
 namespace tandem::cli {
 

@@ -3,14 +3,15 @@
 #include <iostream>
 
 #include "cli/commands.h"
-#include "engine/shelf.h"
+#include "engine/loading/model_loader.h"
 #include "formats/file.h"
 
 namespace tandem::cli {
 
 void face(const Arguments& arguments) {
   const Image photo = decode_image(read_text(arguments.photo, kMaxImageFileBytes), arguments.photo).image;
-  const InstantIdFiles files = Shelf(arguments.engine).instantid(arguments.request.instantid, /*needs_detection=*/true);
+  const InstantIdFiles files =
+      ModelLoader(arguments.engine).instantid(arguments.request.instantid, /*needs_detection=*/true);
   std::cout << to_json(FaceFinder(files.detector, files.recogniser).largest_face(photo, arguments.photo)) << '\n';
 }
 

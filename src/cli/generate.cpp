@@ -8,11 +8,11 @@
 #include "cli/json.h"
 #include "cli/progress_bar.h"
 #include "engine/engine.h"
-#include "engine/model_list.h"
+#include "engine/loading/model_list.h"
 #include "engine/plan_summary.h"
-#include "formats/png.h"
-#include "request/parameters.h"
-#include "weights/model_files.h"
+#include "formats/image/png.h"
+#include "request/a1111/parameters.h"
+#include "weights/catalog/model_files.h"
 
 namespace tandem::cli {
 namespace {
@@ -23,7 +23,7 @@ class Writer : public Observer {
 
   void on_progress(const Progress& progress) override { bar_.update(progress); }
 
-  void on_picture(Picture picture) override {
+  void on_picture(ImageResult picture) override {
     const std::string png = encode_png(picture.image, a1111_parameters(picture.request, picture.model));
     const std::string path = destination_.write(picture.index, png);
     bar_.erase();
@@ -59,13 +59,13 @@ std::set<std::filesystem::path> inputs_of(const Arguments& arguments, const std:
   std::set<std::filesystem::path> files = {arguments.prompts_file == "-" ? "/dev/stdin" : arguments.prompts_file,
                                            arguments.engine.placement.device_map};
   std::set<std::string> models;
-  Shelf shelf(arguments.engine);
+  ModelLoader loader(arguments.engine);
   const std::string usual_model = default_model(arguments.engine);
   for (Request request : requests) {
     for (const auto& [field, file] : attachments_of(request)) files.insert(file->name);
     if (request.model.empty()) request.model = usual_model;
     try {
-      for (const auto& [key, path] : shelf.named_files(request)) models.insert(path);
+      for (const auto& [key, path] : loader.named_files(request)) models.insert(path);
     } catch (const InputError&) {
       continue;  // The engine says so, with the line, before anything is written.
     }

@@ -203,7 +203,7 @@ void describe(CLI::App& app, Arguments& arguments) {
   CLI::App& planning =
       *command("plan", "Show where everything would go, without loading weights", plan).footer(kPlanExamples);
   add_generate_options(planning, arguments);
-  add(planning, "Devices", "--hardware", arguments.engine.hardware.imagined, "LIST",
+  add(planning, "Devices", "--hardware", arguments.engine.hardware.simulated, "LIST",
       "Plan for other cards: 8GiB,8GiB or rtx3060,rtx4090");
 
   add_serve_options(*command("serve", "Run the studio and the HTTP APIs", serve).footer(kServeExamples), arguments);

@@ -18,7 +18,7 @@ namespace {
 
 constexpr double kSecondsBetweenFrames = 0.1;
 constexpr double kSecondsBetweenLines = 5;
-constexpr int kWidestBar = 30;
+constexpr int kMaxBar = 30;
 
 std::string clock_time(double seconds) {
   const int64_t whole = std::llround(seconds);
@@ -68,7 +68,7 @@ void ProgressBar::update(std::string_view label, int64_t done, int64_t total, Un
   // A line that wraps could not be redrawn, so the label and then the bar give way.
   const int room = std::max(0, terminal_columns() - static_cast<int>(text.size()) - 3);
   label.remove_prefix(label.size() - std::min<size_t>(label.size(), room));
-  const int width = total > 0 ? std::min(kWidestBar, room - static_cast<int>(label.size())) : 0;
+  const int width = total > 0 ? std::min(kMaxBar, room - static_cast<int>(label.size())) : 0;
   std::cerr << formatted("{}{} {} {}", log::line_start(), label,
                          draw_bar(static_cast<double>(done) / static_cast<double>(std::max<int64_t>(total, 1)), width),
                          text);
@@ -79,7 +79,7 @@ void ProgressBar::update(const Progress& progress) {
   if (!progress.drawing) {
     update("loading", progress.loaded_bytes, progress.bytes_to_load, Unit::Bytes);
   } else {
-    update("drawing", progress.steps_done, progress.steps, Unit::Steps);
+    update("drawing", progress.steps_done, progress.steps, Unit::ImageProgress);
   }
 }
 

@@ -13,7 +13,7 @@ namespace tandem::cli {
 /// Every update is also a point at which Ctrl-C takes effect.
 class ProgressBar {
  public:
-  enum class Unit : uint8_t { Bytes, Steps };
+  enum class Unit : uint8_t { Bytes, ImageProgress };
 
   ProgressBar() = default;
   ProgressBar(const ProgressBar&) = delete;

@@ -4,7 +4,7 @@
 
 #include "cli/commands.h"
 #include "cli/interrupt.h"
-#include "cli/working.h"
+#include "cli/worker_setup.h"
 #include "request/values.h"
 #include "server/server.h"
 

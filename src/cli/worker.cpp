@@ -1,6 +1,6 @@
 #include "cli/commands.h"
 #include "cli/interrupt.h"
-#include "cli/working.h"
+#include "cli/worker_setup.h"
 
 namespace tandem::cli {
 

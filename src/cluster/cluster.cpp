@@ -1,8 +1,8 @@
 #include "cluster/cluster.h"
 
 #include "base/text.h"
-#include "cluster/outage.h"
-#include "cluster/pulse.h"
+#include "cluster/heartbeat.h"
+#include "cluster/retry_logger.h"
 
 namespace tandem {
 namespace {
@@ -12,33 +12,33 @@ using namespace std::chrono_literals;
 constexpr auto kPoll = 20ms;
 constexpr size_t kReportsAtOnce = 32;
 /// Valkey may lose a question, and a worker may have a model to read first.
-constexpr double kLongestAnswerSeconds = 120;
+constexpr double kMaxAnswerSeconds = 120;
 
 }  // namespace
 
 Cluster::Cluster(WorkerOptions options, bool has_devices, const std::filesystem::path& data_folder, Queue& queue,
-                 Board& board)
+                 StatusStore& status_store)
     : options_(std::move(options)),
       has_devices_(has_devices),
       name_(formatted("{}:{}", host_name(), std::filesystem::canonical(data_folder).string())),
-      board_(board),
-      packer_(options_.engine),
-      roster_(board),
-      streams_(options_.valkey.value()),
-      ledger_(queue, streams_, packer_, roster_),
-      mode_(options_.engine.placement.mode.empty() ? "" : board.read().mode) {
-  if (const std::string& model = options_.engine.checkpoint.model; !has_devices && !model.empty()) packer_.check(model);
-  if (queue.waiting() > 0) roster_.expect_others();
-  streams_.check_admission();
+      status_store_(status_store),
+      codec_(options_.engine),
+      registry_(status_store),
+      valkey_(options_.valkey.value()),
+      lease_table_(queue, valkey_, codec_, registry_),
+      mode_(options_.engine.placement.mode.empty() ? "" : status_store.read().mode) {
+  if (const std::string& model = options_.engine.checkpoint.model; !has_devices && !model.empty()) codec_.check(model);
+  if (queue.waiting() > 0) registry_.expect_others();
+  valkey_.check_admission();
   try {
     if (const auto complaint = rival()) throw InputError("--queue: {}", *complaint);
   } catch (const ValkeyError& error) {
-    roster_.lose_all(error.what());
+    registry_.lose_all(error.what());
   }
 }
 
 std::optional<std::string> Cluster::rival() {
-  const std::string holder = streams_.server().value_or(name_);
+  const std::string holder = valkey_.server().value_or(name_);
   if (holder == name_) return std::nullopt;
   return formatted("the server {} is using it; stop that one and wait {} s, or choose another database, such as /1",
                    quote(holder), kLeaseSeconds);
@@ -47,51 +47,51 @@ std::optional<std::string> Cluster::rival() {
 void Cluster::run(const Condition& should_stop) {
   std::future<void> own_worker;
   if (has_devices_) own_worker = std::async(std::launch::async, [&] { run_worker(options_, should_stop, [] {}); });
-  Outage outage;
+  RetryLogger retries;
   for (bool has_work = true; has_work;) {
     draining_ = should_stop() || (own_worker.valid() && own_worker.wait_for(0s) == std::future_status::ready);
     try {
-      has_work = attend();
-      outage.end();
+      has_work = poll();
+      retries.end();
     } catch (const std::exception& error) {
       const bool is_full = dynamic_cast<const ValkeyFull*>(&error) != nullptr;
-      if (dynamic_cast<const ValkeyError*>(&error) != nullptr && !is_full) roster_.lose_all(error.what());
-      outage.note(error);
+      if (dynamic_cast<const ValkeyError*>(&error) != nullptr && !is_full) registry_.lose_all(error.what());
+      retries.note(error);
       has_work = !draining_;
     }
   }
   stopped_ = true;
-  ledger_.abandon();
+  lease_table_.abandon();
   if (own_worker.valid()) own_worker.get();
 }
 
 // Reports come first: storing them is what frees a Valkey that is full.
-bool Cluster::attend() {
+bool Cluster::poll() {
   if (const auto complaint = rival()) throw ValkeyError("--queue: {}", *complaint);
-  const std::vector<Message> reports = streams_.read(kServersBox, kReportsAtOnce, kPoll);
-  for (const Message& report : reports) hear(report);
-  streams_.discard(kServersBox, reports);
-  streams_.renew_server(name_);
+  const std::vector<Message> reports = valkey_.read(kServersBox, kReportsAtOnce, kPoll);
+  for (const Message& report : reports) on_message(report);
+  valkey_.discard(kServersBox, reports);
+  valkey_.renew_server(name_);
   // While it is behind, new orders would only fill Valkey with pictures, and a silence may be a report not yet read.
   if (reports.size() == kReportsAtOnce) return true;
 
   has_caught_up_ = true;
-  roster_.refresh();
-  ledger_.audit();
-  if (draining_) return ledger_.wind_down();
-  ledger_.post(mode());
+  registry_.refresh();
+  lease_table_.audit();
+  if (draining_) return lease_table_.wind_down();
+  lease_table_.post(mode());
   return true;
 }
 
-void Cluster::hear(const Message& report) {
+void Cluster::on_message(const Message& report) {
   try {
     const std::string type = report.head.at("type");
-    if (type == "farewell") return roster_.remove(report.head.at("worker"));
-    if (type != "pulse") return ledger_.hear(report);
+    if (type == "farewell") return registry_.remove(report.head.at("worker"));
+    if (type != "pulse") return lease_table_.on_message(report);
     if (!has_caught_up_) return;  // It may be from a worker that is long gone.
-    EngineStatus status = from_pulse(report);
-    for (const auto& [number, drawing] : status.drawings) ledger_.note_start(drawing);
-    roster_.hear(report.head.at("worker"), report.head.at("name"), std::move(status));
+    EngineStatus status = from_heartbeat(report);
+    for (const auto& [number, drawing] : status.running_images) lease_table_.note_start(drawing);
+    registry_.on_message(report.head.at("worker"), report.head.at("name"), std::move(status));
   } catch (const Error&) {
     throw;
   } catch (const std::exception& error) {
@@ -100,14 +100,14 @@ void Cluster::hear(const Message& report) {
 }
 
 std::string Cluster::plan(Request request, const Condition& is_abandoned) {
-  Message question = packer_.pack(std::move(request));
-  question.head.update({{"type", "question"}, {"mode", mode()}});
-  Streams streams(*options_.valkey);
+  Message query = codec_.pack(std::move(request));
+  query.head.update({{"type", "question"}, {"mode", mode()}});
+  ValkeyQueue valkey(*options_.valkey);
   std::optional<std::string> too_large;
-  Fault fault(Code::Unavailable, "no worker is ready to say how it would be placed");
-  for (const std::string& worker : roster_.serving()) {
-    const std::optional<Json> answer = ask(streams, worker, question, is_abandoned);
-    if (answer && answer->contains("error")) fault = fault_from(answer->at("error"));
+  ApiError fault(ErrorCode::Unavailable, "no worker is ready to say how it would be placed");
+  for (const std::string& worker : registry_.serving()) {
+    const std::optional<Json> answer = ask(valkey, worker, query, is_abandoned);
+    if (answer && answer->contains("error")) fault = api_error_from(answer->at("error"));
     if (!answer || answer->contains("error")) continue;
     std::string plan = answer->at("plan");
     if (Json::parse(plan).at("fits")) return plan;
@@ -116,16 +116,16 @@ std::string Cluster::plan(Request request, const Condition& is_abandoned) {
   return too_large ? *too_large : throw fault;
 }
 
-std::optional<Json> Cluster::ask(Streams& streams, const std::string& worker, Message question,
+std::optional<Json> Cluster::ask(ValkeyQueue& valkey, const std::string& worker, Message query,
                                  const Condition& is_abandoned) {
   const std::string box = DataFolder::new_id();
-  question.head["reply_to"] = box;
-  streams.send(worker, question);
+  query.head["reply_to"] = box;
+  valkey.send(worker, query);
   for (const Stopwatch watch;
-       watch.seconds() < kLongestAnswerSeconds && std::ranges::count(roster_.serving(), worker) > 0;) {
-    if (is_abandoned() || stopped_) throw Fault(Code::Unavailable, "the server is stopping");
-    const std::vector<Message> answers = streams.read(box, 1, 250ms);
-    streams.discard(box, answers);
+       watch.seconds() < kMaxAnswerSeconds && std::ranges::count(registry_.serving(), worker) > 0;) {
+    if (is_abandoned() || stopped_) throw ApiError(ErrorCode::Unavailable, "the server is stopping");
+    const std::vector<Message> answers = valkey.read(box, 1, 250ms);
+    valkey.discard(box, answers);
     if (!answers.empty()) return answers[0].head;
   }
   return std::nullopt;
@@ -134,7 +134,7 @@ std::optional<Json> Cluster::ask(Streams& streams, const std::string& worker, Me
 void Cluster::set_mode(std::string mode) {
   const std::scoped_lock lock(mutex_);
   mode_ = std::move(mode);
-  board_.change([&](EngineStatus& status) { status.mode = mode_; });
+  status_store_.change([&](EngineStatus& status) { status.mode = mode_; });
 }
 
 std::string Cluster::mode() {
@@ -143,8 +143,8 @@ std::string Cluster::mode() {
 }
 
 void Cluster::tell_all(std::string_view type) {
-  Streams streams(*options_.valkey);
-  for (const std::string& worker : roster_.serving()) streams.send(worker, {{{"type", type}}});
+  ValkeyQueue valkey(*options_.valkey);
+  for (const std::string& worker : registry_.serving()) valkey.send(worker, {{{"type", type}}});
 }
 
 }  // namespace tandem

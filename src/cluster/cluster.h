@@ -1,17 +1,17 @@
 // A server's workforce when its images are made by workers, which it meets in Valkey.
 #pragma once
 
-#include "cluster/ledger.h"
+#include "cluster/lease_table.h"
 #include "cluster/worker.h"
 
 namespace tandem {
 
-class Cluster final : public Workforce {
+class Cluster final : public Executor {
  public:
   /// With `has_devices`, this machine is one of the workers. A Valkey that will never let it in, or that another server
   /// has, is an InputError. One that is not there yet is waited for.
   Cluster(WorkerOptions options, bool has_devices, const std::filesystem::path& data_folder, Queue& queue,
-          Board& board);
+          StatusStore& status_store);
 
   void run(const Condition& should_stop) override;
 
@@ -23,23 +23,23 @@ class Cluster final : public Workforce {
 
  private:
   /// Whether any work is left.
-  bool attend();
+  bool poll();
   std::optional<std::string> rival();
-  void hear(const Message& report);
+  void on_message(const Message& report);
   std::string mode();
   void tell_all(std::string_view type);
-  std::optional<Json> ask(Streams& streams, const std::string& worker, Message question, const Condition& is_abandoned);
+  std::optional<Json> ask(ValkeyQueue& valkey, const std::string& worker, Message query, const Condition& is_abandoned);
 
   WorkerOptions options_;
   bool has_devices_;
   /// The host and the data folder, so it is the same after a restart.
   std::string name_;
-  Board& board_;
-  Packer packer_;
-  Roster roster_;
+  StatusStore& status_store_;
+  RequestCodec codec_;
+  WorkerRegistry registry_;
   /// For `run` alone.
-  Streams streams_;
-  Ledger ledger_;
+  ValkeyQueue valkey_;
+  LeaseTable lease_table_;
   bool has_caught_up_ = false;
 
   std::mutex mutex_;

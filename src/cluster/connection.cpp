@@ -4,12 +4,12 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "formats/hub_http.h"
+#include "hub/http.h"
 
 namespace tandem {
 namespace {
 
-constexpr long kLongestSilenceMs = 5000;
+constexpr long kMaxSilenceMs = 5000;
 
 }  // namespace
 
@@ -25,7 +25,7 @@ Connection::Connection(const ValkeyAddress& address)
   set(CURLOPT_SSL_ENABLE_ALPN, 0L);
   set(CURLOPT_PROXY, "");
   set(CURLOPT_NOSIGNAL, 1L);
-  set(CURLOPT_CONNECTTIMEOUT_MS, kLongestSilenceMs);
+  set(CURLOPT_CONNECTTIMEOUT_MS, kMaxSilenceMs);
   const std::string authorities = address.cacert.empty() ? find_ca_bundle().value_or("").string() : address.cacert;
   if (!authorities.empty()) set(CURLOPT_CAINFO, authorities.c_str());
   if (!address.cert.empty()) set(CURLOPT_SSLCERT, address.cert.c_str());
@@ -33,13 +33,13 @@ Connection::Connection(const ValkeyAddress& address)
 
   const CURLcode code = curl_easy_perform(curl_.get());
   if (code == CURLE_PEER_FAILED_VERIFICATION) {
-    throw ValkeyRefusal(
+    throw ValkeyAuthError(
         "the certificate of Valkey at {} is not trusted, or is for another name; give its authority's "
         "as ?cacert=FILE",
         endpoint_);
   }
   if (code == CURLE_SSL_CERTPROBLEM || code == CURLE_SSL_CACERT_BADFILE)
-    throw ValkeyRefusal("a certificate or key for {} cannot be used: {}", endpoint_, curl_easy_strerror(code));
+    throw ValkeyAuthError("a certificate or key for {} cannot be used: {}", endpoint_, curl_easy_strerror(code));
   if (code == CURLE_OK) return;
   long local_port = 0;
   curl_easy_getinfo(curl_.get(), CURLINFO_LOCAL_PORT, &local_port);
@@ -70,7 +70,7 @@ size_t Connection::receive(std::span<char> target) {
 void Connection::wait_until(short event) const {
   pollfd wish{.events = event};
   curl_easy_getinfo(curl_.get(), CURLINFO_ACTIVESOCKET, &wish.fd);
-  if (TEMP_FAILURE_RETRY(poll(&wish, 1, kLongestSilenceMs)) <= 0) fail("it does not answer");
+  if (TEMP_FAILURE_RETRY(poll(&wish, 1, kMaxSilenceMs)) <= 0) fail("it does not answer");
 }
 
 // A Valkey that is stopping looks the same as these mistakes, so they are not refusals.

@@ -6,34 +6,34 @@
 
 #include "base/handle.h"
 #include "cluster/address.h"
-#include "jobs/fault.h"
+#include "jobs/api_error.h"
 
 namespace tandem {
 
 /// Valkey cannot be reached, or will not do as it is asked. It may pass.
-class ValkeyError : public Fault {
+class ValkeyError : public ApiError {
  public:
   template <class... Args>
   explicit ValkeyError(std::format_string<Args...> message, Args&&... args)
-      : Fault(Code::Unavailable, message, std::forward<Args>(args)...) {}
+      : ApiError(ErrorCode::Unavailable, message, std::forward<Args>(args)...) {}
 };
 
 /// It will not pass by itself: a password is wrong, or Valkey's certificate is not trusted.
-class ValkeyRefusal : public ValkeyError {
+class ValkeyAuthError : public ValkeyError {
  public:
   using ValkeyError::ValkeyError;
 };
 
 /// It is there, and will not run a command.
-class ValkeyObjection : public ValkeyError {
+class ValkeyCommandError : public ValkeyError {
  public:
   using ValkeyError::ValkeyError;
 };
 
 /// The command would take it past its `maxmemory`.
-class ValkeyFull : public ValkeyObjection {
+class ValkeyFull : public ValkeyCommandError {
  public:
-  using ValkeyObjection::ValkeyObjection;
+  using ValkeyCommandError::ValkeyCommandError;
 };
 
 /// For one thread. Five seconds of silence are a ValkeyError.

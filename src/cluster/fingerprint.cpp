@@ -11,7 +11,7 @@
 #include "base/system.h"
 #include "formats/checksum.h"
 #include "jobs/digest.h"
-#include "weights/model_files.h"
+#include "weights/catalog/model_files.h"
 
 namespace tandem {
 namespace {

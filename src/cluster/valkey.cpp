@@ -47,7 +47,7 @@ Json Valkey::call(const Command& command, std::string_view excused) {
     connection_.reset();  // Valkey would keep the buffer that it read the command into, and stay full.
     throw ValkeyFull("Valkey at {} is full; raise its maxmemory", address_.endpoint);
   }
-  throw ValkeyObjection("Valkey at {} refused {}: {}", address_.endpoint, command.front(), error);
+  throw ValkeyCommandError("Valkey at {} refused {}: {}", address_.endpoint, command.front(), error);
 }
 
 void Valkey::connect() {
@@ -59,7 +59,7 @@ void Valkey::connect() {
     // A Valkey that is full of clients, or is loading its data, will be ready later.
     if (error.starts_with("LOADING") || error.starts_with("ERR max number"))
       throw ValkeyError("Valkey at {} is not ready: {}", address_.endpoint, error);
-    throw ValkeyRefusal("Valkey at {} says {}; {}", address_.endpoint, quote(error), advice);
+    throw ValkeyAuthError("Valkey at {} says {}; {}", address_.endpoint, quote(error), advice);
   };
   constexpr std::string_view kAdvice = "give its password in the URL or in TANDEM_QUEUE_PASSWORD";
   if (!address_.password.empty()) check({"AUTH", address_.user, address_.password}, kAdvice);

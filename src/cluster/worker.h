@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cluster/address.h"
-#include "jobs/supervisor.h"
+#include "jobs/process/supervisor.h"
 
 namespace tandem {
 

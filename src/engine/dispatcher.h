@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "plan/planner.h"
+#include "plan/search/planner.h"
 
 namespace tandem {
 

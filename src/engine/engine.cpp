@@ -5,7 +5,7 @@
 
 #include "base/log.h"
 #include "engine/dispatcher.h"
-#include "engine/service.h"
+#include "engine/scheduler.h"
 #include "engine/shift.h"
 
 namespace tandem {
@@ -17,7 +17,7 @@ int64_t bytes_to_load(const Plan& plan) {
   std::set<std::pair<int, int>> seen;
   int64_t bytes = 0;
   for (const Instruction& fetch : plan.instructions) {
-    if (fetch.action == Action::Fetch && seen.emplace(fetch.device, fetch.bundle).second)
+    if (fetch.action == Action::LoadWeights && seen.emplace(fetch.device, fetch.weight_group).second)
       bytes += fetch.to.range.size();
   }
   return bytes;
@@ -28,13 +28,13 @@ struct Tally : Observer {
   explicit Tally(Observer& observer) : next(observer) {}
 
   void on_progress(const Progress& progress) override { next.on_progress(progress); }
-  void on_start(const Start& start) override { next.on_start(start); }
-  void on_steps(const Steps& steps) override { next.on_steps(steps); }
-  void on_failure(const Failure& failure) override {
+  void on_start(const ImageStarted& start) override { next.on_start(start); }
+  void on_steps(const ImageProgress& steps) override { next.on_steps(steps); }
+  void on_failure(const ImageError& failure) override {
     ended.insert(failure.index);
     next.on_failure(failure);
   }
-  void on_picture(Picture picture) override {
+  void on_picture(ImageResult picture) override {
     ended.insert(picture.index);
     next.on_picture(std::move(picture));
   }
@@ -48,7 +48,7 @@ struct Tally : Observer {
 Engine::Engine(const EngineOptions& options, std::unique_ptr<Backend> backend)
     : policy_(parse_policy(options.placement)),
       hardware_(options.hardware, std::move(backend)),
-      library_(options, hardware_),
+      models_(options, hardware_),
       agendas_(hardware_, policy_),
       offload_folder_(options.offload_folder.empty() ? user_cache_folder() / "tandem/offload"
                                                      : std::filesystem::path(options.offload_folder)) {
@@ -64,17 +64,16 @@ void Engine::set_placement(const PlacementOptions& options) {
 }
 
 Task Engine::task_of(const Order& order) {
-  Task task = library_.task(order.index, order.request, order.previews);
+  Task task = models_.task(order.index, order.request, order.previews);
   if (checked_.lock() == task.model) return task;
-  if (!policy_.no_split.empty())
-    check_module_types(policy_, task.layout.blueprint->smallest_graph(/*from_image=*/true));
+  if (!policy_.no_split.empty()) check_module_types(policy_, task.layout.spec->smallest_graph(/*from_image=*/true));
   if (policy_.map) policy_.map->check_keys(task.model->names(), task.model->absent_components());
   checked_ = task.model;
   return task;
 }
 
-Tasks Engine::tasks_of(std::span<const Request> requests, Origins origins, const GivenFiles& files) {
-  library_.refresh(files);
+Tasks Engine::tasks_of(std::span<const Request> requests, Origins origins, const ResolvedFiles& files) {
+  models_.refresh(files);
   Tasks tasks;
   for (const Request& request : requests) {
     try {
@@ -105,30 +104,30 @@ void Engine::share_store(std::weak_ptr<WeightStore>& common) {
 }
 
 std::optional<Size> Engine::largest_square(const Request& request) {
-  Layout layout = tasks_of({&request, 1}).front()->layout;
+  PlanKey layout = tasks_of({&request, 1}).front()->layout;
   layout.shape.size = {kMaxSide, kMaxSide};
   if (fits(layout.least_work(), hardware_.profiles(), hardware_.host(), policy_)) return layout.shape.size;
   return largest_smaller_size(layout, hardware_.profiles(), hardware_.host(), policy_);
 }
 
-Deployment Engine::plan(std::span<const Request> requests, Origins origins, const GivenFiles& files) {
+Deployment Engine::plan(std::span<const Request> requests, Origins origins, const ResolvedFiles& files) {
   return agendas_.make(tasks_of(requests, origins, files)).deployment;
 }
 
 void Engine::serve(Feed& feed, Observer& observer) {
   hardware_.profiles();  // A device that cannot be opened is no one image's fault.
   const auto make_task = [&](const Order& order) {
-    library_.refresh(order.files);
+    models_.refresh(order.files);
     return task_of(order);
   };
-  Service(library_, hardware_, store(), agendas_).run(feed, make_task, observer);
+  Scheduler(models_, hardware_, store(), agendas_).run(feed, make_task, observer);
 }
 
 Summary Engine::generate(std::span<const Request> requests, Observer& observer, Origins origins) {
   Tasks tasks = tasks_of(requests, origins);
   Tally tally(observer);
   for (;;) {
-    const Agenda agenda = agendas_.make(tasks);
+    const BatchSchedule agenda = agendas_.make(tasks);
     try {
       return run(agenda, tally);
     } catch (const MemoryError&) {
@@ -140,54 +139,54 @@ Summary Engine::generate(std::span<const Request> requests, Observer& observer, 
   }
 }
 
-Summary Engine::run(const Agenda& agenda, Observer& observer) {
+Summary Engine::run(const BatchSchedule& agenda, Observer& observer) {
   const Deployment& deployment = agenda.deployment;
   for (const std::string& reason : deployment.reasons) log::info("{}", reason);
 
-  Mailbox mailbox;
-  const Workshop workshop{library_, hardware_, store(), mailbox};
+  EventQueue events;
+  const ReplicaContext context{models_, hardware_, store(), events};
   Progress totals;
   for (const auto& task : agenda.tasks) totals.steps += task->steps;
-  for (const Group& group : deployment.phases.front().groups) totals.bytes_to_load += bytes_to_load(*group.plan);
+  for (const Group& group : deployment.waves.front().groups) totals.bytes_to_load += bytes_to_load(*group.plan);
   Summary summary{.predicted_seconds = deployment.seconds()};
   for (const DeviceProfile& profile : hardware_.profiles()) summary.devices.emplace_back().planned.profile = profile;
 
   const Stopwatch watch;
   int first = 0;
-  for (size_t index = 0; index < deployment.phases.size(); ++index) {
-    const Phase& phase = deployment.phases[index];
-    std::deque<Crew> crews;
-    std::vector<std::map<Layout, std::shared_ptr<Executable>>> executables(phase.groups.size());
+  for (size_t index = 0; index < deployment.waves.size(); ++index) {
+    const Wave& wave = deployment.waves[index];
+    std::deque<Replica> replicas;
+    std::vector<std::map<PlanKey, std::shared_ptr<Executable>>> executables(wave.groups.size());
     std::vector<double> speeds;
     int64_t host_bytes = hardware_.host().limit_bytes;
-    for (size_t i = 0; i < phase.groups.size(); ++i) {
+    for (size_t i = 0; i < wave.groups.size(); ++i) {
       int64_t most = 0;
       for (const auto& [layout, plan] : agenda.plans[index][i]) {
         executables[i][layout] = executables_.get(plan.get(), [&] { return std::make_shared<Executable>(plan); });
         most = std::max(most, plan->fixed_host_bytes());
       }
       host_bytes -= most;
-      crews.emplace_back(workshop);
-      speeds.push_back(phase.groups[i].images_per_second());
+      replicas.emplace_back(context);
+      speeds.push_back(wave.groups[i].images_per_second());
     }
     store().set_limit(host_bytes);
 
     const auto assign = [&](int group, int image) {
       return Assignment{agenda.tasks[image], executables[group].at(agenda.tasks[image]->layout)};
     };
-    const int count = static_cast<int>(crews.size());
-    run_shift(count, [&](int i) { crews[i].load(assign(i, first + i)); }, mailbox, observer, totals);
+    const int count = static_cast<int>(replicas.size());
+    run_shift(count, [&](int i) { replicas[i].load(assign(i, first + i)); }, events, observer, totals);
     if (!std::exchange(totals.drawing, true)) summary.load_seconds = watch.seconds();
-    Dispatcher dispatcher(first, first + phase.images, std::move(speeds), policy_.balance);
+    Dispatcher dispatcher(first, first + wave.images, std::move(speeds), policy_.balance);
     const auto work = [&](int group) {
-      crews[group].work([&](const auto& suits) {
+      replicas[group].work([&](const auto& suits) {
         const auto image = dispatcher.take(group, [&](int next) { return suits(assign(group, next)); });
         return image ? std::optional(assign(group, *image)) : std::nullopt;
       });
     };
-    run_shift(count, work, mailbox, observer, totals);
-    for (const Crew& crew : crews) crew.add_usage(summary.devices);
-    first += phase.images;
+    run_shift(count, work, events, observer, totals);
+    for (const Replica& replica : replicas) replica.add_usage(summary.devices);
+    first += wave.images;
     summary.seconds = watch.seconds() - summary.load_seconds;
   }
   // Only rates that were taken under a debugger or some other load can be so far out.

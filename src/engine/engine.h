@@ -4,11 +4,11 @@
 #include <memory>
 #include <span>
 
-#include "engine/agenda.h"
-#include "engine/crew.h"
 #include "engine/feed.h"
+#include "engine/plan_cache.h"
 #include "engine/policy.h"
 #include "engine/refusal.h"
+#include "engine/replica.h"
 
 namespace tandem {
 
@@ -37,7 +37,7 @@ class Engine {
   void set_placement(const PlacementOptions& options);
 
   /// Requests are each for one image, as from `expand`. Throws DoesNotFit as `generate` would.
-  Deployment plan(std::span<const Request> requests, Origins origins = {}, const GivenFiles& files = {});
+  Deployment plan(std::span<const Request> requests, Origins origins = {}, const ResolvedFiles& files = {});
   /// Pictures arrive as they are finished, in any order. If it throws, those that were finished have been handed over.
   Summary generate(std::span<const Request> requests, Observer& observer, Origins origins = {});
 
@@ -54,14 +54,14 @@ class Engine {
 
  private:
   Task task_of(const Order& order);
-  Tasks tasks_of(std::span<const Request> requests, Origins origins = {}, const GivenFiles& files = {});
+  Tasks tasks_of(std::span<const Request> requests, Origins origins = {}, const ResolvedFiles& files = {});
   WeightStore& store();
-  Summary run(const Agenda& agenda, Observer& observer);
+  Summary run(const BatchSchedule& agenda, Observer& observer);
 
   Policy policy_;
   Hardware hardware_;
-  Library library_;
-  AgendaMaker agendas_;
+  ModelCache models_;
+  PlanCache agendas_;
   std::filesystem::path offload_folder_;
   std::shared_ptr<WeightStore> store_;
   /// The latest that the policy has been checked against.

@@ -8,79 +8,79 @@
 namespace tandem {
 namespace {
 
-constexpr size_t kMostPictures = 8;
-constexpr size_t kMostNews = 256;
+constexpr size_t kMaxPictures = 8;
+constexpr size_t kMaxNews = 256;
 
 }  // namespace
 
-std::optional<int> ended_by(const News& news) {
-  if (const auto* picture = std::get_if<Picture>(&news)) return picture->index;
-  if (const auto* failure = std::get_if<Failure>(&news)) return failure->index;
+std::optional<int> ended_by(const EngineEvent& news) {
+  if (const auto* picture = std::get_if<ImageResult>(&news)) return picture->index;
+  if (const auto* failure = std::get_if<ImageError>(&news)) return failure->index;
   return std::nullopt;
 }
 
-void Observer::tell(News news) {
-  if (const auto* start = std::get_if<Start>(&news)) return on_start(*start);
-  if (const auto* steps = std::get_if<Steps>(&news)) return on_steps(*steps);
-  if (const auto* failure = std::get_if<Failure>(&news)) return on_failure(*failure);
-  on_picture(std::get<Picture>(std::move(news)));
+void Observer::tell(EngineEvent news) {
+  if (const auto* start = std::get_if<ImageStarted>(&news)) return on_start(*start);
+  if (const auto* steps = std::get_if<ImageProgress>(&news)) return on_steps(*steps);
+  if (const auto* failure = std::get_if<ImageError>(&news)) return on_failure(*failure);
+  on_picture(std::get<ImageResult>(std::move(news)));
 }
 
-void Mailbox::post(News news) {
-  const auto is_picture = [](const News& each) { return std::holds_alternative<Picture>(each); };
+void EventQueue::post(EngineEvent news) {
+  const auto is_picture = [](const EngineEvent& each) { return std::holds_alternative<ImageResult>(each); };
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] {
-    const bool has_room = !is_picture(news) || std::cmp_less(std::ranges::count_if(news_, is_picture), kMostPictures);
-    return stopped_ || (has_room && news_.size() < kMostNews);
+    const bool has_room = !is_picture(news) || std::cmp_less(std::ranges::count_if(news_, is_picture), kMaxPictures);
+    return stopped_ || (has_room && news_.size() < kMaxNews);
   });
   news_.push_back(std::move(news));
   changed_.notify_all();
 }
 
-std::optional<News> Mailbox::collect(std::chrono::milliseconds patience) {
+std::optional<EngineEvent> EventQueue::collect(std::chrono::milliseconds timeout) {
   std::unique_lock lock(mutex_);
-  changed_.wait_for(lock, patience, [&] { return !news_.empty() || senders_ == 0; });
+  changed_.wait_for(lock, timeout, [&] { return !news_.empty() || senders_ == 0; });
   if (news_.empty()) return std::nullopt;
-  News news = std::move(news_.front());
+  EngineEvent news = std::move(news_.front());
   news_.pop_front();
   if (const auto index = ended_by(news)) cancelled_.erase(*index);
   changed_.notify_all();
   return news;
 }
 
-void Mailbox::cancel(int index) {
+void EventQueue::cancel(int index) {
   const std::scoped_lock lock(mutex_);
   cancelled_.insert(index);
 }
 
-bool Mailbox::is_cancelled(int index) {
+bool EventQueue::is_cancelled(int index) {
   const std::scoped_lock lock(mutex_);
   return cancelled_.contains(index);
 }
 
-void Mailbox::expect_senders(int count) {
+void EventQueue::expect_senders(int count) {
   const std::scoped_lock lock(mutex_);
   senders_ = count;
 }
 
-void Mailbox::sign_off() {
+void EventQueue::sign_off() {
   const std::scoped_lock lock(mutex_);
   --senders_;
   changed_.notify_all();
 }
 
-bool Mailbox::finished() {
+bool EventQueue::finished() {
   const std::scoped_lock lock(mutex_);
   return senders_ == 0 && news_.empty();
 }
 
-void Mailbox::stop() {
+void EventQueue::stop() {
   const std::scoped_lock lock(mutex_);
   stopped_ = true;
   changed_.notify_all();
 }
 
-void Mailbox::check() const {
+void EventQueue::check() const {
   if (stopped_) throw Cancelled();
 }
 

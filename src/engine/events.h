@@ -13,7 +13,7 @@
 #include <variant>
 #include <vector>
 
-#include "formats/image.h"
+#include "formats/image/image.h"
 #include "request/request.h"
 
 namespace tandem {
@@ -23,9 +23,9 @@ struct Deployment;
 // An `index` is an image's place among the requests, or the number that its Order gave it.
 
 /// Devices have taken an image. They may still have to load its weights.
-struct Start {
+struct ImageStarted {
   int index = 0;
-  /// With every default filled in, as in a Picture.
+  /// With every default filled in, as in a ImageResult.
   Request request;
   /// Those that will run: fewer than the request's for img2img, and more with a hires pass.
   int steps = 0;
@@ -34,7 +34,7 @@ struct Start {
   std::vector<int64_t> planned_bytes;
 };
 
-struct Steps {
+struct ImageProgress {
   int index = 0;
   int done = 0;
   int steps = 0;
@@ -49,7 +49,7 @@ struct Notes {
   std::map<std::string, std::string> revisions;
 };
 
-struct Picture {
+struct ImageResult {
   int index = 0;
   Request request;
   /// Its short name.
@@ -61,13 +61,13 @@ struct Picture {
 };
 
 /// One image will not be made, and the engine is none the worse.
-struct Failure {
+struct ImageError {
   int index = 0;
   /// An InputError, a DoesNotFit, a Cancelled, or another Error such as an overflow or a failed download.
   std::exception_ptr error;
 };
 
-using News = std::variant<Start, Steps, Picture, Failure>;
+using EngineEvent = std::variant<ImageStarted, ImageProgress, ImageResult, ImageError>;
 
 struct Progress {
   int64_t loaded_bytes = 0;
@@ -87,25 +87,25 @@ class Observer {
   virtual void on_progress(const Progress& /*progress*/) {}
   /// While serving, whenever the devices are arranged anew. `images` is how many that was planned for.
   virtual void on_plan(const Deployment& /*deployment*/, int /*images*/) {}
-  virtual void on_start(const Start& /*start*/) {}
-  virtual void on_steps(const Steps& /*steps*/) {}
-  virtual void on_picture(Picture picture) = 0;
-  virtual void on_failure(const Failure& failure) { std::rethrow_exception(failure.error); }
+  virtual void on_start(const ImageStarted& /*start*/) {}
+  virtual void on_steps(const ImageProgress& /*steps*/) {}
+  virtual void on_picture(ImageResult picture) = 0;
+  virtual void on_failure(const ImageError& failure) { std::rethrow_exception(failure.error); }
 
   /// Calls whichever of those fits.
-  void tell(News news);
+  void tell(EngineEvent news);
 };
 
 /// Thread-safe.
-class Mailbox {
+class EventQueue {
  public:
   std::atomic<int64_t> loaded_bytes = 0;
   std::atomic<int64_t> steps_done = 0;
 
   /// Blocks while several pictures are waiting, so that a slow disk cannot fill the memory.
-  void post(News news);
+  void post(EngineEvent news);
   /// Waits a moment for news.
-  std::optional<News> collect(std::chrono::milliseconds patience);
+  std::optional<EngineEvent> collect(std::chrono::milliseconds timeout);
 
   void expect_senders(int count);
   void sign_off();
@@ -123,13 +123,13 @@ class Mailbox {
  private:
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<News> news_;
+  std::deque<EngineEvent> news_;
   std::set<int> cancelled_;
   int senders_ = 0;
   std::atomic<bool> stopped_ = false;
 };
 
 /// The image that this is the end of, if it is.
-std::optional<int> ended_by(const News& news);
+std::optional<int> ended_by(const EngineEvent& news);
 
 }  // namespace tandem

@@ -15,7 +15,7 @@ struct Order {
   /// For one image, as from `expand`.
   Request request;
   bool previews = false;
-  GivenFiles files;
+  ResolvedFiles files;
 };
 
 /// Its functions are called about a hundred times a second, on the thread that called the engine, and must not block.

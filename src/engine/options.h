@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "weights/catalog.h"
-#include "weights/checkpoint.h"
+#include "weights/catalog/catalog.h"
+#include "weights/checkpoint/checkpoint.h"
 
 namespace tandem {
 
@@ -20,7 +20,7 @@ struct HardwareOptions {
   /// "6GiB", or "0=10GiB,1=6GiB,cpu=16GiB".
   std::string max_memory;
   /// Imagined cards in place of real ones, for planning only.
-  std::string imagined;
+  std::string simulated;
   /// Devices that have failed, to be left out whatever the rest says.
   std::vector<int> without;
 };
@@ -40,7 +40,7 @@ constexpr std::string_view kDefaultModel = "stabilityai/stable-diffusion-xl-base
 using Aliases = std::map<std::pair<ModelKind, std::string>, std::string>;
 
 /// All the files of a request that has been settled elsewhere. The engine then looks for no others.
-using GivenFiles = std::optional<Aliases>;
+using ResolvedFiles = std::optional<Aliases>;
 
 struct EngineOptions {
   /// Its `model` is for requests that name none. Empty is the one that `default_model` picks.

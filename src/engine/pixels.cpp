@@ -35,10 +35,10 @@ Image to_image(const Tensor& tensor, std::span<const std::byte> data) {
 }
 
 Image to_preview(const Tensor& tensor, std::span<const std::byte> data, const VaeConfig& vae) {
-  constexpr int64_t kLargestSide = 128;
+  constexpr int64_t kMaxSide = 128;
   constexpr int64_t kFactors = 4;
   const Shape& shape = tensor.shape;
-  const int64_t stride = ceil_div(std::max(shape[1], shape[2]), kLargestSide);
+  const int64_t stride = ceil_div(std::max(shape[1], shape[2]), kMaxSide);
   Image image{static_cast<int>(ceil_div(shape[2], stride)), static_cast<int>(ceil_div(shape[1], stride))};
   const auto* latents = reinterpret_cast<const float*>(data.data());
   for (int64_t y = 0; y < shape[1]; y += stride) {

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "formats/image.h"
+#include "formats/image/image.h"
 #include "graph/graph.h"
 #include "models/vae.h"
 

@@ -11,22 +11,21 @@ using Json = nlohmann::ordered_json;
 
 constexpr std::array kStrategies = {"whole", "guidance-split", "interleaved", "placed"};
 
-Json groups_of(const Phase& phase) {
+Json groups_of(const Wave& wave) {
   Json groups = Json::array();
-  for (const Group& group : phase.groups) groups.push_back(group.ids());
+  for (const Group& group : wave.groups) groups.push_back(group.ids());
   return groups;
 }
 
-Json device_map(const Phase& phase) {
-  const Group& group = phase.groups.front();
+Json device_map(const Wave& wave) {
+  const Group& group = wave.groups.front();
   Json map = Json::object();
   for (const auto& [module, target] : DeviceMap::describe(group.plan->graph, group.placement, group.ids())) {
-    map[module] =
-        target.storage == Source::Checkpoint ? Json(target.id) : Json(target.storage == Source::Host ? "cpu" : "disk");
+    map[module] = target.storage == WeightTier::Checkpoint ? Json(target.id)
+                                                           : Json(target.storage == WeightTier::Host ? "cpu" : "disk");
   }
   // Modules alone cannot say that other devices hold them too.
-  if (phase.groups.size() > 1 || group.strategy == Strategy::GuidanceSplit)
-    map[DeviceMap::kGroupsKey] = groups_of(phase);
+  if (wave.groups.size() > 1 || group.strategy == Strategy::GuidanceSplit) map[DeviceMap::kGroupsKey] = groups_of(wave);
   return map;
 }
 
@@ -36,8 +35,8 @@ std::vector<DevicePlan> device_plans(const Deployment& deployment, std::span<con
   std::vector<DevicePlan> devices;
   for (const DeviceProfile& profile : profiles) {
     DevicePlan& largest = devices.emplace_back(DevicePlan{.profile = profile});
-    for (const Phase& phase : deployment.phases) {
-      for (const Group& group : phase.groups) {
+    for (const Wave& wave : deployment.waves) {
+      for (const Group& group : wave.groups) {
         for (const DevicePlan& device : group.plan->devices) {
           if (device.profile.id == profile.id && device.arena_bytes > largest.arena_bytes) largest = device;
         }
@@ -58,7 +57,7 @@ Json to_json(const DevicePlan& device) {
 
 std::string plan_as_json(const Deployment& deployment, std::span<const DeviceProfile> profiles, int images,
                          int indent) {
-  const Phase& first = deployment.phases.front();
+  const Wave& first = deployment.waves.front();
   Json json = {{"fits", true},
                {"groups", groups_of(first)},
                {"strategy", kStrategies.at(static_cast<size_t>(first.groups.front().strategy))},

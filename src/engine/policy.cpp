@@ -41,7 +41,7 @@ Policy parse_policy(const PlacementOptions& options) {
   } else if (!map.empty()) {
     policy.mode = one_of<Mode>({{"auto", Mode::Auto},
                                 {"balanced", Mode::Shard},
-                                {"balanced_low_0", Mode::SpareFirst},
+                                {"balanced_low_0", Mode::BalancedLow0},
                                 {"sequential", Mode::Sequential}},
                                "--device-map", map, "JSON, a file, or one of ");
   }

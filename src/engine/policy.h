@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/options.h"
-#include "plan/planner.h"
+#include "plan/search/planner.h"
 
 namespace tandem {
 

@@ -13,12 +13,12 @@ std::string as_option(int64_t bytes) { return formatted("{}MiB", ceil_div(bytes,
 
 }  // namespace
 
-std::optional<Size> largest_smaller_size(Layout layout, std::span<const DeviceProfile> devices, const HostProfile& host,
-                                         const Policy& policy) {
+std::optional<Size> largest_smaller_size(PlanKey layout, std::span<const DeviceProfile> devices,
+                                         const HostProfile& host, const Policy& policy) {
   constexpr int kStep = 64;
-  ImageShape& shape = layout.shape;
+  GraphKey& shape = layout.shape;
   const Size asked = shape.size;
-  const std::optional<Size> draft = shape.draft_size;
+  const std::optional<Size> draft = shape.first_pass_size;
   const int longer = std::max(asked.width, asked.height);
   std::optional<Size> largest;
   for (int fitting = 0, failing = static_cast<int>(ceil_div(longer, kStep)); failing - fitting > 1;) {
@@ -28,7 +28,7 @@ std::optional<Size> largest_smaller_size(Layout layout, std::span<const DevicePr
     };
     shape.size = {scaled(asked.width), scaled(asked.height)};
     if (draft)
-      shape.draft_size = {std::min(draft->width, shape.size.width), std::min(draft->height, shape.size.height)};
+      shape.first_pass_size = {std::min(draft->width, shape.size.width), std::min(draft->height, shape.size.height)};
     if (fits(layout.least_work(), devices, host, policy)) {
       fitting = middle;
       largest = shape.size;
@@ -39,7 +39,7 @@ std::optional<Size> largest_smaller_size(Layout layout, std::span<const DevicePr
   return largest;
 }
 
-DoesNotFit explain_refusal(const Layout& layout, const Refusal& refusal, std::span<const DeviceProfile> devices,
+DoesNotFit explain_refusal(const PlanKey& layout, const Infeasible& refusal, std::span<const DeviceProfile> devices,
                            const HostProfile& host, const Policy& policy) {
   std::vector<std::string> limits;
   for (const DeviceProfile& device : devices) limits.push_back(format_bytes(device.limit_bytes));

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "engine/blueprint.h"
+#include "engine/loading/model_spec.h"
 
 namespace tandem {
 
@@ -19,10 +19,10 @@ class DoesNotFit : public MemoryError {
 };
 
 /// The largest size that fits, of about the same proportions, with its longer side a multiple of 64.
-std::optional<Size> largest_smaller_size(Layout layout, std::span<const DeviceProfile> devices, const HostProfile& host,
-                                         const Policy& policy);
+std::optional<Size> largest_smaller_size(PlanKey layout, std::span<const DeviceProfile> devices,
+                                         const HostProfile& host, const Policy& policy);
 
-DoesNotFit explain_refusal(const Layout& layout, const Refusal& refusal, std::span<const DeviceProfile> devices,
+DoesNotFit explain_refusal(const PlanKey& layout, const Infeasible& refusal, std::span<const DeviceProfile> devices,
                            const HostProfile& host, const Policy& policy);
 
 }  // namespace tandem

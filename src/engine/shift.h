@@ -9,6 +9,7 @@ namespace tandem {
 
 /// Calls `task(i)` for each i below `count` at once, and returns when all have ended. The first failure, a task's or
 /// the observer's, stops the others and is rethrown. `totals` has what progress is measured against.
-void run_shift(int count, const std::function<void(int)>& task, Mailbox& mailbox, Observer& observer, Progress totals);
+void run_shift(int count, const std::function<void(int)>& task, EventQueue& events, Observer& observer,
+               Progress totals);
 
 }  // namespace tandem

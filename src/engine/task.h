@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/events.h"
-#include "engine/model.h"
+#include "engine/loading/model.h"
 
 namespace tandem {
 
@@ -11,15 +11,15 @@ struct Task {
   int index = 0;
   /// With every default filled in.
   Request request;
-  Layout layout;
+  PlanKey layout;
   /// By leg, and the steps that they add up to.
-  std::vector<int> turns;
+  std::vector<int> model_calls;
   int steps = 0;
   std::shared_ptr<const Model> model;
   /// The model's, with this image's LoRAs. Tasks with the same weights mostly share the pointer.
   std::shared_ptr<const WeightSet> weights;
   /// Less the pictures, which a long queue could not hold.
-  Materials materials;
+  DecodedInputs decoded;
   Notes notes;
 };
 

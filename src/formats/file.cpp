@@ -91,9 +91,9 @@ std::optional<int64_t> descriptor_named(const fs::path& path) {
 
 /// Stops at a link to an open descriptor, which is where /dev/stdout leads. The end need not exist.
 fs::path follow_links(const fs::path& start) {
-  constexpr int kMostLinks = 40;
+  constexpr int kMaxLinks = 40;
   fs::path path = start;
-  for (int links = 0; links < kMostLinks; ++links) {
+  for (int links = 0; links < kMaxLinks; ++links) {
     std::error_code not_a_link;
     const fs::path target = fs::read_symlink(path, not_a_link);
     if (not_a_link || descriptor_named(path)) return path;

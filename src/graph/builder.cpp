@@ -34,7 +34,7 @@ Value Scope::weight(std::string_view name, const Shape& stored, DType dtype) con
   if (is_new) {
     graph.add({.dtype = dtype,
                .shape = held_shape(stored, dtype),
-               .role = Role::Weight,
+               .role = TensorKind::Weight,
                .source = std::make_shared<WeightSource>(WeightSource{{entry->first}, stored})});
   }
   return {builder, graph.view(entry->second)};
@@ -42,7 +42,7 @@ Value Scope::weight(std::string_view name, const Shape& stored, DType dtype) con
 
 void Builder::begin_stage(Stage stage) {
   graph_.stages.push_back(std::move(stage));
-  lane_ = 0;
+  branch_ = 0;
 }
 
 Scope Builder::component(std::string_view name, Precision precision) {
@@ -56,15 +56,15 @@ int Builder::child_module(int parent, std::string_view name) {
   return entry->second;
 }
 
-Value Builder::input(std::string name, DType dtype, const Shape& shape, Role role) {
+Value Builder::input(std::string name, DType dtype, const Shape& shape, TensorKind role) {
   return {this, graph_.add({.dtype = dtype, .shape = shape, .role = role, .name = std::move(name)})};
 }
 
 void Builder::output(std::string name, const Value& value) {
   const bool is_fresh = !graph_.ops.empty() && value.view == graph_.ops.back().output &&
-                        graph_.tensors[value.view.tensor].role == Role::Computed;
+                        graph_.tensors[value.view.tensor].role == TensorKind::Computed;
   Tensor& tensor = graph_.tensors[(is_fresh ? value : variable(value)).view.tensor];
-  tensor.role = Role::Output;
+  tensor.role = TensorKind::Output;
   tensor.name = std::move(name);
 }
 
@@ -89,7 +89,7 @@ Value Builder::emit(OpKind kind, const Attributes& attributes, std::vector<View>
 void Builder::append(Op op) {
   if (graph_.stages.empty()) throw Error("{} comes before any stage", name_of(op.kind));
   op.stage = static_cast<int>(graph_.stages.size()) - 1;
-  op.lane = lane_;
+  op.branch = branch_;
   graph_.ops.push_back(std::move(op));
 }
 

@@ -56,14 +56,14 @@ struct Scope {
 
 class Builder {
  public:
-  /// Ops from here on belong to a new stage, and to lane 0.
+  /// Ops from here on belong to a new stage, and to branch 0.
   void begin_stage(Stage stage);
   void begin_stage(std::string name, bool loops = false) { begin_stage(Stage{std::move(name), loops}); }
-  /// Ops from here on belong to this lane.
-  void begin_lane(int lane) { lane_ = lane; }
+  /// Ops from here on belong to this branch.
+  void begin_branch(int branch) { branch_ = branch; }
 
   Scope component(std::string_view name, Precision precision);
-  Value input(std::string name, DType dtype, const Shape& shape, Role role = Role::Input);
+  Value input(std::string name, DType dtype, const Shape& shape, TensorKind role = TensorKind::Input);
   void output(std::string name, const Value& value);
 
   /// A tensor that a later loop may `assign` to.
@@ -87,7 +87,7 @@ class Builder {
   std::vector<Module> modules_;
   std::unordered_map<std::string, int> module_by_path_;
   std::unordered_map<std::string, TensorId> weight_by_name_;
-  int lane_ = 0;
+  int branch_ = 0;
 };
 
 }  // namespace tandem

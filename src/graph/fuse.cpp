@@ -4,7 +4,7 @@
 
 #include "base/quantised.h"
 #include "graph/passes.h"
-#include "graph/phases.h"
+#include "graph/subpixel.h"
 
 namespace tandem {
 namespace {
@@ -39,7 +39,7 @@ class Fuser {
     const Uses::Use& use = uses_[view];
     const Tensor& tensor = graph_.tensors[view.tensor];
     const bool whole = view.dense() && view.range().size() == tensor.bytes();
-    const bool sole = use.writes == 1 && use.reads == 1 && tensor.role == Role::Computed;
+    const bool sole = use.writes == 1 && use.reads == 1 && tensor.role == TensorKind::Computed;
     return whole && sole && graph_.ops[use.writer].kind == kind ? use.writer : -1;
   }
 
@@ -47,7 +47,7 @@ class Fuser {
     if (a < 0 || b < 0) return false;
     const Op& x = graph_.ops[a];
     const Op& y = graph_.ops[b];
-    return x.site == y.site && x.stage == y.stage && x.lane == y.lane;
+    return x.site == y.site && x.stage == y.stage && x.branch == y.branch;
   }
 
   /// Makes `producer` write what `consumer` wrote, in the consumer's place.
@@ -99,7 +99,7 @@ class Fuser {
     Op& op = graph_.ops[use.writer];
     const int64_t width = halves[0].shape[-1];
     if (op.kind != OpKind::Linear || op.inputs[kAddend] || op.output.shape[-1] != 2 * width ||
-        graph_.tensors[op.output.tensor].role != Role::Computed || halves[0] != op.output.slice(-1, 0, width) ||
+        graph_.tensors[op.output.tensor].role != TensorKind::Computed || halves[0] != op.output.slice(-1, 0, width) ||
         halves[1] != op.output.slice(-1, width, 2 * width)) {
       return;
     }
@@ -123,8 +123,8 @@ class Fuser {
     if (doubled[1] != 2 * image.shape[1] || doubled[2] != 2 * image.shape[2]) {
       Tensor& filters = graph_.tensors[op.inputs[kWeight].tensor];
       Tensor& bias = graph_.tensors[op.inputs[kBias].tensor];
-      filters.room = kPhases * filters.shape.with(1, 2).with(2, 2).elements() * size_of(op.output.dtype);
-      bias.room = kPhases * bias.bytes();
+      filters.reserved_bytes = kPhases * filters.shape.with(1, 2).with(2, 2).elements() * size_of(op.output.dtype);
+      bias.reserved_bytes = kPhases * bias.bytes();
       return;
     }
     op.attributes.side = 2;
@@ -145,7 +145,7 @@ class Fuser {
     WeightSource source{std::vector(kPhases, plain.names.front()), plain.stored, /*phases=*/true};
     folded = graph_.add({.dtype = dtype,
                          .shape = {kPhases * filters.shape[0], 2, 2, filters.shape[3]},
-                         .role = Role::Weight,
+                         .role = TensorKind::Weight,
                          .source = std::make_shared<WeightSource>(std::move(source))});
     return folded;
   }
@@ -180,7 +180,7 @@ class Fuser {
     removed_[first] = false;
   }
 
-  /// One weight made of the same operand of each op. Lanes share it, as they shared its parts.
+  /// One weight made of the same operand of each op. Branches share it, as they shared its parts.
   View stack(const std::vector<int>& ops, int operand) {
     std::vector<TensorId> parts;
     for (const int op : ops) parts.push_back(graph_.ops[op].inputs[operand].tensor);
@@ -192,7 +192,7 @@ class Fuser {
     const View first = graph_.ops[ops.front()].inputs[operand];
     stacked = graph_.add({.dtype = first.dtype,
                           .shape = first.shape.with(0, first.shape[0] * std::ssize(parts)),
-                          .role = Role::Weight,
+                          .role = TensorKind::Weight,
                           .source = std::make_shared<WeightSource>(std::move(source))});
     return stacked;
   }
@@ -214,10 +214,11 @@ void quantise_inputs(Graph& graph, const std::function<Fusions(int)>& allowed) {
       const View rows = graph.add({.dtype = DType::F8, .shape = x.shape.with(-1, x.shape[-1] + tail_bytes(DType::F8))});
       Op* before = graph.ops.empty() ? nullptr : &graph.ops.back();
       if (before != nullptr && before->kind == OpKind::LayerNorm && before->output == x && uses[x].reads == 1 &&
-          graph.tensors[x.tensor].role == Role::Computed && before->site == op.site && allowed(op.site).norm_fp8) {
+          graph.tensors[x.tensor].role == TensorKind::Computed && before->site == op.site &&
+          allowed(op.site).norm_fp8) {
         before->output = rows;
       } else {
-        graph.ops.push_back({OpKind::Quantise, {}, {x}, rows, op.module, op.stage, op.lane, op.site});
+        graph.ops.push_back({OpKind::Quantise, {}, {x}, rows, op.module, op.stage, op.branch, op.site});
       }
       op.inputs[kInput] = rows;
     }

@@ -11,7 +11,7 @@
 
 namespace tandem {
 
-enum class Role : uint8_t {
+enum class TensorKind : uint8_t {
   Computed,
   Weight,
   Input,      ///< Given once for each image.
@@ -32,14 +32,14 @@ struct WeightSource {
 struct Tensor {
   DType dtype = DType::F32;
   Shape shape;
-  Role role = Role::Computed;
+  TensorKind role = TensorKind::Computed;
   std::string name;                            ///< Inputs and outputs.
   std::shared_ptr<const WeightSource> source;  ///< Weights.
   /// What a weight takes at other sizes of image, if that is more. Keeping room for it lets those after it stay put.
-  int64_t room = 0;
+  int64_t reserved_bytes = 0;
 
   int64_t bytes() const { return shape.elements() * size_of(dtype); }
-  bool is_input() const { return role == Role::Input || role == Role::StepInput; }
+  bool is_input() const { return role == TensorKind::Input || role == TensorKind::StepInput; }
 };
 
 /// A node of diffusers' module tree.
@@ -53,7 +53,7 @@ struct Stage {
   std::string name;
   bool loops = false;
   /// It has few weights and huge activations, so a cut between devices would only cost.
-  bool whole = false;
+  bool single_device = false;
 };
 
 /// Ops are in an order in which they can run, stage by stage. Most tensors have one writer. A variable of a loop and
@@ -69,7 +69,7 @@ struct Graph {
   View add(Tensor tensor);
   View view(TensorId id) const { return View::whole(id, tensors[id].dtype, tensors[id].shape); }
   const std::string& path(const Op& op) const { return (*modules)[op.module].path; }
-  bool is_weight(const View& view) const { return view && tensors[view.tensor].role == Role::Weight; }
+  bool is_weight(const View& view) const { return view && tensors[view.tensor].role == TensorKind::Weight; }
 
   /// For each module, its outermost ancestor of one of these types, or else itself.
   std::vector<int> units(std::span<const std::string> types) const;

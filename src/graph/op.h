@@ -71,7 +71,7 @@ struct Op {
 
   int module = -1;  ///< Index into Graph::modules.
   int stage = 0;    ///< Index into Graph::stages.
-  int lane = 0;     ///< Lanes of a stage may run side by side. An op reads only from its own lane and lower ones.
+  int branch = 0;   ///< Branches of a stage may run side by side. An op reads only from its own branch and lower ones.
   int site = 0;     ///< Set by the planner, and opaque here: passes never join ops of different sites.
 };
 

@@ -15,17 +15,17 @@ void hoist(Graph& graph);
 /// an fp8 weight comes out with an fp8 input.
 void fuse(Graph& graph, const std::function<Fusions(int site)>& allowed);
 
-struct Banding {
+struct RowTiling {
   /// Images larger than this are computed a few rows at a time, in pieces of about this size.
-  int64_t band_bytes = 0;
+  int64_t tile_bytes = 0;
   /// Images larger than this wait in host memory between their uses.
   int64_t spill_bytes = 0;
 
-  auto operator<=>(const Banding&) const = default;
+  auto operator<=>(const RowTiling&) const = default;
 };
 
 /// Cuts the large images of the stages that do not loop into bands of rows. Convolutions read a halo, and a
 /// GroupNorm gathers the statistics of every band before it scales any, so the result has no seams.
-void band(Graph& graph, const Banding& banding);
+void tile_rows(Graph& graph, const RowTiling& tiling);
 
 }  // namespace tandem

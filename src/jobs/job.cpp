@@ -48,9 +48,9 @@ Request request_from(const Json& fields, const std::function<std::string(size_t)
 
 std::string Job::image_url(int index) const { return formatted("/api/v1/jobs/{}/images/{}", id, index); }
 
-Json to_json(const Fault& fault) { return {{"code", name_of(fault.code)}, {"message", fault.what()}}; }
+Json to_json(const ApiError& fault) { return {{"code", name_of(fault.code)}, {"message", fault.what()}}; }
 
-Fault fault_from(const Json& json) {
+ApiError api_error_from(const Json& json) {
   return {code_named(json.at("code").get<std::string>()), "{}", json.at("message").get<std::string>()};
 }
 

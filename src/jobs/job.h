@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "base/json_text.h"
-#include "formats/image_file.h"
-#include "jobs/fault.h"
+#include "formats/image/image_file.h"
+#include "jobs/api_error.h"
 #include "request/request.h"
 
 namespace tandem {
@@ -20,7 +20,7 @@ using Json = nlohmann::json;
 inline std::string to_text(const Json& json) { return json_text(json); }
 
 constexpr int kMaxJobImages = 256;
-constexpr int kUsualQueueImages = 2000;
+constexpr int kDefaultQueueImages = 2000;
 
 enum class Status { Queued, Running, Done, Failed, Cancelled };
 constexpr std::array<std::string_view, 5> kStatuses = {"queued", "running", "done", "failed", "cancelled"};
@@ -70,7 +70,7 @@ struct Job {
   /// Those that are made, in order: each has "index", "seed", "size", "model", "devices", "seconds" and "request", and
   /// may have "warnings" and "revisions".
   std::vector<Json> images;
-  std::optional<Fault> error;
+  std::optional<ApiError> error;
   /// Its own and its images', each once.
   std::vector<std::string> warnings;
   bool is_private = false;
@@ -80,8 +80,8 @@ struct Job {
   std::string image_url(int index) const;
 };
 
-Json to_json(const Fault& fault);
-Fault fault_from(const Json& json);
+Json to_json(const ApiError& fault);
+ApiError api_error_from(const Json& json);
 /// As any client may see it.
 Json to_json(const Job& job);
 

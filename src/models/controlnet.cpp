@@ -6,7 +6,7 @@ namespace tandem {
 namespace {
 
 constexpr float kLayerNormEpsilon = 1e-5F;
-constexpr int64_t kMostTypes = 64;
+constexpr int64_t kMaxTypes = 64;
 
 // The authors' attention runs along the batch, whose members all have the same picture. So it returns its values.
 Value type_layer(const Scope& s, Value x) {
@@ -25,8 +25,8 @@ ControlNetConfig ControlNetConfig::read(Config config, int64_t stored_types) {
   ControlNetConfig c{.body = UNetConfig::read_down_half(config),
                      .hint_channels = config.integers("conditioning_embedding_out_channels"),
                      .bgr = config.choice("controlnet_conditioning_channel_order", {"rgb", "bgr"}) == "bgr",
-                     .types = config.integer("num_control_type", is_union ? 6 : 0, 0, kMostTypes),
-                     .type_layers = config.integer("num_trans_layer", 1, 1, kMostTypes)};
+                     .types = config.integer("num_control_type", is_union ? 6 : 0, 0, kMaxTypes),
+                     .type_layers = config.integer("num_trans_layer", 1, 1, kMaxTypes)};
   if (stored_types > 0) c.types = stored_types;
   if (c.hint_channels.empty()) c.hint_channels = {16, 32, 96, 256};
   // The first two can only be the first level's channels, and the heads make no difference: see `type_layer`.
@@ -35,7 +35,7 @@ ControlNetConfig ControlNetConfig::read(Config config, int64_t stored_types) {
   return c;
 }
 
-Hint controlnet_hint(const Scope& s, const ControlNetConfig& c, const Value& picture) {
+ControlEmbedding controlnet_hint(const Scope& s, const ControlNetConfig& c, const Value& picture) {
   const Scope layers = s["controlnet_cond_embedding"].as("ControlNetConditioningEmbedding");
   Value x = silu(conv(layers["conv_in"], cast(picture, s.precision.compute), c.hint_channels.front()));
   for (int64_t i = 1; i < std::ssize(c.hint_channels); ++i) {
@@ -45,8 +45,8 @@ Hint controlnet_hint(const Scope& s, const ControlNetConfig& c, const Value& pic
   return {conv(layers["conv_out"], x, c.body.levels.front().channels)};
 }
 
-Hint union_hint(const Scope& s, const ControlNetConfig& c, const Value& picture, const Value& type,
-                const Value& flags) {
+ControlEmbedding union_hint(const Scope& s, const ControlNetConfig& c, const Value& picture, const Value& type,
+                            const Value& flags) {
   const Value features = controlnet_hint(s, c, picture).features;
   const int64_t width = features.channels();
   const Value tasks = s.weight("task_embedding", {c.types, width}, s.precision.compute);
@@ -61,7 +61,7 @@ Hint union_hint(const Scope& s, const ControlNetConfig& c, const Value& picture,
   return {shifted, embedding_mlp(s["control_add_embedding"], waves.reshape({1, waves.shape().elements()}), 4 * width)};
 }
 
-Features controlnet(const Scope& s, const ControlNetConfig& c, const UNetInputs& in, const Hint& hint,
+Features controlnet(const Scope& s, const ControlNetConfig& c, const UNetInputs& in, const ControlEmbedding& hint,
                     const Value& scale, const std::optional<Features>& before) {
   const Value embedded = time_embedding(s, c.body, in);
   const Value time = silu(hint.time ? embedded + *hint.time : embedded);

@@ -24,21 +24,21 @@ struct ControlNetConfig {
 };
 
 /// What a ControlNet makes of its picture, which is the same in every step and for both passes.
-struct Hint {
+struct ControlEmbedding {
   Value features;
   /// A Union's addition to the time embedding.
   std::optional<Value> time;
 };
 
 /// `picture` is [1, height, width, 3], from 0 to 1.
-Hint controlnet_hint(const Scope& s, const ControlNetConfig& config, const Value& picture);
+ControlEmbedding controlnet_hint(const Scope& s, const ControlNetConfig& config, const Value& picture);
 
 /// For a Union. `type` is the int32 [1, 1] index of the picture's kind, and `flags` the same as fp32 [types] of 0 or 1.
-Hint union_hint(const Scope& s, const ControlNetConfig& config, const Value& picture, const Value& type,
-                const Value& flags);
+ControlEmbedding union_hint(const Scope& s, const ControlNetConfig& config, const Value& picture, const Value& type,
+                            const Value& flags);
 
 /// The residuals for the UNet, times the fp32 scalar `scale`, plus those of the ControlNets `before` it.
-Features controlnet(const Scope& s, const ControlNetConfig& config, const UNetInputs& inputs, const Hint& hint,
-                    const Value& scale, const std::optional<Features>& before);
+Features controlnet(const Scope& s, const ControlNetConfig& config, const UNetInputs& inputs,
+                    const ControlEmbedding& hint, const Value& scale, const std::optional<Features>& before);
 
 }  // namespace tandem

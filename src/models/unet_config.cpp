@@ -9,8 +9,8 @@
 namespace tandem {
 namespace {
 
-constexpr size_t kMostLevels = 6;
-constexpr int64_t kMostRepeats = 64;
+constexpr size_t kMaxLevels = 6;
+constexpr int64_t kMaxRepeats = 64;
 
 /// Whether each block has cross-attention, from its class name.
 std::vector<bool> read_blocks(Config& config, const std::string& key, const std::string& plain, size_t levels) {
@@ -28,8 +28,8 @@ std::vector<bool> read_blocks(Config& config, const std::string& key, const std:
 std::vector<UNetConfig::Level> read_levels(Config& config, int64_t groups) {
   const std::vector<int64_t> channels = config.integers("block_out_channels");
   const size_t count = channels.size();
-  if (count < 1 || count > kMostLevels) {
-    config.refuse("block_out_channels", formatted("expected 1 to {} levels", kMostLevels));
+  if (count < 1 || count > kMaxLevels) {
+    config.refuse("block_out_channels", formatted("expected 1 to {} levels", kMaxLevels));
   }
   const auto down = read_blocks(config, "down_block_types", "DownBlock2D", count);
   const auto heads = config.integers("attention_head_dim", count, 8);  // Despite its name, the number of heads.
@@ -37,13 +37,13 @@ std::vector<UNetConfig::Level> read_levels(Config& config, int64_t groups) {
   const bool attends = std::ranges::count(down, true) > 0 || config.text("mid_block_type", "") != "UNetMidBlock2D";
   config.ignore({"transformer_layers_per_block"});
   const auto depths = attends ? config.integers("transformer_layers_per_block", count, 1) : std::vector<int64_t>(count);
-  const int64_t resnets = config.integer("layers_per_block", 2, 1, kMostRepeats);
+  const int64_t resnets = config.integer("layers_per_block", 2, 1, kMaxRepeats);
 
   std::vector<UNetConfig::Level> levels;
   for (size_t i = 0; i < count; ++i) {
     if (channels[i] % groups != 0) config.refuse("norm_num_groups", "it must divide each of block_out_channels");
     if (channels[i] % heads[i] != 0) config.refuse("attention_head_dim", "it must divide block_out_channels");
-    if (depths[i] > kMostRepeats) config.refuse("transformer_layers_per_block", formatted("at most {}", kMostRepeats));
+    if (depths[i] > kMaxRepeats) config.refuse("transformer_layers_per_block", formatted("at most {}", kMaxRepeats));
     levels.push_back({channels[i], resnets, heads[i], depths[i], down[i]});
   }
   if (channels.front() % 2 != 0) config.refuse("block_out_channels", "the first must be even");

@@ -8,7 +8,7 @@
 namespace tandem {
 namespace {
 
-constexpr size_t kMostLevels = 4;  // A fifth would need sides that are multiples of 16.
+constexpr size_t kMaxLevels = 4;  // A fifth would need sides that are multiples of 16.
 constexpr int64_t kColours = 3;
 
 void require_blocks(Config& config, const std::string& key, const std::string& type, size_t levels) {
@@ -63,8 +63,8 @@ VaeConfig VaeConfig::read(Config config) {
               .attends = config.flag("mid_block_add_attention", true),
               .quant_conv = config.flag("use_quant_conv", true),
               .post_quant_conv = config.flag("use_post_quant_conv", true)};
-  if (c.channels.empty() || c.channels.size() > kMostLevels) {
-    config.refuse("block_out_channels", formatted("expected 1 to {} levels", kMostLevels));
+  if (c.channels.empty() || c.channels.size() > kMaxLevels) {
+    config.refuse("block_out_channels", formatted("expected 1 to {} levels", kMaxLevels));
   }
   if (std::ranges::any_of(c.channels, [&](int64_t channels) { return channels % c.norm.groups != 0; })) {
     config.refuse("norm_num_groups", "it must divide each of block_out_channels");

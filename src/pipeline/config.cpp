@@ -24,7 +24,7 @@ DenoiserConfig DenoiserConfig::read(const std::function<std::optional<Config>(st
   DenoiserConfig c{.unet = UNetConfig::read(unet),
                    .scheduler = SchedulerConfig::read(config_of("scheduler").value()),
                    .zeros_for_absent_negative = index.flag("force_zeros_for_empty_prompt", true),
-                   .scores = index.flag("requires_aesthetics_score", false)};
+                   .has_aesthetic_score = index.flag("requires_aesthetics_score", false)};
   int64_t width = 0;
   for (size_t i = 0; i < c.text.size(); ++i) {
     if (const auto config = config_of(kTextEncoders[i])) width += c.text[i].emplace(ClipConfig::read(*config)).width;
@@ -33,7 +33,8 @@ DenoiserConfig DenoiserConfig::read(const std::function<std::optional<Config>(st
          c.text[0] ? "both text encoders' widths" : "as the model has no text_encoder but the second");
   expect(unet, "projection_class_embeddings_input_dim", c.unet.conditions_width,
          c.text[1].value().projection_width + c.time_ids() * c.unet.size_embedding_width,
-         formatted("the pooled text and {} conditions, as requires_aesthetics_score is {}", c.time_ids(), c.scores));
+         formatted("the pooled text and {} conditions, as requires_aesthetics_score is {}", c.time_ids(),
+                   c.has_aesthetic_score));
   if (c.unet.in_channels != 2 * c.unet.out_channels + 1) {
     expect(unet, "in_channels", c.unet.in_channels, c.unet.out_channels,
            formatted("as out_channels is, or {} for inpainting", 2 * c.unet.out_channels + 1));

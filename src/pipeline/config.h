@@ -11,8 +11,8 @@
 #include "models/image_projection.h"
 #include "models/unet.h"
 #include "models/vae.h"
-#include "pipeline/schedule.h"
 #include "request/request.h"
+#include "sampling/schedule.h"
 
 namespace tandem {
 
@@ -31,9 +31,9 @@ struct DenoiserConfig {
   SchedulerConfig scheduler;
   bool zeros_for_absent_negative = true;
   /// It is told an aesthetic score in place of the target size.
-  bool scores = false;
+  bool has_aesthetic_score = false;
 
-  int64_t time_ids() const { return scores ? 5 : 6; }
+  int64_t time_ids() const { return has_aesthetic_score ? 5 : 6; }
   /// Whether it also sees a mask and what that leaves of the image.
   bool inpaints() const { return unet.in_channels > unet.out_channels; }
 

@@ -1,7 +1,7 @@
 #include "pipeline/pipeline.h"
 
 #include "graph/passes.h"
-#include "pipeline/sketch.h"
+#include "pipeline/pipeline_builder.h"
 
 namespace tandem {
 namespace {
@@ -10,11 +10,11 @@ using Kind = Port::Kind;
 
 constexpr int64_t kCorners = 4;
 
-Value latent_statistics(Sketch& sketch) {
+Value latent_statistics(PipelineBuilder& sketch) {
   return sketch.input({Kind::LatentStatistics}, {2, sketch.config.vae.latent_channels});
 }
 
-Value encode_image(Sketch& sketch, size_t index, Size size) {
+Value encode_image(PipelineBuilder& sketch, size_t index, Size size) {
   const Value pixels = sketch.input({Kind::Pixels, index}, {1, size.height, size.width, 3});
   const Value noise = sketch.input({Kind::PixelNoise, index}, sketch.latent_shape(size));
   const Value z =
@@ -23,7 +23,7 @@ Value encode_image(Sketch& sketch, size_t index, Size size) {
   return (z - statistics.slice(0, 1, 2)) / statistics.slice(0, 0, 1);
 }
 
-Value decode(Sketch& sketch, const Value& latents) {
+Value decode(PipelineBuilder& sketch, const Value& latents) {
   const Value statistics = latent_statistics(sketch);
   const Scope vae = sketch.component("vae");
   const Value z = cast(latents * statistics.slice(0, 0, 1) + statistics.slice(0, 1, 2), vae.precision.compute);
@@ -31,7 +31,7 @@ Value decode(Sketch& sketch, const Value& latents) {
 }
 
 /// Bilinearly, with the host to say which latents each new one lies between.
-Value enlarge(Sketch& sketch, const Value& latents, const Shape& to) {
+Value enlarge(PipelineBuilder& sketch, const Value& latents, const Shape& to) {
   const int64_t pixels = to[1] * to[2];
   const Value table = latents.reshape({latents.shape()[1] * latents.shape()[2], latents.channels()});
   const Value corners = gather(table, sketch.input({Kind::Corners}, {kCorners, pixels}, DType::I32), DType::F32);
@@ -41,7 +41,7 @@ Value enlarge(Sketch& sketch, const Value& latents, const Shape& to) {
 }
 
 /// A leg's first latents: noise, over `signal` if there is one.
-Value add_noise(Sketch& sketch, LegInputs& in, const std::optional<Value>& signal) {
+Value add_noise(PipelineBuilder& sketch, LegInputs& in, const std::optional<Value>& signal) {
   const Value noise = sketch.input({Kind::FirstNoise, in.index}, sketch.latent_shape(in.leg.size));
   const Value mix = sketch.input({Kind::FirstMix, in.index}, {2});
   if (in.inpainting && signal) in.inpainting->noise = sketch.builder.variable(noise);
@@ -49,9 +49,9 @@ Value add_noise(Sketch& sketch, LegInputs& in, const std::optional<Value>& signa
   return signal ? scaled + *signal * mix.slice(0, 0, 1) : scaled;
 }
 
-void write(Sketch& sketch) {
+void write(PipelineBuilder& sketch) {
   Builder& builder = sketch.builder;
-  const std::vector<Leg> legs = legs_of(sketch.config, sketch.shape);
+  const std::vector<DenoisePass> legs = denoise_passes(sketch.config, sketch.shape);
   const Size first_size = legs.front().size;
 
   builder.begin_stage("encode");
@@ -61,11 +61,11 @@ void write(Sketch& sketch) {
   const bool inpaints = sketch.config.base.inpaints();
   std::optional<Value> latents;
   std::optional<Value> remainder;
-  if (sketch.shape.from_image || inpaints) builder.begin_stage({.name = "encode-image", .whole = true});
+  if (sketch.shape.from_image || inpaints) builder.begin_stage({.name = "encode-image", .single_device = true});
   if (sketch.shape.from_image) latents = encode_image(sketch, 0, first_size);
   if (inpaints) remainder = encode_image(sketch, 1, first_size);
 
-  for (const Leg& leg : legs) {
+  for (const DenoisePass& leg : legs) {
     builder.begin_stage("prepare");
     in.leg = leg;
     if (in.index == 0 && (sketch.shape.masked || inpaints)) {
@@ -85,23 +85,23 @@ void write(Sketch& sketch) {
     ++in.index;
   }
 
-  builder.begin_stage({.name = "decode", .whole = true});
+  builder.begin_stage({.name = "decode", .single_device = true});
   builder.output(Port{Kind::Image}.name(), decode(sketch, *latents));
 }
 
 }  // namespace
 
-std::vector<Leg> legs_of(const PipelineConfig& config, const ImageShape& shape) {
-  std::vector<Leg> legs;
-  if (shape.draft_size) legs.push_back({*shape.draft_size});
+std::vector<DenoisePass> denoise_passes(const PipelineConfig& config, const GraphKey& shape) {
+  std::vector<DenoisePass> legs;
+  if (shape.first_pass_size) legs.push_back({*shape.first_pass_size});
   legs.push_back({shape.size});
   if (config.refiner) legs.push_back({shape.size, /*refines=*/true});
   return legs;
 }
 
-Graph build_pipeline(const PipelineConfig& config, const Precisions& precisions, const ImageShape& shape,
-                     bool split_passes) {
-  Sketch sketch{config, precisions, shape, split_passes ? shape.passes : 1};
+Graph build_pipeline(const PipelineConfig& config, const Precisions& precisions, const GraphKey& shape,
+                     bool cfg_parallel) {
+  PipelineBuilder sketch{config, precisions, shape, cfg_parallel ? shape.cfg_branches : 1};
   write(sketch);
   Graph graph = sketch.builder.finish();
   hoist(graph);

@@ -10,11 +10,11 @@ namespace tandem {
 
 /// All of a request, beside its networks, that decides its graph. The rest is input, so requests of one shape share a
 /// plan.
-struct ImageShape {
+struct GraphKey {
   /// Of the finished picture.
   Size size;
   /// 2 with guidance: the unprompted pass, then the prompted one.
-  int passes = 1;
+  int cfg_branches = 1;
   /// How many windows of the text encoders the negative prompt and the prompt fill. Without guidance they are equal.
   std::array<int, 2> chunks{1, 1};
   /// The sampler's: see Sampling.
@@ -27,24 +27,24 @@ struct ImageShape {
   bool from_image = false;
   bool masked = false;
   /// Of a first pass, which a second enlarges.
-  std::optional<Size> draft_size;
+  std::optional<Size> first_pass_size;
   /// Whether each turn of a loop hands back what the turn before expected the picture to be.
   bool previews = false;
 
-  auto operator<=>(const ImageShape&) const = default;
+  auto operator<=>(const GraphKey&) const = default;
 };
 
 /// One loop of denoising.
-struct Leg {
+struct DenoisePass {
   Size size;
   bool refines = false;
 };
 
 /// A draft if there is one, the model's own, and a refiner's if there is one.
-std::vector<Leg> legs_of(const PipelineConfig& config, const ImageShape& shape);
+std::vector<DenoisePass> denoise_passes(const PipelineConfig& config, const GraphKey& shape);
 
-/// The hoisted graph. With `split_passes` each guidance pass is a lane of its own; otherwise they are one batch.
-Graph build_pipeline(const PipelineConfig& config, const Precisions& precisions, const ImageShape& shape,
-                     bool split_passes);
+/// The hoisted graph. With `cfg_parallel` each guidance pass is a branch of its own; otherwise they are one batch.
+Graph build_pipeline(const PipelineConfig& config, const Precisions& precisions, const GraphKey& shape,
+                     bool cfg_parallel);
 
 }  // namespace tandem

@@ -1,4 +1,4 @@
-// The graph's inputs, which ImageJob fills, and its outputs. All are fp32 unless they say otherwise.
+// The graph's inputs, which ImageInputs fills, and its outputs. All are fp32 unless they say otherwise.
 #pragma once
 
 #include <string>
@@ -44,6 +44,6 @@ struct Port {
   static Port named(std::string_view name);
 };
 
-enum class Coefficient { Timestep, InputScale, Guidance, Rescale, LandingSignal, LandingNoise, Count };
+enum class Coefficient { Timestep, InputScale, Guidance, Rescale, NextSignal, NextNoise, Count };
 
 }  // namespace tandem

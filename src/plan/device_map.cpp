@@ -12,7 +12,7 @@
 namespace tandem {
 namespace {
 
-constexpr int64_t kLargestId = 1023;
+constexpr int64_t kMaxId = 1023;
 
 /// Modules without weights, which accelerate's own maps list.
 constexpr std::array kWeightless = {"unet.time_proj", "unet.add_time_proj", "unet.conv_act"};
@@ -40,10 +40,10 @@ std::string as_json(std::string_view text) {
 
 std::optional<DeviceMap::Target> parse_target(const nlohmann::json& value) {
   const std::string word = value.is_string() ? to_lower(trim(value.get<std::string>())) : value.dump();
-  if (word == "cpu") return DeviceMap::Target{.storage = Source::Host};
-  if (word == "disk") return DeviceMap::Target{.storage = Source::Disk};
+  if (word == "cpu") return DeviceMap::Target{.storage = WeightTier::Host};
+  if (word == "disk") return DeviceMap::Target{.storage = WeightTier::Disk};
   const auto id = word == "cuda" ? 0 : parse_device_id(word);
-  if (!id || *id < 0 || *id > kLargestId) return std::nullopt;
+  if (!id || *id < 0 || *id > kMaxId) return std::nullopt;
   return DeviceMap::Target{.id = static_cast<int>(*id)};
 }
 
@@ -213,7 +213,7 @@ DeviceMap::Entries DeviceMap::describe(const Graph& graph, const Placement& plac
   for (int i = static_cast<int>(modules.size()) - 1; i >= 0; --i) {
     const Site site = placement.modules.empty() ? Site() : placement.modules[i];
     if (used[i]) {
-      targets[i] = {site.storage == Source::Checkpoint ? group[site.device] : -1, site.storage};
+      targets[i] = {site.storage == WeightTier::Checkpoint ? group[site.device] : -1, site.storage};
     } else if (!votes[i].empty()) {
       targets[i] = std::ranges::max_element(votes[i], {}, [](const auto& vote) { return vote.second; })->first;
     }

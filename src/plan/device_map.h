@@ -20,7 +20,7 @@ class DeviceMap {
   /// A device's id, or a place of storage: those layers still compute on a neighbour's device.
   struct Target {
     int id = -1;
-    Source storage = Source::Checkpoint;
+    WeightTier storage = WeightTier::Checkpoint;
 
     auto operator<=>(const Target&) const = default;
   };

@@ -10,7 +10,7 @@
 namespace tandem {
 namespace {
 
-constexpr int64_t kMostCards = 64;
+constexpr int64_t kMaxCards = 64;
 
 struct KnownCard {
   std::string_view name;
@@ -103,8 +103,8 @@ std::vector<DeviceProfile> parse_hardware(std::string_view list) {
     const size_t times = to_lower(item).find('x');
     const auto copies = times == std::string_view::npos ? std::nullopt : parse_integer(item.substr(0, times));
     if (copies) item = trim(item.substr(times + 1));
-    if (copies.value_or(1) < 1 || copies.value_or(1) > kMostCards - std::ssize(profiles)) {
-      throw InputError("--hardware {}: it must list 1 to {} cards", quote(list), kMostCards);
+    if (copies.value_or(1) < 1 || copies.value_or(1) > kMaxCards - std::ssize(profiles)) {
+      throw InputError("--hardware {}: it must list 1 to {} cards", quote(list), kMaxCards);
     }
     profiles.insert(profiles.end(), copies.value_or(1), parse_card(item));
   }

@@ -26,7 +26,7 @@ class Units {
     // Loops first, so that a block with hoisted ops has its place in the loop's order.
     for (const bool loops : {true, false}) {
       for (const Op& op : graph.ops) {
-        if (graph.stages[op.stage].loops != loops || op.lane != 0) continue;
+        if (graph.stages[op.stage].loops != loops || op.branch != 0) continue;
         Unit& unit = find(op);
         if (unit.stage == op.stage) unit.seconds += rates.seconds(op);
         for (const View& input : op.inputs) unit.weight_bytes += graph.is_weight(input) ? input.range().size() : 0;
@@ -62,7 +62,7 @@ class Units {
 };
 
 /// Deals runs of units to the devices in turn, `rounds` times over. A unit goes to the run that holds its middle.
-void deal(std::span<Units::Unit> units, double Units::Unit::* size, std::span<const double> shares, int rounds) {
+void partition(std::span<Units::Unit> units, double Units::Unit::* size, std::span<const double> shares, int rounds) {
   double total = 0;
   for (const auto& unit : units) total += unit.*size;
   const double scale = total / rounds / std::accumulate(shares.begin(), shares.end(), 0.0);
@@ -82,7 +82,7 @@ void deal(std::span<Units::Unit> units, double Units::Unit::* size, std::span<co
 
 Site Placement::site_of(const Op& op) const {
   Site site = modules.empty() ? Site() : modules[op.module];
-  if (splits_lanes) site.device = op.lane;
+  if (splits_branches) site.device = op.branch;
   return site;
 }
 
@@ -96,13 +96,13 @@ Placement interleave(const Graph& graph, const Rates& rates, const Interleaving&
   Units units(graph, rates, how.no_split);
   for (int stage = 0; stage < std::ssize(graph.stages); ++stage) {
     if (graph.stages[stage].loops) {
-      deal(units.of_stage(stage), &Units::Unit::seconds, how.shares, how.rounds);
-    } else if (graph.stages[stage].whole) {
+      partition(units.of_stage(stage), &Units::Unit::seconds, how.shares, how.rounds);
+    } else if (graph.stages[stage].single_device) {
       const auto device = std::ranges::max_element(how.shares) - how.shares.begin();
       for (auto& unit : units.of_stage(stage)) unit.device = static_cast<int>(device);
     } else {
       // The text encoders are nearly all weights, so every device holds or fetches a part.
-      deal(units.of_stage(stage), &Units::Unit::weight_bytes, how.shares, 1);
+      partition(units.of_stage(stage), &Units::Unit::weight_bytes, how.shares, 1);
     }
   }
   return units.placement();

@@ -13,7 +13,7 @@ namespace tandem {
 struct Site {
   int device = 0;  ///< An index into the group.
   /// Host or Disk keeps the weights off the device even where they would fit.
-  Source storage = Source::Checkpoint;
+  WeightTier storage = WeightTier::Checkpoint;
 
   auto operator<=>(const Site&) const = default;
 };
@@ -21,9 +21,9 @@ struct Site {
 struct Placement {
   /// By module. Empty puts everything on the first device.
   std::vector<Site> modules;
-  /// Lane i runs on device i, whatever its modules say: the guidance split.
-  bool splits_lanes = false;
-  /// Each seat runs the last stage one device further on, so that images that end together decode side by side.
+  /// Branch i runs on device i, whatever its modules say: the guidance split.
+  bool splits_branches = false;
+  /// Each slot runs the last stage one device further on, so that images that end together decode side by side.
   bool rotates_last_stage = false;
 
   Site site_of(const Op& op) const;
@@ -35,7 +35,7 @@ std::span<const std::string> block_types();
 struct Interleaving {
   /// Each device's part of a step's time.
   std::vector<double> shares;
-  /// How many times a lane passes through all the devices in a step.
+  /// How many times a branch passes through all the devices in a step.
   int rounds = 1;
   /// Further classes of module to keep whole.
   std::vector<std::string> no_split;

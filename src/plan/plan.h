@@ -22,53 +22,54 @@ struct Region {
 };
 
 /// Where weights come from when a device needs them.
-enum class Source : uint8_t {
+enum class WeightTier : uint8_t {
   Checkpoint,  ///< They are read once, and stay on the device.
   Host,        ///< They are fetched again and again, from pinned memory.
   Disk,        ///< The same, from a file.
 };
 
 /// Weights that move as one, such as those of a transformer block.
-struct Bundle {
+struct WeightGroup {
   std::vector<TensorId> weights;
   std::vector<int64_t> offsets;
   int64_t bytes = 0;
-  Source source = Source::Checkpoint;
+  WeightTier source = WeightTier::Checkpoint;
 };
 
-constexpr int kMostInputs = 4;
+constexpr int kMaxInputs = 4;
 
 /// An op, with where the `range()` of each of its views begins in the arena.
 struct Launch {
   int op = 0;
-  std::array<int64_t, kMostInputs> inputs{};
+  std::array<int64_t, kMaxInputs> inputs{};
   int64_t output = 0;
 };
 
 enum class Action : uint8_t {
-  Run,    ///< A segment: `launches`, which on a GPU are one CUDA graph.
-  Copy,   ///< `from` to `to`, between the host and a device or between peers.
-  Input,  ///< The caller's `tensor`, through `from` on the host, to `to`.
-  Fetch,  ///< `bundle` to `to`. It is skipped while the weights are still there, so residence is no special case.
+  Run,          ///< A segment: `launches`, which on a GPU are one CUDA graph.
+  Copy,         ///< `from` to `to`, between the host and a device or between peers.
+  Input,        ///< The caller's `tensor`, through `from` on the host, to `to`.
+  LoadWeights,  ///< `weight_group` to `to`. It is skipped while the weights are still there, so residence is no special
+                ///< case.
 };
 
-/// A seat is the memory of one image in flight. Fetches serve every seat.
-constexpr int kEverySeat = -1;
+/// A slot is the memory of one image in flight. Fetches serve every slot.
+constexpr int kEverySlot = -1;
 
 struct Instruction {
   Action action = Action::Run;
   int device = 0;
   Stream stream = Stream::Compute;
-  int seat = 0;
+  int slot = 0;
 
   std::vector<Launch> launches;
   Region from, to;
   TensorId tensor = -1;
-  int bundle = -1;
+  int weight_group = -1;
   /// A Fetch that nothing else ever overwrites, and that can therefore be done once, ahead of time.
   bool permanent = false;
 
-  /// All the memory that it touches, from which the Sequencer derives its waits.
+  /// All the memory that it touches, from which the DependencyTracker derives its waits.
   std::vector<Region> reads, writes;
   double seconds = 0;
 };
@@ -86,17 +87,17 @@ struct DevicePlan {
 
 struct Output {
   TensorId tensor = -1;
-  int seat = 0;
+  int slot = 0;
   ByteRange range;  ///< In the host buffer.
 };
 
 struct Plan {
   Graph graph;
   std::vector<DevicePlan> devices;
-  std::vector<Bundle> bundles;
-  int seats = 1;
+  std::vector<WeightGroup> weight_groups;
+  int slots = 1;
 
-  /// In the order of issue, stage by stage. A stage runs for any set of seats by leaving out the others'
+  /// In the order of issue, stage by stage. A stage runs for any set of slots by leaving out the others'
   /// instructions, so images can join and leave between the steps of a loop.
   std::vector<Instruction> instructions;
   /// Stage i is instructions[stage_starts[i]] up to the next.
@@ -106,7 +107,7 @@ struct Plan {
   /// The host buffer: inputs, outputs, copies on their way between devices, and spilled tensors.
   int64_t host_bytes = 0;
   /// Each device reads weights from files through two pinned buffers of this size.
-  int64_t bounce_bytes = 0;
+  int64_t staging_bytes = 0;
 
   std::vector<int> device_ids() const {
     std::vector<int> ids;
@@ -114,7 +115,7 @@ struct Plan {
     return ids;
   }
   /// The host memory that running the plan takes, apart from weights that are kept there.
-  int64_t fixed_host_bytes() const { return host_bytes + 2 * bounce_bytes * std::ssize(devices); }
+  int64_t fixed_host_bytes() const { return host_bytes + 2 * staging_bytes * std::ssize(devices); }
 };
 
 }  // namespace tandem

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/format.h"
-#include "plan/sequencer.h"
+#include "plan/dependency_tracker.h"
 
 namespace tandem {
 namespace {
@@ -13,7 +13,7 @@ namespace {
 /// What a byte holds: which write of which tensor, and at what address that tensor's first byte would be.
 struct Content {
   TensorId tensor = -1;
-  int seat = kEverySeat;
+  int slot = kEverySlot;
   int64_t origin = 0;
   int64_t write_start = 0;
   int64_t version = 0;
@@ -31,24 +31,24 @@ struct Cell {
   std::vector<Tick> reads;
 };
 
-class Rehearsal {
+class Simulation {
  public:
-  explicit Rehearsal(const Plan& plan)
+  explicit Simulation(const Plan& plan)
       : plan_(plan),
-        sequencer_(plan),
+        dependencies_(plan),
         places_(plan.devices.size() + 1),
         clocks_(plan.devices.size() * kStreams, Clock(plan.devices.size() * kStreams)),
         events_(plan.instructions.size()) {}
 
-  void run_stage(int stage, Seats seats) {
-    sequencer_.run_stage(stage, seats, [this](int index, std::span<const int> waits) { run(index, waits); });
+  void run_stage(int stage, SlotMask slots) {
+    dependencies_.run_stage(stage, slots, [this](int index, std::span<const int> waits) { run(index, waits); });
   }
 
-  void check_outputs(Seats seats) {
+  void check_outputs(SlotMask slots) {
     for (const Output& output : plan_.outputs) {
-      if ((seats >> output.seat & 1) == 0) continue;
+      if ((slots >> output.slot & 1) == 0) continue;
       memory({kHost, output.range}).each(output.range, [&](ByteRange, const Cell& cell) {
-        expect(cell.content, output.tensor, output.seat, output.range.begin);
+        expect(cell.content, output.tensor, output.slot, output.range.begin);
       });
     }
   }
@@ -83,10 +83,10 @@ class Rehearsal {
       fail("copies another device's memory");
     }
     if (instruction.action == Action::Copy) copy(instruction);
-    if (instruction.action == Action::Fetch) fetch(instruction);
+    if (instruction.action == Action::LoadWeights) fetch(instruction);
     if (instruction.action == Action::Input) {
       store(instruction.from, {});
-      define(instruction.to, instruction.tensor, instruction.seat, 0);
+      define(instruction.to, instruction.tensor, instruction.slot, 0);
     }
   }
 
@@ -99,11 +99,11 @@ class Rehearsal {
       const Region input{run.device, {launch.inputs[i], launch.inputs[i] + view.range().size()}};
       if (input.range.overlaps(output.range)) fail("overwrites its own input");
       load(input, [&](ByteRange, const Content& content) {
-        expect(content, view.tensor, plan_.graph.is_weight(view) ? kEverySeat : run.seat,
+        expect(content, view.tensor, plan_.graph.is_weight(view) ? kEverySlot : run.slot,
                input.range.begin - view.range().begin);
       });
     }
-    define(output, op_->output.tensor, run.seat, op_->output.range().begin);
+    define(output, op_->output.tensor, run.slot, op_->output.range().begin);
   }
 
   void copy(const Instruction& instruction) {
@@ -118,29 +118,29 @@ class Rehearsal {
   }
 
   void fetch(const Instruction& instruction) {
-    const Bundle& bundle = plan_.bundles[instruction.bundle];
-    if (instruction.to.range.size() != bundle.bytes) fail("fetches into a region of another size");
+    const WeightGroup& weight_group = plan_.weight_groups[instruction.weight_group];
+    if (instruction.to.range.size() != weight_group.bytes) fail("fetches into a region of another size");
     store(instruction.to, {});
-    for (size_t i = 0; i < bundle.weights.size(); ++i) {
-      const int64_t begin = instruction.to.range.begin + bundle.offsets[i];
-      define({instruction.device, {begin, begin + plan_.graph.tensors[bundle.weights[i]].bytes()}}, bundle.weights[i],
-             kEverySeat, 0);
+    for (size_t i = 0; i < weight_group.weights.size(); ++i) {
+      const int64_t begin = instruction.to.range.begin + weight_group.offsets[i];
+      define({instruction.device, {begin, begin + plan_.graph.tensors[weight_group.weights[i]].bytes()}},
+             weight_group.weights[i], kEverySlot, 0);
     }
   }
 
   /// Writes the part of a tensor that starts `start` bytes into it. Older copies of a computed part become stale.
-  void define(const Region& region, TensorId tensor, int seat, int64_t start) {
-    int64_t& version = versions_[{tensor, seat, start}];
+  void define(const Region& region, TensorId tensor, int slot, int64_t start) {
+    int64_t& version = versions_[{tensor, slot, start}];
     version += op_ != nullptr ? 1 : 0;
-    store(region, {tensor, seat, region.range.begin - start, start, version});
+    store(region, {tensor, slot, region.range.begin - start, start, version});
   }
 
-  void expect(const Content& content, TensorId tensor, int seat, int64_t origin) const {
+  void expect(const Content& content, TensorId tensor, int slot, int64_t origin) const {
     if (content.tensor < 0) fail("needs a tensor that no earlier instruction has brought: a deadlock");
-    if (content.tensor != tensor || content.seat != seat || content.origin != origin) {
+    if (content.tensor != tensor || content.slot != slot || content.origin != origin) {
       fail("finds another tensor in place of its own: they overlap");
     }
-    if (content.version != versions_.at({tensor, seat, content.write_start})) fail("reads a stale copy");
+    if (content.version != versions_.at({tensor, slot, content.write_start})) fail("reads a stale copy");
   }
 
   RangeMap<Cell>& memory(const Region& region) {
@@ -172,7 +172,7 @@ class Rehearsal {
   }
 
   const Plan& plan_;
-  Sequencer sequencer_;
+  DependencyTracker dependencies_;
   std::vector<RangeMap<Cell>> places_;
   std::vector<Clock> clocks_;  // By stream.
   std::vector<Clock> events_;  // By instruction, as of its latest run.
@@ -191,19 +191,19 @@ void verify(const Plan& plan) {
       throw Error("internal error, the plan is unsafe: device {} is over its limit", device.profile.id);
     }
   }
-  Rehearsal rehearsal(plan);
+  Simulation rehearsal(plan);
   const int stages = static_cast<int>(plan.graph.stages.size());
-  const Seats all = first_seats(plan.seats);
-  const auto make_images = [&](Seats seats, const auto& between_steps) {
+  const SlotMask all = first_slots(plan.slots);
+  const auto make_images = [&](SlotMask slots, const auto& between_steps) {
     for (int stage = 0; stage < stages; ++stage) {
-      rehearsal.run_stage(stage, seats);
+      rehearsal.run_stage(stage, slots);
       if (!plan.graph.stages[stage].loops) continue;
       between_steps();
-      rehearsal.run_stage(stage, seats);
+      rehearsal.run_stage(stage, slots);
     }
-    rehearsal.check_outputs(seats);
+    rehearsal.check_outputs(slots);
   };
-  // The second round starts from what the first left behind. In it, the other seats come and go while the first waits.
+  // The second round starts from what the first left behind. In it, the other slots come and go while the first waits.
   make_images(all, [] {});
   make_images(1, [&] {
     if (all != 1) make_images(all - 1, [] {});

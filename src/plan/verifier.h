@@ -6,7 +6,7 @@
 
 namespace tandem {
 
-/// Throws an Error unless, with all seats together and with each one joining late:
+/// Throws an Error unless, with all slots together and with each one joining late:
 ///  - everything lies within its arena, on its own device and within the limit;
 ///  - every op reads exactly the tensor that the graph says, as last written. So no two live tensors overlap, and
 ///    nothing is needed before its producer has been issued, which is the only way that streams could deadlock;

@@ -120,11 +120,11 @@ std::vector<Field> basic_fields() {
           formatted("Pixels, in multiples of {} from {} to {} (default: the model's, in the shape of any image given)",
                     kSideMultiple, kMinSide, kMaxSide)),
       field<&Request::steps, count<kMaxSteps>>(
-          "steps", "N", formatted("Denoising steps, up to {} (default: {})", kMaxSteps, kUsualSteps)),
+          "steps", "N", formatted("Denoising steps, up to {} (default: {})", kMaxSteps, kDefaultSteps)),
       field<&Request::guidance, number<0, kMaxGuidance>>(
           "guidance", "X",
           formatted("How closely to follow the prompt, up to {}; 1 or less turns guidance off (default: {})",
-                    kMaxGuidance, kUsualGuidance)),
+                    kMaxGuidance, kDefaultGuidance)),
       field<&Request::guidance_rescale, kFraction>(
           "guidance-rescale", "X", "0 to 1: keeps strong guidance from burning the colours (default: 0)"),
       field<&Request::seed, parse_seed>("seed", "N", "The first image's seed; image i has N+i (default: -1, random)"),
@@ -156,7 +156,7 @@ std::vector<Field> model_fields() {
           "prediction", "NAME", formatted("One of {} (default: what the model declares)", join(kPredictionTypes))),
       field<&Request::refiner, parse_name>("refiner", "NAME", "A model that takes the last steps"),
       field<&Request::refiner_start, kFraction>(
-          "refiner-start", "X", formatted("0 to 1: where it takes over (default: {})", kUsualRefinerStart)),
+          "refiner-start", "X", formatted("0 to 1: where it takes over (default: {})", kDefaultRefinerStart)),
   };
 }
 
@@ -180,13 +180,13 @@ std::vector<Field> editing_fields() {
                                               "Give what the model drew, as diffusers does, and not the edited photo"),
       field<&Request::strength, kFraction>(
           "strength", "X",
-          formatted("0 to 1: how much to change the image (default: {}, or with a mask 1)", kUsualStrength)),
+          formatted("0 to 1: how much to change the image (default: {}, or with a mask 1)", kDefaultStrength)),
       field<&Request::hires_size, parse_size>("hires-size", "WxH", "Enlarge the picture to this in a second pass"),
       field<&Request::hires_scale, number<1, kMaxHiresScale>>("hires-scale", "X", "The same, by a factor"),
       field<&Request::hires_steps, count<kMaxSteps>>("hires-steps", "N", "Its steps (default: as --steps)"),
       field<&Request::hires_strength, kFraction>(
           "hires-strength", "X",
-          formatted("0 to 1: the part of those that it runs (default: {})", kUsualHiresStrength)),
+          formatted("0 to 1: the part of those that it runs (default: {})", kDefaultHiresStrength)),
   };
 }
 
@@ -275,9 +275,9 @@ std::vector<Field> face_fields() {
       field<&Request::pose, parse_attachment>("pose", "FILE", "The same for where the face goes (default: --face)"),
       field<&Request::keypoints, parse_attachment>("keypoints", "FILE", "In its place, a ready image of keypoints"),
       field<&Request::face_scale, kScale>("face-scale", "X",
-                                          formatted("Of InstantID's IP-Adapter (default: {})", kUsualFaceScale)),
+                                          formatted("Of InstantID's IP-Adapter (default: {})", kDefaultFaceScale)),
       field<&Request::pose_scale, kScale>("pose-scale", "X",
-                                          formatted("Of InstantID's ControlNet (default: {})", kUsualFaceScale)),
+                                          formatted("Of InstantID's ControlNet (default: {})", kDefaultFaceScale)),
   };
 }
 

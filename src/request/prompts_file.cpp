@@ -9,8 +9,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/unicode.h"
+#include "request/a1111/parameters.h"
 #include "request/json.h"
-#include "request/parameters.h"
 
 namespace tandem {
 namespace {

@@ -33,16 +33,16 @@ constexpr int kMaxImagePrompts = 4;
 constexpr int kMaxMaskBlur = 256;
 
 /// For what neither the request nor the model says.
-constexpr int kUsualSteps = 30;
-constexpr double kUsualGuidance = 7.5;
-constexpr double kUsualStrength = 0.75;
-constexpr double kUsualHiresStrength = 0.7;
-constexpr double kUsualRefinerStart = 0.8;
-constexpr double kUsualFaceScale = 0.8;
+constexpr int kDefaultSteps = 30;
+constexpr double kDefaultGuidance = 7.5;
+constexpr double kDefaultStrength = 0.75;
+constexpr double kDefaultHiresStrength = 0.7;
+constexpr double kDefaultRefinerStart = 0.8;
+constexpr double kDefaultFaceScale = 0.8;
 constexpr int kDefaultMaskBlur = 4;
 constexpr int kDefaultMaskPadding = 32;
 /// As A1111 counts, from the last layer.
-constexpr int kUsualClipSkip = 2;
+constexpr int kDefaultClipSkip = 2;
 /// In place of a VAE's name: the checkpoint's own, whatever lies beside it.
 constexpr std::string_view kNoVae = "none";
 

@@ -73,9 +73,9 @@ bool parse_flag(std::string_view text) {
 }
 
 std::string parse_name(std::string_view text) {
-  constexpr size_t kLongest = 4096;
+  constexpr size_t kMax = 4096;
   if (trim(text).empty()) throw InputError("it is empty; give a name or a path");
-  if (text.size() > kLongest || text.find('\0') != std::string_view::npos) throw InputError("it is no name or path");
+  if (text.size() > kMax || text.find('\0') != std::string_view::npos) throw InputError("it is no name or path");
   return std::string(text);
 }
 

@@ -27,7 +27,7 @@ Runner::Runner(Executable& executable, const WeightSet& weights, std::vector<Ope
       plan_(*executable.plan),
       devices_(std::move(devices)),
       store_(store),
-      sequencer_(plan_),
+      dependencies_(plan_),
       host_(backend, plan_.host_bytes),
       supplies_(plan_.instructions.size()),
       loaded_(plan_.instructions.size()) {
@@ -41,7 +41,7 @@ Runner::Runner(Executable& executable, const WeightSet& weights, std::vector<Ope
                                               [&](size_t index) { return awaits_compiling(index, i); });
     const int64_t safe = compiles ? std::min(kept, end_of_permanent_weights(plan_, i)) : kept;
     std::erase_if(present.back(), [&](const auto& entry) { return entry.first.end > safe; });
-    uploaders_.push_back(std::make_unique<Uploader>(device(i), backend, plan_.bounce_bytes));
+    uploaders_.push_back(std::make_unique<Uploader>(device(i), backend, plan_.staging_bytes));
   }
   for (const Instruction& instruction : plan_.instructions) events_.push_back(device(instruction.device).make_event());
 
@@ -57,7 +57,7 @@ Runner::Runner(Executable& executable, const WeightSet& weights, std::vector<Ope
     throw;
   }
   for (size_t i = 0; i < loaded_.size(); ++i) {
-    if (loaded_[i] != 0) sequencer_.assume_held(plan_.instructions[i]);
+    if (loaded_[i] != 0) dependencies_.assume_held(plan_.instructions[i]);
   }
 }
 
@@ -77,7 +77,8 @@ Runner::~Runner() {
   const bool sound = drain();
   for (size_t i = 0; sound && i < supplies_.size(); ++i) {
     const Instruction& fetch = plan_.instructions[i];
-    if (supplies_[i] && sequencer_.holds(fetch)) devices_[fetch.device]->weights[fetch.to.range] = supplies_[i]->key();
+    if (supplies_[i] && dependencies_.holds(fetch))
+      devices_[fetch.device]->weights[fetch.to.range] = supplies_[i]->key();
   }
 }
 
@@ -111,13 +112,13 @@ void Runner::compile(int device_index) {
 
 void Runner::load(int device_index, const WeightSet& weights, const std::map<ByteRange, std::string>& present,
                   const OnLoad& on_load) {
-  std::map<int, std::shared_ptr<const Supply>> prepared;
+  std::map<int, std::shared_ptr<const HostWeights>> prepared;
   for (size_t i = 0; i < plan_.instructions.size(); ++i) {
     const Instruction& fetch = plan_.instructions[i];
-    if (fetch.action != Action::Fetch || fetch.device != device_index) continue;
-    const Bundle& bundle = plan_.bundles[fetch.bundle];
-    const auto [entry, is_new] = prepared.try_emplace(fetch.bundle);
-    if (is_new) entry->second = store_.prepare(weights, plan_.graph, bundle);
+    if (fetch.action != Action::LoadWeights || fetch.device != device_index) continue;
+    const WeightGroup& weight_group = plan_.weight_groups[fetch.weight_group];
+    const auto [entry, is_new] = prepared.try_emplace(fetch.weight_group);
+    if (is_new) entry->second = store_.prepare(weights, plan_.graph, weight_group);
     supplies_[i] = entry->second;
     if (!is_new) continue;
 
@@ -125,14 +126,14 @@ void Runner::load(int device_index, const WeightSet& weights, const std::map<Byt
     const bool in_place = found != present.end() && found->second == supplies_[i]->key();
     if (!in_place && fetch.permanent) uploaders_[device_index]->upload(*supplies_[i], buffer(fetch.to));
     loaded_[i] = static_cast<char>(in_place || fetch.permanent);
-    on_load(bundle.bytes);
+    on_load(weight_group.bytes);
   }
   device(device_index).synchronize();
   log::debug("device {}: loaded", plan_.devices[device_index].profile.id);
 }
 
-void Runner::run_stage(int stage, Seats seats, const Feed& feed) {
-  sequencer_.run_stage(stage, seats, [&](int index, std::span<const int> waits) { issue(index, waits, feed); });
+void Runner::run_stage(int stage, SlotMask slots, const Feed& feed) {
+  dependencies_.run_stage(stage, slots, [&](int index, std::span<const int> waits) { issue(index, waits, feed); });
 }
 
 void Runner::issue(int index, std::span<const int> waits, const Feed& feed) {
@@ -141,11 +142,11 @@ void Runner::issue(int index, std::span<const int> waits, const Feed& feed) {
   for (const int other : waits) target.wait(instruction.stream, *events_[other]);
   switch (instruction.action) {
     case Action::Run: target.run(*executable_.programs[index]); break;
-    case Action::Fetch: uploaders_[instruction.device]->upload(*supplies_[index], buffer(instruction.to)); break;
+    case Action::LoadWeights: uploaders_[instruction.device]->upload(*supplies_[index], buffer(instruction.to)); break;
     case Action::Input: {
       events_[index]->synchronize();  // Its last upload has left the staging memory.
       const Buffer staging = buffer(instruction.from);
-      feed(instruction.seat, plan_.graph.tensors[instruction.tensor], {staging.data, staging.data + staging.bytes});
+      feed(instruction.slot, plan_.graph.tensors[instruction.tensor], {staging.data, staging.data + staging.bytes});
       [[fallthrough]];
     }
     case Action::Copy: target.copy(instruction.stream, buffer(instruction.from), buffer(instruction.to)); break;
@@ -153,9 +154,9 @@ void Runner::issue(int index, std::span<const int> waits, const Feed& feed) {
   target.record(instruction.stream, *events_[index]);
 }
 
-Runner::Result Runner::output(std::string_view name, int seat) {
+Runner::Result Runner::output(std::string_view name, int slot) {
   const auto output = std::ranges::find_if(plan_.outputs, [&](const Output& each) {
-    return each.seat == seat && plan_.graph.tensors[each.tensor].name == name;
+    return each.slot == slot && plan_.graph.tensors[each.tensor].name == name;
   });
   if (output == plan_.outputs.end()) throw Error("the graph has no output {}", name);
   for (size_t i = 0; i < plan_.instructions.size(); ++i) {

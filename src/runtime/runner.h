@@ -1,10 +1,10 @@
-// Runs a Plan on real devices. It makes no decision: addresses are the plan's, and waits are the Sequencer's.
+// Runs a Plan on real devices. It makes no decision: addresses are the plan's, and waits are the DependencyTracker's.
 #pragma once
 
 #include <functional>
 #include <span>
 
-#include "plan/sequencer.h"
+#include "plan/dependency_tracker.h"
 #include "runtime/uploader.h"
 
 namespace tandem {
@@ -12,7 +12,7 @@ namespace tandem {
 /// A device, with what earlier plans left in its arena.
 struct OpenDevice {
   std::unique_ptr<Device> device;
-  /// The key of the bundle at each place.
+  /// The key of the weight group at each place.
   std::map<ByteRange, std::string> weights;
 };
 
@@ -27,8 +27,8 @@ class Runner {
  public:
   /// Told of the bytes of weights made ready, from several threads. It may throw to stop the loading.
   using OnLoad = std::function<void(int64_t bytes)>;
-  /// Fills an input for the image in a seat.
-  using Feed = std::function<void(int seat, const Tensor& input, std::span<std::byte> target)>;
+  /// Fills an input for the image in a slot.
+  using Feed = std::function<void(int slot, const Tensor& input, std::span<std::byte> target)>;
 
   /// Sizes the arenas, compiles, and loads the weights that stay, less those that are in place already. After this
   /// nothing is allocated. `devices` are in the plan's order.
@@ -40,14 +40,14 @@ class Runner {
   ~Runner();
 
   /// Queues one run of a stage. It blocks only to keep from getting more than a step ahead of the devices.
-  void run_stage(int stage, Seats seats, const Feed& feed);
+  void run_stage(int stage, SlotMask slots, const Feed& feed);
 
   struct Result {
     const Tensor& tensor;
     std::span<const std::byte> data;
   };
-  /// Waits for an output. It is good until the stage that makes it is next run for that seat.
-  Result output(std::string_view name, int seat);
+  /// Waits for an output. It is good until the stage that makes it is next run for that slot.
+  Result output(std::string_view name, int slot);
 
  private:
   Device& device(int index) const { return *devices_[index]->device; }
@@ -64,9 +64,9 @@ class Runner {
   const Plan& plan_;
   std::vector<OpenDevice*> devices_;
   WeightStore& store_;
-  Sequencer sequencer_;
+  DependencyTracker dependencies_;
   HostBuffer host_;
-  std::vector<std::shared_ptr<const Supply>> supplies_;  // By instruction, as are the next two.
+  std::vector<std::shared_ptr<const HostWeights>> supplies_;  // By instruction, as are the next two.
   std::vector<char> loaded_;
   std::vector<std::unique_ptr<Event>> events_;
   std::vector<std::unique_ptr<Uploader>> uploaders_;  // By device.

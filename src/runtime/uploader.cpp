@@ -8,7 +8,7 @@ Uploader::Uploader(Device& device, Backend& backend, int64_t buffer_bytes)
       buffers_(backend, 2 * buffer_bytes),
       sent_{device.make_event(), device.make_event()} {}
 
-void Uploader::upload(const Supply& supply, const Buffer& target) {
+void Uploader::upload(const HostWeights& supply, const Buffer& target) {
   if (const Buffer* pinned = supply.pinned()) return device_.copy(Stream::Upload, *pinned, target);
   for (int64_t offset = 0; offset < target.bytes; offset += buffer_bytes_, next_ = 1 - next_) {
     const Buffer piece = buffers_.buffer().slice(next_ * buffer_bytes_, std::min(buffer_bytes_, target.bytes - offset));

@@ -15,9 +15,9 @@ constexpr int64_t kPieceBytes = kMiB;
 
 }  // namespace
 
-Supply::Supply(const WeightSet& weights, const Graph& graph, const Bundle& bundle)
-    : bytes_(bundle.bytes), offsets_(bundle.offsets) {
-  for (const TensorId id : bundle.weights) {
+HostWeights::HostWeights(const WeightSet& weights, const Graph& graph, const WeightGroup& weight_group)
+    : bytes_(weight_group.bytes), offsets_(weight_group.offsets) {
+  for (const TensorId id : weight_group.weights) {
     const Tensor& weight = graph.tensors[id];
     const int64_t offset = offsets_[recipes_.size()];
     key_ += formatted("{}: {}; ", offset, recipes_.emplace_back(weights, weight).identity());
@@ -26,13 +26,13 @@ Supply::Supply(const WeightSet& weights, const Graph& graph, const Bundle& bundl
   key_ += std::to_string(bytes_);
 }
 
-void Supply::prepare_recipes(const ByteRange& part) const {
+void HostWeights::prepare_recipes(const ByteRange& part) const {
   for (size_t i = 0; i < recipes_.size(); ++i) {
     if (part.overlaps({offsets_[i], offsets_[i] + recipes_[i].bytes()})) recipes_[i].prepare();
   }
 }
 
-void Supply::read(int64_t offset, const Buffer& target) const {
+void HostWeights::read(int64_t offset, const Buffer& target) const {
   if (!file_) prepare_recipes({offset, offset + target.bytes});
   parallel_for(target.bytes, kPieceBytes, [&](int64_t begin, int64_t end) {
     if (file_) return file_->read(file_offset_ + offset + begin, {target.data + begin, target.data + end});
@@ -44,7 +44,7 @@ void Supply::read(int64_t offset, const Buffer& target) const {
   });
 }
 
-void Supply::keep_in_memory(Backend& backend) {
+void HostWeights::keep_in_memory(Backend& backend) {
   const std::scoped_lock lock(making_);
   if (made_) return;
   if (!memory_) memory_ = std::make_unique<HostBuffer>(backend, bytes_);
@@ -52,7 +52,7 @@ void Supply::keep_in_memory(Backend& backend) {
   made_ = true;
 }
 
-void Supply::keep_in_file(const std::shared_ptr<File>& file) {
+void HostWeights::keep_in_file(const std::shared_ptr<File>& file) {
   const std::scoped_lock lock(making_);
   if (made_) return;
   prepare_recipes({0, bytes_});
@@ -83,15 +83,16 @@ bool WeightStore::make_room(int64_t bytes) {
   return kept_bytes_ + bytes <= limit_;
 }
 
-std::shared_ptr<const Supply> WeightStore::prepare(const WeightSet& weights, const Graph& graph, const Bundle& bundle) {
-  auto supply = std::make_shared<Supply>(weights, graph, bundle);
-  if (bundle.source == Source::Checkpoint) return supply;
+std::shared_ptr<const HostWeights> WeightStore::prepare(const WeightSet& weights, const Graph& graph,
+                                                        const WeightGroup& weight_group) {
+  auto supply = std::make_shared<HostWeights>(weights, graph, weight_group);
+  if (weight_group.source == WeightTier::Checkpoint) return supply;
 
-  // The place is claimed under the lock and filled outside it, so devices prepare different bundles side by side.
+  // The place is claimed under the lock and filled outside it, so devices prepare different weight groups side by side.
   std::unique_lock lock(mutex_);
   const bool is_in_memory = in_memory_.contains(supply->key());
-  if (bundle.source == Source::Host && !is_in_memory) drop_variants_in_memory(*supply);
-  if (bundle.source == Source::Host && (is_in_memory || make_room(supply->bytes()))) {
+  if (weight_group.source == WeightTier::Host && !is_in_memory) drop_variants_in_memory(*supply);
+  if (weight_group.source == WeightTier::Host && (is_in_memory || make_room(supply->bytes()))) {
     kept_bytes_ += is_in_memory ? 0 : supply->bytes();
     supply = in_memory_.try_emplace(supply->key(), supply).first->second;
     lock.unlock();
@@ -114,10 +115,10 @@ std::shared_ptr<const Supply> WeightStore::prepare(const WeightSet& weights, con
   return supply;
 }
 
-void WeightStore::drop_variants_in_memory(Supply& supply) {
+void WeightStore::drop_variants_in_memory(HostWeights& supply) {
   std::erase_if(in_memory_, [&](const auto& entry) {
     if (entry.second.use_count() > 1 || entry.second->names_ != supply.names_) return false;
-    Supply& variant = *entry.second;
+    HostWeights& variant = *entry.second;
     const std::scoped_lock made(variant.making_);
     kept_bytes_ -= variant.bytes();
     // Pinning new memory would take longer than filling it.

@@ -1,5 +1,5 @@
-// The host's side of the weights: where each bundle's bytes come from, ready to upload. One store serves every device,
-// so replicas that stream share one copy.
+// The host's side of the weights: where each weight group's bytes come from, ready to upload. One store serves every
+// device, so replicas that stream share one copy.
 #pragma once
 
 #include <filesystem>
@@ -13,12 +13,13 @@
 
 namespace tandem {
 
-/// One bundle's bytes: kept in pinned memory, kept in the offload file, or else made from the checkpoint each time.
-class Supply {
+/// One weight group's bytes: kept in pinned memory, kept in the offload file, or else made from the checkpoint each
+/// time.
+class HostWeights {
  public:
-  Supply(const WeightSet& weights, const Graph& graph, const Bundle& bundle);
+  HostWeights(const WeightSet& weights, const Graph& graph, const WeightGroup& weight_group);
 
-  /// Equal for bundles of equal bytes, whatever plan, model and LoRAs they are from.
+  /// Equal for weight groups of equal bytes, whatever plan, model and LoRAs they are from.
   const std::string& key() const { return key_; }
   int64_t bytes() const { return bytes_; }
   /// All of it, where it is kept in memory.
@@ -34,7 +35,7 @@ class Supply {
   void keep_in_file(const std::shared_ptr<File>& file);
 
   std::string key_;
-  /// Equal for the variants of one bundle: those of another LoRA, or of another model.
+  /// Equal for the variants of one weight group: those of another LoRA, or of another model.
   std::string names_;
   int64_t bytes_;
   std::vector<Recipe> recipes_;
@@ -57,16 +58,17 @@ class WeightStore {
   /// Bounds the memory that it keeps, and drops what is unused to get within that.
   void set_limit(int64_t bytes);
 
-  /// A supply where the bundle's `source` asks. Past the limit, Host becomes Disk. It takes the place of the unused
-  /// variants of its bundle, so that switching LoRAs or models grows neither the memory nor the file.
-  std::shared_ptr<const Supply> prepare(const WeightSet& weights, const Graph& graph, const Bundle& bundle);
+  /// A supply where the weight group's `source` asks. Past the limit, Host becomes Disk. It takes the place of the
+  /// unused variants of its weight group, so that switching LoRAs or models grows neither the memory nor the file.
+  std::shared_ptr<const HostWeights> prepare(const WeightSet& weights, const Graph& graph,
+                                             const WeightGroup& weight_group);
 
  private:
-  using Supplies = std::map<std::string, std::shared_ptr<Supply>>;
+  using Supplies = std::map<std::string, std::shared_ptr<HostWeights>>;
 
   bool make_room(int64_t bytes);
   /// Leaves `supply` with one's memory, if that is of its size.
-  void drop_variants_in_memory(Supply& supply);
+  void drop_variants_in_memory(HostWeights& supply);
   int64_t find_place_in_file(int64_t bytes) const;
 
   Backend& backend_;

@@ -12,14 +12,14 @@
 namespace tandem {
 namespace {
 
-constexpr size_t kLongestClientName = 128;
+constexpr size_t kMaxClientName = 128;
 
 }  // namespace
 
 Json parse_object(std::string_view text, std::string_view source) {
   // Neither base64 nor any prompt within its limit has so many commas.
   if (std::ranges::count(text, ',') >= kMaxJsonValues) {
-    throw Fault(Code::TooLarge, "{} has more than the limit of {} values", source, kMaxJsonValues);
+    throw ApiError(ErrorCode::TooLarge, "{} has more than the limit of {} values", source, kMaxJsonValues);
   }
   Json json = parse_json(text, source);
   if (!json.is_object())
@@ -69,8 +69,8 @@ void take(Request& request, std::string_view field, const Json& object, std::str
   try {
     target.assign(request, text, index);
   } catch (const InputError& reason) {
-    throw Fault(fault_of(std::current_exception()).code, "{}{}: {}", key, is_prose ? "" : " " + quote(text),
-                reason.what());
+    throw ApiError(api_error_of(std::current_exception()).code, "{}{}: {}", key, is_prose ? "" : " " + quote(text),
+                   reason.what());
   }
 }
 
@@ -89,7 +89,7 @@ Attachment attachment_from(const Image& image, std::string label) {
 
 std::string client_of(const HttpCall& call) {
   const std::string name = call.header(call.headers.contains("x-client-id") ? "x-client-id" : "user-agent");
-  return formatted("{} {}", call.peer, name.substr(0, kLongestClientName));
+  return formatted("{} {}", call.peer, name.substr(0, kMaxClientName));
 }
 
 }  // namespace tandem

@@ -15,7 +15,7 @@ namespace {
 
 using Outcome = httplib::Server::HandlerResponse;
 
-constexpr size_t kMostParts = 64;
+constexpr size_t kMaxParts = 64;
 constexpr int kPatienceSeconds = 30;
 
 /// In the library's pool, a quick call can be left queued behind one that blocks for minutes.
@@ -102,7 +102,7 @@ bool read_body(const httplib::Request& request, const httplib::ContentReader& re
   call.parts.emplace();
   const auto begin_part = [&](const httplib::FormData& part) {
     call.parts->push_back({part.name});
-    return call.parts->size() <= kMostParts;
+    return call.parts->size() <= kMaxParts;
   };
   return reader(begin_part, receive);
 }
@@ -144,15 +144,15 @@ void connect(httplib::Server& server, Responder& responder) {
 
 }  // namespace
 
-struct HttpServer::Library {
+struct HttpServer::ModelCache {
   httplib::Server server;
   std::jthread listener;
 };
 
 HttpServer::HttpServer(const std::string& host, int port, Responder& responder)
-    : library_(std::make_unique<Library>()) {
+    : models_(std::make_unique<ModelCache>()) {
   std::signal(SIGPIPE, SIG_IGN);
-  httplib::Server& server = library_->server;
+  httplib::Server& server = models_->server;
   server.new_task_queue = [] { return new ThreadForEach; };
   server.set_payload_max_length(kMaxBodyBytes).set_tcp_nodelay(true);
   server.set_read_timeout(kPatienceSeconds).set_write_timeout(kPatienceSeconds);
@@ -170,10 +170,10 @@ HttpServer::HttpServer(const std::string& host, int port, Responder& responder)
     throw InputError("cannot listen on {} port {}: {}; choose another --host or --port", quote(host), port,
                      known ? system_message(errno) : "there is no such address");
   }
-  library_->listener = std::jthread([&server] { server.listen_after_bind(); });
+  models_->listener = std::jthread([&server] { server.listen_after_bind(); });
   server.wait_until_ready();
 }
 
-HttpServer::~HttpServer() { library_->server.stop(); }
+HttpServer::~HttpServer() { models_->server.stop(); }
 
 }  // namespace tandem

@@ -71,8 +71,8 @@ class HttpServer {
   int port() const { return port_; }
 
  private:
-  struct Library;
-  std::unique_ptr<Library> library_;
+  struct ModelCache;
+  std::unique_ptr<ModelCache> models_;
   int port_ = 0;
 };
 

@@ -1,7 +1,7 @@
 #include "base/text.h"
+#include "request/a1111/parameters.h"
 #include "request/fields.h"
 #include "request/json.h"
-#include "request/parameters.h"
 #include "server/body.h"
 #include "server/routes.h"
 #include "vision/resize.h"
@@ -9,11 +9,11 @@
 namespace tandem {
 namespace {
 
-constexpr int kLongestWaitSeconds = 3600;
-constexpr int kUsualPage = 50;
-constexpr int kLargestPage = 200;
-constexpr size_t kLongestKey = 255;
-constexpr int kWidestThumbnail = 1024;
+constexpr int kMaxWaitSeconds = 3600;
+constexpr int kDefaultPage = 50;
+constexpr int kMaxPage = 200;
+constexpr size_t kMaxKey = 255;
+constexpr int kMaxThumbnail = 1024;
 constexpr int kThumbnailQuality = 85;
 
 const Field* file_field(std::string name) {
@@ -63,8 +63,8 @@ Submission read_submission(const HttpCall& call, const Request& defaults) {
       {parse_image_format(text_in(fields, "format", "png")), integer_in(fields, "quality", Encoding().quality, 1, 100)},
       client_of(call),
       call.header("idempotency-key")};
-  if (submission.idempotency_key.size() > kLongestKey)
-    throw InputError("Idempotency-Key: it may have at most {} bytes", kLongestKey);
+  if (submission.idempotency_key.size() > kMaxKey)
+    throw InputError("Idempotency-Key: it may have at most {} bytes", kMaxKey);
   fields.erase("format");
   fields.erase("quality");
   const bool has_prompt = set_fields(submission.request, fields).contains("prompt");
@@ -74,9 +74,9 @@ Submission read_submission(const HttpCall& call, const Request& defaults) {
   return submission;
 }
 
-Reply submit(Desk& desk, const HttpCall& call) {
-  const double seconds = number_in(call.query, "wait", 0, 0, kLongestWaitSeconds);
-  const Job job = desk.submit_and_wait(read_submission(call, desk.defaults()), seconds, call);
+Reply submit(JobService& service, const HttpCall& call) {
+  const double seconds = number_in(call.query, "wait", 0, 0, kMaxWaitSeconds);
+  const Job job = service.submit_and_wait(read_submission(call, service.defaults()), seconds, call);
   Reply reply = json_reply(to_json(job), seconds > 0 && job.has_ended() ? 200 : 202);
   reply.headers["Location"] = "/api/v1/jobs/" + job.id;
   return reply;
@@ -91,7 +91,7 @@ Reply list(Queue& queue, const HttpCall& call) {
   const std::optional<int64_t> before = parse_integer(cursor);
   if (!cursor.empty() && !before) throw InputError("before {}: expected the `next` of an earlier page", quote(cursor));
 
-  const Page page = queue.page(integer_in(call.query, "limit", kUsualPage, 1, kLargestPage), before, statuses);
+  const Page page = queue.page(integer_in(call.query, "limit", kDefaultPage, 1, kMaxPage), before, statuses);
   Json jobs = Json::array();
   for (const Job& job : page.jobs) jobs.push_back(to_json(job));
   return json_reply({{"jobs", std::move(jobs)}, {"next", page.next ? Json(std::to_string(*page.next)) : Json()}});
@@ -103,17 +103,17 @@ Reply cancel_or_remove(Queue& queue, const std::string& id) {
   return {.status = 204};
 }
 
-Reply image(Desk& desk, const HttpCall& call) {
-  const Job job = desk.queue.get(call.captures[0]);
+Reply image(JobService& service, const HttpCall& call) {
+  const Job job = service.queue.get(call.captures[0]);
   const int64_t index = parse_integer(call.captures[1]).value_or(-1);
   if (index < 0 || index >= job.count() || job.is_private)
-    throw Fault(Code::NotFound, "job {} has no image {}", job.id, quote(call.captures[1]));
-  std::string content = desk.queue.read_image(job, static_cast<int>(index));
+    throw ApiError(ErrorCode::NotFound, "job {} has no image {}", job.id, quote(call.captures[1]));
+  std::string content = service.queue.read_image(job, static_cast<int>(index));
   ImageFormat format = job.encoding.format;
   if (call.query.contains("width")) {
-    const auto reservation = desk.reserve_pixels();
+    const auto reservation = service.reserve_pixels();
     const Image whole = decode_image(content, "the stored image", kMaxResultFileBytes).image;
-    const int width = std::min(whole.width, integer_in(call.query, "width", 0, 1, kWidestThumbnail));
+    const int width = std::min(whole.width, integer_in(call.query, "width", 0, 1, kMaxThumbnail));
     format = ImageFormat::Jpeg;
     content = encode_image(resize(whole, width, std::max(1, whole.height * width / whole.width)), format, "",
                            kThumbnailQuality);
@@ -139,18 +139,18 @@ Reply parameters(const HttpCall& call) {
 
 }  // namespace
 
-void add_job_routes(Router& router, Desk& desk) {
-  router.post("/api/v1/jobs", [&](const HttpCall& call) { return submit(desk, call); });
-  router.get("/api/v1/jobs", [&](const HttpCall& call) { return list(desk.queue, call); });
+void add_job_routes(Router& router, JobService& service) {
+  router.post("/api/v1/jobs", [&](const HttpCall& call) { return submit(service, call); });
+  router.get("/api/v1/jobs", [&](const HttpCall& call) { return list(service.queue, call); });
   router.get("/api/v1/jobs/{}",
-             [&](const HttpCall& call) { return json_reply(to_json(desk.queue.get(call.captures[0]))); });
+             [&](const HttpCall& call) { return json_reply(to_json(service.queue.get(call.captures[0]))); });
   router.add("DELETE", "/api/v1/jobs/{}",
-             [&](const HttpCall& call) { return cancel_or_remove(desk.queue, call.captures[0]); });
+             [&](const HttpCall& call) { return cancel_or_remove(service.queue, call.captures[0]); });
   router.post("/api/v1/jobs/{}/cancel",
-              [&](const HttpCall& call) { return json_reply(to_json(desk.queue.cancel(call.captures[0]))); });
-  router.get("/api/v1/jobs/{}/images/{}", [&](const HttpCall& call) { return image(desk, call); });
+              [&](const HttpCall& call) { return json_reply(to_json(service.queue.cancel(call.captures[0]))); });
+  router.get("/api/v1/jobs/{}/images/{}", [&](const HttpCall& call) { return image(service, call); });
   router.post("/api/v1/plan", [&](const HttpCall& call) {
-    return Reply{200, "application/json", desk.plan(read_submission(call, desk.defaults()).request, call)};
+    return Reply{200, "application/json", service.plan(read_submission(call, service.defaults()).request, call)};
   });
   router.post("/api/v1/parameters", parameters);
 }

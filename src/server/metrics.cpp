@@ -45,12 +45,12 @@ std::string Metrics::text(const EngineStatus& status, int waiting_images) const 
   };
   gauge("tandem_engine_up", "Whether jobs can be served", status.can_serve());
   gauge("tandem_images_waiting", "Images that the engine has not taken", waiting_images);
-  gauge("tandem_images_running", "Images that devices are making", status.drawings.size());
+  gauge("tandem_images_running", "Images that devices are making", status.running_images.size());
   gauge("tandem_workers", "Workers that have joined", status.workers.size());
   counter(now, "tandem_engine_restarts_total", "Times that the engine died").Increment(status.restarts);
   for (const auto& [id, device] : status.devices) {
-    Labels labels = {{"device", device.facts.at("id").dump()}};
-    if (device.facts.contains("worker")) labels["worker"] = device.facts.at("worker");
+    Labels labels = {{"device", device.info.at("id").dump()}};
+    if (device.info.contains("worker")) labels["worker"] = device.info.at("worker");
     gauge("tandem_device_up", "Whether it passed its last probe", device.available, labels);
     gauge("tandem_device_load", "The share of the last ten seconds that it spent on images", device.load(), labels);
     gauge("tandem_device_used_bytes", "Its memory under the latest plan", device.used_bytes, labels);

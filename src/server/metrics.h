@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "jobs/board.h"
+#include "jobs/status_store.h"
 
 namespace prometheus {
 class Registry;

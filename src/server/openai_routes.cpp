@@ -26,7 +26,7 @@ Form read_form(const HttpCall& call, Operation operation) {
       continue;
     }
     std::optional<Attachment>& file = name == "mask" ? form.mask : form.image;
-    if (file) throw Fault(Code::Unsupported, "{}: Tandem edits one image at a time", name);
+    if (file) throw ApiError(ErrorCode::Unsupported, "{}: Tandem edits one image at a time", name);
     file = {name == "mask" ? "mask" : "image", std::make_shared<const std::string>(content)};
   }
   if (!form.image) throw InputError("there is no part named 'image'");
@@ -49,17 +49,17 @@ bool is_openais_own(const std::string& model) {
 
 void refuse_what_we_lack(const Json& fields) {
   if (member(fields, "stream") == true || member(fields, "stream") == "true") {
-    throw Fault(Code::Unsupported, "stream: Tandem sends whole images here; /api/v1/events has previews");
+    throw ApiError(ErrorCode::Unsupported, "stream: Tandem sends whole images here; /api/v1/events has previews");
   }
   if (member(fields, "background") == "transparent")
-    throw Fault(Code::Unsupported, "background: SDXL cannot draw a transparent one");
+    throw ApiError(ErrorCode::Unsupported, "background: SDXL cannot draw a transparent one");
 }
 
-Submission read_submission(Desk& desk, const HttpCall& call, const Form& form, Operation operation) {
+Submission read_submission(JobService& service, const HttpCall& call, const Form& form, Operation operation) {
   const Json& fields = form.fields;
   refuse_what_we_lack(fields);
   if (operation != Operation::Variation && member(fields, "prompt").is_null()) throw InputError("there is no prompt");
-  Submission submission{desk.defaults(),
+  Submission submission{service.defaults(),
                         {parse_image_format(text_in(fields, "output_format", "png")),
                          std::max(1, integer_in(fields, "output_compression", Encoding().quality, 0, 100))},
                         client_of(call)};
@@ -71,30 +71,31 @@ Submission read_submission(Desk& desk, const HttpCall& call, const Form& form, O
   // Not OpenAI's, but its packages send them as `extra_body`.
   for (const char* field : {"seed", "steps", "guidance", "negative", "strength"}) take(request, field, fields, field);
   const std::string model = text_in(fields, "model");
-  if (!model.empty() && (!is_openais_own(model) || desk.is_listed(ModelKind::Checkpoint, model))) request.model = model;
+  if (!model.empty() && (!is_openais_own(model) || service.is_listed(ModelKind::Checkpoint, model)))
+    request.model = model;
   request.image = form.image;
   if (operation == Operation::Edit) {
-    const auto reservation = desk.reserve_pixels();
+    const auto reservation = service.reserve_pixels();
     set_mask(form, request);
   }
   return submission;
 }
 
-Reply draw(Desk& desk, const Guard& guard, const HttpCall& call, Operation operation) {
+Reply draw(JobService& service, const Auth& auth, const HttpCall& call, Operation operation) {
   const Form form = read_form(call, operation);
   // OpenAI's default depends on its model, so without a choice the reply has both.
   const std::string wanted = text_in(form.fields, "response_format");
   if (!wanted.empty() && wanted != "url" && wanted != "b64_json")
     throw InputError("response_format {}: expected url or b64_json", quote(wanted));
 
-  const auto [job, hold] = desk.draw(read_submission(desk, call, form, operation), call);
-  if (job.status == Status::Cancelled) throw Fault(Code::Cancelled, "job {} was cancelled", job.id);
+  const auto [job, hold] = service.draw(read_submission(service, call, form, operation), call);
+  if (job.status == Status::Cancelled) throw ApiError(ErrorCode::Cancelled, "job {} was cancelled", job.id);
   const std::string site =
       formatted("{}://{}", call.header("x-forwarded-proto") == "https" ? "https" : "http", call.header("host"));
   Json data = Json::array();
   for (int index = 0; index < job.count(); ++index) {
-    if (wanted != "url") data[index]["b64_json"] = encode_base64(desk.queue.read_image(job, index));
-    if (wanted != "b64_json") data[index]["url"] = site + guard.signed_path(job.image_url(index));
+    if (wanted != "url") data[index]["b64_json"] = encode_base64(service.queue.read_image(job, index));
+    if (wanted != "b64_json") data[index]["url"] = site + auth.signed_path(job.image_url(index));
   }
   return json_reply({{"created", static_cast<int64_t>(job.created)},
                      {"output_format", name_of(job.encoding.format)},
@@ -102,9 +103,9 @@ Reply draw(Desk& desk, const Guard& guard, const HttpCall& call, Operation opera
                      {"warnings", job.warnings}});
 }
 
-Json models(const Desk& desk) {
+Json models(const JobService& service) {
   Json data = Json::array();
-  for (const std::string& name : desk.names(ModelKind::Checkpoint)) {
+  for (const std::string& name : service.names(ModelKind::Checkpoint)) {
     data.push_back({{"id", name}, {"object", "model"}, {"created", 0}, {"owned_by", "tandem"}});
   }
   return {{"object", "list"}, {"data", std::move(data)}};
@@ -112,14 +113,15 @@ Json models(const Desk& desk) {
 
 }  // namespace
 
-void add_openai_routes(Router& router, Desk& desk, const Guard& guard) {
+void add_openai_routes(Router& router, JobService& service, const Auth& auth) {
   const auto add = [&](const char* path, Operation operation) {
-    router.post(path, [&desk, &guard, operation](const HttpCall& call) { return draw(desk, guard, call, operation); });
+    router.post(path,
+                [&service, &auth, operation](const HttpCall& call) { return draw(service, auth, call, operation); });
   };
   add("/v1/images/generations", Operation::Generation);
   add("/v1/images/edits", Operation::Edit);
   add("/v1/images/variations", Operation::Variation);
-  router.get("/v1/models", [&](const HttpCall&) { return json_reply(models(desk)); });
+  router.get("/v1/models", [&](const HttpCall&) { return json_reply(models(service)); });
 }
 
 }  // namespace tandem

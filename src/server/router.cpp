@@ -18,7 +18,7 @@ std::optional<std::vector<std::string>> match(std::string_view pattern, std::str
   return captures;
 }
 
-Json error_body(const HttpCall& call, const Fault& fault) {
+Json error_body(const HttpCall& call, const ApiError& fault) {
   if (call.path.starts_with("/sdapi/") || call.path.starts_with("/controlnet/")) {
     return {{"error", name_of(fault.code)}, {"detail", fault.what()}, {"errors", fault.what()}};
   }
@@ -30,12 +30,12 @@ Json error_body(const HttpCall& call, const Fault& fault) {
   return {{"error", std::move(error)}};
 }
 
-Reply error_reply(const HttpCall& call, const Fault& fault) {
+Reply error_reply(const HttpCall& call, const ApiError& fault) {
   Reply reply = json_reply(error_body(call, fault), http_status(fault.code));
   if (reply.status == 401) reply.headers["WWW-Authenticate"] = "Bearer";
   if (reply.status == 429 || reply.status == 503) reply.headers["Retry-After"] = "5";
   // OpenAI's packages try a 5xx again by themselves, which would crash the engine as many times more.
-  if (fault.code == Code::EngineCrashed) reply.headers["X-Should-Retry"] = "false";
+  if (fault.code == ErrorCode::EngineCrashed) reply.headers["X-Should-Retry"] = "false";
   return reply;
 }
 
@@ -51,10 +51,10 @@ std::optional<Reply> Router::screen(const HttpCall& call) {
   const bool is_public = std::ranges::any_of(
       routes_, [&](const Route& route) { return route.access == Access::Public && route.pattern == call.path; });
   try {
-    guard_.check(call, is_public);
+    auth_.check(call, is_public);
     return std::nullopt;
   } catch (const std::exception&) {
-    return error_reply(call, fault_of(std::current_exception()));
+    return error_reply(call, api_error_of(std::current_exception()));
   }
 }
 
@@ -70,30 +70,31 @@ Reply Router::respond(HttpCall& call) {
       reply.headers.insert({{"X-Content-Type-Options", "nosniff"}, {"Cache-Control", "no-store"}});
       return reply;
     } catch (const std::exception&) {
-      const Fault fault = fault_of(std::current_exception());
-      if (fault.code == Code::Internal) log::warn("{} {}: {}", call.method, quote(call.path), fault.what());
+      const ApiError fault = api_error_of(std::current_exception());
+      if (fault.code == ErrorCode::Internal) log::warn("{} {}: {}", call.method, quote(call.path), fault.what());
       return error_reply(call, redacted(fault, redact_));
     }
   }
   if (allowed.empty())
-    return error_reply(call,
-                       {Code::NotFound, "there is nothing at {}; /openapi.json lists the routes", quote(call.path)});
-  Reply reply = error_reply(call, {Code::MethodNotAllowed, "{} takes {}", quote(call.path), join(allowed)});
+    return error_reply(
+        call, {ErrorCode::NotFound, "there is nothing at {}; /openapi.json lists the routes", quote(call.path)});
+  Reply reply = error_reply(call, {ErrorCode::MethodNotAllowed, "{} takes {}", quote(call.path), join(allowed)});
   reply.headers["Allow"] = join(allowed);
   return reply;
 }
 
 Reply Router::malformed(const HttpCall& call, int status) {
-  if (status == http_status(Code::TooManyConnections)) {
-    return error_reply(call, {Code::TooManyConnections,
+  if (status == http_status(ErrorCode::TooManyConnections)) {
+    return error_reply(call, {ErrorCode::TooManyConnections,
                               "the bodies of the calls in hand have reached the limit of {}; try again later",
                               format_bytes(kMaxBodyBytesInHand)});
   }
-  if (status == http_status(Code::TooLarge)) {
-    return error_reply(call, {Code::TooLarge, "the body is larger than the limit of {}", format_bytes(kMaxBodyBytes)});
+  if (status == http_status(ErrorCode::TooLarge)) {
+    return error_reply(call,
+                       {ErrorCode::TooLarge, "the body is larger than the limit of {}", format_bytes(kMaxBodyBytes)});
   }
-  Reply reply = error_reply(
-      call, {Code::InvalidRequest, "the request is not well-formed HTTP, or has too many parts or too long a line"});
+  Reply reply = error_reply(call, {ErrorCode::InvalidRequest,
+                                   "the request is not well-formed HTTP, or has too many parts or too long a line"});
   reply.status = status;
   return reply;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "jobs/job.h"
-#include "server/guard.h"
+#include "server/auth.h"
 
 namespace tandem {
 
@@ -14,7 +14,7 @@ class Router : public Responder {
   enum class Access { Key, Public };
 
   /// The guard must outlive it.
-  Router(const Guard& guard, Redact redact) : guard_(guard), redact_(std::move(redact)) {}
+  Router(const Auth& auth, Redact redact) : auth_(auth), redact_(std::move(redact)) {}
 
   /// In a `pattern`, "{}" stands for any one segment. A route for GET serves HEAD too.
   void add(std::string method, std::string pattern, Handler handler, Access access = Access::Key);
@@ -33,7 +33,7 @@ class Router : public Responder {
     Access access;
   };
 
-  const Guard& guard_;
+  const Auth& auth_;
   Redact redact_;
   std::vector<Route> routes_;
 };

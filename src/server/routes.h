@@ -1,19 +1,19 @@
 // Each API's routes. All that they are given must outlive the router.
 #pragma once
 
-#include "server/desk.h"
+#include "server/job_service.h"
 #include "server/router.h"
 
 namespace tandem {
 
 /// /api/v1/jobs, /api/v1/plan and /api/v1/parameters
-void add_job_routes(Router& router, Desk& desk);
+void add_job_routes(Router& router, JobService& service);
 /// The rest of /api/v1, and /healthz.
-void add_status_routes(Router& router, Desk& desk, Bulletin& bulletin);
+void add_status_routes(Router& router, JobService& service, EventLog& event_log);
 /// /sdapi/v1 and /controlnet
-void add_a1111_routes(Router& router, Desk& desk);
+void add_a1111_routes(Router& router, JobService& service);
 /// /v1
-void add_openai_routes(Router& router, Desk& desk, const Guard& guard);
+void add_openai_routes(Router& router, JobService& service, const Auth& auth);
 /// The studio and /openapi.json.
 void add_static_routes(Router& router);
 

@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cluster/cluster.h"
-#include "engine/path_redactor.h"
+#include "engine/loading/path_redactor.h"
 #include "server/metrics.h"
 #include "server/routes.h"
 
@@ -16,9 +16,9 @@ std::string url_of(const std::string& host, int port) {
   return formatted("http://{}:{}", host.find(':') == std::string::npos ? host : formatted("[{}]", host), port);
 }
 
-std::unique_ptr<Workforce> make_workforce(const ServerOptions& options, Queue& queue, Board& board) {
-  if (!options.worker.valkey) return std::make_unique<Supervisor>(options.worker.supervisor, queue, board);
-  return std::make_unique<Cluster>(options.worker, options.has_devices, options.queue.folder, queue, board);
+std::unique_ptr<Executor> make_executor(const ServerOptions& options, Queue& queue, StatusStore& status_store) {
+  if (!options.worker.valkey) return std::make_unique<Supervisor>(options.worker.supervisor, queue, status_store);
+  return std::make_unique<Cluster>(options.worker, options.has_devices, options.queue.folder, queue, status_store);
 }
 
 void keep_expiring(const std::stop_token& stop, Queue& queue) {
@@ -42,30 +42,30 @@ void run_server(const ServerOptions& options, const ServerHooks& hooks) {
                      quote(options.host));
   }
 
-  Bulletin bulletin;
+  EventLog event_log;
   Metrics metrics;
   const PathRedactor redact(options.worker.engine, {options.queue.folder});
-  Queue queue(options.queue, bulletin, [&](const Job& job) { metrics.count(job); }, redact);
-  Board board(bulletin, options.worker.engine.placement);
-  const std::unique_ptr<Workforce> workforce = make_workforce(options, queue, board);
-  Desk desk(options.worker.engine, options.defaults, queue, *workforce, board);
+  Queue queue(options.queue, event_log, [&](const Job& job) { metrics.count(job); }, redact);
+  StatusStore status_store(event_log, options.worker.engine.placement);
+  const std::unique_ptr<Executor> executor = make_executor(options, queue, status_store);
+  JobService service(options.worker.engine, options.defaults, queue, *executor, status_store);
   const std::jthread expiry(keep_expiring, std::ref(queue));
 
-  const Guard guard(options.api_key);
-  Router router(guard, redact);
+  const Auth auth(options.api_key);
+  Router router(auth, redact);
   add_static_routes(router);
-  add_job_routes(router, desk);
-  add_status_routes(router, desk, bulletin);
-  add_a1111_routes(router, desk);
-  add_openai_routes(router, desk, guard);
+  add_job_routes(router, service);
+  add_status_routes(router, service, event_log);
+  add_a1111_routes(router, service);
+  add_openai_routes(router, service, auth);
   router.get("/metrics", [&](const HttpCall&) {
-    return Reply{200, "text/plain; version=0.0.4; charset=utf-8", metrics.text(board.read(), queue.waiting())};
+    return Reply{200, "text/plain; version=0.0.4; charset=utf-8", metrics.text(status_store.read(), queue.waiting())};
   });
 
   const HttpServer http(options.host, options.port, router);
   log::info("Jobs and pictures are kept in {}. The studio and the APIs are at:", options.queue.folder.string());
   hooks.on_listening(url_of(options.host, http.port()));
-  workforce->run(hooks.should_stop);
+  executor->run(hooks.should_stop);
   hooks.on_drained();
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cluster/worker.h"
-#include "jobs/queue.h"
+#include "jobs/queue/queue.h"
 
 namespace tandem {
 

@@ -11,13 +11,13 @@ using namespace std::chrono_literals;
 /// Proxies close a stream that is silent for long.
 constexpr double kSecondsBetweenComments = 15;
 
-Reply events(Bulletin& bulletin, const Workforce& workforce, Quota& streams, const HttpCall& call) {
+Reply events(EventLog& event_log, const Executor& executor, Quota& valkey, const HttpCall& call) {
   Reply reply{.type = "text/event-stream", .headers = {{"X-Accel-Buffering", "no"}}};
-  reply.stream = [&, share = streams.take(), is_abandoned = call.is_abandoned, position = Bulletin::kNewReader,
+  reply.stream = [&, share = valkey.take(), is_abandoned = call.is_abandoned, position = EventLog::kNewReader,
                   quiet = Stopwatch()]() mutable -> std::optional<std::string> {
-    if (workforce.has_stopped() || is_abandoned()) return std::nullopt;
+    if (executor.has_stopped() || is_abandoned()) return std::nullopt;
     std::string text;
-    for (const auto& event : bulletin.read(position, 250ms))
+    for (const auto& event : event_log.read(position, 250ms))
       text += formatted("event: {}\ndata: {}\n\n", event->name, event->data);
     if (text.empty() && quiet.seconds() > kSecondsBetweenComments) text = ":\n\n";
     if (!text.empty()) quiet = {};
@@ -27,27 +27,27 @@ Reply events(Bulletin& bulletin, const Workforce& workforce, Quota& streams, con
 }
 
 /// The plan stays text, because its device map is in running order.
-Reply placement(const Board& board) {
-  const EngineStatus status = board.read();
+Reply placement(const StatusStore& status_store) {
+  const EngineStatus status = status_store.read();
   return {200, "application/json", formatted(R"({{"mode":{},"plan":{}}})", to_text(status.mode), status.plan)};
 }
 
-Reply change_placement(Desk& desk, const HttpCall& call) {
+Reply change_placement(JobService& service, const HttpCall& call) {
   const Json body = parse_object(call.body);
   const std::string mode = to_lower(trim(text_in(body, "mode")));
   if (body.size() != 1 || mode.empty())
     throw InputError(R"(expected {{"mode": "auto"}}, or replicate or shard, and nothing else)");
   parse_policy({.mode = mode});
-  desk.workforce.set_mode(mode);
+  service.executor.set_mode(mode);
   std::string plan = "null";
   try {
-    if (desk.board.read().state == EngineState::Ready) plan = desk.plan(desk.defaults(), call);
+    if (service.status_store.read().state == EngineState::Ready) plan = service.plan(service.defaults(), call);
   } catch (const Error& error) {
     // The mode holds all the same, for jobs that name another model.
     plan = to_text({{"fits", false}, {"message", error.what()}});
   }
-  desk.board.change([&](EngineStatus& status) { status.plan = plan; });
-  return placement(desk.board);
+  service.status_store.change([&](EngineStatus& status) { status.plan = plan; });
+  return placement(service.status_store);
 }
 
 template <class Enum>
@@ -57,7 +57,7 @@ Json choices(std::span<const Enum> all) {
   return list;
 }
 
-Json models(const Desk& desk) {
+Json models(const JobService& service) {
   constexpr std::pair<const char*, ModelKind> kLists[] = {{"checkpoints", ModelKind::Checkpoint},
                                                           {"vaes", ModelKind::Vae},
                                                           {"loras", ModelKind::Lora},
@@ -65,13 +65,13 @@ Json models(const Desk& desk) {
                                                           {"controlnets", ModelKind::ControlNet},
                                                           {"ip_adapters", ModelKind::IpAdapter},
                                                           {"instantid", ModelKind::InstantId}};
-  Json lists = {{"default", desk.default_model()},
+  Json lists = {{"default", service.default_model()},
                 {"samplers", choices(all_samplers())},
                 {"schedules", choices(all_schedules())},
                 {"unusable", Json::array()}};
   for (const auto& [key, kind] : kLists) {
     lists[key] = Json::array();
-    for (const ListedModel& model : desk.models(kind)) {
+    for (const ListedModel& model : service.models(kind)) {
       if (model.problem.empty()) {
         lists[key].push_back(model.name);
       } else {
@@ -82,23 +82,25 @@ Json models(const Desk& desk) {
   return lists;
 }
 
-Reply health(const Desk& desk) {
-  const EngineStatus status = desk.board.read();
-  const bool stopping = desk.workforce.is_draining();
+Reply health(const JobService& service) {
+  const EngineStatus status = service.status_store.read();
+  const bool stopping = service.executor.is_draining();
   return json_reply({{"state", stopping ? "stopping" : name_of(status.state)}},
                     status.can_serve() && !stopping ? 200 : 503);
 }
 
 }  // namespace
 
-void add_status_routes(Router& router, Desk& desk, Bulletin& bulletin) {
-  router.get("/api/v1/events", [&, streams = std::make_shared<Quota>(kMaxStreams, "event streams")](
-                                   const HttpCall& call) { return events(bulletin, desk.workforce, *streams, call); });
-  router.get("/api/v1/devices", [&](const HttpCall&) { return json_reply(to_json(desk.board.read())); });
-  router.get("/api/v1/placement", [&](const HttpCall&) { return placement(desk.board); });
-  router.add("PUT", "/api/v1/placement", [&](const HttpCall& call) { return change_placement(desk, call); });
-  router.get("/api/v1/models", [&](const HttpCall&) { return json_reply(models(desk)); });
-  router.add("GET", "/healthz", [&](const HttpCall&) { return health(desk); }, Router::Access::Public);
+void add_status_routes(Router& router, JobService& service, EventLog& event_log) {
+  router.get("/api/v1/events",
+             [&, valkey = std::make_shared<Quota>(kMaxStreams, "event streams")](const HttpCall& call) {
+               return events(event_log, service.executor, *valkey, call);
+             });
+  router.get("/api/v1/devices", [&](const HttpCall&) { return json_reply(to_json(service.status_store.read())); });
+  router.get("/api/v1/placement", [&](const HttpCall&) { return placement(service.status_store); });
+  router.add("PUT", "/api/v1/placement", [&](const HttpCall& call) { return change_placement(service, call); });
+  router.get("/api/v1/models", [&](const HttpCall&) { return json_reply(models(service)); });
+  router.add("GET", "/healthz", [&](const HttpCall&) { return health(service); }, Router::Access::Public);
 }
 
 }  // namespace tandem

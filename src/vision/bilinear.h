@@ -3,7 +3,7 @@
 
 #include <complex>
 
-#include "formats/image.h"
+#include "formats/image/image.h"
 
 namespace tandem {
 

@@ -1,7 +1,7 @@
 // The edge map that Canny ControlNets were trained on.
 #pragma once
 
-#include "formats/image.h"
+#include "formats/image/image.h"
 
 namespace tandem {
 

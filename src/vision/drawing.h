@@ -4,7 +4,7 @@
 #include <array>
 #include <cstdint>
 
-#include "formats/image.h"
+#include "formats/image/image.h"
 
 namespace tandem {
 

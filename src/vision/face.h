@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "formats/image.h"
+#include "formats/image/image.h"
 
 namespace tandem {
 

@@ -11,8 +11,8 @@ namespace {
 constexpr int kDetectorSide = 640;
 constexpr int kStrides[] = {8, 16, 32};
 constexpr int kAnchors = 2;
-constexpr float kLeastScore = 0.5F;
-constexpr float kMostOverlap = 0.4F;
+constexpr float kMinScore = 0.5F;
+constexpr float kMaxOverlap = 0.4F;
 
 constexpr int kRecogniserSide = 112;
 constexpr size_t kEmbeddingSize = 512;
@@ -65,7 +65,7 @@ std::vector<Detection> detect(const OnnxModel& detector, const Image& photo, int
     const int stride = kStrides[level];
     const int columns = kDetectorSide / stride;
     for (int anchor = 0; anchor < std::ssize(outputs[level]); ++anchor) {
-      if (outputs[level][anchor] < kLeastScore) continue;
+      if (outputs[level][anchor] < kMinScore) continue;
       const int left = anchor / kAnchors % columns * stride - margin;
       const int top = anchor / kAnchors / columns * stride - margin;
       const auto point = [&](float dx, float dy) {
@@ -98,7 +98,7 @@ Keypoints largest(std::vector<Detection> candidates) {
   std::ranges::stable_sort(candidates, std::greater(), &Detection::score);
   std::vector<Detection> faces;
   for (const Detection& candidate : candidates) {
-    const auto same = [&](const Detection& face) { return overlap(face, candidate) > kMostOverlap; };
+    const auto same = [&](const Detection& face) { return overlap(face, candidate) > kMaxOverlap; };
     if (std::ranges::none_of(faces, same)) faces.push_back(candidate);
   }
   const auto area = [](const Detection& face) {

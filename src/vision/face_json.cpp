@@ -5,19 +5,19 @@
 #include "base/bytes.h"
 #include "base/config.h"
 #include "base/text.h"
-#include "formats/image_file.h"
+#include "formats/image/image_file.h"
 #include "vision/face.h"
 
 namespace tandem {
 using nlohmann::json;
 namespace {
 
-constexpr int64_t kMostBytes = 256 * kKiB;
-constexpr size_t kMostValues = 4096;
+constexpr int64_t kMaxBytes = 256 * kKiB;
+constexpr size_t kMaxValues = 4096;
 /// Half precision still holds an embedding's value of this size, and a keypoint may lie this far outside its photo.
-constexpr int kLargest = 65504;
+constexpr int kMax = 65504;
 
-bool is_value(const json& item) { return item.is_number() && std::abs(item.get<double>()) <= kLargest; }
+bool is_value(const json& item) { return item.is_number() && std::abs(item.get<double>()) <= kMax; }
 
 bool is_side(const json& item) { return item.is_number_integer() && item >= 1 && item <= kMaxImageSide; }
 
@@ -30,9 +30,9 @@ bool is_point(const json& item) { return is_list(item, 2, 2, is_value); }
 }  // namespace
 
 Face parse_face(std::string_view text, std::string_view name) {
-  if (std::ssize(text) > kMostBytes) {
+  if (std::ssize(text) > kMaxBytes) {
     throw InputError("{} is {}, and a ready face may be at most {}", name, format_bytes(std::ssize(text)),
-                     format_bytes(kMostBytes));
+                     format_bytes(kMaxBytes));
   }
   json object = parse_json(text, name);
   if (!object.is_object()) throw InputError("{}: a ready face is a JSON object, not {}", name, quote(object.dump()));
@@ -49,8 +49,8 @@ Face parse_face(std::string_view text, std::string_view name) {
   };
 
   const json& embedding = object["embedding"];
-  expect("embedding", is_list(embedding, 1, kMostValues, is_value),
-         formatted("a list of up to {} numbers between -{} and {}", kMostValues, kLargest, kLargest));
+  expect("embedding", is_list(embedding, 1, kMaxValues, is_value),
+         formatted("a list of up to {} numbers between -{} and {}", kMaxValues, kMax, kMax));
   Face face{embedding.get<std::vector<float>>()};
   const json& points = object["keypoints"];
   const json& size = object["size"];

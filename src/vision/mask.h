@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "formats/image_file.h"
+#include "formats/image/image_file.h"
 #include "request/request.h"
 
 namespace tandem {

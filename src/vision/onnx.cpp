@@ -18,7 +18,7 @@ namespace {
 
 /// Old enough for most copies of the library, and new enough for every call made here.
 constexpr uint32_t kApiVersion = 14;
-constexpr unsigned kMostThreads = 4;
+constexpr unsigned kMaxThreads = 4;
 
 /// What `api` has loaded. Destructors use this, since that may throw.
 const OrtApi* loaded_api = nullptr;
@@ -128,7 +128,7 @@ OnnxModel::OnnxModel(std::filesystem::path file, Signature signature)
   Owned<OrtSessionOptions, &OrtApi::ReleaseSessionOptions> options;
   check(api().CreateSessionOptions(options.out()));
   // A face is found once for each request. In between, no core should spin and no arena should hold memory.
-  check(api().SetIntraOpNumThreads(options.get(), std::clamp(std::thread::hardware_concurrency(), 1U, kMostThreads)));
+  check(api().SetIntraOpNumThreads(options.get(), std::clamp(std::thread::hardware_concurrency(), 1U, kMaxThreads)));
   check(api().AddSessionConfigEntry(options.get(), "session.intra_op.allow_spinning", "0"));
   check(api().DisableCpuMemArena(options.get()));
   if (const auto failure = failure_of(api().CreateSession(runtime, file_.c_str(), options.get(), session_.out()))) {

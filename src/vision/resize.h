@@ -2,7 +2,7 @@
 // Pillow 12 always resizes across before down, so it rounds differently where an image loses mostly height.
 #pragma once
 
-#include "formats/image.h"
+#include "formats/image/image.h"
 
 namespace tandem {
 

@@ -5,8 +5,8 @@
 #include "base/error.h"
 #include "base/quantised.h"
 #include "base/text.h"
-#include "graph/phases.h"
-#include "weights/lora_merge.h"
+#include "graph/subpixel.h"
+#include "weights/lora/merge.h"
 
 namespace tandem {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "weights/lora.h"
+#include "weights/lora/lora.h"
 
 namespace tandem {
 

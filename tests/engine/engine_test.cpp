@@ -60,7 +60,7 @@ TEST_F(Engines, ASizeThatCropsUploadsOnlyTheUpsamplers) {
 }
 
 TEST_F(Engines, WeightsThatJustFitMakeWayForALargerSize) {
-  const int64_t just_enough = start(1).plan(requests(1)).phases[0].groups[0].plan->devices[0].planned_bytes();
+  const int64_t just_enough = start(1).plan(requests(1)).waves[0].groups[0].plan->devices[0].planned_bytes();
   options.hardware.max_memory = std::to_string(just_enough);
   start(1);
   const int64_t resident = expect_right_pictures(requests(1)).devices[0].planned.resident_weight_bytes;

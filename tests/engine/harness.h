@@ -14,13 +14,13 @@
 namespace tandem::test {
 
 struct Gallery : Observer {
-  void on_picture(Picture picture) override {
+  void on_picture(ImageResult picture) override {
     const int index = picture.index;
     EXPECT_TRUE(pictures.emplace(index, std::move(picture)).second) << "image " << index << " came twice";
     after_picture();
   }
 
-  std::map<int, Picture> pictures;
+  std::map<int, ImageResult> pictures;
   std::function<void()> after_picture = [] {};
 };
 

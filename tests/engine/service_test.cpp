@@ -17,8 +17,8 @@ struct Script : Feed, test::Gallery {
   std::vector<int> cancelled() override { return std::exchange(to_cancel, {}); }
   bool closed() override { return waiting() == 0; }
 
-  void on_steps(const Steps& steps) override { after_steps(steps); }
-  void on_failure(const Failure& failure) override { failures.emplace(failure.index, failure.error); }
+  void on_steps(const ImageProgress& steps) override { after_steps(steps); }
+  void on_failure(const ImageError& failure) override { failures.emplace(failure.index, failure.error); }
 
   std::vector<Request> asked;
   int taken = 0;
@@ -26,7 +26,7 @@ struct Script : Feed, test::Gallery {
   std::vector<int> to_cancel;
   std::map<int, std::exception_ptr> failures;
   std::function<void(int)> before_take = [](int) {};
-  std::function<void(const Steps&)> after_steps = [](const Steps&) {};
+  std::function<void(const ImageProgress&)> after_steps = [](const ImageProgress&) {};
 };
 
 using ServingEngines = test::EngineTest;
@@ -57,7 +57,7 @@ TEST_F(ServingEngines, ABadImageFailsAlone) {
 TEST_F(ServingEngines, ACancelledImageLeavesTheNextAsItWouldBe) {
   Script script(requests(2));
   script.asked[0].steps = kMaxSteps;
-  script.after_steps = [&](const Steps& steps) {
+  script.after_steps = [&](const ImageProgress& steps) {
     if (steps.index == 0) script.to_cancel = {0};
   };
   start(1).serve(script, script);
@@ -72,7 +72,7 @@ TEST_F(ServingEngines, PreviewsDoNotChangeThePicture) {
   script.asked[0].steps = 5;
   script.previews = true;
   std::vector<Image> previews;
-  script.after_steps = [&](const Steps& steps) {
+  script.after_steps = [&](const ImageProgress& steps) {
     if (steps.preview) previews.push_back(*steps.preview);
   };
   start(2).serve(script, script);

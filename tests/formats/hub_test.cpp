@@ -1,4 +1,4 @@
-#include "formats/hub.h"
+#include "hub/repository.h"
 
 #include <sys/file.h>
 

@@ -1,4 +1,4 @@
-#include "formats/image_file.h"
+#include "formats/image/image_file.h"
 
 #include <zlib.h>
 
@@ -84,10 +84,10 @@ TEST(ImageFile, ThePixelLimitIsCheckedOnTheHeader) {
 }
 
 TEST(ImageFile, EveryCutIsNamedAsTruncation) {
-  constexpr size_t kLongestSignature = 12;
+  constexpr size_t kMaxSignature = 12;
   for (const char* name : {"rgba.png", "interlaced.png", "rgb.jpg", "progressive.jpg", "orientation-7.webp"}) {
     const std::string whole = bytes_of(name);
-    for (size_t size = kLongestSignature; size < whole.size(); ++size) {
+    for (size_t size = kMaxSignature; size < whole.size(); ++size) {
       EXPECT_THROWS(InputError, decode_image(whole.substr(0, size), name), "ends too soon") << size;
     }
   }

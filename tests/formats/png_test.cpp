@@ -1,4 +1,4 @@
-#include "formats/png.h"
+#include "formats/image/png.h"
 
 #include <png.h>
 

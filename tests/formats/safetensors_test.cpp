@@ -1,4 +1,4 @@
-#include "formats/safetensors.h"
+#include "formats/tensor/safetensors.h"
 
 #include "base/error.h"
 #include "base/format.h"

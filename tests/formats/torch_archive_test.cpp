@@ -2,8 +2,8 @@
 
 #include "base/error.h"
 #include "formats/safetensors_bytes.h"
-#include "formats/tensor_file.h"
-#include "formats/torch_pickle.h"
+#include "formats/tensor/tensor_file.h"
+#include "formats/tensor/torch_pickle.h"
 #include "support/files.h"
 #include "support/throws.h"
 
@@ -131,7 +131,7 @@ TEST(Pickle, IsBounded) {
   EXPECT_THROWS(InputError, unpickle("N" + times(100'000, "\x85") + "."), "nest over 32 deep");
   EXPECT_THROWS(InputError, unpickle("]q\1h\1a."), "nest over 32 deep");
   EXPECT_THROWS(InputError, unpickle("N" + times(30, "q\1h\1\x86") + "."), "over the limit of 64");
-  EXPECT_THROWS(InputError, unpickle(std::string(Pickle::kMostInstructions, '(') + "N."), "over 2000000 instructions");
+  EXPECT_THROWS(InputError, unpickle(std::string(Pickle::kMaxInstructions, '(') + "N."), "over 2000000 instructions");
   EXPECT_THROWS(InputError, unpickle("\x8d" + std::string(8, '\xff')), "is truncated");
   EXPECT_THROWS(InputError, unpickle("h\1."), "never made");
   EXPECT_THROWS(InputError, unpickle("N(\x85."), "empty stack");

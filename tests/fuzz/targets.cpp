@@ -12,16 +12,16 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/unicode.h"
-#include "formats/element_type.h"
-#include "formats/exif.h"
-#include "formats/image_file.h"
+#include "formats/image/exif.h"
+#include "formats/image/image_file.h"
 #include "formats/safetensors_bytes.h"
-#include "formats/tensor_file.h"
-#include "formats/torch_pickle.h"
-#include "formats/zip_reader.h"
+#include "formats/tensor/element_type.h"
+#include "formats/tensor/tensor_file.h"
+#include "formats/tensor/torch_pickle.h"
+#include "formats/tensor/zip_reader.h"
 #include "plan/device_map.h"
+#include "request/a1111/parameters.h"
 #include "request/json.h"
-#include "request/parameters.h"
 #include "request/prompt.h"
 #include "request/prompts_file.h"
 #include "support/files.h"
@@ -187,7 +187,7 @@ Graph small_graph() {
 std::string as_python(const DeviceMap::Entries& entries) {
   std::string text = "{";
   for (const auto& [path, target] : entries) {
-    const std::string storage = target.storage == Source::Host ? "'cpu'" : "'disk'";
+    const std::string storage = target.storage == WeightTier::Host ? "'cpu'" : "'disk'";
     text += formatted("'{}': {},", path, target.id < 0 ? storage : std::to_string(target.id));
   }
   return text + "}";
@@ -209,7 +209,7 @@ bool accepts_device_map(std::string_view bytes) {
     const Site site = placement.modules.at(op.module);
     const Site other = again.modules.at(op.module);
     require(site.device >= 0 && site.device < std::ssize(*group), "each module is on a device of the group");
-    require(site.storage == Source::Checkpoint ? other == site : other.storage == site.storage,
+    require(site.storage == WeightTier::Checkpoint ? other == site : other.storage == site.storage,
             "a description gives the same placement again");
     names.push_back(graph.path(op) + ".weight");
   }

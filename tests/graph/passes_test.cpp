@@ -107,15 +107,15 @@ Graph small_autoencoder() {
 
 TEST(Band, LeavesNoSeamAtAnyHeight) {
   const test::Values expected = test::evaluate(small_autoencoder()).at("y");
-  for (const int64_t band_bytes : {1, 700, 1500, 4000}) {
+  for (const int64_t tile_bytes : {1, 700, 1500, 4000}) {
     Graph graph = small_autoencoder();
     const size_t before = graph.ops.size();
-    band(graph, {band_bytes, 2000});
+    tile_rows(graph, {tile_bytes, 2000});
     EXPECT_GT(graph.ops.size(), before);
-    EXPECT_GT(std::ranges::count(graph.tensors, Role::Spilled, &Tensor::role), 0);
+    EXPECT_GT(std::ranges::count(graph.tensors, TensorKind::Spilled, &Tensor::role), 0);
     // Both are in doubles, and differ only in the order of the norms' sums.
     EXPECT_THAT(test::evaluate(graph).at("y"), ::testing::Pointwise(::testing::DoubleNear(1e-9), expected))
-        << band_bytes;
+        << tile_bytes;
   }
 }
 

@@ -50,7 +50,7 @@ class Components : public test::OnTarget {
   }
 
   const Precision precision = GetParam().precision;
-  std::optional<Banding> banding;
+  std::optional<RowTiling> tiling;
 
  private:
   void check(const std::filesystem::path& model, const std::filesystem::path& file, const Build& build) {
@@ -59,7 +59,7 @@ class Components : public test::OnTarget {
     Builder builder;
     builder.begin_stage("test");
     const DType dtype = build(builder, test::config_of(rig.checkpoint()), references);
-    rig.start(builder.finish(), {.banding = banding})
+    rig.start(builder.finish(), {.tiling = tiling})
         .run_stage(0, 1, [&](int, const Tensor& input, std::span<std::byte> target) {
           if (input.name != "ends") return references.fill(input.name, target);
           const test::Values ids = references.values<int32_t>("text_encoder_2.ids");
@@ -116,8 +116,8 @@ TEST_P(Components, UNetInEightBits) {
 TEST_P(Components, Decoder) { expect_decoder_as_diffusers(); }
 
 TEST_P(Components, DecoderInBandsThatSpill) {
-  const int64_t band_bytes = environment("TANDEM_TEST_MODEL") ? 128 * kMiB : 24 * kKiB;
-  banding = Banding{band_bytes, band_bytes};
+  const int64_t tile_bytes = environment("TANDEM_TEST_MODEL") ? 128 * kMiB : 24 * kKiB;
+  tiling = RowTiling{tile_bytes, tile_bytes};
   expect_decoder_as_diffusers();
 }
 

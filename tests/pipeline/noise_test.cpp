@@ -1,4 +1,4 @@
-#include "pipeline/noise.h"
+#include "sampling/noise.h"
 
 #include <gmock/gmock.h>
 

@@ -1,4 +1,4 @@
-#include "pipeline/sampler.h"
+#include "sampling/sampler.h"
 
 #include <gtest/gtest.h>
 
@@ -35,7 +35,7 @@ Sampling plan_all(const SchedulerConfig& config, Sampler sampler, Schedule sched
 
 using Latent = std::array<float, 3>;
 
-Latent mixed(Mix mix, const Latent& clean, const Latent& noise) {
+Latent mixed(AlphaSigma mix, const Latent& clean, const Latent& noise) {
   Latent x{};
   for (size_t i = 0; i < x.size(); ++i) x[i] = mix.signal * clean[i] + mix.noise * noise[i];
   return x;
@@ -54,7 +54,8 @@ Latent toy_model(const Latent& x, float timestep, Prediction prediction) {
 }
 
 /// One turn in float32, as a graph takes it.
-std::vector<Latent> advance(const Turn& turn, std::vector<Latent> columns, const Latent& output, const Latent& fresh) {
+std::vector<Latent> advance(const ModelCall& turn, std::vector<Latent> columns, const Latent& output,
+                            const Latent& fresh) {
   std::vector<Latent> rows(columns.size());
   columns.insert(columns.end(), {output, fresh});
   EXPECT_EQ(turn.matrix.size(), rows.size() * columns.size());
@@ -80,21 +81,21 @@ void expect_same_run(const json& reference, const Latent& image, const std::vect
   const json& fraction = reference.at("fraction");
   const int end = fraction.is_null() ? steps : first_step_after(config, sampler, schedule, steps, fraction);
   const Sampling sampling = plan_sampling(config, sampler, schedule, steps, {begin, end});
-  const std::vector<std::array<float, 4>> turns = reference.at("turns");
-  ASSERT_EQ(sampling.turns.size(), turns.size());
+  const std::vector<std::array<float, 4>> model_calls = reference.at("turns");
+  ASSERT_EQ(sampling.model_calls.size(), model_calls.size());
 
   size_t drawn = 1;
-  const Mix start = begin > 0 ? sampling.start : Mix{0, sampling.initial_scale};
+  const AlphaSigma start = begin > 0 ? sampling.start : AlphaSigma{0, sampling.initial_scale};
   std::vector<Latent> state(1 + sampling.history, mixed(start, image, draws[0]));
-  for (size_t i = 0; i < turns.size(); ++i) {
-    const Turn& turn = sampling.turns[i];
+  for (size_t i = 0; i < model_calls.size(); ++i) {
+    const ModelCall& turn = sampling.model_calls[i];
     const Latent seen = mixed({turn.input_scale, 0}, state[0], {});
-    EXPECT_NEAR(turn.timestep, turns[i][0], 1e-3);
-    expect_close(seen, {turns[i][1], turns[i][2], turns[i][3]});
+    EXPECT_NEAR(turn.timestep, model_calls[i][0], 1e-3);
+    expect_close(seen, {model_calls[i][1], model_calls[i][2], model_calls[i][3]});
     EXPECT_EQ(turn.step, sampler == Sampler::DpmSde ? i / 2 : i);
     const Latent fresh = turn.draws ? draws.at(drawn++) : Latent{};
     state = advance(turn, state, toy_model(seen, turn.timestep, config.prediction), fresh);
-    if (begin > 0 && i + 1 < turns.size()) state[0][0] = mixed(turn.landing, image, draws[0])[0];
+    if (begin > 0 && i + 1 < model_calls.size()) state[0][0] = mixed(turn.next_level, image, draws[0])[0];
   }
   expect_close(state[0], reference.at("result"));
   expect_close(draws.at(drawn), reference.at("next_draw"));
@@ -147,13 +148,13 @@ TEST(Sampling, EstimatesTheCleanImageAndEndsOnIt) {
     const SchedulerConfig config = read(sdxl_with({{"prediction_type", prediction}}).dump());
     for (const Sampler sampler : all_samplers()) {
       const Sampling sampling = plan_sampling(config, sampler, Schedule::Trailing, 5, {2, 5});
-      const Turn& turn = sampling.turns.front();
+      const ModelCall& turn = sampling.model_calls.front();
       const auto [signal, noise] = sampling.start;
       const float velocity = (signal * kNoise - noise * kClean) / std::hypot(signal, noise);
       const float output = config.prediction == Prediction::Velocity ? velocity : kNoise;
       EXPECT_NEAR(turn.estimate[0] * (signal * kClean + noise * kNoise) + turn.estimate[1] * output, kClean, 1e-5);
-      EXPECT_EQ(sampling.turns.back().landing.signal, 1);
-      EXPECT_EQ(sampling.turns.back().landing.noise, 0);
+      EXPECT_EQ(sampling.model_calls.back().next_level.signal, 1);
+      EXPECT_EQ(sampling.model_calls.back().next_level.noise, 0);
     }
   }
 }
@@ -161,10 +162,11 @@ TEST(Sampling, EstimatesTheCleanImageAndEndsOnIt) {
 TEST(Sampling, ARefinerStartsAtTheLevelWhereTheBaseStops) {
   const SchedulerConfig config = read(sdxl_with(json::object()).dump());
   for (const Sampler sampler : all_samplers()) {
-    const Mix landing = plan_sampling(config, sampler, Schedule::Karras, 8, {0, 5}).turns.back().landing;
-    const Mix start = plan_sampling(config, sampler, Schedule::Karras, 8, {5, 8}).start;
-    EXPECT_EQ(std::pair(landing.signal, landing.noise), std::pair(start.signal, start.noise));
-    EXPECT_TRUE(plan_sampling(config, sampler, Schedule::Karras, 8, {8, 8}).turns.empty());
+    const AlphaSigma next_level =
+        plan_sampling(config, sampler, Schedule::Karras, 8, {0, 5}).model_calls.back().next_level;
+    const AlphaSigma start = plan_sampling(config, sampler, Schedule::Karras, 8, {5, 8}).start;
+    EXPECT_EQ(std::pair(next_level.signal, next_level.noise), std::pair(start.signal, start.noise));
+    EXPECT_TRUE(plan_sampling(config, sampler, Schedule::Karras, 8, {8, 8}).model_calls.empty());
     EXPECT_EQ(first_step_after(config, sampler, Schedule::Karras, 8, 0), 0);
   }
 }
@@ -183,7 +185,7 @@ TEST(Sampling, RoundsTrailingTimestepsAsDiffusersDoes) {
 void expect_usable(const Sampling& sampling, const Sampling& usual) {
   EXPECT_EQ(sampling.history, usual.history);
   EXPECT_EQ(sampling.adds_noise, usual.adds_noise);
-  EXPECT_TRUE(std::ranges::all_of(sampling.turns, [&](const Turn& turn) {
+  EXPECT_TRUE(std::ranges::all_of(sampling.model_calls, [&](const ModelCall& turn) {
     return turn.timestep >= 0 && turn.timestep <= 999 && (sampling.adds_noise || !turn.draws) &&
            std::ranges::all_of(turn.matrix, [](float weight) { return std::isfinite(weight); });
   }));
@@ -202,7 +204,7 @@ TEST(Sampling, StaysFiniteAndWithinTheModelWhereDiffusersDoesNot) {
         for (const int steps : {1, 3, 61, 1000}) {
           SCOPED_TRACE(formatted("{} {} {} {}", changes, name_of(sampler), name_of(schedule), steps));
           const Sampling sampling = plan_all(config, sampler, schedule, steps);
-          EXPECT_EQ(sampling.turns.back().step, steps - 1);
+          EXPECT_EQ(sampling.model_calls.back().step, steps - 1);
           expect_usable(sampling, plan_all(config, sampler, Schedule::Leading, 5));
         }
       }
@@ -299,7 +301,7 @@ TEST(SchedulerConfig, RefusesASettingOnlyForTheSamplersThatItChanges) {
     const SchedulerConfig config = read(formatted("{{{}}}", setting));
     for (const Sampler sampler : all_samplers()) {
       if (std::ranges::count(refused, sampler) == 0) {
-        EXPECT_FALSE(plan_all(config, sampler, Schedule::Leading, 4).turns.empty());
+        EXPECT_FALSE(plan_all(config, sampler, Schedule::Leading, 4).model_calls.empty());
       } else {
         EXPECT_THROWS(InputError, plan_all(config, sampler, Schedule::Leading, 4),
                       formatted("scheduler.json: '{}' is ", setting.substr(1, setting.find('"', 1) - 1)));

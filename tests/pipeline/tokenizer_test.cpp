@@ -1,13 +1,13 @@
-#include "pipeline/tokenizer.h"
+#include "text/tokenizer.h"
 
 #include <gtest/gtest.h>
 
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "pipeline/vocabulary.h"
 #include "support/files.h"
 #include "support/throws.h"
+#include "text/vocabulary.h"
 
 namespace tandem {
 namespace {

@@ -44,7 +44,7 @@ TEST_F(DeviceMaps, WhatIsLeftOutGoesBesideItsNeighbours) {
   constexpr std::string_view kMap = R"({"down_blocks": 1, "up_blocks": 2, "mid_block": "cpu", "text_encoder": 0})";
   EXPECT_EQ(site(kMap, "unet.conv_in").device, 1);
   EXPECT_EQ(site(kMap, "unet.conv_out").device, 2);
-  EXPECT_EQ(site(kMap, "unet.mid_block.resnets.0.conv1"), (Site{1, Source::Host}));
+  EXPECT_EQ(site(kMap, "unet.mid_block.resnets.0.conv1"), (Site{1, WeightTier::Host}));
   EXPECT_EQ(site(kMap, "vae.decoder.conv_in").device, 2);
 }
 

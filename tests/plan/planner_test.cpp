@@ -1,5 +1,5 @@
 // The planner's choices for full-size SDXL on imagined cards. Its times are predictions, so they repeat exactly.
-#include "plan/planner.h"
+#include "plan/search/planner.h"
 
 #include <algorithm>
 #include <random>
@@ -26,16 +26,16 @@ struct Case {
   std::optional<Size> draft;
   std::optional<Rates> rates;
 
-  std::variant<Deployment, Refusal> choose() const {
+  std::variant<Deployment, Infeasible> choose() const {
     const std::array graphs = {test::sdxl_graph(size, false, draft), test::sdxl_graph(size, true, draft)};
-    const Work work{[&](bool split) -> const Graph& { return graphs.at(split ? 1 : 0); }, 2,
-                    std::vector(draft ? 2 : 1, 30), images};
+    const Workload work{[&](bool split) -> const Graph& { return graphs.at(split ? 1 : 0); }, 2,
+                        std::vector(draft ? 2 : 1, 30), images};
     std::vector<DeviceProfile> devices = parse_hardware(hardware);
     for (DeviceProfile& device : devices) device.rates = rates.value_or(device.rates);
     return choose_plan(work, devices, host, policy);
   }
   Deployment plan() const { return std::get<Deployment>(choose()); }
-  Group group() const { return plan().phases.at(0).groups.at(0); }
+  Group group() const { return plan().waves.at(0).groups.at(0); }
   double speedup() const { return images * Case{"24GiB", 1, size}.plan().seconds() / plan().seconds(); }
 };
 
@@ -47,7 +47,7 @@ TEST(Planner, OneLargeCardHoldsEverythingAndRunsAStepAsOneGraph) {
                        plan.instructions.begin() + plan.stage_starts[3]);
   EXPECT_EQ(std::ranges::count(loop, Action::Run, &Instruction::action), 1);
   EXPECT_TRUE(std::ranges::all_of(plan.instructions,
-                                  [](const Instruction& i) { return i.action != Action::Fetch || i.permanent; }));
+                                  [](const Instruction& i) { return i.action != Action::LoadWeights || i.permanent; }));
 }
 
 TEST(Planner, TwoLargeCardsSplitTheGuidanceOfOneImage) {
@@ -58,10 +58,10 @@ TEST(Planner, TwoLargeCardsSplitTheGuidanceOfOneImage) {
 
 TEST(Planner, TheOddLastImageUsesBothCards) {
   const Deployment deployment = Case{"12GiB,12GiB", 5}.plan();
-  ASSERT_EQ(deployment.phases.size(), 2);
-  EXPECT_EQ(deployment.phases[0].groups.size(), 2);
-  EXPECT_EQ(deployment.phases[1].images, 1);
-  EXPECT_THAT(deployment.phases[1].groups.at(0).ids(), ElementsAre(0, 1));
+  ASSERT_EQ(deployment.waves.size(), 2);
+  EXPECT_EQ(deployment.waves[0].groups.size(), 2);
+  EXPECT_EQ(deployment.waves[1].images, 1);
+  EXPECT_THAT(deployment.waves[1].groups.at(0).ids(), ElementsAre(0, 1));
 }
 
 TEST(Planner, ShardsHoldHalfTheWeightsEachAndAreFasterThanOneCard) {
@@ -69,7 +69,7 @@ TEST(Planner, ShardsHoldHalfTheWeightsEachAndAreFasterThanOneCard) {
   EXPECT_FALSE(one_image.group().streams());
   EXPECT_GT(one_image.speedup(), 1.6);
   const Case eight{"4GiB,4GiB", 8, {1024, 1024}, {Mode::Shard}};
-  EXPECT_EQ(eight.group().plan->seats, 2);
+  EXPECT_EQ(eight.group().plan->slots, 2);
   EXPECT_GT(eight.speedup(), 1.85);
 }
 
@@ -79,15 +79,15 @@ TEST(Planner, ShardsAreTakenOverReplicasThatWouldAllStreamAtOnce) {
       .linear = 1.1e14, .conv = 1.2e14, .attention = 7e13, .memory = 6e11, .upload = 4.5e10, .download = 4.5e10};
   Case four{.hardware = "4x4GiB", .images = 8, .rates = kRates};
   const Deployment chosen = four.plan();
-  EXPECT_EQ(chosen.phases.at(0).groups.size(), 2);
-  EXPECT_TRUE(std::ranges::none_of(chosen.phases.at(0).groups, &Group::streams));
+  EXPECT_EQ(chosen.waves.at(0).groups.size(), 2);
+  EXPECT_TRUE(std::ranges::none_of(chosen.waves.at(0).groups, &Group::streams));
   four.policy.mode = Mode::Replicate;
   EXPECT_LT(four.group().seconds.at(0) * 2, 1.05 * chosen.seconds());
 }
 
 TEST(Planner, ACardThatWouldOnlySlowTheImageIsLeftOut) {
   const Deployment deployment = Case{"rtx2060,h100"}.plan();
-  EXPECT_THAT(deployment.phases.at(0).groups.at(0).ids(), ElementsAre(1));
+  EXPECT_THAT(deployment.waves.at(0).groups.at(0).ids(), ElementsAre(1));
   EXPECT_THAT(join(deployment.reasons), HasSubstr("Device 0: left out"));
 }
 
@@ -105,12 +105,12 @@ TEST(Planner, RoundRobinIsPredictedToWaitForTheSlowCard) {
 }
 
 TEST(Planner, GroupsHaveTheSizeAskedFor) {
-  const Phase phase =
+  const Wave wave =
       Case{"4x4GiB", 4, {1024, 1024}, {.mode = Mode::Shard, .group_size = 2, .balance = Balance::LeastLoaded}}
           .plan()
-          .phases.at(0);
-  ASSERT_EQ(phase.groups.size(), 2);
-  EXPECT_THAT(phase.groups[1].ids(), ElementsAre(2, 3));
+          .waves.at(0);
+  ASSERT_EQ(wave.groups.size(), 2);
+  EXPECT_THAT(wave.groups[1].ids(), ElementsAre(2, 3));
   EXPECT_THROWS(InputError, (Case{"8GiB", 1, {512, 512}, {Mode::Shard, 2}}.plan()), "--group-size 2");
 }
 
@@ -127,15 +127,16 @@ TEST(Planner, AcceleratesNamesFillAndSpareTheFirstCard) {
   const auto group = [](Mode mode) { return Case{"7GiB,7GiB", 1, {1024, 1024}, {mode}}.group(); };
   const std::vector<DevicePlan> filled = group(Mode::Sequential).plan->devices;
   EXPECT_GT(filled.at(0).resident_weight_bytes, 2 * filled.at(1).resident_weight_bytes);
-  EXPECT_THAT(group(Mode::SpareFirst).ids(), ElementsAre(1));
+  EXPECT_THAT(group(Mode::BalancedLow0).ids(), ElementsAre(1));
 }
 
 TEST(Planner, PastTheHostCapWeightsStreamFromDisk) {
   const Group group = Case{"3GiB", 1, {1024, 1024}, {}, {2 * kGiB}}.group();
   int64_t in_memory = group.plan->fixed_host_bytes();
-  for (const Bundle& bundle : group.plan->bundles) in_memory += bundle.source == Source::Host ? bundle.bytes : 0;
+  for (const WeightGroup& weight_group : group.plan->weight_groups)
+    in_memory += weight_group.source == WeightTier::Host ? weight_group.bytes : 0;
   EXPECT_LE(in_memory, 2 * kGiB);
-  EXPECT_GT(std::ranges::count(group.plan->bundles, Source::Disk, &Bundle::source), 0);
+  EXPECT_GT(std::ranges::count(group.plan->weight_groups, WeightTier::Disk, &WeightGroup::source), 0);
 }
 
 TEST(Planner, NoOpOutgrowsAKernelsIndexEvenWhereMemoryWouldAllowIt) {
@@ -155,8 +156,9 @@ TEST(Planner, ANewSizeLeavesMostWeightsWhereTheyAre) {
     std::set<std::pair<ByteRange, std::string>> places;
     for (const Instruction& fetch : group.plan->instructions) {
       if (!fetch.permanent) continue;
-      places.emplace(fetch.to.range,
-                     group.plan->graph.tensors[group.plan->bundles[fetch.bundle].weights[0]].source->names[0]);
+      places.emplace(
+          fetch.to.range,
+          group.plan->graph.tensors[group.plan->weight_groups[fetch.weight_group].weights[0]].source->names[0]);
     }
     return places;
   };
@@ -172,15 +174,15 @@ TEST(Planner, ARefusalNamesTheVeryLeastCap) {
     const auto with = [mode](int64_t bytes) {
       return Case{formatted("2x{}", bytes), 1, {1536, 1536}, {mode}}.choose();
     };
-    const int64_t least = std::get<Refusal>(with(600 * kMiB)).minimum_bytes;
+    const int64_t least = std::get<Infeasible>(with(600 * kMiB)).minimum_bytes;
     EXPECT_TRUE(std::holds_alternative<Deployment>(with(least)));
-    EXPECT_TRUE(std::holds_alternative<Refusal>(with(least - 1)));
+    EXPECT_TRUE(std::holds_alternative<Infeasible>(with(least - 1)));
   }
 }
 
 TEST(Planner, TheLeastCapDoesNotDependOnMeasuredRates) {
   const auto least = [](const char* hardware) {
-    return std::get<Refusal>(Case{hardware, 1, {1536, 1536}, {Mode::Shard}}.choose()).minimum_bytes;
+    return std::get<Infeasible>(Case{hardware, 1, {1536, 1536}, {Mode::Shard}}.choose()).minimum_bytes;
   };
   // These two have the same number of SMs, and so the same context.
   EXPECT_EQ(least("2x3070:600MiB"), least("3070:600MiB,4070:600MiB"));
@@ -204,13 +206,13 @@ TEST(Planner, DrawnCasesAreRefusedOrSafeAndWithinTheirLimits) {
         formatted("{} at {}, mode {}", drawn.hardware, to_string(drawn.size), static_cast<int>(drawn.policy.mode)));
 
     const auto outcome = drawn.choose();
-    if (std::holds_alternative<Refusal>(outcome)) continue;
+    if (std::holds_alternative<Infeasible>(outcome)) continue;
     ++planned;
     int images = 0;
-    for (const Phase& phase : std::get<Deployment>(outcome).phases) {
-      images += phase.images;
+    for (const Wave& wave : std::get<Deployment>(outcome).waves) {
+      images += wave.images;
       std::vector<int> ids;
-      for (const Group& group : phase.groups) {
+      for (const Group& group : wave.groups) {
         for (const DevicePlan& device : group.plan->devices) {
           EXPECT_LE(device.planned_bytes(), parse_hardware(drawn.hardware).at(device.profile.id).limit_bytes);
           EXPECT_EQ(std::ranges::count(ids, device.profile.id), 0);

@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "plan/assembly.h"
 #include "plan/known_cards.h"
+#include "plan/lower/lower.h"
 #include "support/sdxl.h"
 #include "support/throws.h"
 
@@ -18,7 +18,7 @@ class Verifier : public ::testing::Test {
     const Graph graph = test::sdxl_graph({512, 512}, true);
     const auto devices = parse_hardware("2GiB,2GiB");
     const Placement placement = interleave(graph, devices[0].rates, {{1, 1}, 2});
-    return assemble(graph, devices, {16 * kGiB}, {placement, 2}).plan.value();
+    return lower(graph, devices, {16 * kGiB}, {placement, 2}).plan.value();
   }
 
   /// The first instruction of the loop that `matches`.

@@ -27,7 +27,7 @@ class Brokers : public test::EngineTest {
       pollfd bell{call.descriptor(), POLLIN};
       poll(&bell, 1, -1);
       for (Call::Event& event : call.collect()) {
-        if (auto* picture = std::get_if<Picture>(&event)) gallery.on_picture(std::move(*picture));
+        if (auto* picture = std::get_if<ImageResult>(&event)) gallery.on_picture(std::move(*picture));
       }
     }
     return gallery;

@@ -1,4 +1,4 @@
-#include "request/parameters.h"
+#include "request/a1111/parameters.h"
 
 #include <gmock/gmock.h>
 

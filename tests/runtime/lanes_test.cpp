@@ -1,4 +1,4 @@
-// The UNet's two rows as two lanes over segments that alternate between two slices, against diffusers.
+// The UNet's two rows as two branches over segments that alternate between two slices, against diffusers.
 #include <algorithm>
 
 #include "pipeline/pipeline.h"
@@ -11,7 +11,7 @@ namespace {
 
 constexpr int kPrepare = 0, kLoop = 1, kFinish = 2;
 
-class Lanes : public ::testing::TestWithParam<BackendKind> {
+class Branches : public ::testing::TestWithParam<BackendKind> {
  protected:
   void SetUp() override {
     const bool gpu = GetParam() == BackendKind::Cuda;
@@ -27,19 +27,19 @@ class Lanes : public ::testing::TestWithParam<BackendKind> {
   Graph build() const {
     const UNetConfig config = UNetConfig::read(rig->checkpoint().config("unet"));
     Builder b;
-    const auto input = [&](const char* name, Role role = Role::Input) {
+    const auto input = [&](const char* name, TensorKind role = TensorKind::Input) {
       return references.input(b, name, DType::F32, role);
     };
     b.begin_stage("prepare");
     const Value sum = b.variable(input("unet.output") - input("unet.output"));
     b.begin_stage("loop", /*loops=*/true);
     std::vector<Value> rows;
-    for (int lane = 0; lane < 2; ++lane) {
-      b.begin_lane(lane);
-      const auto own = [&](const Value& both) { return both.slice(0, lane, lane + 1); };
+    for (int branch = 0; branch < 2; ++branch) {
+      b.begin_branch(branch);
+      const auto own = [&](const Value& both) { return both.slice(0, branch, branch + 1); };
       rows.push_back(unet(b.component("unet", {}), config,
-                          {own(input("unet.latents", Role::StepInput)),
-                           input("unet.timestep", Role::StepInput),
+                          {own(input("unet.latents", TensorKind::StepInput)),
+                           input("unet.timestep", TensorKind::StepInput),
                            {own(input("unet.context"))},
                            own(input("unet.pooled")),
                            own(input("unet.time_ids"))}));
@@ -52,18 +52,18 @@ class Lanes : public ::testing::TestWithParam<BackendKind> {
     return built;
   }
 
-  void run(Runner& runner, int stage, Seats seats, int times = 1) {
+  void run(Runner& runner, int stage, SlotMask slots, int times = 1) {
     for (int i = 0; i < times; ++i) {
-      runner.run_stage(stage, seats, [&](int, const Tensor& input, std::span<std::byte> target) {
+      runner.run_stage(stage, slots, [&](int, const Tensor& input, std::span<std::byte> target) {
         references.fill(input.name, target);
       });
     }
   }
 
-  void expect_sum_of(int steps, int seat = 0) {
+  void expect_sum_of(int steps, int slot = 0) {
     test::Values expected = references.values("unet.output");
     for (double& value : expected) value *= steps;
-    EXPECT_LT(test::relative_error(rig->output("sum", seat), expected),
+    EXPECT_LT(test::relative_error(rig->output("sum", slot), expected),
               references.tolerance("unet.output", DType::F32));
   }
 
@@ -76,7 +76,7 @@ class Lanes : public ::testing::TestWithParam<BackendKind> {
   }
 
   void leave_room_for(int64_t weight_bytes) {
-    const Needs needs = assemble(graph, rig->profiles, rig->host, choices).needs;
+    const MemoryNeeds needs = lower(graph, rig->profiles, rig->host, choices).needs;
     for (size_t i = 0; i < rig->profiles.size(); ++i)
       rig->profiles[i].limit_bytes = needs.device_bytes(i) + weight_bytes;
     rig->host.limit_bytes = needs.host_bytes + weight_bytes;
@@ -86,37 +86,37 @@ class Lanes : public ::testing::TestWithParam<BackendKind> {
   std::unique_ptr<Backend> backend;
   std::optional<test::Rig> rig;
   Graph graph;
-  Choices choices;
+  PlanOptions choices;
 };
 
-TEST_P(Lanes, FollowEachOtherThroughAlternatingSegments) {
+TEST_P(Branches, FollowEachOtherThroughAlternatingSegments) {
   expect_three_steps();
   const Plan& plan = rig->plan();
   std::vector<std::pair<int, int>> order;
   for (int i = plan.stage_starts[kLoop]; i < plan.stage_starts[kFinish]; ++i) {
     const Instruction& run = plan.instructions[i];
-    if (run.action == Action::Run) order.emplace_back(run.device, plan.graph.ops[run.launches.front().op].lane);
+    if (run.action == Action::Run) order.emplace_back(run.device, plan.graph.ops[run.launches.front().op].branch);
   }
   ASSERT_EQ(order.size(), 16);
   for (int i = 0; i < 16; ++i) EXPECT_EQ(order[i], std::pair(i / 2 % 2, i % 2));
 }
 
-TEST_P(Lanes, RunOnADeviceEach) {
-  choices.placement = {.splits_lanes = true};
+TEST_P(Branches, RunOnADeviceEach) {
+  choices.placement = {.splits_branches = true};
   expect_three_steps();
 }
 
-TEST_P(Lanes, FetchTheirWeightsFromMemoryAndDisk) {
-  for (Site& site : choices.placement.modules) site.storage = Source::Host;
+TEST_P(Branches, FetchTheirWeightsFromMemoryAndDisk) {
+  for (Site& site : choices.placement.modules) site.storage = WeightTier::Host;
   leave_room_for(256 * kKiB);
   expect_three_steps();
-  for (const Source source : {Source::Host, Source::Disk}) {
-    EXPECT_GT(std::ranges::count(rig->plan().bundles, source, &Bundle::source), 0);
+  for (const WeightTier source : {WeightTier::Host, WeightTier::Disk}) {
+    EXPECT_GT(std::ranges::count(rig->plan().weight_groups, source, &WeightGroup::source), 0);
   }
 }
 
-TEST_P(Lanes, ImagesJoinAndLeaveBetweenSteps) {
-  choices.seats = 2;
+TEST_P(Branches, ImagesJoinAndLeaveBetweenSteps) {
+  choices.slots = 2;
   choices.placement.rotates_last_stage = true;
   Runner& runner = rig->start(graph, choices);
   run(runner, kPrepare, 0b01);
@@ -130,7 +130,7 @@ TEST_P(Lanes, ImagesJoinAndLeaveBetweenSteps) {
   expect_sum_of(5, 1);
 }
 
-INSTANTIATE_TEST_SUITE_P(, Lanes, ::testing::Values(BackendKind::Cpu, BackendKind::Cuda),
+INSTANTIATE_TEST_SUITE_P(, Branches, ::testing::Values(BackendKind::Cpu, BackendKind::Cuda),
                          [](const auto& info) { return info.param == BackendKind::Cpu ? "cpu" : "cuda"; });
 
 }  // namespace

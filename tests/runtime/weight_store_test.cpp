@@ -2,7 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "graph/ops.h"
-#include "plan/assembly.h"
+#include "plan/lower/lower.h"
 #include "runtime/runner.h"
 #include "support/float_tensors.h"
 #include "support/watched_backend.h"
@@ -26,7 +26,7 @@ class Switching : public ::testing::Test {
     b.output("y", x);
     const DeviceInfo info = backend.devices().front();
     const std::vector<DeviceProfile> profiles{{.capabilities = info.capabilities, .limit_bytes = info.free_bytes}};
-    executable.plan = std::make_shared<Plan>(assemble(b.finish(), profiles, {kGiB}, {}).plan.value());
+    executable.plan = std::make_shared<Plan>(lower(b.finish(), profiles, {kGiB}, {}).plan.value());
     store.set_limit(kGiB);
   }
 
@@ -44,21 +44,21 @@ class Switching : public ::testing::Test {
     return weights;
   }
 
-  std::shared_ptr<const Supply> prepare(const WeightSet& weights, Source source) {
-    Bundle bundle = executable.plan->bundles.front();
-    bundle.source = source;
-    return store.prepare(weights, executable.plan->graph, bundle);
+  std::shared_ptr<const HostWeights> prepare(const WeightSet& weights, WeightTier source) {
+    WeightGroup weight_group = executable.plan->weight_groups.front();
+    weight_group.source = source;
+    return store.prepare(weights, executable.plan->graph, weight_group);
   }
 
-  static std::string bytes_of(const Supply& supply) {
+  static std::string bytes_of(const HostWeights& supply) {
     if (const Buffer* pinned = supply.pinned()) return {reinterpret_cast<const char*>(pinned->data), kLayerBytes};
     std::string bytes(kLayerBytes, '\0');
     supply.read(0, {.data = reinterpret_cast<std::byte*>(bytes.data()), .bytes = kLayerBytes});
     return bytes;
   }
 
-  void expect_right(const Supply& supply, const WeightSet& weights) {
-    EXPECT_TRUE(bytes_of(supply) == bytes_of(*prepare(weights, Source::Checkpoint)));
+  void expect_right(const HostWeights& supply, const WeightSet& weights) {
+    EXPECT_TRUE(bytes_of(supply) == bytes_of(*prepare(weights, WeightTier::Checkpoint)));
   }
 
   /// The file has no name, so it is found among the process's descriptors.
@@ -85,7 +85,7 @@ class Switching : public ::testing::Test {
   WeightSet model = open_model("model");
 };
 
-TEST_F(Switching, UploadsOnlyTheBundlesThatChange) {
+TEST_F(Switching, UploadsOnlyTheWeightGroupsThatChange) {
   EXPECT_EQ(bytes_uploaded_for(model), 2 * kLayerBytes);
   EXPECT_EQ(bytes_uploaded_for(with_lora("ink", 0)), 0);
   EXPECT_EQ(bytes_uploaded_for(with_lora("ink")), kLayerBytes);
@@ -100,14 +100,15 @@ TEST_F(Switching, GrowsNeitherTheMemoryNorTheFile) {
   for (int i = 0; i < 12; ++i) {
     const std::string name = std::to_string(i);
     const WeightSet weights = i % 3 == 0 ? model : i % 3 == 1 ? with_lora(name) : open_model(name);
-    for (const Source source : {Source::Host, Source::Disk}) expect_right(*prepare(weights, source), weights);
+    for (const WeightTier source : {WeightTier::Host, WeightTier::Disk})
+      expect_right(*prepare(weights, source), weights);
   }
   EXPECT_EQ(backend.peak_host_bytes, kLayerBytes);
   EXPECT_EQ(offload_bytes(), kLayerBytes);
 }
 
 TEST_F(Switching, LeavesVariantsInUseAlone) {
-  for (const Source source : {Source::Host, Source::Disk}) {
+  for (const WeightTier source : {WeightTier::Host, WeightTier::Disk}) {
     const auto ink = prepare(with_lora("ink"), source);
     for (const char* name : {"oil", "wax", "oil"}) expect_right(*prepare(with_lora(name), source), with_lora(name));
     expect_right(*ink, with_lora("ink"));
@@ -120,8 +121,8 @@ TEST_F(Switching, LeavesVariantsInUseAlone) {
 
 TEST_F(Switching, SendsAVariantPastTheLimitToTheFile) {
   store.set_limit(kLayerBytes);
-  const auto plain = prepare(model, Source::Host);
-  expect_right(*prepare(with_lora("ink"), Source::Host), with_lora("ink"));
+  const auto plain = prepare(model, WeightTier::Host);
+  expect_right(*prepare(with_lora("ink"), WeightTier::Host), with_lora("ink"));
   EXPECT_EQ(backend.peak_host_bytes, kLayerBytes);
   EXPECT_EQ(offload_bytes(), kLayerBytes);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "pipeline/config.h"
-#include "weights/checkpoint.h"
+#include "weights/checkpoint/checkpoint.h"
 
 namespace tandem::test {
 

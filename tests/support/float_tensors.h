@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "base/text.h"
-#include "formats/safetensors.h"
 #include "formats/safetensors_bytes.h"
+#include "formats/tensor/safetensors.h"
 #include "support/files.h"
 
 namespace tandem::test {

@@ -1,11 +1,11 @@
 // Runs any graph through assembly and the runtime, without the engine above them.
 #pragma once
 
-#include "plan/assembly.h"
+#include "plan/lower/lower.h"
 #include "plan/verifier.h"
 #include "runtime/runner.h"
 #include "support/files.h"
-#include "weights/checkpoint.h"
+#include "weights/checkpoint/checkpoint.h"
 
 namespace tandem::test {
 
@@ -24,9 +24,9 @@ class Rig {
   const Plan& plan() const { return *executable_.plan; }
 
   /// Replaces the plan before, and so may find weights in place.
-  Runner& start(const Graph& graph, const Choices& choices) {
+  Runner& start(const Graph& graph, const PlanOptions& choices) {
     runner_.reset();
-    executable_ = {std::make_shared<Plan>(assemble(graph, profiles, host, choices).plan.value())};
+    executable_ = {std::make_shared<Plan>(lower(graph, profiles, host, choices).plan.value())};
     verify(plan());
     store_.set_limit(host.limit_bytes);
     std::vector<OpenDevice*> devices;
@@ -36,8 +36,8 @@ class Rig {
     return runner_.emplace(executable_, weights, devices, backend_, store_, [](int64_t) {});
   }
 
-  std::vector<float> output(std::string_view name, int seat = 0) {
-    const Runner::Result result = runner_->output(name, seat);
+  std::vector<float> output(std::string_view name, int slot = 0) {
+    const Runner::Result result = runner_->output(name, slot);
     std::vector<float> values(result.tensor.shape.elements());
     convert(result.data.data(), result.tensor.dtype, values.data(), DType::F32, std::ssize(values));
     return values;

@@ -22,10 +22,10 @@ inline PipelineConfig sdxl_config() {
 }
 
 /// The hoisted graph of one guided image, as a GPU runs it.
-inline Graph sdxl_graph(Size size, bool split_passes, std::optional<Size> draft = std::nullopt) {
+inline Graph sdxl_graph(Size size, bool cfg_parallel, std::optional<Size> draft = std::nullopt) {
   constexpr Precision kHalf{DType::F16, DType::F16};
   return build_pipeline(sdxl_config(), {kHalf, kHalf, {{"vae", {DType::BF16, DType::BF16}}}},
-                        {.size = size, .passes = 2, .draft_size = draft}, split_passes);
+                        {.size = size, .cfg_branches = 2, .first_pass_size = draft}, cfg_parallel);
 }
 
 }  // namespace tandem::test

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/config.h"
-#include "formats/image_file.h"
+#include "formats/image/image_file.h"
 #include "formats/safetensors_bytes.h"
 #include "support/files.h"
 #include "support/throws.h"

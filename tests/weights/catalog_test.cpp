@@ -1,9 +1,9 @@
-#include "weights/catalog.h"
+#include "weights/catalog/catalog.h"
 
 #include "base/error.h"
 #include "support/files.h"
 #include "support/throws.h"
-#include "weights/network.h"
+#include "weights/adapters/component.h"
 
 namespace tandem {
 namespace {

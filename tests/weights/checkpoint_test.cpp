@@ -1,4 +1,4 @@
-#include "weights/checkpoint.h"
+#include "weights/checkpoint/checkpoint.h"
 
 #include "base/error.h"
 #include "base/format.h"

@@ -8,7 +8,7 @@
 
 #include "base/text.h"
 #include "formats/safetensors_bytes.h"
-#include "formats/stored_tensor.h"
+#include "formats/tensor/stored_tensor.h"
 #include "support/files.h"
 
 namespace tandem::test {

@@ -6,10 +6,10 @@
 
 #include "base/parallel.h"
 #include "base/quantised.h"
-#include "graph/phases.h"
+#include "graph/subpixel.h"
 #include "support/float_tensors.h"
-#include "weights/checkpoint.h"
-#include "weights/lora_product.h"
+#include "weights/checkpoint/checkpoint.h"
+#include "weights/lora/matmul.h"
 #include "weights/recipe.h"
 
 namespace tandem {

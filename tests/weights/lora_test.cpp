@@ -1,5 +1,5 @@
 // Matching a LoRA's keys to a model: the spellings, and the files that must be refused.
-#include "weights/lora.h"
+#include "weights/lora/lora.h"
 
 #include <nlohmann/json.hpp>
 #include <sstream>
@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "support/float_tensors.h"
 #include "support/throws.h"
-#include "weights/lora_names.h"
+#include "weights/lora/names.h"
 
 namespace tandem {
 namespace {

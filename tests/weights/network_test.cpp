@@ -1,4 +1,4 @@
-#include "weights/network.h"
+#include "weights/adapters/component.h"
 
 #include "base/error.h"
 #include "formats/mock_hub.h"
@@ -24,7 +24,7 @@ class Networks : public testing::Test {
   }
 
   /// Some keys of a network's config, as a list.
-  static std::string values(const Network& network, std::initializer_list<const char*> keys) {
+  static std::string values(const Component& network, std::initializer_list<const char*> keys) {
     json config = json::parse(network.config_json);
     json list = json::array();
     for (const char* key : keys) list.push_back(config[key]);
@@ -49,7 +49,7 @@ TEST_F(Networks, AVaeIsTheSameInEveryNaming) {
   EXPECT_THAT(expected.at("encoder.mid_block.attentions.0.to_q.weight"), ElementsAre(96, 96));
   for (const Shapes& shapes :
        {checkpoint, with(moved(checkpoint, "first_stage_model."), {{"loss.logvar", {}}}), expected}) {
-    const Network vae = open_vae(lone(shapes));
+    const Component vae = open_vae(lone(shapes));
     EXPECT_EQ(shapes_of(vae.tensors), expected);
     EXPECT_EQ(values(vae, {"block_out_channels", "layers_per_block", "scaling_factor"}), "[[32,32,64,96],1,0.13025]");
   }
@@ -61,10 +61,10 @@ TEST_F(Networks, AVaeIsTheSameInEveryNaming) {
 TEST_F(Networks, AVaeInAFolderKeepsItsConfig) {
   const fs::path pipeline = test::data_file("second");
   for (const fs::path& path : {pipeline, pipeline / "vae", pipeline / "vae/diffusion_pytorch_model.safetensors"}) {
-    const Network vae = open_vae({.model = path});
+    const Component vae = open_vae({.model = path});
     EXPECT_EQ(vae.config().number("scaling_factor", 0), 0.5);
     TensorMap model = {{"unet.w", {}}, {"vae.old", {}}};
-    mount(model, "vae", vae);
+    add_prefixed(model, "vae", vae);
     EXPECT_EQ(model.size(), vae.tensors.size() + 1);
     EXPECT_TRUE(model.contains("vae.decoder.conv_in.weight"));
   }
@@ -79,7 +79,7 @@ TEST_F(Networks, AControlNetsNamesAreDiffusers) {
   const Shapes extra = {{"task_embedding", {6, 32}}};
   for (const Shapes& shapes : {with(ldm, moved(extra, "", "control_model.")), with(moved(ldm, "control_model."), extra),
                                with(control, extra)}) {
-    const Network network = open_controlnet(lone(shapes));
+    const Component network = open_controlnet(lone(shapes));
     EXPECT_EQ(shapes_of(network.tensors), with(control, extra));
     EXPECT_EQ(values(network, {"attention_head_dim", "block_out_channels", "conditioning_embedding_out_channels",
                                "cross_attention_dim", "layers_per_block", "transformer_layers_per_block"}),
@@ -142,7 +142,7 @@ TEST_F(Networks, AnImageEncoderMayBeAloneOrInAWholeClip) {
   test::write_hollow(temp / "model.safetensors", with(vision, {{"text_model.embeddings.w", {1}}, {"logit_scale", {}}}));
   test::write_file(temp / "config.json", R"({"model_type": "clip", "projection_dim": 1024, "hidden_size": 1,
                                              "vision_config": {"hidden_size": 1280, "projection_dim": 512}})");
-  const Network encoder = open_image_encoder({.model = temp.path()});
+  const Component encoder = open_image_encoder({.model = temp.path()});
   EXPECT_EQ(values(encoder, {"hidden_size", "projection_dim"}), "[1280,1024]");
   EXPECT_EQ(shapes_of(encoder.tensors), vision);
 }
@@ -159,19 +159,19 @@ class IpAdapters : public Networks {
     plain = with(layers, {{"image_proj.proj.weight", {768, 1024}}, {"image_proj.norm.weight", {192}}});
   }
 
-  Network open(const Shapes& shapes) const { return open_ip_adapter(test::write_hollow(temp / "adapter", shapes)); }
+  Component open(const Shapes& shapes) const { return open_ip_adapter(test::write_hollow(temp / "adapter", shapes)); }
 
   Shapes layers, plain;
 };
 
 TEST_F(IpAdapters, TheirConfigsAreInferred) {
   EXPECT_EQ(open(plain).config_json, R"({"context_width":192,"embedding_width":1024,"kind":"linear","tokens":4})");
-  const Network plus = open(with(layers, {{"image_proj.latents", {1, 16, 96}},
-                                          {"image_proj.proj_in.weight", {96, 512}},
-                                          {"image_proj.proj_out.weight", {192, 96}},
-                                          {"image_proj.layers.0.0.to_q.weight", {128, 96}},
-                                          {"image_proj.layers.0.1.1.weight", {384, 96}},
-                                          {"image_proj.layers.1.0.to_q.weight", {128, 96}}}));
+  const Component plus = open(with(layers, {{"image_proj.latents", {1, 16, 96}},
+                                            {"image_proj.proj_in.weight", {96, 512}},
+                                            {"image_proj.proj_out.weight", {192, 96}},
+                                            {"image_proj.layers.0.0.to_q.weight", {128, 96}},
+                                            {"image_proj.layers.0.1.1.weight", {384, 96}},
+                                            {"image_proj.layers.1.0.to_q.weight", {128, 96}}}));
   EXPECT_EQ(plus.config_json, R"({"context_width":192,"depth":2,"embedding_width":512,"heads":2,"kind":"resampler",)"
                               R"("mlp_width":384,"tokens":16,"width":96})");
   EXPECT_THROWS(InputError, open(with(layers, {{"image_proj.proj.0.weight", {1, 1}}})), "FaceID");
@@ -179,11 +179,11 @@ TEST_F(IpAdapters, TheirConfigsAreInferred) {
 }
 
 TEST_F(IpAdapters, MountDownThenUpThenInTheMiddle) {
-  const Network adapter = open(plain);
+  const Component adapter = open(plain);
   TensorMap model = Checkpoint::open(lone(checkpoint)).tensors();
   const size_t before = model.size();
-  mount_ip_adapter(model, 0, adapter);
-  mount_ip_adapter(model, 1, adapter);
+  add_ip_adapter(model, 0, adapter);
+  add_ip_adapter(model, 1, adapter);
   EXPECT_EQ(model.size(), before + 2 * plain.size());
   for (const auto& [index, block] : std::map<int, std::string>{{1, "down_blocks.1.attentions.0.transformer_blocks.0"},
                                                                {11, "down_blocks.2.attentions.1.transformer_blocks.1"},
@@ -193,12 +193,12 @@ TEST_F(IpAdapters, MountDownThenUpThenInTheMiddle) {
               adapter.tensors.at(formatted("ip_adapter.{}.to_v_ip.weight", index)).identity());
   }
   TensorMap planned;
-  mount_ip_adapter(planned, 2, adapter);
+  add_ip_adapter(planned, 2, adapter);
   EXPECT_EQ(shapes_of(planned), moved(plain, "image_proj.", "image_proj.2."));
 
-  EXPECT_THROWS(InputError, mount_ip_adapter(model, 2, open(without(plain, ".33."))),
+  EXPECT_THROWS(InputError, add_ip_adapter(model, 2, open(without(plain, ".33."))),
                 "16 cross-attentions, and the model has 17");
-  EXPECT_THROWS(InputError, mount_ip_adapter(model, 2, open(with(plain, {{"ip_adapter.5.to_v_ip.weight", {64, 192}}}))),
+  EXPECT_THROWS(InputError, add_ip_adapter(model, 2, open(with(plain, {{"ip_adapter.5.to_v_ip.weight", {64, 192}}}))),
                 "is [64, 192], and the model needs [128, 192]");
   EXPECT_EQ(model.size(), before + 2 * plain.size());
 }

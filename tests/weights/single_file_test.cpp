@@ -1,9 +1,9 @@
 #include "base/error.h"
 #include "support/throws.h"
-#include "weights/checkpoint.h"
-#include "weights/checkpoint_names.h"
+#include "weights/adapters/component.h"
+#include "weights/checkpoint/checkpoint.h"
+#include "weights/checkpoint/names.h"
 #include "weights/hollow_files.h"
-#include "weights/network.h"
 
 namespace tandem {
 namespace {
@@ -196,8 +196,8 @@ TEST_F(RealSingleFile, ItsIpAdaptersMount) {
     const int64_t place = parse_integer(split(name, '.')[1]).value_or(-2) / 2;
     if (place >= 0) shapes[name + ".weight"] = {place < 4 || (place >= 54 && place < 60) ? 640 : 1280, 2048};
   }
-  const Network adapter = open_ip_adapter(test::write_hollow(temp / "adapter", shapes));
-  mount_ip_adapter(model, 0, adapter);
+  const Component adapter = open_ip_adapter(test::write_hollow(temp / "adapter", shapes));
+  add_ip_adapter(model, 0, adapter);
   EXPECT_EQ(model.at("unet.mid_block.attentions.0.transformer_blocks.9.attn2.processor.to_v_ip.0.weight").offset,
             adapter.tensors.at("ip_adapter.139.to_v_ip.weight").offset);
 }

@@ -5,7 +5,7 @@
 namespace tandem::cpu {
 namespace {
 
-constexpr size_t kMostQueued = 1024;
+constexpr size_t kMaxQueued = 1024;
 
 }  // namespace
 
@@ -39,7 +39,7 @@ std::shared_future<void> Worker::mark() {
 
 void Worker::enqueue(std::function<void()> task) {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return tasks_.size() < kMostQueued; });
+  changed_.wait(lock, [&] { return tasks_.size() < kMaxQueued; });
   tasks_.push_back(std::move(task));
   changed_.notify_all();
 }

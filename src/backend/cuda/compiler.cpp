@@ -150,7 +150,7 @@ Launcher Compiler::linear(const Call& call, const Buffer& workspace, int rank) {
 }
 
 Launcher Compiler::attention(const Call& call, const Buffer& workspace) {
-  constexpr int64_t kWidestHead = 128;
+  constexpr int64_t kMaxHead = 128;
   const Op& op = *call.op;
   const int64_t width = op.output.shape[-1] / op.attributes.heads;
   std::vector<Candidate> candidates;
@@ -160,7 +160,7 @@ Launcher Compiler::attention(const Call& call, const Buffer& workspace) {
     candidates.push_back({"hopper", [=] { return any; }});
   // Only the text encoders are causal. They are too small to repay the time that cuDNN takes to build a kernel.
   if (fuses_attention_ && op.output.dtype != DType::F32 && !op.attributes.causal && width % 8 == 0 &&
-      width <= kWidestHead) {
+      width <= kMaxHead) {
     // cuDNN compiles a kernel for each shape, which takes a third of a second. So it does not contend with ours.
     candidates.push_back({"cudnn", [&] { return cudnn_.attention(call, workspace); }, false});
   }

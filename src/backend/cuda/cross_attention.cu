@@ -5,7 +5,7 @@
 namespace tandem::cuda {
 namespace {
 
-constexpr int kMostKeys = 80;
+constexpr int kMaxKeys = 80;
 constexpr int kQueries = 16 * kBlock / kWarp;
 
 /// Of this block's image and head. Rows past the last repeat it.
@@ -24,10 +24,10 @@ __device__ void load(HeadMatrix target, const Tokens& source, int first) {
 /// The grid's x shares out the queries; its y is the head and its z the image.
 template <class T>
 __global__ __launch_bounds__(kBlock, 3) void attend_to_few(Tokens query, Tokens key, Tokens value, Tokens out) {
-  __shared__ __align__(128) std::byte memory[(kQueries + 2 * kMostKeys) * kHeadBytes];
+  __shared__ __align__(128) std::byte memory[(kQueries + 2 * kMaxKeys) * kHeadBytes];
   const HeadMatrix q{shared_address(memory)};
   const HeadMatrix k{q.base + kQueries * kHeadBytes};
-  const HeadMatrix v{k.base + kMostKeys * kHeadBytes};
+  const HeadMatrix v{k.base + kMaxKeys * kHeadBytes};
   const int first = blockIdx.x * kQueries;
   const int row = threadIdx.x / kWarp * 16;
   // These were made before the first step, and have long left the cache.
@@ -35,21 +35,21 @@ __global__ __launch_bounds__(kBlock, 3) void attend_to_few(Tokens query, Tokens 
     prefetch_line((threadIdx.x % 2 == 0 ? key : value).at(blockIdx.z, blockIdx.y, token, 0));
   }
   await_inputs();
-  load<kMostKeys>(k, key, 0);
+  load<kMaxKeys>(k, key, 0);
   load<kQueries>(q, query, first);
-  load<kMostKeys>(v, value, 0);
+  load<kMaxKeys>(v, value, 0);
   await_copies<1>();
   __syncthreads();
 
-  float scores[kMostKeys / 2] = {};
+  float scores[kMaxKeys / 2] = {};
 #pragma unroll
   for (int chunk = 0; chunk < kHeadChunks; chunk += 2) {
     const uint4 a = q.left(row, chunk);
 #pragma unroll
-    for (int i = 0; i < kMostKeys / 16; ++i) multiply_16<T>(scores + 8 * i, a, k.columns(16 * i, chunk));
+    for (int i = 0; i < kMaxKeys / 16; ++i) multiply_16<T>(scores + 8 * i, a, k.columns(16 * i, chunk));
   }
   mask_keys(scores, key.count);
-  uint32_t weights[kMostKeys / 4];
+  uint32_t weights[kMaxKeys / 4];
   float totals[2] = {};
   exponentiate<T>(scores, {row_max(largest_exponent(scores, 0)), row_max(largest_exponent(scores, 1))}, weights,
                   totals);
@@ -58,7 +58,7 @@ __global__ __launch_bounds__(kBlock, 3) void attend_to_few(Tokens query, Tokens 
 
   float sums[kHeadWidth / 2] = {};
 #pragma unroll
-  for (int i = 0; i < kMostKeys / 16; ++i) {
+  for (int i = 0; i < kMaxKeys / 16; ++i) {
     const uint4 a{weights[4 * i], weights[4 * i + 1], weights[4 * i + 2], weights[4 * i + 3]};
 #pragma unroll
     for (int chunk = 0; chunk < kHeadChunks; chunk += 2) multiply_16<T>(sums + 4 * chunk, a, v.rows(16 * i, chunk));
@@ -71,7 +71,7 @@ __global__ __launch_bounds__(kBlock, 3) void attend_to_few(Tokens query, Tokens 
 Launcher cross_attention(const Call& call) {
   const Op& op = *call.op;
   const auto kernel = op.output.dtype == DType::F16 ? attend_to_few<__half> : attend_to_few<__nv_bfloat16>;
-  if (!has_narrow_heads(call) || op.inputs[1].shape[1] > kMostKeys || built_for(kernel) < kAmpere) return {};
+  if (!has_narrow_heads(call) || op.inputs[1].shape[1] > kMaxKeys || built_for(kernel) < kAmpere) return {};
   const auto input = [&](int index) { return Tokens(op.inputs[index], call.inputs[index]); };
   const dim3 blocks(ceil_div(op.output.shape[1], kQueries), op.attributes.heads, op.output.shape[0]);
   return [=, query = input(0), key = input(1), value = input(2), out = Tokens(op.output, call.output)](

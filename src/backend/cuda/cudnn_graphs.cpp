@@ -15,7 +15,7 @@ namespace tandem::cuda {
 namespace fe = cudnn_frontend;
 namespace {
 
-constexpr size_t kMostGraphs = 512;
+constexpr size_t kMaxGraphs = 512;
 constexpr int64_t kOutputId = 100;
 
 using GraphPointer = std::shared_ptr<fe::graph::Graph>;
@@ -150,7 +150,7 @@ struct Cudnn::State {
 
   int sms = 0;
   Handle<cudnnHandle_t, cudnnDestroy> handle;
-  LruCache<Problem, GraphPointer> graphs{kMostGraphs};
+  LruCache<Problem, GraphPointer> graphs{kMaxGraphs};
 };
 
 Cudnn::Cudnn(int sms) : state_(std::make_unique<State>()) {

@@ -13,8 +13,8 @@ class Fp8Row {
  public:
   __device__ Fp8Row(std::byte* rows, int64_t row, int columns, float most)
       : data_(rows + row * (columns + tail_bytes(DType::F8))) {
-    if (most > 0) factor_ = __fdividef(kLargestFp8, most);
-    if (threadIdx.x == 0) *reinterpret_cast<float*>(data_ + columns) = most * (1 / kLargestFp8);
+    if (most > 0) factor_ = __fdividef(kMaxFp8, most);
+    if (threadIdx.x == 0) *reinterpret_cast<float*>(data_ + columns) = most * (1 / kMaxFp8);
   }
 
   template <class T>

@@ -8,7 +8,7 @@
 namespace tandem::cuda {
 namespace {
 
-constexpr size_t kMostChoices = 1024;
+constexpr size_t kMaxChoices = 1024;
 
 using Layout = Handle<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 
@@ -51,7 +51,7 @@ struct Gemm::Choice {
   cublasLtMatmulAlgo_t algorithm{};
 };
 
-Gemm::Gemm(int sms) : sms_(sms), choices_(kMostChoices) { TANDEM_CHECK(cublasLtCreate(handle_.out())); }
+Gemm::Gemm(int sms) : sms_(sms), choices_(kMaxChoices) { TANDEM_CHECK(cublasLtCreate(handle_.out())); }
 
 Gemm::~Gemm() = default;
 

@@ -7,7 +7,7 @@
 namespace tandem::cuda {
 namespace {
 
-constexpr int kMostThreads = 512;
+constexpr int kMaxThreads = 512;
 constexpr int kRowsInFlight = 4;
 constexpr int kBlocksOnSm = 2;
 
@@ -15,8 +15,8 @@ constexpr int kBlocksOnSm = 2;
 struct Tiling {
   Tiling(const Rows& x, bool wide, int sms) {
     const int64_t packs = x.columns / (wide ? kWide : 1);
-    if (packs > kMostThreads) throw InputError("a group norm of {} channels is too wide for the GPU", x.columns);
-    block = dim3(packs, kMostThreads / packs);
+    if (packs > kMaxThreads) throw InputError("a group norm of {} channels is too wide for the GPU", x.columns);
+    block = dim3(packs, kMaxThreads / packs);
     grid = dim3(std::min(ceil_div(x.rows, block.y * kRowsInFlight), ceil_div(sms * kBlocksOnSm, x.batch)), x.batch);
   }
 
@@ -43,9 +43,9 @@ __device__ void walk_pixels(const T* in, int rows, int columns, Body body) {
 
 /// Writes each block's sum and sum of squares for each group: [batch, groups, blocks].
 template <class T, int V>
-__global__ __launch_bounds__(kMostThreads, kBlocksOnSm) void sum_groups(const T* in, float2* partials, int rows,
+__global__ __launch_bounds__(kMaxThreads, kBlocksOnSm) void sum_groups(const T* in, float2* partials, int rows,
                                                                         int columns, int groups) {
-  __shared__ float2 sums[V][kMostThreads + 1];
+  __shared__ float2 sums[V][kMaxThreads + 1];
   float2 mine[V] = {};
   await_inputs();
   walk_pixels<T, V>(in, rows, columns, [&](const Pack<T, V>& x, int64_t) {
@@ -107,7 +107,7 @@ __device__ float2 merge_parts(const float* stats, int parts, int stride) {
 }
 
 template <class In, class Out, int V>
-__global__ __launch_bounds__(kMostThreads, kBlocksOnSm) void scale_groups(const In* in, const float* stats,
+__global__ __launch_bounds__(kMaxThreads, kBlocksOnSm) void scale_groups(const In* in, const float* stats,
                                                                           const Out* scale, const Out* bias, Out* out,
                                                                           int rows, int columns, int groups,
                                                                           Divisor width, int parts, float epsilon,

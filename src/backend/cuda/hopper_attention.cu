@@ -23,7 +23,7 @@ constexpr int kStages = 5;
 [[maybe_unused]] constexpr int kPieces = kTokens / 16, kPieceScores = 8;
 /// The first of a numbered barrier for each group.
 [[maybe_unused]] constexpr int kTurnBarrier = 1;
-[[maybe_unused]] constexpr float kLargestExponent = 12;
+[[maybe_unused]] constexpr float kMaxExponent = 12;
 
 /// The keys and values of one head, on their way to the groups that have its queries.
 struct Ring {
@@ -54,7 +54,7 @@ struct RunningSoftmax {
   /// Readies the shifts for these scores. Where it has to raise them, it scales `sums` to match.
   __device__ __forceinline__ void admit(const float (&scores)[kTokens / 2], float (&sums)[kHeadWidth / 2]) {
     const float most[2] = {largest_exponent(scores, 0), largest_exponent(scores, 1)};
-    if (__any_sync(~0U, fmaxf(most[0] - shifts[0], most[1] - shifts[1]) > kLargestExponent) != 0) {
+    if (__any_sync(~0U, fmaxf(most[0] - shifts[0], most[1] - shifts[1]) > kMaxExponent) != 0) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const float shift = fmaxf(shifts[half], row_max(most[half]));

@@ -13,12 +13,12 @@ constexpr int kGroups = 2;
 constexpr int kGroupRows = 64;
 constexpr int kThreads = (kGroups + 1) * kWarpGroup;
 constexpr int kSharedBytes = 227 * 1024;
-constexpr int kWidest = 256;
+constexpr int kMax = 256;
 /// The first of two numbered barriers each.
 constexpr int kChannelBarrier = 1, kTurnBarrier = 3;
 /// A whole step runs at the card's power limit, where traffic from the L2 cache lowers the clock. A measurement is too
 /// short to show that. This is the share of time for each byte that a slice fetches for a sum, beyond the usual number.
-constexpr double kCostOfFetching = 0.06, kUsualFetch = 1.3;
+constexpr double kCostOfFetching = 0.06, kDefaultFetch = 1.3;
 
 /// The two groups share each tile, or else take turns: then one finishes its tile while the other has the tensor cores.
 template <class Shape, int Width, bool Turns>
@@ -44,7 +44,7 @@ struct Tile {
     Input inputs[kSharesInput ? 2 : kStages];
     Weights weights[kStages];
     SlabBuffer buffers[kGroups * kGroupWarps];
-    Channel channels[kGroups][kWidest];
+    Channel channels[kGroups][kMax];
     Barrier filled[kStages], emptied[kStages];
   };
   static_assert(sizeof(Shared) <= kSharedBytes);
@@ -268,7 +268,7 @@ Option option(const Contraction& c, int sms) {
     };
   };
   const double fetched = 1.0 * Rows::kBytes / Rows::kTaps + 1.0 * sizeof(typename T::Weights) / cluster;
-  const double handicap = 1 + kCostOfFetching * (fetched / (Rows::kRows * T::kWidth) - kUsualFetch);
+  const double handicap = 1 + kCostOfFetching * (fetched / (Rows::kRows * T::kWidth) - kDefaultFetch);
   // An epilogue that nothing hides takes about as long as three slices.
   const int64_t waves = ceil_div(units, clusters);
   const double cost = Rows::kRows * T::kWidth * (waves * schedule.slices + 3.0 * (T::kTurns ? 1 : waves));

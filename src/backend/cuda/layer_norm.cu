@@ -5,7 +5,7 @@ namespace tandem::cuda {
 namespace {
 
 constexpr int kRowsInBlock = 8;
-constexpr int kWidestRow = 2048;
+constexpr int kMaxRow = 2048;
 
 /// A warp holds a whole row in registers, `Packs` packs to a thread, so the row is read once.
 template <class T, int V, int Packs, bool Fp8>
@@ -63,7 +63,7 @@ template <class T, bool Fp8>
 auto wide_kernel(int64_t columns) {
   const int64_t packs = ceil_div(columns, kWarp * kWide);
   if (packs <= 3) return normalize_rows<T, kWide, 3, Fp8>;
-  return packs <= 5 ? normalize_rows<T, kWide, 5, Fp8> : normalize_rows<T, kWide, kWidestRow / kWarp / kWide, Fp8>;
+  return packs <= 5 ? normalize_rows<T, kWide, 5, Fp8> : normalize_rows<T, kWide, kMaxRow / kWarp / kWide, Fp8>;
 }
 
 template <class T>
@@ -71,15 +71,15 @@ auto choose_kernel(const Call& call, int64_t columns) {
   if constexpr (std::is_same_v<T, __half>) {
     if (call.op->output.dtype == DType::F8) return wide_kernel<T, true>(columns);
   }
-  return allows_wide(call) ? wide_kernel<T, false>(columns) : normalize_rows<T, 1, kWidestRow / kWarp, false>;
+  return allows_wide(call) ? wide_kernel<T, false>(columns) : normalize_rows<T, 1, kMaxRow / kWarp, false>;
 }
 
 }  // namespace
 
 Launcher layer_norm(const Call& call) {
   const Rows x(call.op->inputs[0]);
-  if (x.columns > kWidestRow) {
-    throw InputError("a layer norm of {} channels is wider than the {} that the GPU supports", x.columns, kWidestRow);
+  if (x.columns > kMaxRow) {
+    throw InputError("a layer norm of {} channels is wider than the {} that the GPU supports", x.columns, kMaxRow);
   }
   return with_type(call.op->inputs[0].dtype, [&]<class T>(T) -> Launcher {
     const auto kernel = choose_kernel<T>(call, x.columns);

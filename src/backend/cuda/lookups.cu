@@ -1,6 +1,6 @@
 // The kernels that make each output from a position alone.
 #include "backend/cuda/vectors.cuh"
-#include "graph/phases.h"
+#include "graph/subpixel.h"
 
 namespace tandem::cuda {
 namespace {

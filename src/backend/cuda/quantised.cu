@@ -6,12 +6,12 @@ namespace tandem::cuda {
 namespace {
 
 constexpr int kPacksOfThread = 5;
-constexpr int kMostThreads = 512;
+constexpr int kMaxThreads = 512;
 
 /// The threads of a block's x hold one row in registers, so that it is read once.
-__global__ __launch_bounds__(kMostThreads) void quantise_rows(const __half* in, std::byte* out, int64_t rows,
+__global__ __launch_bounds__(kMaxThreads) void quantise_rows(const __half* in, std::byte* out, int64_t rows,
                                                               int columns, int64_t stride) {
-  __shared__ float warps[kMostThreads / kWarp];
+  __shared__ float warps[kMaxThreads / kWarp];
   const auto each_pack = [&](auto body) {
 #pragma unroll
     for (int p = 0; p < kPacksOfThread; ++p) {
@@ -60,7 +60,7 @@ Launcher quantise(const Call& call) {
   const View& input = call.op->inputs[0];
   const Rows x(input);
   const int64_t threads = round_up(ceil_div(x.columns, kPacksOfThread * kWide), kWarp);
-  if (input.dtype != DType::F16 || threads > kMostThreads || !allows_wide(input, call.inputs[0])) {
+  if (input.dtype != DType::F16 || threads > kMaxThreads || !allows_wide(input, call.inputs[0])) {
     throw InputError("--precision fp8: the GPU cannot quantise {} {}; use fp16", name_of(input.dtype),
                      to_string(input.shape));
   }

@@ -12,10 +12,10 @@ namespace tandem::cuda {
 namespace {
 
 /// About a microsecond of a large card.
-constexpr double kLeastFlops = 5e8;
+constexpr double kMinFlops = 5e8;
 /// A measurement repeats a kernel until it has given each SM this much to do.
 constexpr double kFlopsOnSm = 5e8;
-constexpr double kMostRepeats = 8;
+constexpr double kMaxRepeats = 8;
 
 /// All that the speed of an op depends on.
 std::string shape_of(const Op& op) {
@@ -34,7 +34,7 @@ Launcher Tuner::choose(const Op& op, const std::vector<Candidate>& candidates) c
   const auto find = [&](const std::string& name) { return std::ranges::find(candidates, name, &Candidate::name); };
   const auto is_offered = [&](const std::string& name) { return find(name) != candidates.end(); };
   auto chosen = find(forced_);
-  if (chosen == candidates.end() && flops(op) >= kLeastFlops &&
+  if (chosen == candidates.end() && flops(op) >= kMinFlops &&
       std::ranges::count(candidates, true, &Candidate::contends) > 1) {
     // With the contenders' names, so that a build with a new kernel measures again.
     std::string contest = shape_of(op);
@@ -47,7 +47,7 @@ Launcher Tuner::choose(const Op& op, const std::vector<Candidate>& candidates) c
 }
 
 std::string Tuner::fastest(const Op& op, const std::vector<Candidate>& candidates) const {
-  const int repeats = static_cast<int>(std::clamp(kFlopsOnSm * sms_ / flops(op), 1.0, kMostRepeats));
+  const int repeats = static_cast<int>(std::clamp(kFlopsOnSm * sms_ / flops(op), 1.0, kMaxRepeats));
   std::string best;
   std::string results;
   double least = std::numeric_limits<double>::max();

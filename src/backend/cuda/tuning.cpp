@@ -11,7 +11,7 @@ namespace tandem::cuda {
 namespace {
 
 /// Some 200 sizes of image. Past it, the table starts again.
-constexpr size_t kMostShapes = 16384;
+constexpr size_t kMaxShapes = 16384;
 
 }  // namespace
 
@@ -20,7 +20,7 @@ Tuning::Tuning(const std::string& device, bool keeps)
             formatted("{:016x}.txt", std::hash<std::string>()(formatted("{} {}", version(), device)))),
       keeps_(keeps) {
   std::ifstream in(file_);
-  for (std::string line; choices_.size() < kMostShapes && std::getline(in, line);) {
+  for (std::string line; choices_.size() < kMaxShapes && std::getline(in, line);) {
     if (const size_t tab = line.find('\t'); tab != std::string::npos)
       choices_[line.substr(0, tab)] = line.substr(tab + 1);
   }
@@ -30,7 +30,7 @@ std::string Tuning::choose(const std::string& shape, const std::function<bool(co
                            const std::function<std::string()>& measure) {
   const std::scoped_lock lock(mutex_);
   if (const auto kept = choices_.find(shape); kept != choices_.end() && is_offered(kept->second)) return kept->second;
-  const bool is_full = choices_.size() >= kMostShapes;
+  const bool is_full = choices_.size() >= kMaxShapes;
   if (is_full) choices_.clear();
   std::string name = measure();
   choices_[shape] = name;

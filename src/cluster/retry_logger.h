@@ -1,0 +1,28 @@
+// Says once that something has stopped working, and once that it works again.
+#pragma once
+
+#include <exception>
+#include <string>
+#include <thread>
+
+#include "base/log.h"
+
+namespace tandem {
+
+class RetryLogger {
+ public:
+  /// Also waits a moment, before the caller tries again.
+  void note(const std::exception& error) {
+    if (std::exchange(reason_, error.what()) != error.what()) log::warn("{}; trying again", reason_);
+    std::this_thread::sleep_for(std::chrono::milliseconds(250));
+  }
+
+  void end() {
+    if (!std::exchange(reason_, "").empty()) log::info("The queue works again.");
+  }
+
+ private:
+  std::string reason_;
+};
+
+}  // namespace tandem

@@ -1,0 +1,77 @@
+// The orders that a worker holds, and what it has yet to report of them. The engine sees a queue. It never waits for
+// Valkey, which other threads speak to.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+
+#include "cluster/valkey_queue.h"
+#include "jobs/job_source.h"
+#include "jobs/status_store.h"
+
+namespace tandem {
+
+/// Thread-safe. A ticket's id is its order's.
+class WorkerQueue final : public JobSource {
+ public:
+  explicit WorkerQueue(const StatusStore& status_store) : status_store_(status_store) {}
+
+  // For whoever takes orders.
+
+  /// Whether the engine could use another.
+  bool wait_for_room(std::chrono::milliseconds timeout);
+  /// Those that it has lately found it cannot make.
+  std::set<std::string> refused();
+  /// From here on its lease is renewed, until it has been reported on.
+  void hold(const std::string& id);
+  void offer(LeasedImage claim);
+  void refuse(const std::string& id, const ApiError& fault);
+  /// How many more images there are for each worker.
+  void set_backlog(int images);
+
+  // For whoever reports.
+
+  /// The oldest, until it is `sent`.
+  std::shared_ptr<const Message> next_report(std::chrono::milliseconds timeout);
+  void sent();
+  std::vector<std::string> held();
+  /// For an order that the server has withdrawn.
+  void drop(const std::string& id);
+  /// Gives up the order that the engine has not taken, if there is one.
+  void return_offer();
+
+  // For the engine.
+
+  std::optional<LeasedImage> claim(bool idle) override;
+  void begin(const Lease& lease) override;
+  void complete(const Lease& lease, std::string_view content, Json details) override;
+  /// Whatever may be this worker's own shortcoming is a refusal, and another may try.
+  void fail(const Lease& lease, const ApiError& fault) override;
+  void report_crash(const Lease& lease, std::string_view how) override;
+  bool is_wanted(const Lease& lease) override;
+  int waiting() override;
+  int64_t revision() const override { return revision_; }
+
+ private:
+  struct Held {
+    bool started = false;
+    bool run_alone = false;
+  };
+
+  // These are called under the mutex.
+  bool has_room() const;
+  void report(const std::string& id, std::string_view type, Message message);
+  void note_change();
+
+  const StatusStore& status_store_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::map<std::string, Held> held_;
+  std::optional<LeasedImage> offer_;
+  std::map<std::string, Stopwatch> refused_;
+  std::deque<std::shared_ptr<const Message>> reports_;
+  int backlog_ = 0;
+  std::atomic<int64_t> revision_ = 0;
+};
+
+}  // namespace tandem

@@ -1,0 +1,52 @@
+// The devices that the user chose: listed, opened, measured, and given their limits.
+#pragma once
+
+#include "engine/hardware/memory_caps.h"
+#include "engine/options.h"
+#include "runtime/runner.h"
+
+namespace tandem {
+
+class Hardware {
+ public:
+  /// Loads the back end that the options call for, unless one is given. It opens no device yet.
+  explicit Hardware(const HardwareOptions& options, std::unique_ptr<Backend> backend = nullptr);
+
+  /// As they were at the start. Empty for imagined cards.
+  const std::vector<DeviceInfo>& devices() const { return devices_; }
+  std::vector<int> ids() const;
+  int64_t limit_bytes(int id) const;
+  /// A device that does not compute in this type, if there is one.
+  const DeviceProfile* first_without(DType dtype) const;
+
+  /// The first call opens and probes the devices.
+  const std::vector<DeviceProfile>& profiles();
+  const HostProfile& host() const { return host_; }
+  /// Measures the disk that holds `file`. Returns whether that changed the host's profile.
+  bool calibrate_disk(const File& file);
+  /// Makes the next process measure these devices again.
+  void forget_rates() const;
+  /// After an allocation has failed: gives back every arena, and lowers the limits to what is free now.
+  /// Returns whether any limit fell.
+  bool shrink_to_free_memory();
+
+  Backend& backend() { return *backend_; }
+  /// For what may outlive this.
+  const std::shared_ptr<Backend>& shared_backend() const { return backend_; }
+  OpenDevice& device(int id) { return open_.at(id); }
+
+ private:
+  void select(std::string_view list);
+  void set_limits(const MemoryCaps& caps, bool is_plain_cpu);
+  void open();
+
+  double link_limit_ = 0;
+  std::shared_ptr<Backend> backend_;
+  std::vector<DeviceInfo> devices_;
+  std::vector<DeviceProfile> profiles_;
+  HostProfile host_;
+  bool disk_measured_ = false;
+  std::map<int, OpenDevice> open_;
+};
+
+}  // namespace tandem

@@ -1,0 +1,254 @@
+#include "engine/hardware/probe.h"
+
+#include <algorithm>
+#include <limits>
+#include <nlohmann/json.hpp>
+#include <numeric>
+#include <random>
+
+#include "backend/host_buffer.h"
+#include "base/config.h"
+#include "base/error.h"
+#include "base/format.h"
+#include "base/log.h"
+#include "base/parallel.h"
+#include "base/system.h"
+#include "graph/ops.h"
+#include "graph/passes.h"
+#include "plan/plan.h"
+
+namespace tandem {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rates, linear, conv, attention, memory, upload, download, launch_seconds, fp32, fp8)
+
+namespace {
+
+constexpr int kTrials = 3;
+constexpr int kRepeats = 4;
+constexpr int64_t kDiskSampleBytes = 512 * kMiB;
+
+enum Sample : uint8_t { Launch, Linear, Conv, Attention, Memory, Fp32, Fp8 };
+
+/// A stage for each Sample. On a GPU the shapes are those of SDXL's deepest level at 1024x1024, where most time goes.
+Graph sample_graph(const DeviceInfo& device) {
+  const bool gpu = device.is_gpu;
+  const int64_t width = gpu ? 1280 : 128;
+  const int64_t side = gpu ? 32 : 12;
+  const DType dtype = gpu ? DType::F16 : DType::F32;
+  Builder builder;
+  const Scope s = builder.component("probe", {dtype, dtype});
+  const Value image = builder.input("", dtype, {2, side, side, width});
+  const Value tokens = image.reshape({2, side * side, width});
+  const Value wide = builder.input("", dtype, {2, side * side, 4 * width});
+
+  builder.begin_stage("launch");
+  for (int i = 0; i < 16; ++i) silu(tokens.slice(0, 0, 1).slice(1, 0, 1));
+  const auto linears = [&](const Scope& layers) {
+    linear(layers["square"], tokens, width) + tokens;
+    linear(layers["up"], tokens, 4 * width);
+    linear(layers["down"], wide, width) + tokens;
+  };
+  builder.begin_stage("linear");
+  linears(s);
+  builder.begin_stage("conv");
+  conv(s["conv"], image, width);
+  builder.begin_stage("attention");
+  attention(tokens, tokens, tokens, width / 64);
+  builder.begin_stage("memory");
+  (wide * gelu(wide));
+  layer_norm(s["layer"], tokens, 1e-5F);
+  silu(group_norm(s["group"], image, 32, 1e-5F));
+  builder.begin_stage("fp32");
+  linear(builder.component("fp32", {}), builder.input("", DType::F32, {1, side * side, width}), width);
+  builder.begin_stage("fp8");
+  if (gpu && device.capabilities.fp8) linears(builder.component("fp8", {dtype, dtype, DType::F8}));
+
+  Graph graph = builder.finish();
+  fuse(graph, [&](int) { return device.capabilities.fusions; });
+  return graph;
+}
+
+template <class Workload>
+double least_seconds(Device& device, Workload work) {
+  double least = std::numeric_limits<double>::max();
+  for (int trial = 0; trial < kTrials; ++trial) {
+    const Stopwatch watch;
+    work();
+    device.synchronize();
+    least = std::min(least, watch.seconds());
+  }
+  return least;
+}
+
+/// Zeros would flatter the device: it draws less power on them, and so runs faster.
+void fill_with_noise(Device& device, const Buffer& host, DType dtype) {
+  std::mt19937 random(std::random_device{}());
+  std::vector<float> noise(host.bytes / size_of(dtype));
+  for (float& value : noise) value = static_cast<float>(random() % 256) / 4096;
+  convert(noise.data(), DType::F32, host.data, dtype, std::ssize(noise));
+  for (int64_t offset = 0; offset + host.bytes <= device.arena().bytes; offset += host.bytes) {
+    device.copy(Stream::Compute, host, device.arena().slice(offset, host.bytes));
+  }
+  device.synchronize();
+}
+
+std::optional<Rates> measure(Device& device, Backend& backend, int64_t limit_bytes, double link_limit) {
+  const Capabilities& can = device.info().capabilities;
+  const Graph graph = sample_graph(device.info());
+  std::vector<int64_t> offsets;
+  int64_t bytes = 0;
+  for (const Tensor& tensor : graph.tensors)
+    offsets.push_back(std::exchange(bytes, round_up(bytes + tensor.bytes(), kAlignment)));
+  int64_t workspace = 0;
+  for (const Op& op : graph.ops) workspace = std::max(workspace, workspace_for(op, can));
+  if (round_up(bytes + workspace, can.page_bytes) + can.context_bytes > limit_bytes) return std::nullopt;
+  device.resize_arena(bytes + workspace);
+
+  const HostBuffer host(backend, std::min(8 * kMiB, bytes / 4 / kAlignment * kAlignment));
+  fill_with_noise(device, host.buffer(), graph.tensors.front().dtype);
+  const auto at = [&](const View& view) {
+    return view ? device.arena().slice(offsets[view.tensor] + view.range().begin, view.range().size()) : Buffer();
+  };
+
+  Rates rates;
+  const auto rate_of = [&](Sample sample) {
+    std::vector<Call> calls;
+    double amount = 0;
+    for (int repeat = 0; repeat < kRepeats; ++repeat) {
+      for (const Op& op : graph.ops) {
+        if (op.stage != sample || op.kind == OpKind::Quantise) continue;
+        Call& call = calls.emplace_back(Call{.op = &op, .output = at(op.output)});
+        std::ranges::transform(op.inputs, std::back_inserter(call.inputs), at);
+        amount += sample == Launch ? 1 : sample == Memory ? static_cast<double>(bytes_moved(op)) : flops(op);
+      }
+    }
+    const auto program = device.compile(calls, device.arena().slice(bytes, workspace));
+    const double seconds = least_seconds(device,
+                                         [&] {
+                                           for (int i = 0; i < kRepeats; ++i) device.run(*program);
+                                         }) /
+                           kRepeats;
+    return amount / std::max(seconds / 2, seconds - static_cast<double>(calls.size()) * rates.launch_seconds);
+  };
+  rates.launch_seconds = 1 / rate_of(Launch);
+  rates.linear = rate_of(Linear);
+  rates.conv = rate_of(Conv);
+  rates.attention = rate_of(Attention);
+  rates.memory = rate_of(Memory);
+  if (device.info().is_gpu) rates.fp32 = rate_of(Fp32);
+  if (device.info().is_gpu && can.fp8) rates.fp8 = rate_of(Fp8);
+
+  const int64_t size = link_limit > 0 ? std::clamp<int64_t>(std::llround(link_limit / 100), 1, host.buffer().bytes)
+                                      : host.buffer().bytes;
+  const auto link_rate = [&](Stream stream, const Buffer& from, const Buffer& to) {
+    const auto copies = [&] {
+      for (int i = 0; i < kRepeats; ++i) device.copy(stream, from.slice(0, size), to.slice(0, size));
+    };
+    return static_cast<double>(size * kRepeats) / least_seconds(device, copies);
+  };
+  rates.upload = link_rate(Stream::Upload, host.buffer(), device.arena());
+  rates.download = link_rate(Stream::Download, device.arena(), host.buffer());
+  return rates;
+}
+
+/// Reads as a fetch does: a buffer at a time, each in pieces on several threads.
+double measure_disk(const File& file) {
+  constexpr int64_t kBuffer = 32 * kMiB;
+  file.drop_from_cache(0, kDiskSampleBytes);
+  const Stopwatch watch;
+  for (int64_t offset = 0; offset < kDiskSampleBytes; offset += kBuffer) {
+    parallel_for(kBuffer, kMiB, [&](int64_t begin, int64_t end) {
+      std::vector<std::byte> piece(end - begin);
+      file.read(offset + begin, piece);
+    });
+  }
+  return kDiskSampleBytes / watch.seconds();
+}
+
+bool copy_arrives(Device& from, Device& to, Backend& backend) {
+  constexpr int64_t kBytes = 256 * kKiB;
+  const HostBuffer host(backend, 2 * kBytes);
+  const Buffer sent = host.buffer().slice(0, kBytes);
+  const Buffer received = host.buffer().slice(kBytes, kBytes);
+  std::iota(sent.as<uint32_t>(), received.as<uint32_t>(), std::random_device{}());
+
+  from.resize_arena(kBytes);
+  to.resize_arena(kBytes);
+  from.copy(Stream::Download, sent, from.arena().slice(0, kBytes));
+  from.copy(Stream::Download, from.arena().slice(0, kBytes), to.arena().slice(0, kBytes));
+  from.synchronize();
+  to.copy(Stream::Download, to.arena().slice(0, kBytes), received);
+  to.synchronize();
+  return std::equal(sent.data, received.data, received.data);
+}
+
+bool is_sane(double rate) { return rate >= 1; }
+bool is_sane(const Rates& r) {
+  return is_sane(std::min({r.linear, r.conv, r.attention, r.memory, r.upload, r.download}));
+}
+
+std::string key_of(const DeviceInfo& device, double link_limit) {
+  return formatted("{} {}", device.fingerprint, link_limit);
+}
+
+std::filesystem::path file_for(const std::filesystem::path& folder, const std::string& key) {
+  return folder / formatted("{:016x}.json", std::hash<std::string>()(formatted("{} {}", version(), key)));
+}
+
+/// The value kept under `key`, or else what `measure` gives, which is then kept if it is `typical`.
+template <class T, class Measure>
+std::optional<T> cached(const std::filesystem::path& folder, const std::string& key, bool typical, Measure measure) {
+  const auto file = file_for(folder, key);
+  try {
+    if (const auto value = parse_json(read_text(file, kMiB), file.string()).get<T>(); is_sane(value)) return value;
+  } catch (const std::exception& error) {
+    log::debug("measuring {}: {}", key, error.what());
+  }
+  const std::optional<T> value = measure();
+  if (!value || !typical) return value;
+  const std::string text = nlohmann::json(*value).dump();
+  log::debug("measured {}", text);
+  try {
+    make_folder(folder);
+    write_atomically(file, text);
+  } catch (const Error& error) {
+    log::debug("the measurement is not kept: {}", error.what());
+  }
+  return value;
+}
+
+}  // namespace
+
+std::optional<Rates> probe_rates(Device& device, Backend& backend, int64_t limit_bytes, double link_limit,
+                                 const std::filesystem::path& cache_folder) {
+  const auto rates = cached<Rates>(cache_folder, key_of(device.info(), link_limit), !device.info().busy,
+                                   [&] { return measure(device, backend, limit_bytes, link_limit); });
+  device.resize_arena(0);
+  return rates;
+}
+
+void forget_probe(const DeviceInfo& device, double link_limit, const std::filesystem::path& cache_folder) {
+  std::error_code ignored;
+  std::filesystem::remove(file_for(cache_folder, key_of(device, link_limit)), ignored);
+}
+
+std::optional<double> probe_disk(const File& file, const std::filesystem::path& cache_folder) {
+  if (file.size() < kDiskSampleBytes) return std::nullopt;
+  return cached<double>(cache_folder, std::filesystem::absolute(file.path()), /*typical=*/true,
+                        [&] { return measure_disk(file); });
+}
+
+bool probe_peer(Device& from, Device& to, Backend& backend) {
+  std::string fault = "they lose data";
+  try {
+    if (!from.connect(to)) return false;
+    if (copy_arrives(from, to, backend)) return true;
+  } catch (const Error& error) {
+    fault = error.what();
+  }
+  log::warn("copies from device {} to device {} will go through the host, as direct ones fail: {}", from.info().id,
+            to.info().id, fault);
+  return false;
+}
+
+}  // namespace tandem

@@ -1,0 +1,46 @@
+// The files of --data-dir, beside the database: images/ID/N.png, and uploads/ID/N while a job lasts.
+// A failure to write is a ApiError with the code StorageFailed.
+#pragma once
+
+#include <functional>
+
+#include "formats/file.h"
+
+namespace tandem {
+
+class DataFolder {
+ public:
+  /// Makes it if need be, and takes it for this process. One that another server has is an InputError, and so is
+  /// one that has jobs' files and no database.
+  explicit DataFolder(std::filesystem::path root);
+
+  static std::string new_id();
+
+  /// Whether any job has pictures or uploads here.
+  bool has_jobs() const;
+  /// Throws the InputError for a database that is lost, with the ways to recover.
+  [[noreturn]] void refuse_database(std::string_view reason) const;
+  /// Closes all that Tandem keeps here to other users, and the folder itself unless it holds anything else.
+  void make_private() const;
+
+  std::filesystem::path database() const { return root_ / "queue.sqlite"; }
+  std::filesystem::path image(const std::string& job, int index, std::string_view extension) const;
+  std::filesystem::path upload(const std::string& job, size_t index) const;
+
+  /// When it returns, the file would outlast a power cut.
+  void store(const std::filesystem::path& file, std::string_view content) const;
+  void remove_images(const std::string& job) const;
+  void remove_uploads(const std::string& job) const;
+  /// For what a server that was killed has left.
+  void remove_uploads_unless(const std::function<bool(const std::string& job)>& is_needed) const;
+
+  /// Sets some space aside, so that the database can still say that a job failed once the disk is full.
+  void keep_reserve() const;
+  void spend_reserve() const;
+
+ private:
+  std::filesystem::path root_;
+  Descriptor lock_;
+};
+
+}  // namespace tandem

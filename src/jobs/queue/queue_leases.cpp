@@ -1,0 +1,153 @@
+// The queue as the engine uses it: whose turn it is, and how often an image is tried.
+#include "jobs/queue/queue.h"
+
+namespace tandem {
+namespace {
+
+/// A job gets this many images in a row before its client's next job does. Each change may cost a change of model.
+constexpr int kImagesInATurn = 4;
+/// The first may have been another image's doing. The rest were not.
+constexpr int kMaxCrashes = 3;
+/// For an image that takes the whole server or worker down with it, so that no crash is ever reported.
+constexpr int kMaxAttempts = 8;
+
+}  // namespace
+
+std::optional<std::pair<std::string, std::string>> Queue::next_client_and_job(const HoldBack& hold_back) {
+  Cursor row = database_.query(
+      "SELECT client, id, turn FROM jobs WHERE id IN (SELECT job FROM pending WHERE NOT claimed) ORDER BY turn");
+  std::optional<std::pair<std::string, std::string>> next;
+  std::map<std::string, int64_t> still_served;
+  while (row.next()) {
+    const std::string client = row.text(0);
+    if (still_served.contains(client) || (hold_back && hold_back(row.text(1), client))) continue;
+    // A client that has just come counts from then, so a stream of newcomers cannot starve the rest.
+    const int64_t last = still_served[client] = served_.contains(client) ? served_.at(client) : row.integer(2);
+    if (!next || last < still_served.at(next->first)) next.emplace(client, row.text(1));
+  }
+  served_ = std::move(still_served);
+  return next;
+}
+
+std::optional<LeasedImage> Queue::claim(bool idle, const HoldBack& hold_back) {
+  const std::scoped_lock lock(mutex_);
+  while (const auto next = next_client_and_job(hold_back)) {
+    const auto& [client, id] = *next;
+    const auto position =
+        static_cast<int>(database_.integer("SELECT min(position) FROM pending WHERE job = ? AND NOT claimed", id));
+    const int64_t attempts =
+        database_.integer("SELECT attempts FROM pending WHERE job = ? AND position = ?", id, position);
+    if (attempts >= kMaxAttempts) {
+      end(id, Status::Failed,
+          ApiError(ErrorCode::EngineCrashed, "the server or a worker stopped {} times while making image {}", attempts,
+                   position));
+      continue;
+    }
+    if (attempts > 0 && !idle) break;
+
+    std::optional<LeasedImage> claim;
+    try {
+      claim = make_claim({.job = id, .position = position, .run_alone = attempts > 0, .client = client});
+    } catch (const Error& error) {
+      end(id, Status::Failed, ApiError(ErrorCode::StorageFailed, "{}", error.what()));
+      continue;
+    }
+    served_[client] = ++turn_;
+    write([&] {
+      database_.run("UPDATE pending SET claimed = 1, attempts = attempts + 1 WHERE job = ? AND position = ?", id,
+                    position);
+      if ((position + 1) % kImagesInATurn == 0) database_.run("UPDATE jobs SET turn = ? WHERE id = ?", turn_, id);
+    });
+    return claim;
+  }
+  return std::nullopt;
+}
+
+LeasedImage Queue::make_claim(const Lease& lease) {
+  const Job job = read(lease.job);
+  Request request = request_from(
+      job.request, [&](size_t index) { return read_text(folder_.upload(job.id, index), kMaxImageFileBytes); });
+  request.count = 1;
+  *request.seed += lease.position;
+  LeasedImage claim{lease, std::move(request), job.encoding};
+  claim.lease.is_private = job.is_private;
+  return claim;
+}
+
+void Queue::begin(const Lease& lease) {
+  const std::scoped_lock lock(mutex_);
+  if (database_.integer("SELECT status = 'queued' FROM jobs WHERE id = ?", lease.job) == 0) return;
+  write([&] { database_.run("UPDATE jobs SET status = 'running' WHERE id = ?", lease.job); });
+  announce(lease.job);
+}
+
+// The file comes before the row. A crash between them makes the same image again, under the same name.
+void Queue::complete(const Lease& lease, std::string_view content, Json details) {
+  const std::scoped_lock lock(mutex_);
+  if (!is_pending(lease)) return;
+  const std::string& id = lease.job;
+  details["index"] = lease.position;
+  try {
+    folder_.store(folder_.image(id, lease.position, name_of(read(id).encoding.format)), content);
+  } catch (const ApiError& fault) {
+    return end(id, Status::Failed, fault);
+  }
+  write([&] {
+    database_.run("INSERT INTO images VALUES (?, ?, ?)", id, lease.position, to_text(details));
+    database_.run("UPDATE jobs SET bytes = bytes + ? WHERE id = ?", std::ssize(content), id);
+    database_.run("DELETE FROM pending WHERE job = ? AND position = ?", id, lease.position);
+    if (database_.integer("SELECT count(*) FROM pending WHERE job = ?", id) == 0)
+      mark_ended(id, Status::Done, std::nullopt);
+  });
+  announce(id);
+}
+
+void Queue::fail(const Lease& lease, const ApiError& fault) {
+  const std::scoped_lock lock(mutex_);
+  end(lease.job, Status::Failed, fault);
+}
+
+void Queue::report_crash(const Lease& lease, std::string_view how) {
+  const std::scoped_lock lock(mutex_);
+  if (!is_pending(lease)) return;
+  const int64_t crashes =
+      1 + database_.integer("SELECT crashes FROM pending WHERE job = ? AND position = ?", lease.job, lease.position);
+  if (crashes >= kMaxCrashes) {
+    return end(lease.job, Status::Failed,
+               ApiError(ErrorCode::EngineCrashed, "the engine died {} times on image {}; the last time, {}", crashes,
+                        lease.position, how));
+  }
+  put_back(lease, 0, 1);
+}
+
+void Queue::release(const Lease& lease, bool may_be_to_blame) {
+  const std::scoped_lock lock(mutex_);
+  if (is_pending(lease)) put_back(lease, may_be_to_blame ? 0 : -1, 0);
+}
+
+void Queue::put_back(const Lease& lease, int more_attempts, int more_crashes) {
+  write([&] {
+    database_.run(
+        "UPDATE pending SET claimed = 0, attempts = attempts + ?, crashes = crashes + ? "
+        "WHERE job = ? AND position = ? AND claimed",
+        more_attempts, more_crashes, lease.job, lease.position);
+    database_.run("UPDATE jobs SET status = 'queued' WHERE id = ?", lease.job);
+  });
+  announce(lease.job);
+}
+
+bool Queue::is_pending(const Lease& lease) {
+  return database_.integer("SELECT 1 FROM pending WHERE job = ? AND position = ?", lease.job, lease.position) != 0;
+}
+
+bool Queue::is_wanted(const Lease& lease) {
+  const std::scoped_lock lock(mutex_);
+  return is_pending(lease);
+}
+
+int Queue::waiting() {
+  const std::scoped_lock lock(mutex_);
+  return static_cast<int>(database_.integer("SELECT count(*) FROM pending WHERE NOT claimed"));
+}
+
+}  // namespace tandem

@@ -1,0 +1,198 @@
+#include "pipeline/sampling_plan.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "request/values.h"
+
+namespace tandem {
+namespace {
+
+template <class T, class U>
+void or_else(std::optional<T>& value, const U& fallback) {
+  if (!value) value = fallback;
+}
+
+/// A1111 never runs from the very top of an img2img schedule's count.
+constexpr double kMaxA1111Strength = 0.999;
+/// A1111's hires pass runs all its steps, from a schedule that grows as the strength falls.
+constexpr double kMinA1111HiresStrength = 0.01;
+
+PassSteps diffusers_steps(int steps, double strength, std::string_view field) {
+  const int count = steps_at_strength(steps, strength);
+  if (count == 0) {
+    throw InputError("{} {}: that leaves none of the {} steps; try {:.3g} or more", field, strength, steps,
+                     std::ceil(1000.0 / steps) / 1000);
+  }
+  return {steps, steps - count};
+}
+
+PassSteps a1111_steps(int steps, double strength) {
+  return {steps, steps - 1 - steps_at_strength(steps, std::min(strength, kMaxA1111Strength))};
+}
+
+PassSteps a1111_hires_steps(int steps_run, double strength) {
+  if (strength < kMinA1111HiresStrength) {
+    throw InputError("hires-strength {}: that redraws nothing; try {} or more", strength, kMinA1111HiresStrength);
+  }
+  const auto steps = static_cast<int>(steps_run / std::min(strength, kMaxA1111Strength));
+  return {steps, steps - steps_run};
+}
+
+void resolve_mask(Request& request) {
+  if (!request.mask || request.no_overlay) return;
+  or_else(request.mask_blur, kDefaultMaskBlur);
+  if (request.mask_area == MaskArea::Masked) or_else(request.mask_padding, kDefaultMaskPadding);
+}
+
+void resolve_hires(Request& request) {
+  if (const auto scale = std::exchange(request.hires_scale, std::nullopt)) {
+    const double width = request.size->width * *scale;
+    const double height = request.size->height * *scale;
+    if (std::max(width, height) > kMaxSide) {
+      throw InputError("hires-scale {}: {} would grow past {} on a side", *scale, to_string(*request.size), kMaxSide);
+    }
+    const auto side = [&](double wish) {
+      return request.follows_a1111() ? std::floor(wish / kSideMultiple) * kSideMultiple : wish;
+    };
+    request.hires_size = nearest_size(side(width), side(height));
+  }
+  if (!request.hires_size) return;
+  or_else(request.hires_steps, *request.steps);
+  or_else(request.hires_strength, kDefaultHiresStrength);
+}
+
+void resolve_controls(const PipelineConfig& config, Request& request) {
+  for (size_t i = 0; i < request.controls.size(); ++i) {
+    Control& control = request.controls[i];
+    const auto types = static_cast<size_t>(config.controls.at(i).types);
+    // An ordinary ControlNet knows one kind of picture, and has no need to be told which.
+    if (types == 0) continue;
+    if (control.canny) or_else(control.type, ControlType::Canny);
+    if (!control.type || static_cast<size_t>(*control.type) >= types) {
+      throw InputError("controlnet {} is a Union, which needs a control-type: one of {}", quote(control.name),
+                       join(std::span(kControlTypes).first(std::min(types, kControlTypes.size()))));
+    }
+  }
+}
+
+void check_against_model(const PipelineConfig& config, const Request& request, const DecodedInputs& decoded) {
+  if (config.base.inpaints() && !request.mask) {
+    throw InputError("the model is for inpainting, so it needs an image and a mask");
+  }
+  for (const bool refines : {false, config.refiner.has_value()}) {
+    const auto& encoders = config.denoiser(refines).text;
+    for (size_t i = 0; i < encoders.size(); ++i) {
+      if (!encoders[i]) continue;
+      if (*request.clip_skip > encoders[i]->layers + 1) {
+        throw InputError("clip-skip {}: a text encoder has only {} layers", *request.clip_skip, encoders[i]->layers);
+      }
+      for (const auto& embedding : decoded.embeddings) {
+        const int64_t width = std::ssize(embedding->values[i]) / embedding->vectors;
+        if (width == encoders[i]->width && embedding->vectors <= kChunkTokens) continue;
+        throw InputError("{}: it has {} vectors of {}, and {} takes up to {} of {}", embedding->source,
+                         embedding->vectors, width, kTextEncoders[i], kChunkTokens, encoders[i]->width);
+      }
+    }
+  }
+  if (!decoded.face || decoded.face->embedding.empty()) return;
+  if (const int64_t width = config.image_prompts.back().projection.embedding_width;
+      std::ssize(decoded.face->embedding) != width) {
+    throw InputError("{}: the embedding has {} numbers, and InstantID takes {}", request.face->name,
+                     decoded.face->embedding.size(), width);
+  }
+}
+
+}  // namespace
+
+Request resolve(const PipelineConfig& config, Request request, const DecodedInputs& decoded) {
+  if (request.mask_area == MaskArea::Masked) or_else(request.size, config.default_size());
+  or_else(request.size, size_for(decoded, config.default_size()));
+  or_else(request.steps, kDefaultSteps);
+  or_else(request.guidance, kDefaultGuidance);
+  or_else(request.clip_skip, kDefaultClipSkip);
+  if (!request.sampler) request.sampler = config.base.scheduler.default_sampler();
+  or_else(request.schedule,
+          request.follows_a1111() ? a1111_schedule(*request.sampler) : config.base.scheduler.schedule);
+  if (request.image) or_else(request.strength, request.mask ? 1 : kDefaultStrength);
+  if (config.refiner) or_else(request.refiner_start, kDefaultRefinerStart);
+  if (request.face) or_else(request.face_scale, kDefaultFaceScale);
+  if (request.face) or_else(request.pose_scale, kDefaultFaceScale);
+  resolve_mask(request);
+  resolve_hires(request);
+  resolve_controls(config, request);
+  check(request);
+  check_against_model(config, request, decoded);
+  return request;
+}
+
+std::vector<PassSteps> pass_steps(const Request& request) {
+  const double strength = request.strength.value_or(1);
+  const bool a1111 = request.follows_a1111();
+  std::vector passes = {a1111 ? a1111_steps(*request.steps, strength)
+                              : diffusers_steps(*request.steps, strength, "strength")};
+  if (!request.hires_size) return passes;
+  passes.push_back(a1111 ? a1111_hires_steps(*request.hires_steps, *request.hires_strength)
+                         : diffusers_steps(*request.hires_steps, *request.hires_strength, "hires-strength"));
+  return passes;
+}
+
+SamplingPlan::SamplingPlan(const PipelineConfig& config, const Request& request) {
+  const Size size = *request.size;
+  const bool masked = request.mask.has_value();
+  // At full strength diffusers drops what is under a mask. A1111 only adds noise to it, unless told otherwise.
+  const bool drops_masked = request.mask_fill ? request.mask_fill == MaskFill::Noise : !request.follows_a1111();
+  const bool from_noise = !request.image || (masked && request.strength == 1 && drops_masked);
+  const bool encodes = request.image && !(from_noise && config.base.inpaints());
+  from_image = encodes || (request.image && config.refiner);
+  // A1111 does not take the VAE's noise from the seed. Here it then takes the distribution's mean.
+  const bool samples = request.rng == Rng::Cpu && !request.follows_a1111();
+  if (encodes && samples) pixel_noises[0] = draw(size);
+  const NoiseIndex first_noise = draw(size);
+  if (masked && samples) pixel_noises[1] = draw(size);
+
+  const std::vector<PassSteps> steps = pass_steps(request);
+  add_pass(config, request, size, steps.front(), !request.hires_size);
+  passes.front().first_noise = first_noise;
+  if (from_noise) passes.front().initial_level = {0, passes.front().sampling.initial_scale};
+  if (!request.hires_size) return;
+
+  const NoiseIndex second_noise = draw(*request.hires_size);
+  if (request.follows_a1111()) reseeded = second_noise;
+  add_pass(config, request, *request.hires_size, steps.back(), /*last=*/true);
+  passes[1].first_noise = second_noise;
+}
+
+NoiseIndex SamplingPlan::draw(Size size) {
+  draws.push_back(size);
+  return draws.size() - 1;
+}
+
+void SamplingPlan::add_pass(const PipelineConfig& config, const Request& request, Size size, PassSteps pass,
+                            bool last) {
+  const auto scheduler = [&](bool refines) {
+    return config.denoiser(refines).scheduler.under(request.conventions.value_or(Conventions::Diffusers));
+  };
+  const int steps = pass.steps;
+  const size_t levels = noise_levels(scheduler(/*refines=*/false), *request.sampler, *request.schedule, steps).size();
+  const StepRange range{pass.skipped, static_cast<int>(levels)};
+  const auto plan = [&](bool refines, StepRange part) {
+    return plan_sampling(scheduler(refines), *request.sampler, *request.schedule, steps, part);
+  };
+  const AlphaSigma start = plan(/*refines=*/false, range).start;
+  const auto add = [&](bool refines, StepRange part) {
+    PassPlan& stretch =
+        passes.emplace_back(PassPlan{{size, refines}, plan(refines, part), range.end - range.begin, start});
+    for (const ModelCall& turn : stretch.sampling.model_calls)
+      stretch.noises.push_back(turn.draws ? draw(size) : std::nullopt);
+  };
+  if (!last || !config.refiner) return add(/*refines=*/false, range);
+  const int handover = std::max(range.begin, first_step_after(scheduler(/*refines=*/false), *request.sampler,
+                                                              *request.schedule, steps, *request.refiner_start));
+  add(/*refines=*/false, {range.begin, handover});
+  add(/*refines=*/true, {handover, range.end});
+}
+
+}  // namespace tandem

@@ -1,0 +1,65 @@
+// Works out what each instruction must wait for, from the memory that it and the earlier ones touch. The runtime,
+// the cost model and the verifier all go through it, so they cannot disagree about order. A wait only ever points to
+// an instruction that was issued earlier, so streams cannot deadlock.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "plan/plan.h"
+#include "plan/range_map.h"
+
+namespace tandem {
+
+/// Bit i stands for slot i.
+using SlotMask = uint32_t;
+
+inline SlotMask first_slots(int count) { return (SlotMask{1} << count) - 1; }
+
+/// Streams are numbered through all the devices of a plan.
+inline int stream_index(const Instruction& instruction) {
+  return instruction.device * kStreams + static_cast<int>(instruction.stream);
+}
+
+class DependencyTracker {
+ public:
+  /// Gets an instruction's index, and the instructions whose latest run its stream must first wait for.
+  using Issue = std::function<void(int instruction, std::span<const int> waits)>;
+
+  explicit DependencyTracker(const Plan& plan);
+
+  /// Issues one run of a stage for these slots, less the fetches that are not needed.
+  void run_stage(int stage, SlotMask slots, const Issue& issue);
+  /// Issues one instruction, unless it is a fetch that is not needed.
+  void run(int instruction, const Issue& issue);
+
+  /// Whether a LoadWeights's weights are where it would put them.
+  bool holds(const Instruction& fetch);
+  /// Notes that they are, from before this plan.
+  void assume_held(const Instruction& fetch);
+
+ private:
+  struct Access {
+    int instruction = -1;
+    int64_t order = 0;
+  };
+  struct Cell {
+    Access write;
+    std::vector<Access> reads;  // Since the write, the latest of each stream.
+    int weight_group = -1;
+    int64_t weight_group_address = 0;
+  };
+
+  RangeMap<Cell>& memory(int place) { return places_[place + 1]; }
+  std::vector<int> waits_of(const Instruction& instruction);
+  void note(int index);
+
+  const Plan& plan_;
+  std::vector<RangeMap<Cell>> places_;
+  /// For each stream, the order of the latest instruction of each other stream that it has waited for.
+  std::vector<std::vector<int64_t>> seen_;
+  int64_t issued_ = 0;
+};
+
+}  // namespace tandem

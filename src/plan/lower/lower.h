@@ -1,0 +1,38 @@
+// Turns a graph and a set of choices into a Plan, or says how much memory that would take. It chooses nothing itself.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "graph/passes.h"
+#include "plan/placement.h"
+
+namespace tandem {
+
+struct PlanOptions {
+  Placement placement;
+  int slots = 1;
+  std::optional<RowTiling> tiling;
+  int ring_weight_groups = 4;
+};
+
+/// The least that a set of choices needs, with every weight streamed.
+struct MemoryNeeds {
+  /// By device, context included.
+  std::vector<int64_t> in_loops, elsewhere;
+  int64_t host_bytes = 0;
+
+  int64_t device_bytes(size_t device) const { return std::max(in_loops[device], elsewhere[device]); }
+};
+
+struct LoweringResult {
+  MemoryNeeds needs;
+  /// Empty where a limit is below the needs.
+  std::optional<Plan> plan;
+};
+
+/// `graph` has been hoisted. This places it, fuses, bands, orders, and gives everything an address.
+LoweringResult lower(Graph graph, std::span<const DeviceProfile> devices, const HostProfile& host,
+                     const PlanOptions& choices);
+
+}  // namespace tandem

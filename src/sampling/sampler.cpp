@@ -1,0 +1,150 @@
+#include "sampling/sampler.h"
+
+#include <algorithm>
+#include <cmath>
+#include <stdexcept>
+
+#include "base/error.h"
+#include "sampling/solver.h"
+
+namespace tandem {
+namespace sampling {
+
+int SigmaSchedule::known_steps(int i, int most) const {
+  int known = 0;
+  while (known < std::min(most, i - begin) && length(i - 1 - known) > 0) ++known;
+  return known;
+}
+
+LinearCombination SigmaSchedule::clean(Level at) const {
+  if (config.prediction == Prediction::Epsilon) return 1 / at.signal * (kX - at.noise * kOutput);
+  return 1 / at.deviation() * (at.signal / at.deviation() * kX - at.noise * kOutput);
+}
+
+LinearCombination SigmaSchedule::noise(Level at) const {
+  if (config.prediction == Prediction::Epsilon) return kOutput;
+  return 1 / at.deviation() * (at.noise / at.deviation() * kX + at.signal * kOutput);
+}
+
+namespace {
+
+struct Method {
+  SolverStep* rule;
+  int history = 0;
+  bool adds_noise = false;
+  /// Whether x keeps a variance of 1, rather than a signal of 1.
+  bool unit_variance = false;
+  bool reads_final_sigma = false;
+};
+
+// In the order of the enum.
+constexpr Method kMethods[] = {
+    {.rule = euler, .reads_final_sigma = true},
+    {.rule = euler_ancestral, .adds_noise = true},
+    {.rule = dpm_2m, .history = 1, .unit_variance = true, .reads_final_sigma = true},
+    {.rule = dpm_sde, .history = 1, .adds_noise = true},
+    {.rule = dpm_2m_sde, .history = 1, .adds_noise = true, .unit_variance = true, .reads_final_sigma = true},
+    {.rule = dpm_3m_sde, .history = 2, .adds_noise = true, .reads_final_sigma = true},
+    {.rule = ddim, .unit_variance = true},
+    {.rule = unipc, .history = 2, .unit_variance = true, .reads_final_sigma = true},
+    {.rule = lcm, .adds_noise = true, .unit_variance = true},
+};
+
+/// Between arbitrary sigmas DDIM is Euler's method.
+const Method& method_of(Sampler sampler, Schedule schedule) {
+  const bool as_euler = sampler == Sampler::Ddim && !spaces_timesteps(schedule);
+  return kMethods[static_cast<size_t>(as_euler ? Sampler::Euler : sampler)];
+}
+
+std::vector<Level> levels_of(const SchedulerConfig& config, Sampler sampler, Schedule schedule, int steps) {
+  const Method& method = method_of(sampler, schedule);
+  std::vector<NoiseLevel> visited = noise_levels(config, sampler, schedule, steps);
+  const bool curved = schedule == Schedule::Karras || schedule == Schedule::Exponential;
+  const double lowest = sampler == Sampler::UniPc && curved ? visited.back().sigma : config.training_sigmas.front();
+  visited.push_back({0, method.reads_final_sigma && config.settings.ends_at_sigma_min ? lowest : 0});
+
+  std::vector<Level> levels(visited.size());
+  std::ranges::transform(visited, levels.begin(),
+                         method.unit_variance ? Level::with_unit_variance : Level::with_unit_signal);
+  // These two never divide by the signal, so they need no stand-in for a terminal SNR of zero.
+  if ((sampler == Sampler::Ddim || sampler == Sampler::Lcm) && spaces_timesteps(schedule) && config.zero_terminal_snr &&
+      config.prediction == Prediction::Velocity && visited.front().sigma == config.training_sigmas.back()) {
+    levels.front() = {visited.front().timestep, 0, 1};
+  }
+  return levels;
+}
+
+/// With a signal of 1, diffusers counts the image's own variance into the first x only under leading timesteps.
+double initial_scale(const SigmaSchedule& run, const Method& method, Schedule schedule) {
+  const Schedule spacing = spaces_timesteps(schedule) ? schedule : run.config.spacing;
+  const Level first = run.levels.front();
+  if (follows_k_diffusion(run.config, schedule)) return first.noise;
+  return method.unit_variance || spacing == Schedule::Leading ? first.deviation() : first.noise;
+}
+
+AlphaSigma alpha_sigma_of(Level level) { return {static_cast<float>(level.signal), static_cast<float>(level.noise)}; }
+
+/// The weight in `form` of one of the tensors, such as kX.
+float weight_of(const LinearCombination& tensor, const LinearCombination& form) {
+  return static_cast<float>(form.weights[std::ranges::find(tensor.weights, 1) - tensor.weights.begin()]);
+}
+
+std::vector<float> matrix_of(const SolverUpdate& move, int history) {
+  std::vector<float> matrix;
+  for (int row = 0; row <= history; ++row) {
+    const LinearCombination& form = row == 0 ? move.x : move.history[row - 1];
+    matrix.push_back(weight_of(kX, form));
+    for (int i = 0; i < history; ++i) matrix.push_back(weight_of(kHistory[i], form));
+    matrix.push_back(weight_of(kOutput, form));
+    matrix.push_back(weight_of(kNoise, form));
+  }
+  return matrix;
+}
+
+}  // namespace
+}  // namespace sampling
+
+Sampling plan_sampling(const SchedulerConfig& config, Sampler sampler, Schedule schedule, int steps, StepRange range) {
+  using namespace sampling;
+  if (const auto refusal = config.refusals.find(sampler); refusal != config.refusals.end()) {
+    throw InputError("{}. Choose another sampler than {}, or change that file", refusal->second, name_of(sampler));
+  }
+  const Method& method = method_of(sampler, schedule);
+  const SigmaSchedule run{config, levels_of(config, sampler, schedule, steps), range.begin};
+  if (range.begin < 0 || range.begin > range.end || range.end > run.steps()) {
+    throw Error("cannot run steps {} to {} of {}", range.begin, range.end, run.steps());
+  }
+  const auto level_before = [&](int i) { return i < run.steps() ? alpha_sigma_of(run.levels[i]) : AlphaSigma{1, 0}; };
+
+  Sampling result{.history = method.history,
+                  .adds_noise = method.adds_noise,
+                  .initial_scale = static_cast<float>(initial_scale(run, method, schedule)),
+                  .start = level_before(range.begin)};
+  for (int i = range.begin; i < range.end; ++i) {
+    for (const SolverUpdate& move : method.rule(run, i)) {
+      const LinearCombination clean = run.clean(move.at);
+      result.model_calls.push_back({.timestep = static_cast<float>(move.at.timestep),
+                                    .input_scale = static_cast<float>(1 / move.at.deviation()),
+                                    .matrix = matrix_of(move, method.history),
+                                    .draws = move.draws,
+                                    // diffusers takes the end of the step for a midpoint too.
+                                    .next_level = level_before(i + 1),
+                                    .estimate = {weight_of(kX, clean), weight_of(kOutput, clean)},
+                                    .step = i - range.begin});
+    }
+  }
+  return result;
+}
+
+int first_step_after(const SchedulerConfig& config, Sampler sampler, Schedule schedule, int steps, double fraction) {
+  const auto trained = static_cast<double>(config.training_sigmas.size());
+  const double cutoff = std::nearbyint(trained - fraction * trained);
+  const auto count = static_cast<int>(noise_levels(config, sampler, schedule, steps).size());
+  const std::vector<ModelCall> model_calls = plan_sampling(config, sampler, schedule, steps, {0, count}).model_calls;
+  const auto before =
+      std::ranges::count_if(model_calls, [&](const ModelCall& turn) { return turn.timestep >= cutoff; });
+  // A step of two turns is never split: the refiner takes all of it.
+  return static_cast<int>(sampler == Sampler::DpmSde ? before / 2 : before);
+}
+
+}  // namespace tandem

@@ -1,0 +1,87 @@
+// What a sampler's rule is written in: linear forms over the tensors of one turn, and the levels that a run visits.
+// It is private to the sampler*.cpp files. Weights stay in double until a whole row is known, so nothing cancels.
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <vector>
+
+#include "sampling/schedule.h"
+
+namespace tandem::sampling {
+
+/// A weighted sum of x, two tensors of history, the model's output and fresh noise.
+struct LinearCombination {
+  std::array<double, 5> weights{};
+
+  friend LinearCombination operator+(LinearCombination a, const LinearCombination& b) {
+    for (size_t i = 0; i < a.weights.size(); ++i) a.weights[i] += b.weights[i];
+    return a;
+  }
+  friend LinearCombination operator*(double factor, LinearCombination a) {
+    for (double& weight : a.weights) weight *= factor;
+    return a;
+  }
+  friend LinearCombination operator-(const LinearCombination& a, const LinearCombination& b) { return a + -1 * b; }
+};
+
+constexpr LinearCombination kX{{1, 0, 0, 0, 0}};
+constexpr LinearCombination kHistory[] = {{{0, 1, 0, 0, 0}}, {{0, 0, 1, 0, 0}}};
+constexpr LinearCombination kOutput{{0, 0, 0, 1, 0}};
+constexpr LinearCombination kNoise{{0, 0, 0, 0, 1}};
+
+/// At `timestep`, x = signal * clean + noise * unit noise.
+struct Level {
+  /// As k-diffusion scales x, and as DDPM does.
+  static Level with_unit_signal(NoiseLevel at) { return {at.timestep, 1, at.sigma}; }
+  static Level with_unit_variance(NoiseLevel at) {
+    const double deviation = std::hypot(at.sigma, 1);
+    return {at.timestep, 1 / deviation, at.sigma / deviation};
+  }
+
+  double sigma() const { return noise / signal; }
+  double deviation() const { return std::hypot(signal, noise); }
+
+  double timestep, signal, noise;
+};
+
+struct SigmaSchedule {
+  int steps() const { return static_cast<int>(levels.size()) - 1; }
+  /// The length of step `i` in log sigma: the papers' h. It is infinite for a step that lands on a clean image.
+  double length(int i) const { return std::log(levels[i].sigma() / levels[i + 1].sigma()); }
+  /// How many of the steps just before `i`, up to `most`, a slope can be taken over: those that were run, and moved.
+  int known_steps(int i, int most) const;
+
+  /// The two parts of x at a level, as the model's output tells them.
+  LinearCombination clean(Level at) const;
+  LinearCombination noise(Level at) const;
+
+  const SchedulerConfig& config;
+  /// Where each step starts, and then where the last one lands.
+  std::vector<Level> levels;
+  int begin;
+};
+
+/// The model is evaluated `at` a level, and these replace the state.
+struct SolverUpdate {
+  Level at;
+  LinearCombination x;
+  std::array<LinearCombination, 2> history;
+  bool draws = false;
+};
+
+/// The turns of step `i`.
+using SolverStep = std::vector<SolverUpdate>(const SigmaSchedule& run, int i);
+
+SolverStep euler, euler_ancestral, ddim, lcm;
+SolverStep dpm_2m, dpm_2m_sde, dpm_3m_sde, dpm_sde;
+SolverStep unipc;
+
+/// An ancestral step from the sigma `from` goes down past `to`, and adds the fresh noise that brings it back up.
+struct Ancestral {
+  Ancestral(double from, double to) : down(to * to / from), up(std::sqrt(std::fmax(0, to * to - down * down))) {}
+
+  double down, up;
+};
+
+}  // namespace tandem::sampling

@@ -1,0 +1,16 @@
+// The pictures of A1111's API: img2img's own with its mask, and those of ControlNet units.
+#pragma once
+
+#include "server/job_service.h"
+
+namespace tandem {
+
+/// Sets the image, the strength and the mask, after the size. Returns the size of the photo that control images lie
+/// over, where only a part of it is drawn.
+std::optional<Size> read_a1111_image(const Json& body, Request& request);
+
+/// Adds a ControlNet or an IP-Adapter, if the unit is on.
+void read_controlnet_unit(const Json& unit, const JobService& service, std::optional<Size> photo,
+                          Submission& submission);
+
+}  // namespace tandem

@@ -1,0 +1,156 @@
+#include "server/job_service.h"
+
+#include "base/log.h"
+#include "engine/loading/image_cache.h"
+#include "engine/loading/model_loader.h"
+#include "engine/loading/path_redactor.h"
+#include "request/defaults.h"
+#include "request/fields.h"
+
+namespace tandem {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// How often a call that waits looks whether it still should.
+constexpr auto kPollInterval = 250ms;
+
+}  // namespace
+
+std::shared_ptr<void> Quota::take() {
+  const bool is_past = ++taken_ > most_;
+  std::shared_ptr<void> share(nullptr, [this](void*) { --taken_; });
+  if (is_past)
+    throw ApiError(ErrorCode::TooManyConnections, "the limit of {} {} has been reached; try again later", most_, what_);
+  return share;
+}
+
+JobService::JobService(EngineOptions engine, Request defaults, Queue& its_queue, Executor& its_executor,
+                       StatusStore& its_status_store)
+    : queue(its_queue),
+      executor(its_executor),
+      status_store(its_status_store),
+      engine_(std::move(engine)),
+      defaults_(std::move(defaults)),
+      fixed_defaults_(without_open_fields(defaults_)),
+      catalog_(engine_.catalog()) {}
+
+std::string JobService::default_model() const { return tandem::default_model(engine_); }
+
+std::vector<ListedModel> JobService::models(ModelKind kind) const {
+  std::vector<ListedModel> models = list_models(engine_, kind);
+  const PathRedactor redact(engine_);
+  for (ListedModel& model : models) model.problem = redact(model.problem);
+  for (const auto& [alias, path] : engine_.aliases.value()) {
+    const bool is_new = alias.first == kind && std::ranges::count(models, alias.second, &ListedModel::name) == 0;
+    if (is_new) models.insert(models.begin(), {alias.second});
+  }
+  return models;
+}
+
+std::vector<std::string> JobService::names(ModelKind kind) const {
+  std::vector<std::string> names;
+  for (ListedModel& model : models(kind)) {
+    if (model.problem.empty()) names.push_back(std::move(model.name));
+  }
+  return names;
+}
+
+bool JobService::is_listed(ModelKind kind, const std::string& name) const {
+  return engine_.aliases->contains({kind, name}) || catalog_.find(kind, name);
+}
+
+Request JobService::checked(Request request) {
+  if (request.count > kMaxJobImages)
+    throw InputError("count {}: a job may have at most {} images", request.count, kMaxJobImages);
+  // Neither a new file nor a restart with other options may change the model of a job that waits.
+  if (request.model.empty()) request.model = default_model();
+  if (!request.face && request.instantid == defaults_.instantid) request.instantid.clear();
+  if (request.face && request.instantid.empty()) {
+    if (const auto listed = names(ModelKind::InstantId); !listed.empty()) request.instantid = listed.front();
+  }
+  ModelLoader loader(engine_);
+  if (defaults_ != fixed_defaults_) {
+    request = fill_defaults(fill_defaults(request, loader.model_defaults(request.model)), defaults_);
+  }
+  check(request);
+  loader.named_files(request);
+  if (attachments_of(request).empty()) return request;
+
+  const auto reservation = reserve_pixels();
+  ImageCache image_cache;
+  DecodedInputs decoded;
+  image_cache.add_pictures(request, decoded);
+  if (request.mask) check_mask(request, decoded);
+  image_cache.add_faces(request, decoded, {});
+  return request;
+}
+
+std::shared_ptr<void> JobService::reserve_pixels() {
+  pixels_.acquire();
+  return {nullptr, [this](void*) { pixels_.release(); }};
+}
+
+Job JobService::submit(Submission submission) {
+  if (!submission.idempotency_key.empty()) {
+    Submission whole = submission;
+    whole.request = fill_defaults(whole.request, defaults_);
+    submission.digest = digest_of(std::move(whole));
+    if (std::optional<Job> job = queue.earlier(submission)) return std::move(*job);
+  }
+  if (executor.is_draining()) throw ApiError(ErrorCode::Unavailable, "the server is stopping, and takes no more jobs");
+  submission.request = checked(std::move(submission.request));
+  return queue.submit(std::move(submission));
+}
+
+void JobService::check_engine() const {
+  if (const EngineStatus status = status_store.read(); status.state == EngineState::Failed) {
+    throw ApiError(ErrorCode::Unavailable, "the engine cannot start: {}", status.error);
+  }
+}
+
+std::string JobService::plan(Request request, const HttpCall& call) {
+  const auto share = blocking_.take();
+  check_engine();
+  return executor.plan(checked(std::move(request)), call.is_abandoned);
+}
+
+Job JobService::submit_and_wait(Submission submission, double seconds, const HttpCall& call) {
+  const auto share = seconds > 0 ? blocking_.take() : nullptr;
+  Job job = submit(std::move(submission));
+  for (const Stopwatch watch;
+       !job.has_ended() && watch.seconds() < seconds && !executor.has_stopped() && !call.is_abandoned();) {
+    const std::chrono::milliseconds left(std::lround(1000 * (seconds - watch.seconds())));
+    job = queue.wait(job.id, std::min(left, kPollInterval));
+  }
+  return job;
+}
+
+JobService::Outcome JobService::draw(Submission submission, const HttpCall& call,
+                                     const std::function<void(const Job&)>& on_queued) {
+  const auto share = blocking_.take();
+  check_engine();
+  Outcome outcome{submit(std::move(submission))};
+  Job& job = outcome.job;
+  outcome.hold = queue.hold(job.id);
+  if (job.is_private) {
+    outcome.hold = {nullptr, [this, id = job.id, hold = outcome.hold](void*) {
+                      try {
+                        queue.remove(id);
+                      } catch (const ApiError& fault) {
+                        if (fault.code != ErrorCode::NotFound) log::warn("cannot remove job {}: {}", id, fault.what());
+                      }
+                    }};
+  }
+  if (on_queued) on_queued(job);
+  while (!job.has_ended()) {
+    const bool hopeless = executor.has_stopped() || status_store.read().state == EngineState::Failed;
+    job = hopeless || call.is_abandoned() ? queue.cancel(job.id) : queue.wait(job.id, kPollInterval);
+    if (hopeless && job.status == Status::Cancelled)
+      throw ApiError(ErrorCode::Unavailable, "the engine has stopped; try again later");
+  }
+  if (job.error) throw ApiError(*job.error);
+  return outcome;
+}
+
+}  // namespace tandem

@@ -1,0 +1,48 @@
+// The tensors that a LoRA's file has for one module, and how each algorithm makes patches of them.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "weights/lora/config.h"
+#include "weights/lora/patch.h"
+
+namespace tandem {
+
+/// Its arguments must outlive it. Parts that are missing or do not fit are InputErrors.
+class LoraModule {
+ public:
+  using Entry = TensorMap::value_type;
+
+  /// `name` is the model's: "unet.conv_in".
+  LoraModule(std::string name, const TensorMap& model, const LoraConfig& config);
+
+  void add(std::string_view part, const Entry& entry);
+
+  /// Each uses up the parts that it is made of. The weight comes first, since the bias may share its gain.
+  std::optional<LoraPatch> take_weight_patch();
+  std::optional<LoraPatch> take_bias_patch();
+  std::vector<std::string> unused_keys() const;
+
+ private:
+  bool has(const std::string& part) const { return parts_.contains(part); }
+  StoredTensor take(const std::string& part);
+  LoraFactors take_product(const std::string& up, const std::string& down, const std::string& core);
+  LoraFactors take_kronecker_factor(const std::string& whole, const std::string& core);
+  std::optional<LoraPatch> take_change();
+  double take_gain(const LoraPatch& patch);
+  std::optional<LoraMagnitude> take_magnitude(const StoredTensor& weight);
+  void check_fit(const LoraPatch& patch, const std::string& tensor) const;
+
+  std::string name_;
+  const TensorMap& model_;
+  const LoraConfig& config_;
+  std::map<std::string, const Entry*> parts_;
+  std::string path_;
+  double gain_ = 1;
+};
+
+}  // namespace tandem

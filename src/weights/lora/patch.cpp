@@ -1,0 +1,19 @@
+#include "weights/lora/patch.h"
+
+#include "base/format.h"
+
+namespace tandem {
+
+std::string LoraPatch::identity() const {
+  std::string text = formatted("{}*{}", static_cast<int>(kind), gain);
+  const auto add = [&](const LoraFactors& factors) {
+    text += " " + factors.up.identity();
+    if (factors.down) text += " " + factors.down->identity();
+    if (factors.core) text += " " + factors.core->identity();
+  };
+  add(first);
+  if (second) add(*second);
+  return magnitude ? text + " /" + magnitude->lengths.identity() : text;
+}
+
+}  // namespace tandem
