@@ -49,6 +49,7 @@ class CallOptions(TypedDict, total=False):
     hires_steps: int | None
     hires_strength: float | None
     control_preprocess: str | Sequence[str] | None
+    control_resolution: int | Sequence[int] | None
     face: Picture | None
     pose: Picture | None
 

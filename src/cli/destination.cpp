@@ -4,9 +4,10 @@
 
 #include <algorithm>
 #include <array>
+#include <fstream>
+#include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/extensions.h"
 #include "base/format.h"
 #include "base/system.h"
 #include "base/text.h"
@@ -32,6 +33,10 @@ int64_t highest_number(const fs::path& folder, const std::string& prefix) {
   return highest;
 }
 
+bool is_a_report(const fs::path& file) {
+  return nlohmann::json::parse(std::ifstream(file), nullptr, /*allow_exceptions=*/false).contains("load_seconds");
+}
+
 }  // namespace
 
 void check_writable(const fs::path& folder, std::string_view option) {
@@ -47,14 +52,15 @@ void check_writable(const fs::path& folder, std::string_view option) {
   }
 }
 
-void check_report_path(const fs::path& report, bool overwrite) {
+void check_report_path(const fs::path& report, const fs::path& image, bool overwrite) {
   if (report.empty()) return;
   if (fs::is_directory(report)) throw InputError("--report {}: that is a folder; name a file", report.string());
-  const std::string extension = to_lower(report.extension().string());
-  const bool is_a_picture = extension == ".png" || std::ranges::count(kOtherImageTypes, extension) > 0;
-  if (!overwrite && (is_a_picture || has_tensor_extension(report))) {
-    throw InputError("--report {}: the report is JSON, and would replace a {}; name a .json file, or add --overwrite",
-                     report.string(), is_a_picture ? "picture" : "model");
+  if (!image.empty() && fs::weakly_canonical(fs::absolute(report)) == fs::weakly_canonical(fs::absolute(image))) {
+    throw InputError("--report {}: the image goes there; name another file", report.string());
+  }
+  if (!overwrite && fs::is_regular_file(report) && fs::file_size(report) > 0 && !is_a_report(report)) {
+    throw InputError("--report {}: that file is not an earlier report; name another, or add --overwrite to replace it",
+                     report.string());
   }
   if (!fs::exists(report)) check_writable(report.parent_path(), "--report");
 }

@@ -10,8 +10,9 @@ namespace tandem::cli {
 /// Throws an InputError now, rather than after the images are made, if `folder` cannot be made or written to.
 void check_writable(const std::filesystem::path& folder, std::string_view option);
 
-/// Throws an InputError for a place where the report cannot go, or would replace a picture or a model.
-void check_report_path(const std::filesystem::path& report, bool overwrite);
+/// Throws an InputError for a place where the report cannot go, or would replace `image`. Without `overwrite`
+/// it may replace nothing but an earlier report.
+void check_report_path(const std::filesystem::path& report, const std::filesystem::path& image, bool overwrite);
 
 class Destination {
  public:

@@ -77,13 +77,13 @@ std::set<std::filesystem::path> inputs_of(const Arguments& arguments, const std:
   return files;
 }
 
-void refuse_replacing_inputs(const std::filesystem::path& output, std::string_view option, const Arguments& arguments,
+void refuse_replacing_inputs(const std::filesystem::path& output, const Arguments& arguments,
                              const std::vector<Request>& requests) {
   std::error_code absent;
   if (!std::filesystem::is_regular_file(output, absent)) return;
   for (const std::filesystem::path& input : inputs_of(arguments, requests)) {
     if (!std::filesystem::equivalent(output, input, absent)) continue;
-    throw InputError("{} {}: this run reads that file; name another, or add --overwrite to replace it", option,
+    throw InputError("-o {}: this run reads that file; name another, or add --overwrite to replace it",
                      output.string());
   }
 }
@@ -99,11 +99,8 @@ void generate(const Arguments& arguments) {
   const std::vector<Request> requests = arguments.requests(origins);
   Destination destination(arguments.output, static_cast<int>(requests.size()));
   const std::filesystem::path report = arguments.report;
-  check_report_path(report, arguments.overwrite);
-  if (!arguments.overwrite) {
-    refuse_replacing_inputs(destination.file(), "-o", arguments, requests);
-    refuse_replacing_inputs(report, "--report", arguments, requests);
-  }
+  check_report_path(report, destination.file(), arguments.overwrite);
+  if (!arguments.overwrite) refuse_replacing_inputs(destination.file(), arguments, requests);
 
   catch_interrupts();
   ProgressBar bar;

@@ -27,6 +27,9 @@ void require_unit(const std::string& text, std::string_view option, std::string_
 void serve(const Arguments& arguments) {
   const ServeArguments& given = arguments.serve;
   require_unit(given.retention, "--retention", "30d");
+  if (given.retention.ends_with('m')) {
+    throw InputError("--retention {}: that could be months or minutes; write 180d or 6min", quote(given.retention));
+  }
   require_unit(given.max_storage, "--max-storage", "10GiB");
   Request defaults = arguments.request;
   const WorkerOptions worker = set_up_work(arguments, defaults);

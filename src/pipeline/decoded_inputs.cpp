@@ -61,8 +61,8 @@ MaskMode check_mask(const Request& request, const DecodedInputs& decoded) {
   const std::optional<MaskMode> mode = request.mask_mode ? request.mask_mode : detect_mask_mode(mask, photo);
   if (!mode) {
     throw InputError(
-        "{}: it could be strokes on a clear layer or a sheet with holes; say what to repaint with mask-mode: opaque, "
-        "transparent or white",
+        "{}: it is not white on black, strokes on a clear layer or the image with holes; say what to repaint with "
+        "mask-mode: opaque, transparent or white",
         name);
   }
   if (request.no_overlay) return *mode;

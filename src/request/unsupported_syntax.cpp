@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "request/a1111/parameters.h"
 #include "request/prompt.h"
 #include "request/values.h"
 
@@ -33,6 +34,15 @@ struct Bracket {
 std::optional<Syntax> syntax_of(const Bracket& bracket, std::string_view prompt, size_t end) {
   const std::string_view text = prompt.substr(bracket.start, end + 1 - bracket.start);
   if (bracket.opener == '{' && bracket.bar != kNone) return Syntax{"wildcards", text, bracket.bar};
+  if (bracket.opener == '{' && prompt.substr(0, bracket.start).ends_with('$')) {
+    return Syntax{"variables", text, bracket.start};
+  }
+  if (bracket.opener == '(') {
+    const std::string_view after = prompt.substr(end + 1, 3);
+    const bool is_a_weight = after.starts_with("++") || after.starts_with("--") ||
+                             (after.size() == 3 && after[1] == '.' && as_number(after));
+    if (is_a_weight) return Syntax{"weights after a bracket, but (word:1.3)", text, end + 1};
+  }
   if (bracket.opener != '[') return std::nullopt;
   if (bracket.bar != kNone) return Syntax{"alternation", text, bracket.bar};
   const bool ends_in_a_step =
@@ -64,9 +74,26 @@ std::optional<Syntax> wildcard_at(std::string_view prompt, size_t start) {
   const size_t first = start + kMark.size();
   const size_t end = prompt.find(kMark, first);
   if (end == kNone || end == first) return std::nullopt;
-  const auto is_in_a_path = [](char c) { return is_word_byte(c) || std::string_view("/*.-").find(c) != kNone; };
+  const auto is_in_a_path = [](char c) { return is_word_byte(c) || std::string_view("/*.- ").find(c) != kNone; };
+  if (prompt[first] == ' ' || prompt[end - 1] == ' ') return std::nullopt;
   if (!std::ranges::all_of(prompt.substr(first, end - first), is_in_a_path)) return std::nullopt;
   return Syntax{"wildcards", prompt.substr(start, end + kMark.size() - start), first - 1};
+}
+
+/// What only the start of a word can be: Midjourney's options, NovelAI's weights, or a picture's pasted settings.
+std::optional<Syntax> word_at(std::string_view prompt, size_t start) {
+  const std::string_view rest = prompt.substr(start);
+  const std::string_view word = rest.substr(0, rest.find_first_of(" \t\r\n"));
+  if (word.size() > 2 && word.starts_with("--") && std::isalpha(static_cast<unsigned char>(word[2])) != 0) {
+    return Syntax{"options in a prompt", word, start};
+  }
+  if (const size_t mark = word.find("::"); mark != kNone && as_number(word.substr(0, mark))) {
+    return Syntax{"weights before ::, but (word:1.3)", word, start};
+  }
+  if (start > 0 && prompt[start - 1] == '\n' && rest.starts_with(kNegativePromptLabel)) {
+    return Syntax{"way to read a picture's settings from a prompt", kNegativePromptLabel, start};
+  }
+  return std::nullopt;
 }
 
 std::optional<Syntax> find_syntax(std::string_view prompt, bool is_negative) {
@@ -75,7 +102,16 @@ std::optional<Syntax> find_syntax(std::string_view prompt, bool is_negative) {
   std::vector<Bracket> open;
   for (size_t at = 0; at < prompt.size(); ++at) {
     const char c = prompt[at];
-    std::optional<Syntax> found;
+    const bool starts_a_word = at == 0 || std::isspace(static_cast<unsigned char>(prompt[at - 1])) != 0;
+    std::optional<Syntax> found = starts_a_word ? word_at(prompt, at) : std::nullopt;
+    if (found) return found;
+    if (c == ']' && open.size() > 1 && open.back().opener == '(' && open[open.size() - 2].opener == '[') {
+      // A bracket that is never closed, as in a smiley, hides nothing from the one around it.
+      const Bracket inner = open.back();
+      open.pop_back();
+      if (inner.bar != kNone) open.back().bar = inner.bar;
+      if (inner.colon != kNone) open.back().colon = inner.colon;
+    }
     if (c == '\\') {
       ++at;
     } else if (c == '<') {

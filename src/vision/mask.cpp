@@ -13,11 +13,23 @@ namespace {
 constexpr int kHalf = 128;
 /// Colours are counted in this many levels of each channel.
 constexpr size_t kLevels = 16;
-/// Strokes are flat if so many colours cover this share of them. The rest is anti-aliasing and lossy compression.
+/// Paint is flat if so many colours cover this share of it. The rest is anti-aliasing and lossy compression.
 constexpr size_t kMaxStrokeColours = 4;
 constexpr double kFlatShare = 0.95;
 /// In grey levels, on average. A photo that was resized or saved again stays within this of itself.
 constexpr int kMaxPhotoDifference = 12;
+
+/// Between a pixel's strongest and weakest channels. Less is a tint, or lossy compression.
+constexpr int kMinChroma = 64;
+
+bool has_colours(const Image& mask) {
+  int64_t coloured = 0;
+  for (size_t i = 0; i < mask.rgb.size(); i += 3) {
+    const auto [least, most] = std::minmax({mask.rgb[i], mask.rgb[i + 1], mask.rgb[i + 2]});
+    coloured += most - least >= kMinChroma ? 1 : 0;
+  }
+  return coloured > int64_t{mask.width} * mask.height / 1000;
+}
 
 /// What is known of the pixels of a mask that are not transparent.
 struct Paint {
@@ -69,16 +81,16 @@ bool has_a_clear_border(const DecodedImage& mask, int least_alpha) {
 }  // namespace
 
 std::optional<MaskMode> detect_mask_mode(const DecodedImage& mask, const Image& photo) {
-  if (mask.alpha.empty()) return MaskMode::White;
+  if (mask.alpha.empty() || std::ranges::min(mask.alpha) >= kHalf) {
+    return has_colours(mask.image) ? std::nullopt : std::optional(MaskMode::White);
+  }
   const auto [least, most] = std::ranges::minmax(mask.alpha);
-  if (least >= kHalf) return MaskMode::White;
   if (least == most) return std::nullopt;
 
   const int least_alpha = most / 2 + 1;
   const Paint paint = paint_of(mask, photo, least_alpha);
-  if (!paint.is_flat()) return MaskMode::Transparent;
   const bool is_a_layer = has_a_clear_border(mask, least_alpha);
-  if (paint.is_the_photo()) return is_a_layer ? std::nullopt : std::optional(MaskMode::Transparent);
+  if (paint.is_the_photo()) return is_a_layer && paint.is_flat() ? std::nullopt : std::optional(MaskMode::Transparent);
   return is_a_layer && !paint.is_black_and_white() ? std::optional(MaskMode::Opaque) : std::nullopt;
 }
 

@@ -11,9 +11,9 @@
 namespace tandem {
 
 /// How a mask is meant, or nothing where it could be meant in two ways.
-/// - Without transparency, white repaints.
-/// - The photo, or any other picture, with holes in it: the holes repaint.
-/// - Strokes in a few flat colours, on a layer that is clear along most of its border: the strokes repaint.
+/// - Greys without transparency: white repaints.
+/// - The photo with holes in it: the holes repaint.
+/// - Strokes on a layer that is clear along most of its border: the strokes repaint.
 ///
 /// A flat sheet with holes cannot be told from strokes that cover most of the layer.
 std::optional<MaskMode> detect_mask_mode(const DecodedImage& mask, const Image& photo);

@@ -25,6 +25,7 @@ def contents(folder):
         ["--prompts=edits.jsonl", "--report=edits.jsonl"],
         ["a", "--image=a.jpg", "--report=a.jpg"],
         ["a", "--lora=ink", "--report=ink"],
+        ["a", "--report=edits.jsonl"],
     ],
     ids=" ".join,
 )
@@ -42,8 +43,19 @@ def test_an_input_is_replaced_only_when_asked(tandem, options):
     assert not before.items() <= contents(tandem.folder).items()
 
 
+def test_the_report_never_replaces_the_image(tandem):
+    options = ["-o", "a.png", "--report=./a.png", "--overwrite"]
+    assert "the image goes there" in tandem.run("generate", *TINY.arguments(), *options, status=BAD_INPUT).stderr
+
+
 @pytest.mark.parametrize(
-    ("option", "words"), [("--retention=6M", "months"), ("--retention=30", "unit"), ("--max-storage=10", "unit")]
+    ("option", "words"),
+    [
+        ("--retention=6M", "months"),
+        ("--retention=6m", "months"),
+        ("--retention=30", "unit"),
+        ("--max-storage=10", "unit"),
+    ],
 )
 def test_no_unit_is_guessed_where_it_would_delete(tandem, option, words):
     # The host is refused after the options are read, so that no server stays up if they pass.

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from checkpoints import outside_file
 from pictures import CASES, QUICK
 
 WRITTEN_IN_PYTHON = (
@@ -109,6 +110,7 @@ def test_printed_map_can_be_fed_back(tandem, processor, assert_unchanged):
     ids=" ".join,
 )
 def test_a_saved_plan_gives_that_plan_again(tandem, options, whole):
+    options = [*options, "--model", outside_file("sdxl-base")]
     saved = tandem.json("plan", "--hardware", *options)
     (tandem.folder / "saved.json").write_text(json.dumps(saved if whole else saved["device_map"]))
     again = tandem.json("plan", "--hardware", *options, "--device-map=saved.json")

@@ -67,6 +67,7 @@ def test_what_is_laid_over_the_photo_is_what_diffusers_paints(tandem, features):
         pytest.param(layer(0, (255, 0, 0, 255)), id="red strokes"),
         pytest.param(layer(0, (0, 0, 0, 255)), id="black strokes"),
         pytest.param(layer(0, (255, 255, 255, 70)), id="faint strokes"),
+        pytest.param(layer(0, np.insert(255 - PHOTO[BOX], 3, 255, axis=2)), id="strokes of many colours"),
         pytest.param(photo_with_a_hole(), id="a hole in the photo"),
     ],
 )
@@ -81,6 +82,12 @@ def test_an_ambiguous_mask_says_how_to_choose(server):
     assert "mask-mode" in message
     chosen = request(sheet_with_a_hole, **{"mask-mode": "transparent", "mask-blur": 0})
     assert_only_changed(server.draw(chosen), PHOTO, *BOX, edge=0)
+
+
+def test_the_photo_with_paint_on_it_is_not_taken_for_a_mask(server):
+    painted = PHOTO.copy()
+    painted[BOX] = 255
+    assert "mask-mode" in server.call("POST", JOBS, request(painted)).error[2]
 
 
 def test_a_stroke_thinner_than_a_latent_is_repainted(server):

@@ -176,8 +176,8 @@ def test_a_size_that_cannot_fit_is_known_beforehand(tmp_path):
 def test_the_command_line_gives_defaults(tmp_path, features):
     with Server(tmp_path, "--steps=1", "--size=64x72", f"--vae={features['vae'].options['vae']}") as server:
         request = server.ended(server.submit({"prompt": "a", "image": encoded(INPUTS / "photo.png"), "strength": 1}))
-        assert {"steps": 1, "size": "64x72"}.items() <= request["images"][0]["request"].items()
-        assert request["images"][0]["request"]["vae"] == "vae"
+        assert {"steps": 1, "vae": "vae"}.items() <= request["images"][0]["request"].items()
+        assert server.ended(server.submit({"prompt": "a"}))["images"][0]["request"]["size"] == "64x72"
 
 
 def test_metrics_and_the_log_count_each_job(tmp_path):

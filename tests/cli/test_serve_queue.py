@@ -238,7 +238,7 @@ def test_jobs_that_version_1_queued_keep_their_meaning(tmp_path, features):
             database.execute(
                 "INSERT INTO jobs (id, client, digest, status, turn, created, format, quality, request) "
                 "VALUES (?, 'a', '', 'queued', 9, 1798216307, 'png', 90, ?)",
-                (id, json.dumps(request | {"model": "miniature"})),
+                (id, json.dumps(request | {"model": "miniature", "count": 1})),
             )
             database.execute("INSERT INTO pending (job, position) VALUES (?, 0)", (id,))
     with Server(tmp_path) as server:

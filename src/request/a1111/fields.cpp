@@ -35,6 +35,7 @@ constexpr A1111Field kFields[] = {
      "token merging"},
     {Body, Refused, "initial_noise_multiplier", "Noise multiplier", "1", "way to scale the first noise"},
     {Body, Refused, "mask_round", "", "true|1", "soft masks over latents"},
+    {Body, Refused, "controlnet_units", "", kOff, "ControlNet units outside alwayson_scripts"},
     {Body, Refused, "latent_mask", "", kOff, "separate mask for latents"},
     {Body, Harmless,
      "subseed|s_tmin|s_tmax|distilled_cfg_scale|image_cfg_scale|do_not_save_grid|script_args|force_task_id|"
@@ -66,6 +67,8 @@ constexpr A1111Field kFields[] = {
     {Setting, Refused, "sdxl_refiner_low_aesthetic_score", "", "2.5", "other aesthetic scores"},
     {Setting, Refused, "sdxl_refiner_high_aesthetic_score", "", "6", "other aesthetic scores"},
     {Setting, Refused, "sd_hypernetwork|sd_lora", "", kOff, "network that is added to every prompt"},
+    {Setting, Refused, "extra_networks_default_multiplier", "", "1", "other default for a LoRA's scale"},
+    {Setting, Refused, "hires_fix_use_firstpass_conds", "", kOff, "hires pass with the first pass's size conditions"},
     {Setting, Refused, "sd_unet", "", "Automatic|None", "replacement UNets"},
     {Setting, Refused, "sd_vae_encode_method|sd_vae_decode_method", "VAE Encoder|VAE Decoder", "Full", "TAESD"},
     {Setting, Refused, "sd_vae_overrides_per_model_preferences", "", "true",
@@ -123,7 +126,7 @@ constexpr A1111Field kFields[] = {
      "ESRGAN_tile_overlap|export_for_4chan|extra_networks_add_text_separator|"
      "extra_networks_card_description_is_html|extra_networks_card_height|extra_networks_card_order|"
      "extra_networks_card_order_field|extra_networks_card_show_desc|extra_networks_card_text_scale|"
-     "extra_networks_card_width|extra_networks_default_multiplier|extra_networks_dir_button_function|"
+     "extra_networks_card_width|extra_networks_dir_button_function|"
      "extra_networks_hidden_models|extra_networks_show_hidden_directories|"
      "extra_networks_tree_view_default_enabled|extra_networks_tree_view_default_width|"
      "extra_networks_tree_view_style|face_restoration_model|face_restoration_unload|flux_GPU_MB|flux_i2i_cfg|"
@@ -133,7 +136,7 @@ constexpr A1111Field kFields[] = {
      "gallery_height|gradio_theme|gradio_themes_cache|grid_background_color|grid_extended_filename|grid_format|"
      "grid_only_if_multiple|grid_prevent_empty_spots|grid_save|grid_save_to_dirs|grid_text_active_color|"
      "grid_text_inactive_color|grid_zip_filename_pattern|hidden_tabs|hide_ldm_prints|hide_samplers|"
-     "hires_button_gallery_insert|hires_fix_show_prompts|hires_fix_show_sampler|hires_fix_use_firstpass_conds|"
+     "hires_button_gallery_insert|hires_fix_show_prompts|hires_fix_show_sampler|"
      "img2img_autosize|img2img_batch_show_results_limit|img2img_batch_use_original_name|img2img_editor_height|"
      "img2img_inpaint_mask_brush_color|img2img_inpaint_mask_high_contrast|img2img_inpaint_mask_scribble_alpha|"
      "img2img_inpaint_sketch_default_brush_color|img2img_settings_accordion|img2img_sketch_default_brush_color|"

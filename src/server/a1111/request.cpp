@@ -93,6 +93,9 @@ std::set<std::string_view> excused_fields(const Json& body, Request& request) {
   for (const auto& [hires, first] : kHiresRepeats) {
     if (member(body, hires) == member(body, first)) excused.insert(hires);
   }
+  if (!is_set(member(body, "sampler_name")) && member(body, "hr_sampler_name") == member(body, "sampler_index")) {
+    excused.insert("hr_sampler_name");
+  }
   // A1111's own page of examples has zeros for these, which matter only to a sampler that adds noise.
   for (const std::string_view key : {"eta", "s_noise"}) {
     if (member(body, key) != 0) continue;
@@ -117,6 +120,8 @@ void read_scripts(const Json& scripts, const JobService& service, std::optional<
     } else if (is_set(arguments[0]) && member(arguments[0], "enabled") != false) {
       // By custom, a script's first argument says whether it is on.
       refuse_a1111_field("alwayson_scripts " + quote(name), "script but ControlNet");
+    } else if (std::ranges::any_of(arguments, [](const Json& argument) { return argument.is_string(); })) {
+      submission.warnings.push_back(formatted("the script {} is taken to be off, and is ignored", quote(name)));
     }
   }
 }
@@ -141,6 +146,9 @@ Submission read_a1111_request(const Json& body, const Json& settings, bool from_
   read_sampling(body, request);
   check_a1111_fields(body, A1111Scope::Body, submission.warnings, excused_fields(body, request));
   if (is_on("enable_prompt_comments") && !request.literal) {
+    if (request.prompt.find('#') != std::string::npos || request.negative.value_or("").find('#') != std::string::npos) {
+      submission.warnings.emplace_back("as in A1111, a # and the rest of its line are a comment, and are not drawn");
+    }
     request.prompt = without_comments(request.prompt);
     if (request.negative) request.negative = without_comments(*request.negative);
   }

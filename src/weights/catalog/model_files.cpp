@@ -84,7 +84,10 @@ fs::path defaults_file_of(const fs::path& model) {
   return path += ".tandem.json";
 }
 
-std::optional<fs::path> ldm_config_beside(const fs::path& file) { return beside(file, file.stem().string() + ".yaml"); }
+std::optional<fs::path> ldm_config_beside(const fs::path& file) {
+  const auto yaml = beside(file, file.stem().string() + ".yaml");
+  return yaml ? yaml : beside(file, file.stem().string() + ".yml");
+}
 
 std::optional<fs::path> vae_beside(const fs::path& file) {
   for (const char* extension : {"safetensors", "ckpt", "pt"}) {

@@ -12,7 +12,7 @@ namespace fs = std::filesystem;
 
 std::string defaults_for_name(std::string_view name) {
   const std::string last = to_lower(fs::path(name.substr(0, name.find('@'))).filename().string());
-  return last == "sdxl-turbo" ? formatted("{{{}}}", kTurboDefaults) : "{}";
+  return last == "sdxl-turbo" || last == "sdxl_turbo" ? formatted("{{{}}}", kTurboDefaults) : "{}";
 }
 
 Checkpoint Checkpoint::open(const CheckpointOptions& options) {
