@@ -3,15 +3,11 @@ list(TRANSFORM CMAKE_PREFIX_PATH APPEND "/lib/python3*/site-packages/nanobind/cm
 file(GLOB nanobind_folders ${nanobind_patterns})
 find_package(nanobind CONFIG REQUIRED HINTS ${nanobind_folders})
 
-# What needs no Python, and so is tested without it.
-add_library(tandem_broker STATIC native/broker.cpp native/call.cpp)
-target_include_directories(tandem_broker PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(tandem_broker PUBLIC tandem_engine)
-
 # It lies in lib/, beside the back ends, and so finds them and the miniature as the program does.
-file(GLOB sources CONFIGURE_DEPENDS native/bind_*.cpp native/interrupts.cpp native/module.cpp)
+file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(tandem_python STABLE_ABI NB_DOMAIN tandem NB_SUPPRESS_WARNINGS ${sources})
-target_link_libraries(tandem_python PRIVATE tandem_broker)
+target_include_directories(tandem_python PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(tandem_python PRIVATE tandem_engine)
 set_target_properties(tandem_python PROPERTIES OUTPUT_NAME _native)
 add_dependencies(tandem_python tandem_backends)
 

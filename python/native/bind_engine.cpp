@@ -1,10 +1,12 @@
 // An engine's options, its devices and plans, and the calls that it serves.
 #include <unistd.h>
 
+#include <shared_mutex>
+
 #include "engine/loading/precisions.h"
-#include "engine/plan_summary.h"
+#include "engine/planning/policy.h"
 #include "native/bindings.h"
-#include "native/broker.h"
+#include "native/call.h"
 #include "request/a1111/parameters.h"
 
 namespace tandem::python {
@@ -39,35 +41,67 @@ nb::list devices(const EngineOptions& options) {
 std::string plan(EngineOptions given, const Request& request, nb::handle on_download) {
   given.checkpoint.need_weights = false;
   std::string json;
-  with_downloads(std::move(given), on_download, [&](const EngineOptions& options) {
-    Engine engine(options);
-    const Deployment deployment = engine.plan(expand(request));
-    json = plan_as_json(deployment, engine.hardware().profiles(), request.count);
-  });
+  with_downloads(std::move(given), on_download,
+                 [&](const EngineOptions& options) { json = plan_as_json(Engine(options).plan({expand(request)})); });
   return json;
 }
 
-/// A child of `fork` has none of the threads, so there it can only be abandoned.
-class OwnedBroker {
+/// An engine that any thread may close. A child of `fork` has none of its threads, so there it can only be abandoned.
+class PythonEngine {
  public:
-  explicit OwnedBroker(const EngineOptions& options) : broker_(std::make_unique<Broker>(options)) {}
-  OwnedBroker(const OwnedBroker&) = delete;
-  OwnedBroker& operator=(const OwnedBroker&) = delete;
-  ~OwnedBroker() {
-    if (getpid() != owner_) std::ignore = broker_.release();
+  explicit PythonEngine(EngineOptions options) {
+    options.shares_host_weights = true;
+    const WithoutGil no_gil;
+    engine_ = std::make_unique<Engine>(options);
+  }
+  PythonEngine(const PythonEngine&) = delete;
+  PythonEngine& operator=(const PythonEngine&) = delete;
+  ~PythonEngine() {
+    if (getpid() != owner_) std::ignore = engine_.release();
   }
 
-  Broker* operator->() const {
-    if (getpid() == owner_) return broker_.get();
-    throw Error("a pipeline that was used before a fork cannot be used after it; use threads, or the spawn method");
+  std::shared_ptr<Call> submit(const std::vector<Request>& requests, bool previews) {
+    BatchRequest batch{.previews = previews};
+    for (const Request& request : requests) std::ranges::move(expand(request), std::back_inserter(batch.requests));
+    const std::shared_lock lock = lock_open();
+    return Call::submit(*engine_, std::move(batch));
   }
-  void close() const {
-    if (getpid() == owner_) broker_->close();
+
+  std::string plan(const Request& request) {
+    const std::shared_lock lock = lock_open();
+    return plan_as_json(engine_->plan({expand(request)}));
+  }
+
+  /// Whether it has been closed, or a device has failed.
+  bool has_ended() {
+    check_owner();
+    const std::shared_lock lock(mutex_);
+    return !engine_ || engine_->fault();
+  }
+
+  /// Cancels every call, and returns once the devices have been given up.
+  void close() {
+    if (getpid() != owner_) return;
+    const std::scoped_lock lock(mutex_);
+    engine_.reset();
   }
 
  private:
+  void check_owner() const {
+    if (getpid() == owner_) return;
+    throw Error("a pipeline that was used before a fork cannot be used after it; use threads, or the spawn method");
+  }
+
+  std::shared_lock<std::shared_mutex> lock_open() {
+    check_owner();
+    std::shared_lock lock(mutex_);
+    if (!engine_) throw Cancelled();
+    return lock;
+  }
+
   pid_t owner_ = getpid();
-  std::unique_ptr<Broker> broker_;
+  std::shared_mutex mutex_;
+  std::unique_ptr<Engine> engine_;
 };
 
 void bind_events(nb::module_& module) {
@@ -99,14 +133,14 @@ void bind_engine(nb::module_& module) {
       .def("fileno", &Call::descriptor)
       .def("check", &Call::check)
       .def("collect", &Call::collect)
-      .def("cancel", [](Call& call) { call.fail(std::make_exception_ptr(Cancelled())); });
-  nb::class_<OwnedBroker>(module, "Broker")
-      .def(nb::init<const EngineOptions&>())
-      .def("draw", [](const OwnedBroker& broker, const std::vector<Request>& requests,
-                      bool previews) { return broker->draw(requests, previews); })
-      .def("plan", [](const OwnedBroker& broker, const Request& request) { return broker->plan(request); })
-      .def("has_ended", [](const OwnedBroker& broker) { return broker->has_ended(); })
-      .def("close", &OwnedBroker::close, nb::call_guard<WithoutGil>());
+      .def("cancel", &Call::cancel);
+  const nb::call_guard<WithoutGil> no_gil;
+  nb::class_<PythonEngine>(module, "Engine")
+      .def(nb::init<EngineOptions>())
+      .def("submit", &PythonEngine::submit, no_gil)
+      .def("plan", &PythonEngine::plan, no_gil)
+      .def("has_ended", &PythonEngine::has_ended, no_gil)
+      .def("close", &PythonEngine::close, no_gil);
 }
 
 }  // namespace tandem::python

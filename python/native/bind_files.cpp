@@ -18,11 +18,8 @@ std::pair<std::string, int> open(const EngineOptions& given, const Request& requ
     for (const LoraUse& lora : all_loras(request)) loader.lora(lora.name, parts.checkpoint);
     Warnings repeated_at_each_call;
     loader.embeddings(request, repeated_at_each_call);
-    const auto spec_for = [&](PipelineConfig config, const std::string&, const TensorMap&) {
-      facts = {parts.checkpoint->config_text("scheduler"), config.default_size().width};
-      return std::make_shared<ModelSpec>(std::move(config), Precisions());
-    };
-    const Model checked(parts, spec_for, /*check_weights=*/false);
+    const int side = assemble_model(parts).family->defaults().size.width;
+    facts = {parts.checkpoint->config_text("scheduler"), side};
   });
   return facts;
 }

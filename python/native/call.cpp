@@ -10,15 +10,26 @@
 
 namespace tandem::python {
 
-Call::Call() : bell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
-  if (!bell_) throw Error("cannot start a call: {}", system_message(errno));
+Call::Call() : event_descriptor_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  if (!event_descriptor_) throw Error("cannot start a call: {}", system_message(errno));
+}
+
+std::shared_ptr<Call> Call::submit(Engine& engine, BatchRequest request) {
+  auto call = std::make_shared<Call>();
+  const auto post = [call](auto event) { call->post(std::move(event)); };
+  const auto on_end = [call](const std::exception_ptr& error) {
+    if (error) call->fail(error);
+  };
+  call->batch_ =
+      engine.submit(std::move(request), {.on_start = post, .on_progress = post, .on_result = post, .on_end = on_end});
+  return call;
 }
 
 std::vector<Call::Event> Call::collect() {
   const std::scoped_lock lock(mutex_);
   if (events_.empty() && error_) std::rethrow_exception(error_);
-  eventfd_t rings = 0;
-  if (!error_) eventfd_read(bell_.get(), &rings);
+  eventfd_t count = 0;
+  if (!error_) eventfd_read(event_descriptor_.get(), &count);
   return std::exchange(events_, {});
 }
 
@@ -40,18 +51,18 @@ void Call::post(Event event) {
     }
   }
   events_.push_back(std::move(event));
-  eventfd_write(bell_.get(), 1);
+  eventfd_write(event_descriptor_.get(), 1);
 }
 
 void Call::fail(std::exception_ptr error) {
   const std::scoped_lock lock(mutex_);
   if (!error_) error_ = std::move(error);
-  eventfd_write(bell_.get(), 1);
+  eventfd_write(event_descriptor_.get(), 1);
 }
 
-bool Call::has_failed() {
-  const std::scoped_lock lock(mutex_);
-  return error_ != nullptr;
+void Call::cancel() {
+  fail(std::make_exception_ptr(Cancelled()));
+  batch_->cancel();
 }
 
 }  // namespace tandem::python

@@ -3,11 +3,10 @@
 #pragma once
 
 #include <mutex>
-#include <string>
 #include <variant>
 #include <vector>
 
-#include "engine/events.h"
+#include "engine/engine.h"
 #include "formats/file.h"
 
 namespace tandem::python {
@@ -15,26 +14,27 @@ namespace tandem::python {
 /// Thread-safe.
 class Call {
  public:
-  /// An index is an image's place in this call, and a string is a plan's JSON.
-  using Event = std::variant<ImageStarted, ImageProgress, ImageResult, std::string>;
+  using Event = std::variant<ImageStarted, ImageProgress, ImageResult>;
 
   Call();
+  static std::shared_ptr<Call> submit(Engine& engine, BatchRequest request);
 
   /// Readable while there is something to collect.
-  int descriptor() const { return bell_.get(); }
+  int descriptor() const { return event_descriptor_.get(); }
   /// What has happened since the last time. Once that is nothing, it throws the error that the call failed with.
   std::vector<Event> collect();
   /// Throws that error now, however much is still to collect.
   void check();
 
-  /// An image's steps replace those of it that have not been collected, so a slow reader costs no memory.
-  void post(Event event);
-  void fail(std::exception_ptr error);
-  /// The engine drops the images of a call that is over.
-  bool has_failed();
+  void cancel();
 
  private:
-  Descriptor bell_;
+  /// An image's progress replaces any of its own that has not been collected, so a slow reader costs no memory.
+  void post(Event event);
+  void fail(std::exception_ptr error);
+
+  Descriptor event_descriptor_;
+  std::shared_ptr<BatchHandle> batch_;
   std::mutex mutex_;
   std::vector<Event> events_;
   std::exception_ptr error_;

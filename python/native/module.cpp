@@ -1,5 +1,5 @@
 #include "base/system.h"
-#include "engine/refusal.h"
+#include "engine/planning/refusal.h"
 #include "native/bindings.h"
 #include "native/interrupts.h"
 

@@ -2,7 +2,7 @@
 
 from tandem.auto import AutoPipelineForImage2Image, AutoPipelineForInpainting, AutoPipelineForText2Image
 from tandem.auto import AutoPipelineForText2Image as DiffusionPipeline
-from tandem.drawing import PipelineOutput
+from tandem.progress_tracker import PipelineOutput
 from tandem.errors import Cancelled, DoesNotFit, Error, InputError, Unsupported
 from tandem.generator import Generator
 from tandem.hardware import Device, DevicePlan, Plan, devices, plan

@@ -11,7 +11,7 @@ from PIL import Image
 
 from tandem.adapters import FaceAdapter
 from tandem.arguments import CallOptions, Input
-from tandem.drawing import PipelineOutput
+from tandem.progress_tracker import PipelineOutput
 from tandem.errors import InputError, Unsupported
 from tandem.files import find_file, text_of
 from tandem.images import Picture, Pictures, as_picture, blank, encoded, from_pixels

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, ClassVar, NoReturn, Self, Unpack
 from tandem import schedulers
 from tandem.adapters import AdapterMethods, Adapters
 from tandem.arguments import CallOptions, Input, requests_for, wants_an_array, wants_previews
-from tandem.drawing import Drawing, PipelineOutput, output_of
-from tandem.engine import Engine, events_of
+from tandem.progress_tracker import ProgressTracker, PipelineOutput, output_of
+from tandem.engine import Engine
 from tandem.errors import InputError
 from tandem.files import find_file, find_model
 from tandem.hardware import Plan
@@ -145,8 +145,7 @@ class Pipeline(AdapterMethods):
         request.set("size", f"{width or self._usual_side}x{height or self._usual_side}")
         request.set("count", num_images_per_prompt)
         self._add_stand_ins(request)
-        call = self._broker().plan(request.native)
-        return Plan.from_json(str(next(events_of(call))))
+        return Plan.from_json(self._native_engine().plan(request.native))
 
     def _add_stand_ins(self, request: Request) -> None:
         """Gives a request that is only planned the inputs that this kind of pipeline needs."""
@@ -156,10 +155,10 @@ class Pipeline(AdapterMethods):
         """Where each module goes for one image of the model's size. `device_map` takes it back."""
         return self.plan().device_map
 
-    def _broker(self) -> _native.Broker:
+    def _native_engine(self) -> _native.Engine:
         with self._lock:
             self._engine = Engine.acquire(self._placement, self)
-            return self._engine.broker
+            return self._engine.native
 
     def _request(self, steps: int, guidance: float) -> Request:
         request = Request()
@@ -180,12 +179,12 @@ class Pipeline(AdapterMethods):
         scheduler = request.native.scheduler_config or schedulers.json_of(self._own_scheduler)
         count = sum(each.native.count for each in requests)
         with self._lock:
-            call = self._broker().draw([each.native for each in requests], previews)
+            call = self._native_engine().submit([each.native for each in requests], previews)
             self._calls.add(call)
         try:
             with ProgressBar(self._quiet) as bar:
-                drawing = Drawing(count, scheduler, callback and partial(callback, self), previews, bar)
-                output = output_of(drawing.follow(call), as_array)
+                tracker = ProgressTracker(count, scheduler, callback and partial(callback, self), previews, bar)
+                output = output_of(tracker.follow(call), as_array)
         finally:
             call.cancel()
             self._calls.discard(call)

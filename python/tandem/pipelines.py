@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Unpack
 
 from tandem.arguments import CallOptions, Input
-from tandem.drawing import PipelineOutput
+from tandem.progress_tracker import PipelineOutput
 from tandem.images import Pictures, blank
 from tandem.pipeline import Pipeline
 from tandem.request import Request

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import ClassVar, TypeAlias, Unpack
 
 from tandem.arguments import CallOptions, Input
-from tandem.drawing import PipelineOutput
+from tandem.progress_tracker import PipelineOutput
 from tandem.errors import InputError, Unsupported
 from tandem.images import Pictures, blank
 from tandem.lib import _native

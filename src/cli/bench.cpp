@@ -7,8 +7,7 @@
 #include "cli/commands.h"
 #include "cli/interrupt.h"
 #include "cli/json.h"
-#include "cli/progress_bar.h"
-#include "engine/engine.h"
+#include "cli/run_batch.h"
 
 namespace tandem::cli {
 namespace {
@@ -25,29 +24,18 @@ struct Row {
   std::optional<Size> largest;
 };
 
-class Discard : public Observer {
- public:
-  explicit Discard(ProgressBar& bar) : bar_(bar) {}
-  void on_progress(const Progress& progress) override { bar_.update(progress); }
-  void on_picture(ImageResult /*picture*/) override {}
-
- private:
-  ProgressBar& bar_;
-};
-
 Row measure(std::string name, const EngineOptions& options, Request request) {
   log::info("Measuring {}.", name);
   ProgressBar bar;
-  Discard discard(bar);
   Engine engine(bar.showing_downloads(options));
   Row row{.name = std::move(name), .devices = engine.hardware().ids()};
   request.count = 1;
   row.largest = engine.largest_square(expand(request).front());
   try {
-    // The first image warms up, and its time is replaced by the second's.
-    for (const int count : {1, 1, kBatch}) {
+    // The first run of each compiles its plans, and its time is replaced by the second's.
+    for (const int count : {1, 1, kBatch, kBatch}) {
       request.count = count;
-      const Summary summary = engine.generate(expand(request), discard);
+      const BatchReport summary = run_batch(engine, {expand(request)}, bar, [](const ImageResult&) {});
       (count == 1 ? row.one_seconds : row.batch_seconds) = summary.seconds;
       for (const Usage& device : summary.devices) row.peak_bytes = std::max(row.peak_bytes, device.peak_bytes);
     }

@@ -6,10 +6,9 @@
 #include "cli/destination.h"
 #include "cli/interrupt.h"
 #include "cli/json.h"
-#include "cli/progress_bar.h"
-#include "engine/engine.h"
+#include "cli/run_batch.h"
 #include "engine/loading/model_list.h"
-#include "engine/plan_summary.h"
+#include "engine/planning/plan_summary.h"
 #include "formats/image/png.h"
 #include "request/a1111/parameters.h"
 #include "weights/catalog/model_files.h"
@@ -17,13 +16,11 @@
 namespace tandem::cli {
 namespace {
 
-class Writer : public Observer {
+class Writer {
  public:
   Writer(Destination& destination, ProgressBar& bar) : destination_(destination), bar_(bar) {}
 
-  void on_progress(const Progress& progress) override { bar_.update(progress); }
-
-  void on_picture(ImageResult picture) override {
+  void write(const ImageResult& picture) {
     const std::string png = encode_png(picture.image, a1111_parameters(picture.request, picture.model));
     const std::string path = destination_.write(picture.index, png);
     bar_.erase();
@@ -36,7 +33,7 @@ class Writer : public Observer {
                               {"revisions", picture.notes.revisions}};
   }
 
-  Json report(const Summary& summary) const {
+  Json report(const BatchReport& summary) const {
     Json json = {{"images", Json::array()},
                  {"devices", Json::array()},
                  {"load_seconds", summary.load_seconds},
@@ -96,8 +93,9 @@ void generate(const Arguments& arguments) {
         "there is no prompt; try: tandem generate \"a red circle on a blue background\" --model miniature");
   }
   std::vector<std::string> origins;
-  const std::vector<Request> requests = arguments.requests(origins);
-  Destination destination(arguments.output, static_cast<int>(requests.size()));
+  std::vector<Request> requests = arguments.requests(origins);
+  const int count = static_cast<int>(requests.size());
+  Destination destination(arguments.output, count);
   const std::filesystem::path report = arguments.report;
   check_report_path(report, destination.file(), arguments.overwrite);
   if (!arguments.overwrite) refuse_replacing_inputs(destination.file(), arguments, requests);
@@ -106,10 +104,10 @@ void generate(const Arguments& arguments) {
   ProgressBar bar;
   Engine engine(bar.showing_downloads(arguments.engine));
   Writer writer(destination, bar);
-  const Summary summary = engine.generate(requests, writer, origins);
-  bar.erase();
-  log::info("{} image{} in {:.2f} s, after {:.2f} s of loading.", requests.size(), requests.size() == 1 ? "" : "s",
-            summary.seconds, summary.load_seconds);
+  const BatchReport summary = run_batch(engine, {std::move(requests), std::move(origins)}, bar,
+                                        [&](const ImageResult& result) { writer.write(result); });
+  log::info("{} image{} in {:.2f} s, after {:.2f} s of loading.", count, count == 1 ? "" : "s", summary.seconds,
+            summary.load_seconds);
   if (report.empty()) return;
   if (report.has_parent_path()) make_folder(report.parent_path());
   write_atomically(report, to_text(writer.report(summary)));

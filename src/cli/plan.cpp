@@ -5,7 +5,7 @@
 #include "cli/commands.h"
 #include "cli/progress_bar.h"
 #include "engine/engine.h"
-#include "engine/plan_summary.h"
+#include "engine/planning/plan_summary.h"
 
 namespace tandem::cli {
 namespace {
@@ -24,19 +24,19 @@ std::string memory_bar(const DevicePlan& device) {
   return bar;
 }
 
-std::string as_text(const Deployment& deployment, std::span<const DevicePlan> devices, int images) {
+std::string as_text(const PlanSummary& plan) {
   std::string text;
-  for (const DevicePlan& device : devices) {
+  for (const DevicePlan& device : plan.devices) {
     text += formatted("Device {}: {}\n  {} {} of {}", device.profile.id, device.profile.name, memory_bar(device),
                       format_bytes(device.planned_bytes()), format_bytes(device.profile.limit_bytes));
     text +=
         device.arena_bytes > 0 ? formatted(", with {} of weights\n", format_bytes(device.resident_weight_bytes)) : "\n";
   }
   text += "  █ weights  ▓ activations, workspace and context  ░ free\n\n";
-  for (const std::string& reason : deployment.reasons) text += reason + "\n";
-  text += formatted("Predicted: {:.2f} s an image", deployment.seconds() / images);
-  text += images > 1 ? formatted(", {:.2f} s for all {}.\n", deployment.seconds(), images) : ".\n";
-  if (devices.size() > 1) text += "With --json, this prints a plan that --device-map takes back.\n";
+  for (const std::string& reason : plan.reasons) text += reason + "\n";
+  text += formatted("Predicted: {:.2f} s an image", plan.seconds / plan.images);
+  text += plan.images > 1 ? formatted(", {:.2f} s for all {}.\n", plan.seconds, plan.images) : ".\n";
+  if (plan.devices.size() > 1) text += "With --json, this prints a plan that --device-map takes back.\n";
   return text;
 }
 
@@ -51,11 +51,8 @@ void plan(const Arguments& arguments) {
   Engine engine(options);
   bar.erase();
   try {
-    const Deployment deployment = engine.plan(requests, origins);
-    const std::vector<DeviceProfile>& profiles = engine.hardware().profiles();
-    const int images = static_cast<int>(requests.size());
-    std::cout << (arguments.json ? plan_as_json(deployment, profiles, images, kIndent) + "\n"
-                                 : as_text(deployment, device_plans(deployment, profiles), images));
+    const PlanSummary summary = engine.plan({requests, origins});
+    std::cout << (arguments.json ? plan_as_json(summary, kIndent) + "\n" : as_text(summary));
   } catch (const DoesNotFit& refusal) {
     if (arguments.json) std::cout << refusal_as_json(refusal, kIndent) << '\n';
     throw;

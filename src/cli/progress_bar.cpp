@@ -51,7 +51,7 @@ std::string draw_bar(double fraction, int width) {
 }  // namespace
 
 void ProgressBar::update(std::string_view label, int64_t done, int64_t total, Unit unit) {
-  check_interrupt();
+  const std::scoped_lock lock(mutex_);
   if (label != label_) {
     label_ = label;
     first_done_ = done;
@@ -75,20 +75,14 @@ void ProgressBar::update(std::string_view label, int64_t done, int64_t total, Un
   visible_ = true;
 }
 
-void ProgressBar::update(const Progress& progress) {
-  if (!progress.drawing) {
-    update("loading", progress.loaded_bytes, progress.bytes_to_load, Unit::Bytes);
-  } else {
-    update("drawing", progress.steps_done, progress.steps, Unit::ImageProgress);
-  }
-}
-
 void ProgressBar::erase() {
+  const std::scoped_lock lock(mutex_);
   if (std::exchange(visible_, false)) std::cerr << log::line_start();
 }
 
 EngineOptions ProgressBar::showing_downloads(EngineOptions options) {
   options.checkpoint.on_download = [this](std::string_view file, int64_t done, int64_t total) {
+    check_interrupt();
     update(file, done, total, Unit::Bytes);
   };
   return options;

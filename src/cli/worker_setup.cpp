@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "cli/progress_bar.h"
 #include "engine/loading/model_list.h"
-#include "engine/policy.h"
+#include "engine/planning/policy.h"
 #include "jobs/process/engine_process.h"
 #include "request/values.h"
 #include "weights/catalog/model_files.h"

@@ -1,72 +1,58 @@
-// The one way in: it owns the devices and the models, plans, and makes images. It writes no file and draws no progress.
+// The engine owns the devices and the models, plans, and makes images. It writes no file and draws no progress.
+// The command line, Python and the server's engine process all make images through `submit`.
 #pragma once
 
 #include <memory>
-#include <span>
 
-#include "engine/feed.h"
-#include "engine/plan_cache.h"
-#include "engine/policy.h"
-#include "engine/refusal.h"
-#include "engine/replica.h"
+#include "engine/planning/plan_summary.h"
+#include "engine/scheduling/scheduler.h"
 
 namespace tandem {
 
-struct Summary {
-  /// Of every device, idle ones too.
-  std::vector<Usage> devices;
-  /// Sizing arenas, compiling and loading, until the first image can start.
-  double load_seconds = 0;
-  /// From then until the last picture has been handed over.
-  double seconds = 0;
-  double predicted_seconds = 0;
-};
-
-/// Where each request was written, such as "prompts.txt:3", for errors. It may be empty.
-using Origins = std::span<const std::string>;
-
-/// One call at a time.
+/// Thread-safe. A batch passes through the loading thread, the scheduler's, a replica's and the callbacks'.
 class Engine {
  public:
   /// Checks the options and the devices. A model is opened when a request needs it. Tests may give their own back end.
   explicit Engine(const EngineOptions& options, std::unique_ptr<Backend> backend = nullptr);
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  /// Cancels every batch, and returns when each has had its `on_end`.
+  ~Engine() { closing_ = true; }
 
-  Hardware& hardware() { return hardware_; }
+  /// Returns at once. Every request is checked before the first image starts.
+  std::shared_ptr<BatchHandle> submit(BatchRequest request, Callbacks callbacks);
 
-  /// Takes effect from the next image on.
-  void set_placement(const PlacementOptions& options);
-
-  /// Requests are each for one image, as from `expand`. Throws DoesNotFit as `generate` would.
-  Deployment plan(std::span<const Request> requests, Origins origins = {}, const ResolvedFiles& files = {});
-  /// Pictures arrive as they are finished, in any order. If it throws, those that were finished have been handed over.
-  Summary generate(std::span<const Request> requests, Observer& observer, Origins origins = {});
-
-  /// Makes what the feed gives until it closes. Each order ends in one picture or one failure. If it throws, a device
-  /// or the host has failed, and the images in hand have not ended.
-  void serve(Feed& feed, Observer& observer);
-
+  /// Throws what `submit` would fail with. It runs on the caller's thread, and holds up no image.
+  PlanSummary plan(BatchRequest request);
   /// The largest square that would fit for this request, whatever its own size.
   std::optional<Size> largest_square(const Request& request);
 
-  /// Before it draws: takes the store of host weights that `common` points to, or if that has gone, points it to its
-  /// own. Engines that share one must have the same kind of device and the same cap on the host.
-  void share_store(std::weak_ptr<WeightStore>& common);
+  /// Takes effect from the next image that is prepared.
+  void set_placement(const PlacementOptions& options);
+  /// How many images the caller has yet to submit. With few, idle devices join in on one image.
+  void set_backlog(int images) { scheduler_.set_backlog(images); }
+  /// The first failure of a device or the host, if there has been one. A GPU may then work only in a new process.
+  std::exception_ptr fault() { return scheduler_.fault(); }
+  Hardware& hardware() { return hardware_; }
 
  private:
-  Task task_of(const Order& order);
-  Tasks tasks_of(std::span<const Request> requests, Origins origins = {}, const ResolvedFiles& files = {});
-  WeightStore& store();
-  Summary run(const BatchSchedule& agenda, Observer& observer);
+  Policy policy();
+  void load(const std::shared_ptr<Batch>& batch, BatchRequest request);
 
+  std::atomic<bool> closing_ = false;
+  std::mutex policy_mutex_;
   Policy policy_;
   Hardware hardware_;
+  /// The batch on the loading thread. Its failure stops a download.
+  Batch* loading_ = nullptr;
   ModelCache models_;
-  PlanCache agendas_;
-  std::filesystem::path offload_folder_;
-  std::shared_ptr<WeightStore> store_;
-  /// The latest that the policy has been checked against.
-  std::weak_ptr<const Model> checked_;
-  LruCache<const Plan*, std::shared_ptr<Executable>> executables_{16};
+  /// Questions have a cache of their own, so that they neither wait for batches nor evict their models.
+  std::mutex query_mutex_;
+  ModelCache query_models_;
+  // Each of these posts to those above it, and so ends before them.
+  SerialQueue callback_thread_{Batch::kMaxQueuedEvents};
+  Scheduler scheduler_;
+  SerialQueue loading_thread_;
 };
 
 }  // namespace tandem

@@ -1,37 +1,40 @@
-// What an Engine tells its caller while it works, and how that crosses from the devices' threads to the caller's.
+// What an Engine tells its caller about a batch. An `index` is an image's place in that batch.
 #pragma once
 
-#include <atomic>
-#include <chrono>
-#include <condition_variable>
-#include <deque>
 #include <exception>
+#include <functional>
 #include <map>
-#include <mutex>
-#include <optional>
-#include <set>
-#include <variant>
-#include <vector>
 
 #include "formats/image/image.h"
+#include "plan/plan.h"
 #include "request/request.h"
 
 namespace tandem {
 
-struct Deployment;
+struct PlanSummary;
 
-// An `index` is an image's place among the requests, or the number that its Order gave it.
-
-/// Devices have taken an image. They may still have to load its weights.
+/// Devices have taken an image, and may still have to load its weights. After running out of memory it comes again.
 struct ImageStarted {
   int index = 0;
-  /// With every default filled in, as in a ImageResult.
+  /// With every default filled in.
   Request request;
   /// Those that will run: fewer than the request's for img2img, and more with a hires pass.
   int steps = 0;
   std::vector<int> devices;
   /// On each of them.
   std::vector<int64_t> planned_bytes;
+  double predicted_seconds = 0;
+  /// Its share of the batch's predicted time, which is less where images are made side by side.
+  double amortized_seconds = 0;
+};
+
+struct LoadProgress {
+  /// Of the image that the weights are loaded for.
+  int index = 0;
+  int64_t bytes = 0;
+  int64_t total_bytes = 0;
+  /// The kernels are compiled too, and the image begins.
+  bool is_ready = false;
 };
 
 struct ImageProgress {
@@ -49,87 +52,39 @@ struct Notes {
   std::map<std::string, std::string> revisions;
 };
 
+struct Usage {
+  DevicePlan planned;
+  /// The arena, as the device counts it, and the context.
+  int64_t peak_bytes = 0;
+};
+
 struct ImageResult {
   int index = 0;
+  /// With every default filled in.
   Request request;
   /// Its short name.
   std::string model;
   Image image;
   std::vector<int> devices;
+  std::vector<Usage> usage;
   double seconds = 0;
   Notes notes;
 };
 
-/// One image will not be made, and the engine is none the worse.
-struct ImageError {
-  int index = 0;
-  /// An InputError, a DoesNotFit, a Cancelled, or another Error such as an overflow or a failed download.
-  std::exception_ptr error;
+/// All are optional. An engine calls them one at a time, on a thread that feeds no device. One that throws fails its
+/// batch. They may submit and cancel, but must not wait for a batch.
+struct Callbacks {
+  /// Every request has been checked, and they come to so many steps.
+  std::function<void(int64_t steps)> on_accept;
+  /// The devices are arranged for the next images.
+  std::function<void(const PlanSummary&)> on_plan;
+  std::function<void(const ImageStarted&)> on_start;
+  std::function<void(const LoadProgress&)> on_load;
+  std::function<void(const ImageProgress&)> on_progress;
+  /// In any order. An image that was finished comes even if its batch has failed.
+  std::function<void(ImageResult)> on_result;
+  /// The last call, with the batch's first error or null.
+  std::function<void(std::exception_ptr)> on_end;
 };
-
-using EngineEvent = std::variant<ImageStarted, ImageProgress, ImageResult, ImageError>;
-
-struct Progress {
-  int64_t loaded_bytes = 0;
-  int64_t bytes_to_load = 0;
-  /// The first plan has been loaded.
-  bool drawing = false;
-  /// Through all the images.
-  int64_t steps_done = 0;
-  int64_t steps = 0;
-};
-
-/// Its functions are called on the thread that called the engine. Any may throw, Cancelled for one, to stop it.
-class Observer {
- public:
-  virtual ~Observer() = default;
-  /// At least twenty times a second. While serving, it has only `loaded_bytes`.
-  virtual void on_progress(const Progress& /*progress*/) {}
-  /// While serving, whenever the devices are arranged anew. `images` is how many that was planned for.
-  virtual void on_plan(const Deployment& /*deployment*/, int /*images*/) {}
-  virtual void on_start(const ImageStarted& /*start*/) {}
-  virtual void on_steps(const ImageProgress& /*steps*/) {}
-  virtual void on_picture(ImageResult picture) = 0;
-  virtual void on_failure(const ImageError& failure) { std::rethrow_exception(failure.error); }
-
-  /// Calls whichever of those fits.
-  void tell(EngineEvent news);
-};
-
-/// Thread-safe.
-class EventQueue {
- public:
-  std::atomic<int64_t> loaded_bytes = 0;
-  std::atomic<int64_t> steps_done = 0;
-
-  /// Blocks while several pictures are waiting, so that a slow disk cannot fill the memory.
-  void post(EngineEvent news);
-  /// Waits a moment for news.
-  std::optional<EngineEvent> collect(std::chrono::milliseconds timeout);
-
-  void expect_senders(int count);
-  void sign_off();
-  /// Whether every sender has signed off, and all their news has been collected.
-  bool finished();
-
-  /// Asks whoever makes this image to drop it. The wish is forgotten once the image's end has been collected.
-  void cancel(int index);
-  bool is_cancelled(int index);
-
-  /// After this, `check` throws Cancelled and `post` no longer blocks.
-  void stop();
-  void check() const;
-
- private:
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::deque<EngineEvent> news_;
-  std::set<int> cancelled_;
-  int senders_ = 0;
-  std::atomic<bool> stopped_ = false;
-};
-
-/// The image that this is the end of, if it is.
-std::optional<int> ended_by(const EngineEvent& news);
 
 }  // namespace tandem

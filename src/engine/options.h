@@ -1,4 +1,4 @@
-// How an Engine is set up: the model, the devices and the rules of placement. What to draw is a Request's business.
+// What an Engine is given: the model, the devices and the rules of placement, and then batches of requests.
 // Values are text as people type it, so that every front end gets the same spellings and the same errors.
 #pragma once
 
@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "request/request.h"
 #include "weights/catalog/catalog.h"
 #include "weights/checkpoint/checkpoint.h"
 
@@ -34,6 +35,9 @@ struct PlacementOptions {
   std::string balance;
 };
 
+/// Images that use the weights already loaded may pass the one whose turn it is, but only so many in a row.
+constexpr int kMaxOvertakes = 7;
+
 constexpr std::string_view kDefaultModel = "stabilityai/stable-diffusion-xl-base-1.0";
 
 /// Names that stand for a path, or for a name on the hub.
@@ -41,6 +45,15 @@ using Aliases = std::map<std::pair<ModelKind, std::string>, std::string>;
 
 /// All the files of a request that has been settled elsewhere. The engine then looks for no others.
 using ResolvedFiles = std::optional<Aliases>;
+
+struct BatchRequest {
+  /// Each is for one image, as from `expand`.
+  std::vector<Request> requests;
+  /// Where each was written, such as "prompts.txt:3", for errors. It may be empty.
+  std::vector<std::string> origins;
+  ResolvedFiles files;
+  bool previews = false;
+};
 
 struct EngineOptions {
   /// Its `model` is for requests that name none. Empty is the one that `default_model` picks.
@@ -54,6 +67,8 @@ struct EngineOptions {
   PlacementOptions placement;
   /// Empty is a folder in the user's cache.
   std::string offload_folder;
+  /// Whether engines of one model in this process keep one copy of the weights that they stream.
+  bool shares_host_weights = false;
 
   Catalog catalog() const { return Catalog({models_dirs.begin(), models_dirs.end()}); }
 };

@@ -56,8 +56,11 @@ int Builder::child_module(int parent, std::string_view name) {
   return entry->second;
 }
 
-Value Builder::input(std::string name, DType dtype, const Shape& shape, TensorKind role) {
-  return {this, graph_.add({.dtype = dtype, .shape = shape, .role = role, .name = std::move(name)})};
+Value Builder::input(std::string name, DType dtype, const Shape& shape, TensorKind role,
+                     std::shared_ptr<const InputFiller> filler) {
+  return {
+      this,
+      graph_.add({.dtype = dtype, .shape = shape, .role = role, .name = std::move(name), .filler = std::move(filler)})};
 }
 
 void Builder::output(std::string name, const Value& value) {

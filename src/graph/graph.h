@@ -29,12 +29,16 @@ struct WeightSource {
   bool phases = false;
 };
 
+/// Declared by whoever builds the graph, and opaque to the passes and plans.
+struct InputFiller;
+
 struct Tensor {
   DType dtype = DType::F32;
   Shape shape;
   TensorKind role = TensorKind::Computed;
   std::string name;                            ///< Inputs and outputs.
   std::shared_ptr<const WeightSource> source;  ///< Weights.
+  std::shared_ptr<const InputFiller> filler;   ///< Inputs.
   /// What a weight takes at other sizes of image, if that is more. Keeping room for it lets those after it stay put.
   int64_t reserved_bytes = 0;
 

@@ -1,109 +1,168 @@
 #include "pipeline/pipeline.h"
 
+#include "base/format.h"
+#include "graph/ops.h"
 #include "graph/passes.h"
-#include "pipeline/pipeline_builder.h"
+#include "pipeline/denoise_loop.h"
 
 namespace tandem {
 namespace {
 
-using Kind = Port::Kind;
-
 constexpr int64_t kCorners = 4;
 
-Value latent_statistics(PipelineBuilder& sketch) {
-  return sketch.input({Kind::LatentStatistics}, {2, sketch.config.vae.latent_channels});
+/// Makes each result of the text stage an output, and returns the inputs that stand for them in later stages.
+std::vector<Value> through_the_host(Builder& builder, std::vector<Value> results) {
+  for (size_t i = 0; i < results.size(); ++i) {
+    builder.output(text_output(i), results[i]);
+    const auto write = [i](ImageInputs& image, int /*call*/, std::span<std::byte> target) {
+      copy_input(image.encoded_text->at(i), target);
+    };
+    results[i] =
+        builder.input(formatted("encoded_text.{}", i), results[i].dtype(), results[i].shape(), TensorKind::Input,
+                      std::make_shared<const InputFiller>(write, /*needs_encoded_text=*/true));
+  }
+  return results;
 }
 
-Value encode_image(PipelineBuilder& sketch, size_t index, Size size) {
-  const Value pixels = sketch.input({Kind::Pixels, index}, {1, size.height, size.width, 3});
-  const Value noise = sketch.input({Kind::PixelNoise, index}, sketch.latent_shape(size));
-  const Value z =
-      vae_encode(sketch.component("vae"), sketch.config.vae, pixels, noise, sketch.precisions.vae_last_layer);
-  const Value statistics = latent_statistics(sketch);
-  return (z - statistics.slice(0, 1, 2)) / statistics.slice(0, 0, 1);
+/// The model's latents times `scale`, plus `shift`, are the autoencoder's.
+struct LatentStatistics {
+  Value scale, shift;
+};
+
+LatentStatistics latent_statistics(PipelineBuilder& builder, std::string_view use) {
+  const VaeConfig& vae = builder.family.autoencoder();
+  std::vector<float> values = vae.latent_scale;
+  values.insert(values.end(), vae.latent_shift.begin(), vae.latent_shift.end());
+  const Value both = builder.input(formatted("latent_statistics.{}", use), {2, vae.latent_channels},
+                                   [values](ImageInputs&) { return values; });
+  return {both.slice(0, 0, 1), both.slice(0, 1, 2)};
 }
 
-Value decode(PipelineBuilder& sketch, const Value& latents) {
-  const Value statistics = latent_statistics(sketch);
-  const Scope vae = sketch.component("vae");
-  const Value z = cast(latents * statistics.slice(0, 0, 1) + statistics.slice(0, 1, 2), vae.precision.compute);
-  return vae_decode(vae, sketch.config.vae, z, sketch.precisions.vae_last_layer);
+/// The latents of the image, or if `masked`, of what the mask leaves of it.
+Value encode_image(PipelineBuilder& builder, Size size, bool masked) {
+  const std::string name = masked ? "masked_pixels" : "pixels";
+  const Value pixels = builder.input(name, {1, size.height, size.width, 3},
+                                     [masked](ImageInputs& image) { return image.pictures().pixels(masked); });
+  const Value noise = builder.input(name + "_noise", builder.latent_shape(size), [masked, size](ImageInputs& image) {
+    return image.noise(image.sampling_plan().pixel_noises.at(masked ? 1 : 0), size);
+  });
+  const Value z = vae_encode(builder.component(kAutoencoder), builder.family.autoencoder(), pixels, noise,
+                             builder.precisions.vae_last_layer);
+  const auto [scale, shift] = latent_statistics(builder, name);
+  return (z - shift) / scale;
 }
 
-/// Bilinearly, with the host to say which latents each new one lies between.
-Value enlarge(PipelineBuilder& sketch, const Value& latents, const Shape& to) {
+Value decode(PipelineBuilder& builder, const Value& latents) {
+  const auto [scale, shift] = latent_statistics(builder, "decode");
+  const Scope vae = builder.component(kAutoencoder);
+  const Value z = cast(latents * scale + shift, vae.precision.compute);
+  return vae_decode(vae, builder.family.autoencoder(), z, builder.precisions.vae_last_layer);
+}
+
+/// Bilinearly, with the host to say which four latents each new one lies between.
+Value enlarge(PipelineBuilder& builder, const Value& latents) {
+  const auto corners = [scale = static_cast<int>(builder.family.autoencoder().scale()), key = builder.key] {
+    const auto in_latents = [&](Size size) { return Size{size.width / scale, size.height / scale}; };
+    const Size from = key.first_pass_size.value();
+    return bilinear_corners(in_latents(from), in_latents(covering_size(from, key.size)), in_latents(key.size));
+  };
+  const Shape to = builder.latent_shape(builder.key.size);
   const int64_t pixels = to[1] * to[2];
   const Value table = latents.reshape({latents.shape()[1] * latents.shape()[2], latents.channels()});
-  const Value corners = gather(table, sketch.input({Kind::Corners}, {kCorners, pixels}, DType::I32), DType::F32);
-  const Value parts = corners * sketch.input({Kind::CornerWeights}, {kCorners, pixels, 1});
+  const Value indices =
+      builder.input("corners", {kCorners, pixels}, [corners](ImageInputs&) { return corners().indices; });
+  const Value weights =
+      builder.input("corner_weights", {kCorners, pixels, 1}, [corners](ImageInputs&) { return corners().weights; });
+  const Value parts = gather(table, indices, DType::F32) * weights;
   const Value pairs = parts.slice(0, 0, 2) + parts.slice(0, 2, kCorners);
   return (pairs.slice(0, 0, 1) + pairs.slice(0, 1, 2)).reshape(to);
 }
 
-/// A leg's first latents: noise, over `signal` if there is one.
-Value add_noise(PipelineBuilder& sketch, LegInputs& in, const std::optional<Value>& signal) {
-  const Value noise = sketch.input({Kind::FirstNoise, in.index}, sketch.latent_shape(in.leg.size));
-  const Value mix = sketch.input({Kind::FirstMix, in.index}, {2});
-  if (in.inpainting && signal) in.inpainting->noise = sketch.builder.variable(noise);
-  const Value scaled = noise * mix.slice(0, 1, 2);
-  return signal ? scaled + *signal * mix.slice(0, 0, 1) : scaled;
+/// A pass's first latents: noise, over `signal` if there is one.
+Value add_noise(PipelineBuilder& builder, LoopInputs& loop, const std::optional<Value>& signal) {
+  const DenoisePass pass = loop.pass;
+  const Value noise = builder.input(
+      formatted("first_noise.{}", pass.index), builder.latent_shape(pass.size),
+      [pass](ImageInputs& image) { return image.noise(image.pass_plan(pass.index).first_noise, pass.size); });
+  const Value level = builder.input(formatted("initial_level.{}", pass.index), {2}, [pass](ImageInputs& image) {
+    const AlphaSigma initial = image.pass_plan(pass.index).initial_level;
+    return std::vector{initial.signal, initial.noise};
+  });
+  if (loop.inpainting && signal) loop.inpainting->noise = builder.variable(noise);
+  const Value scaled = noise * level.slice(0, 1, 2);
+  return signal ? scaled + *signal * level.slice(0, 0, 1) : scaled;
 }
 
-void write(PipelineBuilder& sketch) {
-  Builder& builder = sketch.builder;
-  const std::vector<DenoisePass> legs = denoise_passes(sketch.config, sketch.shape);
-  const Size first_size = legs.front().size;
+Inpainting latent_masks(PipelineBuilder& builder, Size size) {
+  const int64_t scale = builder.family.autoencoder().scale();
+  const Value given = builder.input("mask", builder.latent_shape(size).with(0, 2).with(-1, 1),
+                                    [scale](ImageInputs& image) { return image.pictures().latent_mask(scale); });
+  // A loop that read the input itself would be fed it anew in every step.
+  const Value masks = builder.variable(given);
+  return {masks.slice(0, 0, 1), masks.slice(0, 1, 2)};
+}
+
+void build_stages(PipelineBuilder& builder, bool cfg_parallel) {
+  const Family& family = builder.family;
+  const GraphKey& key = builder.key;
+  const std::vector<DenoisePass> passes = denoise_passes(family, key);
+  const Size first_size = passes.front().size;
 
   builder.begin_stage("encode");
-  LegInputs in{.text = encode_text(sketch, /*for_refiner=*/false), .images = encode_image_prompts(sketch)};
-  const EncodedText refiner_text = legs.back().refines ? encode_text(sketch, /*for_refiner=*/true) : EncodedText();
+  Conditioning conditioning{.text = through_the_host(builder, family.encode_text(builder))};
+  conditioning.images = family.encode_images(builder);
 
-  const bool inpaints = sketch.config.base.inpaints();
   std::optional<Value> latents;
-  std::optional<Value> remainder;
-  if (sketch.shape.from_image || inpaints) builder.begin_stage({.name = "encode-image", .single_device = true});
-  if (sketch.shape.from_image) latents = encode_image(sketch, 0, first_size);
-  if (inpaints) remainder = encode_image(sketch, 1, first_size);
+  std::optional<Value> masked_latents;
+  if (key.from_image || family.takes_mask()) builder.begin_stage({.name = "encode-image", .single_device = true});
+  if (key.from_image) latents = encode_image(builder, first_size, /*masked=*/false);
+  if (family.takes_mask()) masked_latents = encode_image(builder, first_size, /*masked=*/true);
 
-  for (const DenoisePass& leg : legs) {
+  LoopInputs loop{.cfg_parallel = cfg_parallel};
+  for (const DenoisePass& pass : passes) {
     builder.begin_stage("prepare");
-    in.leg = leg;
-    if (in.index == 0 && (sketch.shape.masked || inpaints)) {
-      // A loop would be fed an input anew in every turn.
-      const Shape shape = sketch.latent_shape(leg.size).with(0, 2).with(-1, 1);
-      const Value masks = builder.variable(sketch.input({Kind::Mask}, shape));
-      in.inpainting = {masks.slice(0, 0, 1), masks.slice(0, 1, 2), latents, std::nullopt, remainder};
+    loop.pass = pass;
+    if (pass.index == 0 && (key.masked || family.takes_mask())) {
+      loop.inpainting = latent_masks(builder, pass.size);
+      loop.inpainting->image = latents;
+      loop.inpainting->masked_latents = masked_latents;
     }
-    if (leg.refines) {
-      in.text = refiner_text;
-      in.images.clear();
-    } else {
-      latents =
-          add_noise(sketch, in, in.index == 0 ? latents : enlarge(sketch, *latents, sketch.latent_shape(leg.size)));
-    }
-    latents = denoise(sketch, in, *latents);
-    ++in.index;
+    // A refiner goes on from the latents as the pass before left them.
+    if (!pass.refines) latents = add_noise(builder, loop, pass.index == 0 ? latents : enlarge(builder, *latents));
+    loop.denoiser = family.prepare(builder, conditioning, pass);
+    latents = denoise(builder, loop, *latents);
   }
 
   builder.begin_stage({.name = "decode", .single_device = true});
-  builder.output(Port{Kind::Image}.name(), decode(sketch, *latents));
+  builder.output(std::string(kImageOutput), decode(builder, *latents));
 }
 
 }  // namespace
 
-std::vector<DenoisePass> denoise_passes(const PipelineConfig& config, const GraphKey& shape) {
-  std::vector<DenoisePass> legs;
-  if (shape.first_pass_size) legs.push_back({*shape.first_pass_size});
-  legs.push_back({shape.size});
-  if (config.refiner) legs.push_back({shape.size, /*refines=*/true});
-  return legs;
+Precision Precisions::of(std::string_view component, ComponentRole role) const {
+  const auto found = own.find(component);
+  Precision precision = found != own.end() ? found->second : usual;
+  // The autoencoder is small and shows every error. FP8 is for speed, so it goes only where the time does.
+  const bool suits = quantised == DType::F8 ? role == ComponentRole::Denoiser : role != ComponentRole::Autoencoder;
+  if (quantised && suits) precision.quantised = quantised;
+  return precision;
 }
 
-Graph build_pipeline(const PipelineConfig& config, const Precisions& precisions, const GraphKey& shape,
-                     bool cfg_parallel) {
-  PipelineBuilder sketch{config, precisions, shape, cfg_parallel ? shape.cfg_branches : 1};
-  write(sketch);
-  Graph graph = sketch.builder.finish();
+std::string text_output(size_t index) { return formatted("text.{}", index); }
+std::string preview_output(size_t pass) { return formatted("preview.{}", pass); }
+
+std::vector<DenoisePass> denoise_passes(const Family& family, const GraphKey& key) {
+  std::vector<DenoisePass> passes;
+  if (key.first_pass_size) passes.push_back({0, *key.first_pass_size});
+  passes.push_back({passes.size(), key.size});
+  if (family.has_refiner()) passes.push_back({passes.size(), key.size, /*refines=*/true});
+  return passes;
+}
+
+Graph build_pipeline(const Family& family, const Precisions& precisions, const GraphKey& key, bool cfg_parallel) {
+  PipelineBuilder builder(family, precisions, key);
+  build_stages(builder, cfg_parallel);
+  Graph graph = builder.finish();
   hoist(graph);
   return graph;
 }

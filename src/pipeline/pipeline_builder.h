@@ -1,59 +1,53 @@
-// The pipeline's graph while it is being written, and the parts of it that have files of their own.
+// Builds the pipeline's graph. Each input is declared in one place, with the function that fills it for an image.
 #pragma once
 
-#include "graph/ops.h"
-#include "pipeline/pipeline.h"
-#include "pipeline/ports.h"
+#include "graph/builder.h"
+#include "pipeline/image_inputs.h"
 
 namespace tandem {
 
-struct PipelineBuilder {
-  Value input(Port port, const Shape& of, DType dtype = DType::F32, TensorKind role = TensorKind::Input) {
-    return builder.input(port.name(), dtype, of, role);
+class PipelineBuilder : public Builder {
+ public:
+  PipelineBuilder(const Family& its_family, const Precisions& its_precisions, const GraphKey& its_key)
+      : family(its_family), precisions(its_precisions), key(its_key) {}
+
+  /// An input that is given once for each image. `fill(ImageInputs&)` returns a vector of float or of int32_t. The
+  /// name must be unique in the graph.
+  template <class Fill>
+  Value input(std::string name, const Shape& shape, Fill fill) {
+    const auto for_any_call = [fill](ImageInputs& image, int /*call*/) { return fill(image); };
+    return typed_input(std::move(name), shape, TensorKind::Input, for_any_call);
   }
-  Scope component(std::string_view name, bool of_refiner = false) {
-    const std::string full = std::string(of_refiner ? kRefinerPrefix : "").append(name);
-    return builder.component(full, precisions.of(full));
+
+  /// An input that is given anew for each model call of a loop, by `fill(ImageInputs&, int call)`.
+  template <class Fill>
+  Value step_input(std::string name, const Shape& shape, Fill fill) {
+    return typed_input(std::move(name), shape, TensorKind::StepInput, fill);
   }
+
+  Scope component(std::string_view name) { return Builder::component(name, precisions.of(name, family.role_of(name))); }
+
   Shape latent_shape(Size size) const {
-    return {1, size.height / config.vae.scale(), size.width / config.vae.scale(), config.vae.latent_channels};
+    const VaeConfig& vae = family.autoencoder();
+    return {1, size.height / vae.scale(), size.width / vae.scale(), vae.latent_channels};
   }
 
-  const PipelineConfig& config;
+  const Family& family;
   const Precisions& precisions;
-  const GraphKey& shape;
-  int branches = 1;
-  Builder builder;
+  const GraphKey& key;
+
+ private:
+  template <class Fill>
+  Value typed_input(std::string name, const Shape& shape, TensorKind kind, Fill fill) {
+    using Element = typename std::invoke_result_t<Fill, ImageInputs&, int>::value_type;
+    static_assert(std::is_same_v<Element, float> || std::is_same_v<Element, int32_t>);
+    const auto write = [fill](ImageInputs& image, int call, std::span<std::byte> target) {
+      const std::vector<Element> values = fill(image, call);
+      copy_input(std::as_bytes(std::span(values)), target);
+    };
+    return Builder::input(std::move(name), std::is_same_v<Element, float> ? DType::F32 : DType::I32, shape, kind,
+                          std::make_shared<const InputFiller>(write));
+  }
 };
-
-struct EncodedText {
-  TextContext context;
-  /// [passes, width]
-  Value pooled;
-};
-
-EncodedText encode_text(PipelineBuilder& sketch, bool for_refiner);
-std::vector<ImageTokens> encode_image_prompts(PipelineBuilder& sketch);
-
-/// What inpainting brings to a leg, in fp32 and at the latents' size.
-struct Inpainting {
-  /// 1 to repaint, and its complement.
-  Value mask, complement;
-  /// An ordinary UNet has the kept part put back after each turn, from these.
-  std::optional<Value> image, noise;
-  /// An inpainting UNet sees this instead: the latents of what the mask leaves.
-  std::optional<Value> remainder;
-};
-
-struct LegInputs {
-  size_t index = 0;
-  DenoisePass leg;
-  EncodedText text;
-  std::vector<ImageTokens> images;
-  std::optional<Inpainting> inpainting;
-};
-
-/// Ends the stage in hand, which prepares the leg, and writes its loop. Returns the latents that it leaves.
-Value denoise(PipelineBuilder& sketch, const LegInputs& inputs, const Value& latents);
 
 }  // namespace tandem

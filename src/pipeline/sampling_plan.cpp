@@ -64,67 +64,29 @@ void resolve_hires(Request& request) {
   or_else(request.hires_strength, kDefaultHiresStrength);
 }
 
-void resolve_controls(const PipelineConfig& config, Request& request) {
-  for (size_t i = 0; i < request.controls.size(); ++i) {
-    Control& control = request.controls[i];
-    const auto types = static_cast<size_t>(config.controls.at(i).types);
-    // An ordinary ControlNet knows one kind of picture, and has no need to be told which.
-    if (types == 0) continue;
-    if (control.canny) or_else(control.type, ControlType::Canny);
-    if (!control.type || static_cast<size_t>(*control.type) >= types) {
-      throw InputError("controlnet {} is a Union, which needs a control-type: one of {}", quote(control.name),
-                       join(std::span(kControlTypes).first(std::min(types, kControlTypes.size()))));
-    }
-  }
-}
-
-void check_against_model(const PipelineConfig& config, const Request& request, const DecodedInputs& decoded) {
-  if (config.base.inpaints() && !request.mask) {
-    throw InputError("the model is for inpainting, so it needs an image and a mask");
-  }
-  for (const bool refines : {false, config.refiner.has_value()}) {
-    const auto& encoders = config.denoiser(refines).text;
-    for (size_t i = 0; i < encoders.size(); ++i) {
-      if (!encoders[i]) continue;
-      if (*request.clip_skip > encoders[i]->layers + 1) {
-        throw InputError("clip-skip {}: a text encoder has only {} layers", *request.clip_skip, encoders[i]->layers);
-      }
-      for (const auto& embedding : decoded.embeddings) {
-        const int64_t width = std::ssize(embedding->values[i]) / embedding->vectors;
-        if (width == encoders[i]->width && embedding->vectors <= kChunkTokens) continue;
-        throw InputError("{}: it has {} vectors of {}, and {} takes up to {} of {}", embedding->source,
-                         embedding->vectors, width, kTextEncoders[i], kChunkTokens, encoders[i]->width);
-      }
-    }
-  }
-  if (!decoded.face || decoded.face->embedding.empty()) return;
-  if (const int64_t width = config.image_prompts.back().projection.embedding_width;
-      std::ssize(decoded.face->embedding) != width) {
-    throw InputError("{}: the embedding has {} numbers, and InstantID takes {}", request.face->name,
-                     decoded.face->embedding.size(), width);
-  }
-}
-
 }  // namespace
 
-Request resolve(const PipelineConfig& config, Request request, const DecodedInputs& decoded) {
-  if (request.mask_area == MaskArea::Masked) or_else(request.size, config.default_size());
-  or_else(request.size, size_for(decoded, config.default_size()));
-  or_else(request.steps, kDefaultSteps);
-  or_else(request.guidance, kDefaultGuidance);
+Request resolve(const Family& family, Request request, const DecodedInputs& decoded) {
+  const FamilyDefaults defaults = family.defaults();
+  if (request.mask_area == MaskArea::Masked) or_else(request.size, defaults.size);
+  or_else(request.size, size_for(decoded, defaults.size));
+  or_else(request.steps, defaults.steps);
+  or_else(request.guidance, defaults.guidance);
   or_else(request.clip_skip, kDefaultClipSkip);
-  if (!request.sampler) request.sampler = config.base.scheduler.default_sampler();
+  if (!request.sampler) request.sampler = family.schedule(/*refines=*/false).default_sampler();
   or_else(request.schedule,
-          request.follows_a1111() ? a1111_schedule(*request.sampler) : config.base.scheduler.schedule);
+          request.follows_a1111() ? a1111_schedule(*request.sampler) : family.schedule(/*refines=*/false).schedule);
   if (request.image) or_else(request.strength, request.mask ? 1 : kDefaultStrength);
-  if (config.refiner) or_else(request.refiner_start, kDefaultRefinerStart);
+  if (family.has_refiner()) or_else(request.refiner_start, kDefaultRefinerStart);
   if (request.face) or_else(request.face_scale, kDefaultFaceScale);
   if (request.face) or_else(request.pose_scale, kDefaultFaceScale);
   resolve_mask(request);
   resolve_hires(request);
-  resolve_controls(config, request);
   check(request);
-  check_against_model(config, request, decoded);
+  if (family.takes_mask() && !request.mask) {
+    throw InputError("the model is for inpainting, so it needs an image and a mask");
+  }
+  family.resolve(request, decoded);
   return request;
 }
 
@@ -139,14 +101,14 @@ std::vector<PassSteps> pass_steps(const Request& request) {
   return passes;
 }
 
-SamplingPlan::SamplingPlan(const PipelineConfig& config, const Request& request) {
+SamplingPlan::SamplingPlan(const Family& family, const Request& request) {
   const Size size = *request.size;
   const bool masked = request.mask.has_value();
   // At full strength diffusers drops what is under a mask. A1111 only adds noise to it, unless told otherwise.
   const bool drops_masked = request.mask_fill ? request.mask_fill == MaskFill::Noise : !request.follows_a1111();
   const bool from_noise = !request.image || (masked && request.strength == 1 && drops_masked);
-  const bool encodes = request.image && !(from_noise && config.base.inpaints());
-  from_image = encodes || (request.image && config.refiner);
+  const bool encodes = request.image && !(from_noise && family.takes_mask());
+  from_image = encodes || (request.image && family.has_refiner());
   // A1111 does not take the VAE's noise from the seed. Here it then takes the distribution's mean.
   const bool samples = request.rng == Rng::Cpu && !request.follows_a1111();
   if (encodes && samples) pixel_noises[0] = draw(size);
@@ -154,14 +116,14 @@ SamplingPlan::SamplingPlan(const PipelineConfig& config, const Request& request)
   if (masked && samples) pixel_noises[1] = draw(size);
 
   const std::vector<PassSteps> steps = pass_steps(request);
-  add_pass(config, request, size, steps.front(), !request.hires_size);
+  add_pass(family, request, size, steps.front(), !request.hires_size);
   passes.front().first_noise = first_noise;
   if (from_noise) passes.front().initial_level = {0, passes.front().sampling.initial_scale};
   if (!request.hires_size) return;
 
   const NoiseIndex second_noise = draw(*request.hires_size);
   if (request.follows_a1111()) reseeded = second_noise;
-  add_pass(config, request, *request.hires_size, steps.back(), /*last=*/true);
+  add_pass(family, request, *request.hires_size, steps.back(), /*last=*/true);
   passes[1].first_noise = second_noise;
 }
 
@@ -170,10 +132,9 @@ NoiseIndex SamplingPlan::draw(Size size) {
   return draws.size() - 1;
 }
 
-void SamplingPlan::add_pass(const PipelineConfig& config, const Request& request, Size size, PassSteps pass,
-                            bool last) {
+void SamplingPlan::add_pass(const Family& family, const Request& request, Size size, PassSteps pass, bool last) {
   const auto scheduler = [&](bool refines) {
-    return config.denoiser(refines).scheduler.under(request.conventions.value_or(Conventions::Diffusers));
+    return family.schedule(refines).under(request.conventions.value_or(Conventions::Diffusers));
   };
   const int steps = pass.steps;
   const size_t levels = noise_levels(scheduler(/*refines=*/false), *request.sampler, *request.schedule, steps).size();
@@ -183,12 +144,11 @@ void SamplingPlan::add_pass(const PipelineConfig& config, const Request& request
   };
   const AlphaSigma start = plan(/*refines=*/false, range).start;
   const auto add = [&](bool refines, StepRange part) {
-    PassPlan& stretch =
-        passes.emplace_back(PassPlan{{size, refines}, plan(refines, part), range.end - range.begin, start});
-    for (const ModelCall& turn : stretch.sampling.model_calls)
-      stretch.noises.push_back(turn.draws ? draw(size) : std::nullopt);
+    PassPlan& added = passes.emplace_back(PassPlan{plan(refines, part), range.end - range.begin, start});
+    for (const ModelCall& call : added.sampling.model_calls)
+      added.noises.push_back(call.draws ? draw(size) : std::nullopt);
   };
-  if (!last || !config.refiner) return add(/*refines=*/false, range);
+  if (!last || !family.has_refiner()) return add(/*refines=*/false, range);
   const int handover = std::max(range.begin, first_step_after(scheduler(/*refines=*/false), *request.sampler,
                                                               *request.schedule, steps, *request.refiner_start));
   add(/*refines=*/false, {range.begin, handover});

@@ -1,4 +1,4 @@
-// The way that one image takes through its legs: each one's turns, and which of the seed's draws each noise is.
+// The passes of one image: the model calls of each, and which of the seed's draws each noise is.
 #pragma once
 
 #include <optional>
@@ -11,7 +11,7 @@
 namespace tandem {
 
 /// Checks a request for one image against a model, and fills in every default. A `hires_scale` becomes a size.
-Request resolve(const PipelineConfig& config, Request request, const DecodedInputs& decoded);
+Request resolve(const Family& family, Request request, const DecodedInputs& decoded);
 
 /// The steps of a schedule, and how many of them a pass leaves out at the start.
 struct PassSteps {
@@ -21,24 +21,23 @@ struct PassSteps {
 /// Of the first pass, and of any hires pass. `request` has been resolved.
 std::vector<PassSteps> pass_steps(const Request& request);
 
-/// A place in `SamplingPlan::draws`. Absent stands for zeros.
+/// An index into `SamplingPlan::draws`. Absent stands for zeros.
 using NoiseIndex = std::optional<size_t>;
 
 struct SamplingPlan {
   struct PassPlan {
-    DenoisePass leg;
-    /// It may have no turns: img2img can begin after a refiner has taken over.
+    /// It may have no model calls: img2img can begin after a refiner has taken over.
     Sampling sampling;
-    /// What a control's start and end are parts of. It counts the steps that a refiner takes too.
+    /// The steps of which a ControlNet's start and end are fractions. Those that a refiner takes count too.
     int steps_to_the_end = 0;
     AlphaSigma initial_level{};
     NoiseIndex first_noise;
-    /// By turn.
+    /// By model call.
     std::vector<NoiseIndex> noises;
   };
 
   /// `request` has been resolved.
-  SamplingPlan(const PipelineConfig& config, const Request& request);
+  SamplingPlan(const Family& family, const Request& request);
 
   std::vector<PassPlan> passes;
   /// The picture's size for each draw, in diffusers' order.
@@ -52,7 +51,7 @@ struct SamplingPlan {
 
  private:
   NoiseIndex draw(Size size);
-  void add_pass(const PipelineConfig& config, const Request& request, Size size, PassSteps pass, bool last);
+  void add_pass(const Family& family, const Request& request, Size size, PassSteps pass, bool last);
 };
 
 }  // namespace tandem

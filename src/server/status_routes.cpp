@@ -1,5 +1,5 @@
 #include "base/text.h"
-#include "engine/policy.h"
+#include "engine/planning/policy.h"
 #include "server/body.h"
 #include "server/routes.h"
 

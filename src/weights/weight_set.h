@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -9,9 +10,9 @@
 
 namespace tandem {
 
-/// How strongly a LoRA acts on the UNet, and on both text encoders.
+/// How strongly a LoRA acts on the denoiser, and on the text encoders.
 struct LoraScales {
-  double unet = 1;
+  double denoiser = 1;
   double text = 1;
 };
 
@@ -24,9 +25,10 @@ struct ScaledPatch {
 /// Cheap to copy and to add to.
 class WeightSet {
  public:
-  /// `tensors` are by the graph's names: "unet.conv_in.weight". `origin` names the model in errors.
-  WeightSet(std::shared_ptr<const TensorMap> tensors, std::string origin)
-      : tensors_(std::move(tensors)), origin_(std::move(origin)) {}
+  /// `tensors` are by the graph's names: "unet.conv_in.weight". `origin` names the model in errors, and
+  /// `text_encoders` are the components that take a LoRA's scale for text.
+  WeightSet(std::shared_ptr<const TensorMap> tensors, std::string origin, std::set<std::string> text_encoders = {})
+      : tensors_(std::move(tensors)), origin_(std::move(origin)), text_encoders_(std::move(text_encoders)) {}
 
   const TensorMap& tensors() const { return *tensors_; }
   const std::string& origin() const { return origin_; }
@@ -39,6 +41,7 @@ class WeightSet {
  private:
   std::shared_ptr<const TensorMap> tensors_;
   std::string origin_;
+  std::set<std::string> text_encoders_;
   std::vector<std::pair<std::shared_ptr<const Lora>, LoraScales>> loras_;
 };
 

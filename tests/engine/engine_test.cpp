@@ -3,7 +3,6 @@
 #include <csignal>
 #include <future>
 
-#include "engine/dispatcher.h"
 #include "engine/harness.h"
 #include "support/throws.h"
 
@@ -37,7 +36,7 @@ TEST_F(Engines, AFastDeviceDoesNotWaitForASlowOne) {
   gallery.after_picture = [&] {
     if (gallery.pictures.size() == 5) release.set_value();
   };
-  engine->generate(requests(6), gallery);
+  gallery.submit(*engine, requests(6))->wait();
   for (const auto& [index, picture] : gallery.pictures) EXPECT_EQ(picture.devices, std::vector{index == 1 ? 1 : 0});
   expect_as_on_one_device(requests(6), gallery);
 }
@@ -53,18 +52,18 @@ TEST_F(Engines, ANewSizeUploadsNoWeightAgain) {
 
 TEST_F(Engines, ASizeThatCropsUploadsOnlyTheUpsamplers) {
   start(1);
-  const int64_t resident = expect_right_pictures(requests(1)).devices[0].planned.resident_weight_bytes;
+  const int64_t resident = expect_right_pictures(requests(1)).planned.resident_weight_bytes;
   const int64_t uploaded = backend->slices[0].uploaded_bytes;
   expect_right_pictures(requests(1, {120, 72}));
   EXPECT_LT(backend->slices[0].uploaded_bytes - uploaded, resident / 20);
 }
 
 TEST_F(Engines, WeightsThatJustFitMakeWayForALargerSize) {
-  const int64_t just_enough = start(1).plan(requests(1)).waves[0].groups[0].plan->devices[0].planned_bytes();
+  const int64_t just_enough = start(1).plan({requests(1)}).devices[0].planned_bytes();
   options.hardware.max_memory = std::to_string(just_enough);
   start(1);
-  const int64_t resident = expect_right_pictures(requests(1)).devices[0].planned.resident_weight_bytes;
-  EXPECT_LT(expect_right_pictures(requests(1, {256, 256})).devices[0].planned.resident_weight_bytes, resident);
+  const int64_t resident = expect_right_pictures(requests(1)).planned.resident_weight_bytes;
+  EXPECT_LT(expect_right_pictures(requests(1, {256, 256})).planned.resident_weight_bytes, resident);
   EXPECT_LE(backend->slices[0].peak_arena_bytes, just_enough);
 }
 
@@ -109,13 +108,13 @@ TEST_F(Engines, AFullOffloadFolderIsAClearError) {
 }
 
 TEST_F(Engines, PlanAgainWhenAnotherProgramTakesMemory) {
-  start(1).plan(requests(2));
+  start(1).plan({requests(2)});
   backend->slices[0].free_bytes = 8 * kMiB;
-  EXPECT_LE(expect_right_pictures(requests(2)).devices[0].peak_bytes, 8 * kMiB);
+  EXPECT_LE(expect_right_pictures(requests(2)).peak_bytes, 8 * kMiB);
 
   backend->slices[0].free_bytes = kMiB;
   test::Gallery gallery;
-  EXPECT_THROWS(DoesNotFit, engine->generate(requests(1, {512, 512}), gallery), "needs at least");
+  EXPECT_THROWS(DoesNotFit, gallery.submit(*engine, requests(1, {512, 512}))->wait(), "needs at least");
 }
 
 TEST_F(Engines, RefuseBeforeLoadingAndSayWhatFits) {
@@ -124,13 +123,13 @@ TEST_F(Engines, RefuseBeforeLoadingAndSayWhatFits) {
   const int64_t uploaded = backend->slices[0].uploaded_bytes;
   test::Gallery gallery;
   try {
-    engine->generate(requests(1, {1024, 512}), gallery);
+    gallery.submit(*engine, requests(1, {1024, 512}))->wait();
     FAIL() << "it fitted";
   } catch (const DoesNotFit& refusal) {
     EXPECT_EQ(backend->slices[0].uploaded_bytes, uploaded);
     const Size largest = refusal.largest_size.value();
-    EXPECT_NO_THROW(engine->plan(requests(1, largest)));
-    EXPECT_THROW(engine->plan(requests(1, {largest.width + 64, largest.height + 32})), DoesNotFit);
+    EXPECT_NO_THROW(engine->plan({requests(1, largest)}));
+    EXPECT_THROW(engine->plan({requests(1, {largest.width + 64, largest.height + 32})}), DoesNotFit);
   }
 }
 
@@ -141,7 +140,7 @@ TEST_F(Engines, EachShapeOfABatchGoesWhereItFits) {
   for (int word = 0; word < 1000; ++word) asked[1].prompt += " red";  // Smaller, yet it needs more memory.
 
   options.hardware.max_memory = "7MiB";
-  EXPECT_THROW(start(1).plan(asked), DoesNotFit);
+  EXPECT_THROW(start(1).plan({asked}), DoesNotFit);
   options.hardware.max_memory = "0=7MiB";
   start(2);
   expect_right_pictures(asked);
@@ -173,27 +172,9 @@ TEST_F(Engines, StopWhenToldAndWorkAgainAfterwards) {
   start(2);
   test::Gallery gallery;
   gallery.after_picture = [] { throw Cancelled(); };
-  EXPECT_THROW(engine->generate(requests(200), gallery), Cancelled);
+  EXPECT_THROW(gallery.submit(*engine, requests(200))->wait(), Cancelled);
   EXPECT_LT(gallery.pictures.size(), 200);
   expect_right_pictures(requests(2));
-}
-
-TEST(Dispatchers, RoundRobinIgnoresWhoIsFree) {
-  Dispatcher dispatcher(0, 5, {1, 1}, Balance::RoundRobin);
-  const auto any = [](int) { return true; };
-  for (const int image : {0, 2, 4}) EXPECT_EQ(dispatcher.take(0, any), image);
-  EXPECT_EQ(dispatcher.take(0, any), std::nullopt);
-  EXPECT_EQ(dispatcher.take(1, [](int) { return false; }), std::nullopt);
-  EXPECT_EQ(dispatcher.take(1, any), 1);
-}
-
-TEST(Dispatchers, ASlowGroupLeavesTheLastImageToAFastOne) {
-  const auto any = [](int) { return true; };
-  for (const Balance balance : {Balance::SoonestFinish, Balance::LeastLoaded}) {
-    Dispatcher dispatcher(0, 3, {5, 1}, balance);
-    EXPECT_EQ(dispatcher.take(1, any), 1);
-    EXPECT_EQ(dispatcher.take(1, any).has_value(), balance == Balance::LeastLoaded);
-  }
 }
 
 }  // namespace

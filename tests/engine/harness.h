@@ -13,11 +13,16 @@
 
 namespace tandem::test {
 
-struct Gallery : Observer {
-  void on_picture(ImageResult picture) override {
-    const int index = picture.index;
-    EXPECT_TRUE(pictures.emplace(index, std::move(picture)).second) << "image " << index << " came twice";
-    after_picture();
+/// Collects a batch's pictures.
+struct Gallery {
+  std::shared_ptr<BatchHandle> submit(Engine& engine, std::span<const Request> asked, Callbacks callbacks = {},
+                                      bool previews = false) {
+    callbacks.on_result = [this](ImageResult picture) {
+      const int index = picture.index;
+      EXPECT_TRUE(pictures.emplace(index, std::move(picture)).second) << "image " << index << " came twice";
+      after_picture();
+    };
+    return engine.submit({.requests = {asked.begin(), asked.end()}, .previews = previews}, std::move(callbacks));
   }
 
   std::map<int, ImageResult> pictures;
@@ -44,7 +49,7 @@ class EngineTest : public ::testing::Test {
   void expect_as_on_one_device(std::span<const Request> asked, const Gallery& gallery) {
     if (!plain_) plain_.emplace(EngineOptions{{miniature_folder()}}, std::make_unique<WatchedBackend>(1));
     Gallery plain;
-    plain_->generate(asked, plain);
+    plain.submit(*plain_, asked)->wait();
     ASSERT_EQ(gallery.pictures.size(), asked.size());
     for (const auto& [index, picture] : plain.pictures) {
       const auto close = [](uint8_t a, uint8_t b) { return std::abs(a - b) <= 1; };
@@ -53,11 +58,12 @@ class EngineTest : public ::testing::Test {
     }
   }
 
-  Summary expect_right_pictures(std::span<const Request> asked) {
+  /// Returns what the first image's first device used.
+  Usage expect_right_pictures(std::span<const Request> asked) {
     Gallery gallery;
-    Summary summary = engine->generate(asked, gallery);
+    gallery.submit(*engine, asked)->wait();
     expect_as_on_one_device(asked, gallery);
-    return summary;
+    return gallery.pictures.at(0).usage.front();
   }
 
   const TempFolder cache;

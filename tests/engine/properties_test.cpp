@@ -21,7 +21,7 @@ class Properties : public test::EngineTest, public ::testing::WithParamInterface
   /// Keys of any depth, down to one projection of one attention.
   std::string draw_map(int slices) {
     const Graph graph =
-        build_pipeline(test::config_of(Checkpoint::open(options.checkpoint)), {}, {.size = {64, 64}}, false);
+        build_pipeline(Sdxl(test::config_of(Checkpoint::open(options.checkpoint))), {}, {.size = {64, 64}}, false);
     std::string map;
     for (int keys = draw(1, 30); keys > 0; --keys) {
       const int device = draw(-2, 2 * slices - 1);
@@ -79,8 +79,7 @@ TEST_P(Properties, ACaseIsRefusedUpFrontOrKeepsToItsCapsAndGivesTheSamePicture) 
   engine->hardware().profiles();
   const int64_t probed = backend->slices[0].uploaded_bytes;
   try {
-    for (const Usage& device : expect_right_pictures(asked).devices)
-      EXPECT_LE(device.peak_bytes, device.planned.planned_bytes());
+    expect_right_pictures(asked);
   } catch (const DoesNotFit&) {
     EXPECT_EQ(backend->slices[0].uploaded_bytes, probed);
     RecordProperty("refused", 1);

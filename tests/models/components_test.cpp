@@ -17,7 +17,7 @@ namespace {
 class Components : public test::OnTarget {
  protected:
   /// Builds outputs named as their references are, and returns the narrowest type that it used.
-  using Build = std::function<DType(Builder&, const PipelineConfig&, const test::References&)>;
+  using Build = std::function<DType(Builder&, const SdxlConfig&, const test::References&)>;
 
   void expect_as_diffusers(const Build& build) {
     if (const auto folder = environment("TANDEM_TEST_MODEL")) return check(*folder, *folder + ".safetensors", build);
@@ -26,7 +26,7 @@ class Components : public test::OnTarget {
   }
 
   void expect_unet_as_diffusers(const Precision& types) {
-    expect_as_diffusers([&](Builder& b, const PipelineConfig& config, const test::References& r) {
+    expect_as_diffusers([&](Builder& b, const SdxlConfig& config, const test::References& r) {
       const UNetInputs inputs{r.input(b, "unet.latents", types.compute),
                               r.input(b, "unet.timestep", DType::F32),
                               {r.input(b, "unet.context", types.compute)},
@@ -42,7 +42,7 @@ class Components : public test::OnTarget {
     const DType safe = backend->devices().front().capabilities.bf16 ? DType::BF16 : DType::F32;
     const Precision body = precision.compute == DType::F32 ? precision : Precision{safe, safe};
     const Precision last = body.compute == DType::BF16 ? Precision{DType::F16, DType::F16} : body;
-    expect_as_diffusers([&](Builder& b, const PipelineConfig& config, const test::References& r) {
+    expect_as_diffusers([&](Builder& b, const SdxlConfig& config, const test::References& r) {
       b.output("vae.output",
                vae_decode(b.component("vae", body), config.vae, r.input(b, "vae.latents", body.compute), last));
       return body.storage;
@@ -81,7 +81,7 @@ class Components : public test::OnTarget {
 };
 
 TEST_P(Components, FirstTextEncoder) {
-  expect_as_diffusers([&](Builder& b, const PipelineConfig& config, const test::References& r) {
+  expect_as_diffusers([&](Builder& b, const SdxlConfig& config, const test::References& r) {
     const Value ids = r.input(b, "text_encoder.ids", DType::I32);
     const Scope s = b.component("text_encoder", precision);
     const ClipConfig& clip = *config.base.text[0];
@@ -91,7 +91,7 @@ TEST_P(Components, FirstTextEncoder) {
 }
 
 TEST_P(Components, SecondTextEncoder) {
-  expect_as_diffusers([&](Builder& b, const PipelineConfig& config, const test::References& r) {
+  expect_as_diffusers([&](Builder& b, const SdxlConfig& config, const test::References& r) {
     const Scope s = b.component("text_encoder_2", precision);
     const ClipConfig& clip = *config.base.text[1];
     const Value hidden =

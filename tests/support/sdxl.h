@@ -1,11 +1,12 @@
 // SDXL base's shape, for tests of passes and plans that need no weights.
 #pragma once
 
+#include "families/sdxl/sdxl.h"
 #include "pipeline/pipeline.h"
 
 namespace tandem::test {
 
-inline PipelineConfig sdxl_config() {
+inline SdxlConfig sdxl_config() {
   return {.base = {.text = {ClipConfig{49408, 77, 768, 3072, 12, 12, 768, true, 1e-5F},
                             ClipConfig{49408, 77, 1280, 5120, 32, 20, 1280, false, 1e-5F}},
                    .unet = {.levels = {{320, 2, 5, 1, false, false},
@@ -24,7 +25,7 @@ inline PipelineConfig sdxl_config() {
 /// The hoisted graph of one guided image, as a GPU runs it.
 inline Graph sdxl_graph(Size size, bool cfg_parallel, std::optional<Size> draft = std::nullopt) {
   constexpr Precision kHalf{DType::F16, DType::F16};
-  return build_pipeline(sdxl_config(), {kHalf, kHalf, {{"vae", {DType::BF16, DType::BF16}}}},
+  return build_pipeline(Sdxl(sdxl_config()), {kHalf, kHalf, {{"vae", {DType::BF16, DType::BF16}}}},
                         {.size = size, .cfg_branches = 2, .first_pass_size = draft}, cfg_parallel);
 }
 

@@ -57,7 +57,7 @@ TEST(LoraMerge, GivesTheWeightsThatItsMakersComputeWith) {
   const auto cases = nlohmann::json::parse(test::read_file(test::data_file("loras/cases.json")));
   ASSERT_FALSE(cases.empty());
   for (const auto& [name, uses] : cases.items()) {
-    WeightSet weights(model, "miniature");
+    WeightSet weights(model, "miniature", {"text_encoder", "text_encoder_2"});
     for (const nlohmann::json& use : uses) {
       const auto lora = std::make_shared<Lora>(test::data_file("loras/" + use[0].get<std::string>()), *model);
       EXPECT_TRUE(lora->unmatched().empty()) << name;
@@ -89,7 +89,7 @@ class LargeMerge : public ::testing::Test {
   TensorMap add(const test::FloatTensors& tensors, double scale) {
     const auto file = folder / formatted("{}.safetensors", ++files);
     TensorMap written = test::write_tensors(file, tensors, DType::BF16);
-    weights.add(std::make_shared<Lora>(file, weights.tensors()), {.unet = scale});
+    weights.add(std::make_shared<Lora>(file, weights.tensors()), {.denoiser = scale});
     return written;
   }
 

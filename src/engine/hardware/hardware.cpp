@@ -73,6 +73,7 @@ Hardware::Hardware(const HardwareOptions& options, std::unique_ptr<Backend> back
 }
 
 int64_t Hardware::limit_bytes(int id) const {
+  const std::scoped_lock lock(mutex_);
   return std::ranges::find(profiles_, id, &DeviceProfile::id)->limit_bytes;
 }
 
@@ -120,7 +121,13 @@ void Hardware::set_limits(const MemoryCaps& caps, bool is_plain_cpu) {
   }
 }
 
-const std::vector<DeviceProfile>& Hardware::profiles() {
+HostProfile Hardware::host() const {
+  const std::scoped_lock lock(mutex_);
+  return host_;
+}
+
+std::vector<DeviceProfile> Hardware::profiles() {
+  const std::scoped_lock lock(mutex_);
   if (backend_ && open_.empty()) open();
   return profiles_;
 }
@@ -149,6 +156,7 @@ void Hardware::open() {
 }
 
 bool Hardware::calibrate_disk(const File& file) {
+  const std::scoped_lock lock(mutex_);
   if (!backend_ || std::exchange(disk_measured_, true)) return false;
   const std::optional<double> rate = probe_disk(file, rates_folder());
   host_.disk_rate = rate.value_or(host_.disk_rate);
@@ -160,6 +168,7 @@ void Hardware::forget_rates() const {
 }
 
 bool Hardware::shrink_to_free_memory() {
+  const std::scoped_lock lock(mutex_);
   for (auto& [id, each] : open_) {
     each.weights.clear();
     each.device->resize_arena(0);

@@ -1,12 +1,15 @@
 // The devices that the user chose: listed, opened, measured, and given their limits.
 #pragma once
 
+#include <mutex>
+
 #include "engine/hardware/memory_caps.h"
 #include "engine/options.h"
 #include "runtime/runner.h"
 
 namespace tandem {
 
+/// Thread-safe. An open device is for one replica at a time.
 class Hardware {
  public:
   /// Loads the back end that the options call for, unless one is given. It opens no device yet.
@@ -20,14 +23,14 @@ class Hardware {
   const DeviceProfile* first_without(DType dtype) const;
 
   /// The first call opens and probes the devices.
-  const std::vector<DeviceProfile>& profiles();
-  const HostProfile& host() const { return host_; }
+  std::vector<DeviceProfile> profiles();
+  HostProfile host() const;
   /// Measures the disk that holds `file`. Returns whether that changed the host's profile.
   bool calibrate_disk(const File& file);
   /// Makes the next process measure these devices again.
   void forget_rates() const;
-  /// After an allocation has failed: gives back every arena, and lowers the limits to what is free now.
-  /// Returns whether any limit fell.
+  /// After an allocation has failed, and with no replica left: gives back every arena, and lowers the limits to what is
+  /// free now. Returns whether any limit fell.
   bool shrink_to_free_memory();
 
   Backend& backend() { return *backend_; }
@@ -43,6 +46,8 @@ class Hardware {
   double link_limit_ = 0;
   std::shared_ptr<Backend> backend_;
   std::vector<DeviceInfo> devices_;
+  /// For the limits and rates, which change after the constructor.
+  mutable std::mutex mutex_;
   std::vector<DeviceProfile> profiles_;
   HostProfile host_;
   bool disk_measured_ = false;

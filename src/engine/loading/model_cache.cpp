@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "engine/loading/precisions.h"
+#include "engine/planning/policy.h"
 #include "vision/mask.h"
 
 namespace tandem {
@@ -47,13 +48,24 @@ ModelCache::ModelCache(const EngineOptions& options, const Hardware& hardware)
       loader_(options) {}
 
 std::shared_ptr<const Model> ModelCache::model(const ModelParts& parts) {
-  const auto spec_for = [&](PipelineConfig config, std::string source, const TensorMap& tensors) {
-    Precisions precisions = choose_precisions(tensors, precision_, hardware_);
+  return models_.get(parts, [&] {
+    AssembledModel all = assemble_model(parts);
+    Precisions precisions = choose_precisions(all.stored_types, precision_, hardware_);
     for (const auto& [component, precision] : precisions.own)
-      source.append(component).append(name_of(precision.storage));
-    return specs_.get(source, [&] { return std::make_shared<ModelSpec>(std::move(config), std::move(precisions)); });
-  };
-  return models_.get(parts, [&] { return std::make_shared<const Model>(parts, spec_for, need_weights_); });
+      all.identity.append(component).append(name_of(precision.storage));
+    const auto spec =
+        specs_.get(all.identity, [&] { return std::make_shared<ModelSpec>(all.family, std::move(precisions)); });
+
+    std::set<std::string> text_encoders;
+    for (const auto& [component, type] : all.stored_types) {
+      if (all.family->role_of(component) == ComponentRole::TextEncoder) text_encoders.insert(component);
+    }
+    WeightSet stored(std::make_shared<TensorMap>(std::move(all.tensors)), parts.checkpoint->folder(), text_encoders);
+    auto made =
+        std::make_shared<const Model>(parts.checkpoint->name(), spec, std::move(all.tokenizers), std::move(stored));
+    if (need_weights_) made->check_weights();
+    return made;
+  });
 }
 
 ModelCache::Loras ModelCache::loras(const Request& request, const ModelParts& parts) {
@@ -68,19 +80,19 @@ ModelCache::Loras ModelCache::loras(const Request& request, const ModelParts& pa
 
 std::shared_ptr<const WeightSet> ModelCache::weights(const Loras& loras, const std::shared_ptr<const Model>& model) {
   return weight_sets_.get({model, loras}, [&] {
-    auto merged = std::make_shared<WeightSet>(model->weights());
-    for (const auto& [lora, unet, text] : loras) merged->add(lora, {unet, text});
+    auto merged = std::make_shared<WeightSet>(model->weights);
+    for (const auto& [lora, denoiser, text] : loras) merged->add(lora, {denoiser, text});
     return merged;
   });
 }
 
-Task ModelCache::task(int index, const Request& request, bool previews) {
+Task ModelCache::task(const Request& request, bool previews) {
   check(request);
   // The quickest to fail come first.
   DecodedInputs decoded;
   image_cache_.add_pictures(request, decoded);
   const auto mask_mode = request.mask ? std::optional(check_mask(request, decoded)) : std::nullopt;
-  Task task{.index = index};
+  Task task;
   std::function<InstantIdFiles()> face_models;
   if (need_weights_) face_models = [&] { return loader_.instantid(request.instantid, /*needs_detection=*/true); };
   image_cache_.add_faces(request, decoded, face_models);
@@ -94,28 +106,58 @@ Task ModelCache::task(int index, const Request& request, bool previews) {
   Warnings& warnings = task.notes.warnings;
   note_hub_sources(parts, task.notes);
   decoded.embeddings = loader_.embeddings(filled, warnings);
-  for (const auto& [lora, unet_scale, text_scale] : used) {
+  for (const auto& [lora, scale, text_scale] : used) {
     if (!lora->warning().empty()) warnings.push_back(lora->warning());
     if (!filled.as_diffusers) add_bundled_embeddings(*lora, filled, decoded.embeddings);
   }
   task.decoded = {.face = decoded.face, .pose = decoded.pose, .embeddings = decoded.embeddings};
 
-  const ImageInputs job = task.model->make_job(filled, decoded, previews);
-  task.request = job.request();
+  const ImageInputs image(task.model->spec->family(), task.model->tokenizers, filled, decoded, previews);
+  task.request = image.request();
   warn_of_unused_inputs(task.request, decoded, warnings);
-  for (const std::string& warning : warnings) {
-    if (logged_.insert(warning).second) log::warn("{}", warning);
-  }
-  task.layout = {task.model->spec(), job.shape()};
-  task.model_calls = job.model_calls();
-  task.steps = job.steps();
+  task.key = {task.model->spec, image.key()};
+  task.model_calls = image.model_calls();
+  task.steps = image.steps();
   return task;
 }
 
-ImageInputs ModelCache::job(const Task& task) {
+std::vector<ImageTask> ModelCache::load(BatchRequest batch, const Policy& policy,
+                                        const std::function<void()>& check_cancelled) {
+  if (batch.requests.empty()) throw InputError("there is nothing to draw");
+  loader_.refresh(batch.files);
+  std::vector<ImageTask> images;
+  std::set<std::shared_ptr<const Model>> checked_models;
+  std::set<std::string> logged;
+  Request previous;
+  for (Request& request : batch.requests) {
+    check_cancelled();
+    ImageTask image{static_cast<int>(images.size()), request.seed.value()};
+    previous.seed = request.seed;
+    try {
+      const bool repeats = !images.empty() && request == previous;
+      image.task = repeats ? images.back().task : std::make_shared<const Task>(task(request, batch.previews));
+      if (checked_models.insert(image.task->model).second) check_policy(policy, *image.task->model);
+    } catch (const InputError& error) {
+      if (batch.origins.empty()) throw;
+      throw InputError("{}: {}", batch.origins[image.index], error.what());
+    }
+    for (const std::string& warning : image.task->notes.warnings) {
+      if (logged.insert(warning).second) log::warn("{}", warning);
+    }
+    previous = std::exchange(request, {});
+    images.push_back(std::move(image));
+  }
+  return images;
+}
+
+std::unique_ptr<ImageInputs> ModelCache::inputs(const ImageTask& image) {
+  const Task& task = *image.task;
   DecodedInputs decoded = task.decoded;
   image_cache_.add_pictures(task.request, decoded);
-  return task.model->make_job(task.request, std::move(decoded), task.layout.shape.previews);
+  Request request = task.request;
+  request.seed = image.seed;
+  return std::make_unique<ImageInputs>(task.key.spec->family(), task.model->tokenizers, std::move(request),
+                                       std::move(decoded), task.key.graph.previews);
 }
 
 }  // namespace tandem

@@ -4,7 +4,8 @@
 #include "engine/hardware/hardware.h"
 #include "engine/loading/image_cache.h"
 #include "engine/loading/model_loader.h"
-#include "engine/task.h"
+#include "engine/loading/task.h"
+#include "pipeline/image_inputs.h"
 
 namespace tandem {
 
@@ -13,21 +14,17 @@ class ModelCache {
   /// The hardware must outlive it.
   ModelCache(const EngineOptions& options, const Hardware& hardware);
 
-  /// From here on, it sees files that have been added or replaced.
-  void refresh(const ResolvedFiles& files) {
-    loader_.refresh(files);
-    logged_.clear();
-  }
-
-  /// `request` is for one image. Throws an InputError for anything wrong with it or its files. For one thread.
-  Task task(int index, const Request& request, bool previews);
+  /// Throws an InputError for anything wrong with a request or its files. It sees the files that have been added or
+  /// replaced since the last call. `check_cancelled` is called between requests, and may throw. For one thread.
+  std::vector<ImageTask> load(BatchRequest batch, const Policy& policy, const std::function<void()>& check_cancelled);
 
   /// Thread-safe.
-  ImageInputs job(const Task& task);
+  std::unique_ptr<ImageInputs> inputs(const ImageTask& image);
 
  private:
   using Loras = std::vector<std::tuple<std::shared_ptr<const Lora>, double, double>>;
 
+  Task task(const Request& request, bool previews);
   std::shared_ptr<const Model> model(const ModelParts& parts);
   std::shared_ptr<const WeightSet> weights(const Loras& loras, const std::shared_ptr<const Model>& model);
   Loras loras(const Request& request, const ModelParts& parts);
@@ -37,8 +34,6 @@ class ModelCache {
   bool need_weights_;
   ModelLoader loader_;
   ImageCache image_cache_;
-  /// A warning goes with each of its images, and into the log once.
-  std::set<std::string> logged_;
   SharedCache<std::string, ModelSpec> specs_{8};
   SharedCache<ModelParts, const Model> models_{8};
   SharedCache<std::pair<std::shared_ptr<const Model>, Loras>, const WeightSet> weight_sets_{16};

@@ -65,11 +65,8 @@ class Inspector {
   }
 
   static bool draws_alone(const Checkpoint& checkpoint) {
-    const DenoiserConfig config = DenoiserConfig::read([&](std::string_view component) {
-      return checkpoint.has(component) ? std::optional(checkpoint.config(component)) : std::nullopt;
-    });
     const bool has_vae = checkpoint.has("vae") || (checkpoint.is_single_file() && vae_beside(checkpoint.folder()));
-    return has_vae && !config.inpaints() && !config.has_aesthetic_score && config.scheduler.sampler;
+    return draws_from_a_prompt(checkpoint) && has_vae;
   }
 
   EngineOptions options_;

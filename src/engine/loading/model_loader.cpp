@@ -6,6 +6,8 @@
 #include "base/text.h"
 #include "engine/loading/model_list.h"
 #include "hub/repository.h"
+#include "models/image_projection.h"
+#include "models/clip.h"
 #include "request/defaults.h"
 #include "request/prompt.h"
 #include "weights/catalog/model_files.h"
@@ -86,7 +88,7 @@ const ModelLoader::ResolvedPath& ModelLoader::find(ModelKind kind, const std::st
   return lookups_.places[{kind, name}] = resolve_path(look_up(kind, name));
 }
 
-std::string ModelLoader::look_up(ModelKind kind, std::string name) const {
+std::string ModelLoader::look_up(ModelKind kind, std::string name) {
   const bool is_alias = engine_.aliases && engine_.aliases->contains({kind, name});
   const bool may_be_a_path = is_alias || !engine_.aliases;
   if (is_alias) name = engine_.aliases->at({kind, name});
@@ -95,14 +97,14 @@ std::string ModelLoader::look_up(ModelKind kind, std::string name) const {
   const bool exists = may_be_a_path && fs::exists(name, absent);
   // A folder with a model's bare name is more likely to hold its pictures than to be it. "./name" says otherwise.
   if (exists && (name.find('/') != std::string::npos || !fs::is_directory(name, absent))) return name;
-  if (const auto path = catalog_.find(kind, name)) return *path;
+  if (const auto path = find_entry(listed(kind), name)) return *path;
   if (exists) return name;
   if (const auto path = kind == ModelKind::Lora ? find_lora_by_alias(engine_, name) : std::nullopt) return *path;
   // Whoever opens it has more to say of a path that is wrong.
   const bool scanned = !catalog_.folders().empty();
   if (may_be_a_path && may_be_on_the_hub(kind) && (!scanned || is_hub_name(name))) return name;
   std::vector<std::string> names;
-  for (const CatalogEntry& entry : catalog_.list(kind)) names.push_back(entry.name);
+  for (const CatalogEntry& entry : listed(kind)) names.push_back(entry.name);
   throw UnknownName("there is no {} {}{}{}", name_of(kind), quote(name),
                     !may_be_a_path ? " among those listed"
                     : scanned      ? ", as a path or under --models-dir"
@@ -276,7 +278,7 @@ ModelParts ModelLoader::parts(const Request& request) {
 std::shared_ptr<const Lora> ModelLoader::lora(const std::string& name,
                                               const std::shared_ptr<const Checkpoint>& checkpoint) {
   const ResolvedPath& place = find(ModelKind::Lora, name);
-  if (!checkpoint->tensors().contains("unet.conv_in.weight")) return nullptr;
+  if (!checkpoint->has_weights()) return nullptr;
   return loras_.get({place, checkpoint},
                     [&] { return std::make_shared<const Lora>(place.path, checkpoint->tensors()); });
 }

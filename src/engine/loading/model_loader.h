@@ -5,8 +5,8 @@
 #include <map>
 
 #include "base/shared_cache.h"
-#include "engine/loading/model.h"
 #include "engine/options.h"
+#include "families/families.h"
 #include "weights/lora/lora.h"
 
 namespace tandem {
@@ -27,7 +27,7 @@ class ModelLoader {
   Aliases named_files(const Request& request);
   /// Throws an InputError unless an image encoder that fits the adapter is named or can be found.
   void check_image_encoder(const ImagePrompt& prompt) { image_encoder(prompt); }
-  /// Fills in what the request leaves to this shelf, and gives every file that it needs. With those, any other shelf
+  /// Fills in what the request leaves to this loader, and gives every file that it needs. With those, any other
   /// makes the same of it. Nothing is downloaded.
   Aliases resolve_files(Request& request, Warnings& warnings);
   /// The paths, or names on the hub, of all that it has of a kind.
@@ -57,7 +57,7 @@ class ModelLoader {
 
   ResolvedPath resolve_path(std::string path) const;
   const ResolvedPath& find(ModelKind kind, const std::string& name);
-  std::string look_up(ModelKind kind, std::string name) const;
+  std::string look_up(ModelKind kind, std::string name);
   const ResolvedPath& model_path_of(const std::string& name);
   const std::vector<CatalogEntry>& listed(ModelKind kind);
   ModelParts::Shared network(ModelKind kind, const ResolvedPath& place);

@@ -8,13 +8,13 @@ namespace tandem {
 namespace {
 
 /// The CPU computes in fp32 whatever is asked. Holding weights as narrow as the files have them loses nothing.
-Precisions for_the_cpu(const TensorMap& tensors, std::optional<DType> asked) {
+Precisions for_the_cpu(const std::map<std::string, DType>& stored_types, std::optional<DType> asked) {
   Precisions chosen{.usual = {DType::F32, DType::F16}};
-  for (const auto& [component, stored] : stored_types(tensors)) {
-    const bool narrows = stored == DType::F32 && component != "vae";
+  for (const auto& [component, stored] : stored_types) {
+    const bool narrows = stored == DType::F32 && component != kAutoencoder;
     chosen.own[component] = {DType::F32, narrows ? asked.value_or(stored) : stored};
   }
-  chosen.vae_last_layer = chosen.of("vae");
+  chosen.vae_last_layer = chosen.of(kAutoencoder, ComponentRole::Autoencoder);
   return chosen;
 }
 
@@ -22,7 +22,9 @@ Precisions for_the_cpu(const TensorMap& tensors, std::optional<DType> asked) {
 Precisions for_cards(DType dtype, const Hardware& hardware) {
   const auto in = [](DType type) { return Precision{type, type}; };
   const bool has_bf16 = dtype != DType::F32 && hardware.first_without(DType::BF16) == nullptr;
-  return {in(dtype), in(has_bf16 ? DType::F16 : DType::F32), {{"vae", in(has_bf16 ? DType::BF16 : DType::F32)}}};
+  return {in(dtype),
+          in(has_bf16 ? DType::F16 : DType::F32),
+          {{std::string(kAutoencoder), in(has_bf16 ? DType::BF16 : DType::F32)}}};
 }
 
 }  // namespace
@@ -35,7 +37,8 @@ std::optional<DType> parse_precision(std::string_view name) {
   throw InputError("--precision {}: not supported; use fp16, bf16, fp32, fp8 or int8", quote(name));
 }
 
-Precisions choose_precisions(const TensorMap& tensors, std::optional<DType> asked, const Hardware& hardware) {
+Precisions choose_precisions(const std::map<std::string, DType>& stored, std::optional<DType> asked,
+                             const Hardware& hardware) {
   const bool on_cpu = hardware.first_without(DType::F16) != nullptr;
   if (const DeviceProfile* old = on_cpu || !asked ? nullptr : hardware.first_without(*asked)) {
     throw InputError("--precision {}: device {} ({}) does not have it; use {}, or leave that card out with --devices",
@@ -43,7 +46,7 @@ Precisions choose_precisions(const TensorMap& tensors, std::optional<DType> aske
   }
   const bool quantises = asked && is_quantised(*asked);
   const std::optional<DType> wide = quantises ? std::nullopt : asked;
-  Precisions chosen = on_cpu ? for_the_cpu(tensors, wide) : for_cards(wide.value_or(DType::F16), hardware);
+  Precisions chosen = on_cpu ? for_the_cpu(stored, wide) : for_cards(wide.value_or(DType::F16), hardware);
   if (quantises) chosen.quantised = asked;
   return chosen;
 }

@@ -4,14 +4,15 @@
 #include <optional>
 
 #include "engine/hardware/hardware.h"
-#include "pipeline/config.h"
+#include "pipeline/pipeline.h"
 
 namespace tandem {
 
 /// Empty for the default.
 std::optional<DType> parse_precision(std::string_view name);
 
-/// `tensors` have their components in front. Throws an InputError if a card lacks what is asked.
-Precisions choose_precisions(const TensorMap& tensors, std::optional<DType> asked, const Hardware& hardware);
+/// `stored` is the type that each component's files have. Throws an InputError if a card lacks what is asked.
+Precisions choose_precisions(const std::map<std::string, DType>& stored, std::optional<DType> asked,
+                             const Hardware& hardware);
 
 }  // namespace tandem

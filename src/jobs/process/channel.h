@@ -1,8 +1,8 @@
 // Messages between the server and its engine's process: JSON as CBOR, over a socket. Both ends are one build of Tandem,
 // so the messages have no version.
 //
-// To the engine:  order, backlog, cancel, mode, question, close
-// To the server:  hello, ready, want, plan, start, steps, picture, failure, answer, alive, fatal
+// To the engine:  image, backlog, cancel, mode, query, close
+// To the server:  hello, ready, plan, start, steps, picture, failure, answer, alive, fatal
 #pragma once
 
 #include <chrono>

@@ -11,8 +11,10 @@ constexpr double kGpuWatchdogSeconds = 120;
 constexpr double kCpuWatchdogSeconds = 3600;
 /// However short the watchdog, opening and measuring devices takes what it takes.
 constexpr double kStartingSeconds = 120;
-/// A question outlives a caller who hangs up, and the engine answers none while it downloads.
-constexpr size_t kMaxQuestions = 256;
+/// An image may be silent for so many times its whole predicted time, if that is longer.
+constexpr double kPredictionMargin = 4;
+/// The supervisor checks about every `kPoll`. A gap this long means that the host slept, and the engine with it.
+constexpr double kSleepSeconds = 5;
 
 }  // namespace
 
@@ -24,7 +26,7 @@ void EngineClient::pump() {
   if (std::optional<Json> message = child_.channel().receive(kPoll)) on_message(message->at("type"), *message);
   const int64_t revision = source_.revision();
   if (!ready_ || revision == revision_) return;
-  follow_the_source();
+  sync_with_source();
   revision_ = revision;
 }
 
@@ -36,19 +38,16 @@ void EngineClient::on_message(const std::string& type, Json& message) {
     ready_ = true;
     if (message.contains("error")) model_fault_ = api_error_from(message.at("error"));
     status_store_.change([&](EngineStatus& status) { status.plan = message.value("plan", "null"); });
-  } else if (type == "want") {
-    wants_ = true;
-    revision_.reset();
   } else if (type == "alive") {
-    for (auto& [order, image] : in_hand_) image.silence = {};
+    for (auto& [index, image] : images_) image.silence = {};
   } else if (type == "answer") {
-    std::promise<std::string> answer = std::move(queries_.extract(message.at("index").get<int>()).mapped());
-    message.contains("plan") ? answer.set_value(message.at("plan"))
-                             : answer.set_exception(std::make_exception_ptr(api_error_from(message.at("error"))));
+    std::promise<std::string> answer = std::exchange(answer_, std::nullopt).value();
+    if (message.contains("plan")) return answer.set_value(message.at("plan"));
+    answer.set_exception(std::make_exception_ptr(api_error_from(message.at("error"))));
   } else if (type == "fatal") {
     fatal_error_ = api_error_from(message.at("error"));
   } else {
-    hear_of_image(type, message);
+    on_image_message(type, message);
   }
 }
 
@@ -61,76 +60,74 @@ void EngineClient::on_hello(const Json& devices) {
   });
 }
 
-void EngineClient::hear_of_image(const std::string& type, Json& message) {
-  const int order = message.at("index");
-  InHand& image = in_hand_.at(order);
+void EngineClient::on_image_message(const std::string& type, Json& message) {
+  const int index = message.at("index");
+  SentImage& image = images_.at(index);
   image.silence = {};
-  if (type == "start") return begin(order, message);
-  if (type == "steps") return status_store_.note_steps(order, message.at("done"), bytes_of(message.at("preview")));
+  if (type == "start") return on_start(index, message);
+  if (type == "steps") return status_store_.note_steps(index, message.at("done"), bytes_of(message.at("preview")));
 
-  status_store_.change([&](EngineStatus& status) { status.running_images.erase(order); });
+  status_store_.change([&](EngineStatus& status) { status.running_images.erase(index); });
   try {
-    type == "picture" ? source_.complete(image.lease, bytes_of(message.at("content")), std::move(message.at("details")))
-                      : source_.fail(image.lease, api_error_from(message.at("error")));
+    if (type == "picture") {
+      source_.complete(image.lease, bytes_of(message.at("content")), std::move(message.at("details")));
+    } else {
+      source_.fail(image.lease, api_error_from(message.at("error")));
+    }
   } catch (const ApiError& unrecorded) {
-    // Ending the session is the one way by which an image returns to the queue.
+    // Ending the process is the one way by which an image returns to the queue.
     fatal_error_ = unrecorded;
     throw ChannelClosed();
   }
-  in_hand_.erase(order);
+  images_.erase(index);
   revision_.reset();
 }
 
-void EngineClient::begin(int order, const Json& message) {
-  InHand& image = in_hand_.at(order);
+void EngineClient::on_start(int index, const Json& message) {
+  SentImage& image = images_.at(index);
   image.started = true;
+  image.predicted_seconds = message.at("seconds");
+  revision_.reset();
   const std::vector<int> devices = message.at("devices");
   status_store_.change([&](EngineStatus& status) {
-    status.running_images[order] = {image.lease.job, image.lease.position, devices, message.at("steps")};
-    status.running_images[order].is_private = image.lease.is_private;
+    status.running_images[index] = {image.lease.job, image.lease.position, devices, message.at("steps")};
+    status.running_images[index].is_private = image.lease.is_private;
     for (size_t i = 0; i < devices.size(); ++i) status.devices.at(devices[i]).used_bytes = message.at("bytes").at(i);
   });
   source_.begin(image.lease);
-  status_store_.note_steps(order, 0, "");
+  status_store_.note_steps(index, 0, "");
 }
 
-void EngineClient::follow_the_source() {
-  bool alone = false;
-  for (auto& [order, image] : in_hand_) {
-    alone |= image.lease.run_alone;
+void EngineClient::sync_with_source() {
+  // The engine gets one image beyond those that it is making, so that no device waits for the next.
+  bool wants_more = true;
+  for (auto& [index, image] : images_) {
+    if (image.lease.run_alone || !image.started) wants_more = false;
     if (image.cancelled || source_.is_wanted(image.lease)) continue;
     image.cancelled = true;
-    child_.channel().send("cancel", {{"index", order}});
+    child_.channel().send("cancel", {{"index", index}});
   }
   if (closing_) return;
-  if (const auto claim = wants_ && !alone ? source_.claim(in_hand_.empty()) : std::nullopt) return send_order(*claim);
+  if (const auto claim = wants_more ? source_.claim(images_.empty()) : std::nullopt) return send_image(*claim);
   child_.channel().send("backlog", {{"waiting", source_.waiting()}});
 }
 
-void EngineClient::send_order(const LeasedImage& claim) {
+void EngineClient::send_image(const LeasedImage& claim) {
   if (!has_work()) silence_ = {};
-  wants_ = false;
-  const int order = next_number_++;
-  in_hand_[order] = {claim.lease};
+  const int index = next_number_++;
+  images_[index] = {claim.lease};
   Json message = pack(claim.request, claim.files);
-  message.update({{"index", order},
+  message.update({{"index", index},
                   {"format", claim.encoding.format},
                   {"quality", claim.encoding.quality},
                   {"waiting", source_.waiting()}});
-  child_.channel().send("order", std::move(message));
+  child_.channel().send("image", std::move(message));
 }
 
 void EngineClient::ask(PlanQuery query) {
-  if (queries_.size() >= kMaxQuestions) {
-    const ApiError busy(ErrorCode::Unavailable, "the engine has {} plans still to make; try again later",
-                        kMaxQuestions);
-    return query.answer.set_exception(std::make_exception_ptr(busy));
-  }
   if (!has_work()) silence_ = {};
-  Json message = pack(std::move(query.request), query.files);
-  message["index"] = next_number_;
-  queries_[next_number_++] = std::move(query.answer);
-  child_.channel().send("question", std::move(message));
+  answer_ = std::move(query.answer);
+  child_.channel().send("query", pack(std::move(query.request), query.files));
 }
 
 void EngineClient::set_mode(const std::string& mode) { child_.channel().send("mode", {{"mode", mode}}); }
@@ -142,12 +139,18 @@ void EngineClient::close() {
 }
 
 // Each started image has its own clock, because one device may hang while the others go on.
-bool EngineClient::is_hung() const {
+bool EngineClient::is_hung() {
+  if (std::exchange(since_check_, {}).seconds() > kSleepSeconds) {
+    silence_ = {};
+    for (auto& [index, image] : images_) image.silence = {};
+  }
   if (!ready_) return silence_.seconds() > std::max(kStartingSeconds, watchdog_seconds_);
-  const double limit = watchdog_seconds_ > 0 ? watchdog_seconds_ : has_gpu_ ? kGpuWatchdogSeconds : kCpuWatchdogSeconds;
+  double limit = has_gpu_ ? kGpuWatchdogSeconds : kCpuWatchdogSeconds;
+  for (const auto& [index, image] : images_) limit = std::max(limit, kPredictionMargin * image.predicted_seconds);
+  if (watchdog_seconds_ > 0) limit = watchdog_seconds_;
   if ((has_work() || closing_) && silence_.seconds() > limit) return true;
   return std::ranges::any_of(
-      in_hand_, [&](const auto& entry) { return entry.second.started && entry.second.silence.seconds() > limit; });
+      images_, [&](const auto& entry) { return entry.second.started && entry.second.silence.seconds() > limit; });
 }
 
 std::optional<ApiError> EngineClient::end() {
@@ -159,12 +162,12 @@ std::optional<ApiError> EngineClient::end() {
   if (closing_ && !has_work() && !fatal_error_) return std::nullopt;
 
   ApiError fault = fatal_error_.value_or(ApiError(ErrorCode::EngineCrashed, "{}", how));
-  for (auto& [number, answer] : std::exchange(queries_, {})) {
-    answer.set_exception(
+  if (auto answer = std::exchange(answer_, std::nullopt)) {
+    answer->set_exception(
         std::make_exception_ptr(ApiError(ErrorCode::Unavailable, "the engine died: {}", fault.what())));
   }
-  for (; !in_hand_.empty(); in_hand_.erase(in_hand_.begin()))
-    source_.report_crash(in_hand_.begin()->second.lease, fault.what());
+  for (; !images_.empty(); images_.erase(images_.begin()))
+    source_.report_crash(images_.begin()->second.lease, fault.what());
   return fault;
 }
 

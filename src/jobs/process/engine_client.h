@@ -1,5 +1,5 @@
-// One life of the engine's process, as its parent sees it: it feeds it images from the source, records what comes back,
-// and notices when it hangs. Starting another is the supervisor's business.
+// One engine process, as its parent sees it. The client sends it images from the source, records what comes back, and
+// notices when it hangs. Starting another is the supervisor's business.
 #pragma once
 
 #include <future>
@@ -26,6 +26,8 @@ class EngineClient {
 
   /// Handles what has come, waiting a moment for it, and sends what is due.
   void pump();
+  /// One at a time, so that a query whose caller has hung up is never sent.
+  bool can_ask() const { return !answer_; }
   void ask(PlanQuery query);
   void set_mode(const std::string& mode);
   /// The process finishes what it has in hand, and exits.
@@ -33,8 +35,9 @@ class EngineClient {
 
   bool is_ready() const { return ready_; }
   bool is_closing() const { return closing_; }
-  bool has_work() const { return !in_hand_.empty() || !queries_.empty(); }
-  bool is_hung() const;
+  bool has_work() const { return !images_.empty() || answer_; }
+  /// Call it often: a long gap between calls is taken as time in which the host slept.
+  bool is_hung();
   /// Why it could not open the default model, once it is ready.
   const std::optional<ApiError>& model_fault() const { return model_fault_; }
 
@@ -42,19 +45,20 @@ class EngineClient {
   std::optional<ApiError> end();
 
  private:
-  struct InHand {
+  struct SentImage {
     Lease lease;
     bool started = false;
     bool cancelled = false;
     Stopwatch silence;
+    double predicted_seconds = 0;
   };
 
   void on_message(const std::string& type, Json& message);
-  void hear_of_image(const std::string& type, Json& message);
+  void on_image_message(const std::string& type, Json& message);
   void on_hello(const Json& devices);
-  void begin(int order, const Json& message);
-  void follow_the_source();
-  void send_order(const LeasedImage& claim);
+  void on_start(int index, const Json& message);
+  void sync_with_source();
+  void send_image(const LeasedImage& image);
 
   Child child_;
   double watchdog_seconds_;
@@ -63,13 +67,13 @@ class EngineClient {
 
   bool ready_ = false;
   bool closing_ = false;
-  bool wants_ = false;
   bool has_gpu_ = false;
   /// The source's, when it was last looked at. Anything else that calls for a look resets it.
   std::optional<int64_t> revision_;
   int next_number_ = 0;
-  std::map<int, InHand> in_hand_;
-  std::map<int, std::promise<std::string>> queries_;
+  std::map<int, SentImage> images_;
+  std::optional<std::promise<std::string>> answer_;
+  Stopwatch since_check_;
   Stopwatch silence_;
   std::optional<ApiError> model_fault_;
   std::optional<ApiError> fatal_error_;

@@ -1,14 +1,13 @@
 #include "jobs/process/engine_process.h"
 
 #include <sys/prctl.h>
+#include <sys/resource.h>
 
 #include <csignal>
-#include <thread>
 
 #include "base/log.h"
 #include "engine/engine.h"
 #include "engine/loading/path_redactor.h"
-#include "engine/plan_summary.h"
 #include "jobs/process/channel.h"
 #include "request/a1111/parameters.h"
 #include "request/fields.h"
@@ -18,32 +17,9 @@ namespace tandem {
 namespace {
 
 constexpr int kPreviewQuality = 80;
-constexpr double kSecondsBetweenSigns = 0.25;
-
-/// Always reading, so that the server never waits to send, and so that this process does not outlive it.
-class Inbox {
- public:
-  void fill_from(Channel& channel) {
-    try {
-      for (;;) {
-        std::optional<Json> message = channel.receive(std::chrono::hours(1));
-        const std::scoped_lock lock(mutex_);
-        if (message) messages_.push_back(std::move(*message));
-      }
-    } catch (const std::exception&) {
-      _exit(1);
-    }
-  }
-
-  std::vector<Json> take_all() {
-    const std::scoped_lock lock(mutex_);
-    return std::exchange(messages_, {});
-  }
-
- private:
-  std::mutex mutex_;
-  std::vector<Json> messages_;
-};
+constexpr double kSecondsBetweenHeartbeats = 0.25;
+/// Planning for a question yields the processor to the threads that feed devices.
+constexpr int kQueryNiceness = 10;
 
 /// Tells the watchdog that a download or a load is moving. Thread-safe.
 class Heartbeat {
@@ -52,7 +28,7 @@ class Heartbeat {
 
   void beat() {
     const std::scoped_lock lock(mutex_);
-    if (last_.seconds() < kSecondsBetweenSigns) return;
+    if (last_.seconds() < kSecondsBetweenHeartbeats) return;
     last_ = {};
     channel_.send("alive");
   }
@@ -63,166 +39,16 @@ class Heartbeat {
   Stopwatch last_;
 };
 
-std::string encode(ImageResult& picture, Encoding encoding) {
+std::string encode(ImageResult& result, Encoding encoding) {
   try {
-    return encode_image(picture.image, encoding.format, a1111_parameters(picture.request, picture.model),
+    return encode_image(result.image, encoding.format, a1111_parameters(result.request, result.model),
                         encoding.quality);
   } catch (const InputError& error) {
     // The longest prompts do not fit in a JPEG. The job has them all the same.
-    picture.notes.warnings.push_back(formatted("the file goes without its settings: {}", error.what()));
-    return encode_image(picture.image, encoding.format, "", encoding.quality);
+    result.notes.warnings.push_back(formatted("the file goes without its settings: {}", error.what()));
+    return encode_image(result.image, encoding.format, "", encoding.quality);
   }
 }
-
-class EngineServer : public Feed, public Observer {
- public:
-  EngineServer(Engine& engine, const EngineOptions& options, Channel& channel, Inbox& inbox, Heartbeat& heartbeat)
-      : engine_(engine),
-        placement_(options.placement),
-        redact_(options),
-        channel_(channel),
-        inbox_(inbox),
-        pulse_(heartbeat) {}
-
-  /// {"plan": JSON as text} or {"error": ...}
-  Json plan_for(const Request& request, const ResolvedFiles& files = {}) {
-    try {
-      const Deployment deployment = engine_.plan(expand(request), {}, files);
-      return {{"plan", plan_as_json(deployment, engine_.hardware().profiles(), request.count)}};
-    } catch (const DoesNotFit& refusal) {
-      return {{"plan", refusal_as_json(refusal)}};
-    } catch (const Error&) {
-      return {{"error", to_json(api_error_of(std::current_exception()))}};
-    }
-  }
-
-  std::optional<Order> take() override {
-    if (!order_ && !std::exchange(asked_, true)) channel_.send("want");
-    return std::exchange(order_, std::nullopt);
-  }
-  int waiting() override { return waiting_; }
-  bool closed() override { return closing_ && !order_; }
-  std::vector<int> cancelled() override {
-    for (const Json& message : inbox_.take_all()) obey(message.at("type"), message);
-    return std::exchange(cancelled_, {});
-  }
-
-  void on_progress(const Progress& progress) override {
-    if (std::exchange(loaded_bytes_, progress.loaded_bytes) != progress.loaded_bytes) pulse_.beat();
-  }
-  void on_plan(const Deployment& deployment, int images) override {
-    channel_.send("plan", {{"plan", plan_as_json(deployment, engine_.hardware().profiles(), images)}});
-  }
-  void on_start(const ImageStarted& start) override {
-    channel_.send(
-        "start",
-        {{"index", start.index}, {"steps", start.steps}, {"devices", start.devices}, {"bytes", start.planned_bytes}});
-  }
-  void on_steps(const ImageProgress& steps) override {
-    const std::string preview =
-        steps.preview ? encode_image(*steps.preview, ImageFormat::Jpeg, "", kPreviewQuality) : "";
-    channel_.send("steps", {{"index", steps.index}, {"done", steps.done}, {"preview", to_binary(preview)}});
-  }
-  void on_picture(ImageResult picture) override {
-    const auto [encoding, model] = wishes_.extract(picture.index).mapped();
-    if (!model.empty()) picture.model = model;
-    std::string content;
-    try {
-      content = encode(picture, encoding);
-    } catch (const Error&) {
-      // An edited photo may be larger than its format allows.
-      return on_failure({picture.index, std::current_exception()});
-    }
-    for (std::string& warning : picture.notes.warnings) warning = redact_(warning);
-    Json details = {{"seed", *picture.request.seed},
-                    {"size", to_string(Size{picture.image.width, picture.image.height})},
-                    {"model", picture.model},
-                    {"devices", picture.devices},
-                    {"seconds", picture.seconds},
-                    {"request", to_json(picture.request)},
-                    {"warnings", picture.notes.warnings},
-                    {"revisions", picture.notes.revisions}};
-    channel_.send("picture",
-                  {{"index", picture.index}, {"content", to_binary(content)}, {"details", std::move(details)}});
-  }
-  void on_failure(const ImageError& failure) override {
-    wishes_.erase(failure.index);
-    channel_.send("failure",
-                  {{"index", failure.index}, {"error", to_json(redacted(api_error_of(failure.error), redact_))}});
-  }
-
- private:
-  struct Wish {
-    Encoding encoding;
-    /// What the server calls the model, where its file here may have another name.
-    std::string model;
-  };
-
-  void obey(const std::string& type, const Json& message) {
-    if (type == "order") {
-      order_ = Order{message.at("index"), request_in(message), /*previews=*/true, files_in(message)};
-      wishes_[order_->index] = {{message.at("format"), message.at("quality")},
-                                order_->files ? std::filesystem::path(order_->request.model).filename() : ""};
-      asked_ = false;
-    } else if (type == "cancel" && order_ && order_->index == message.at("index")) {
-      on_failure({std::exchange(order_, std::nullopt)->index, std::make_exception_ptr(Cancelled())});
-    } else if (type == "cancel") {
-      cancelled_.push_back(message.at("index"));
-    } else if (type == "mode") {
-      set_mode(message.at("mode"));
-    } else if (type == "question") {
-      Json answer = plan_for(request_in(message), files_in(message));
-      if (answer.contains("error")) answer["error"] = to_json(redacted(api_error_from(answer["error"]), redact_));
-      answer["index"] = message.at("index");
-      channel_.send("answer", std::move(answer));
-    } else if (type == "close") {
-      closing_ = true;
-    }
-    waiting_ = message.value("waiting", waiting_);
-  }
-
-  /// The engine knows a photo by its address. Given the same one again, it does not decode it or find its face anew.
-  Request request_in(const Json& message) {
-    Request request = unpack(message);
-    std::erase_if(contents_, [](const auto& content) { return content.expired(); });
-    for (const auto& [field, file] : attachments_of(request)) {
-      const auto known = std::ranges::find_if(contents_, [&, &wanted = *file->content](const auto& other) {
-        const auto content = other.lock();
-        return content && *content == wanted;
-      });
-      const auto shared = known == contents_.end() ? nullptr : known->lock();
-      if (shared) file->content = shared;
-      if (!shared) contents_.push_back(file->content);
-    }
-    return request;
-  }
-
-  /// An empty one brings back the placement that it was started with.
-  void set_mode(const std::string& mode) {
-    PlacementOptions placement = placement_;
-    if (!mode.empty()) {
-      placement.mode = mode;
-      placement.device_map.clear();
-    }
-    engine_.set_placement(placement);
-  }
-
-  Engine& engine_;
-  PlacementOptions placement_;
-  PathRedactor redact_;
-  Channel& channel_;
-  Inbox& inbox_;
-  Heartbeat& pulse_;
-
-  std::optional<Order> order_;
-  bool asked_ = false;
-  bool closing_ = false;
-  int waiting_ = 0;
-  int64_t loaded_bytes_ = 0;
-  std::vector<int> cancelled_;
-  std::map<int, Wish> wishes_;
-  std::vector<std::weak_ptr<const std::string>> contents_;
-};
 
 Json describe(Hardware& hardware) {
   Json devices = Json::array();
@@ -238,30 +64,202 @@ Json describe(Hardware& hardware) {
 
 /// A map, or a size of group, may be impossible without a device.
 PlacementOptions without_fixed_places(const PlacementOptions& placement) {
-  if (!placement.device_map.empty() || placement.group_size > 0)
+  if (!placement.device_map.empty() || placement.group_size > 0) {
     log::warn("--device-map and --group-size are set aside while a device is missing");
+  }
   return {.mode = placement.mode, .no_split = placement.no_split, .balance = placement.balance};
 }
 
-[[noreturn]] void serve(EngineOptions options, bool only_probe, Channel& channel, Inbox& inbox) {
-  Heartbeat heartbeat(channel);
-  options.checkpoint.on_download = [&heartbeat, shown = options.checkpoint.on_download](const auto&... figures) {
-    heartbeat.beat();
-    if (shown) shown(figures...);
-  };
-  if (!options.hardware.without.empty())
-    options.placement = only_probe ? PlacementOptions() : without_fixed_places(options.placement);
-  // Static, so that no exception destroys it: after a fault, freeing a device's memory may hang.
-  static Engine engine(options);
-  channel.send("hello", {{"devices", describe(engine.hardware())}});
-  if (only_probe) engine.hardware().forget_rates();
-  engine.hardware().profiles();
+/// It is never destroyed: after a fault, freeing a device's memory may hang.
+class EngineServer {
+ public:
+  EngineServer(EngineOptions options, bool only_probe) : options_(std::move(options)) {
+    post(control_thread_, [this, only_probe] { start(only_probe); });
+    post(query_thread_, [] { setpriority(PRIO_PROCESS, gettid(), kQueryNiceness); });
+  }
 
-  EngineServer relay(engine, options, channel, inbox, heartbeat);
-  channel.send("ready", only_probe ? Json::object() : relay.plan_for({}));
-  if (!only_probe) engine.serve(relay, relay);
-  _exit(0);
-}
+  /// Always reading, so that the server never waits to send, and so that this process does not outlive it.
+  [[noreturn]] void read_messages() {
+    try {
+      for (;;) {
+        std::optional<Json> message = channel_.receive(std::chrono::hours(1));
+        if (message) post(control_thread_, [this, received = std::move(*message)] { handle(received); });
+      }
+    } catch (const std::exception&) {
+      _exit(1);
+    }
+  }
+
+ private:
+  void post(SerialQueue& thread, std::function<void()> work) {
+    thread.post([this, work = std::move(work)] {
+      try {
+        work();
+      } catch (const std::exception&) {
+        exit_with(std::current_exception());
+      }
+    });
+  }
+
+  [[noreturn]] void exit_with(const std::exception_ptr& fault) {
+    try {
+      channel_.send("fatal", {{"error", to_json(api_error_of(fault))}});
+    } catch (const ChannelClosed&) {
+      log::debug("the server has gone");
+    }
+    _exit(1);
+  }
+
+  void start(bool only_probe) {
+    options_.checkpoint.on_download = [this, show = options_.checkpoint.on_download](const auto&... figures) {
+      heartbeat_.beat();
+      if (show) show(figures...);
+    };
+    if (!options_.hardware.without.empty()) {
+      options_.placement = only_probe ? PlacementOptions() : without_fixed_places(options_.placement);
+    }
+    Hardware& hardware = engine_.emplace(options_).hardware();
+    redact_.emplace(options_);
+    channel_.send("hello", {{"devices", describe(hardware)}});
+    if (only_probe) hardware.forget_rates();
+    hardware.profiles();  // A device that cannot be opened is no one image's fault.
+    channel_.send("ready", only_probe ? Json::object() : plan_for({}, {}));
+    if (only_probe) _exit(0);
+  }
+
+  void handle(const Json& message) {
+    const std::string type = message.at("type");
+    if (message.contains("waiting")) engine_->set_backlog(message.at("waiting"));
+    if (type == "image") {
+      submit(message);
+    } else if (type == "cancel") {
+      if (const auto batch = batches_.find(message.at("index")); batch != batches_.end()) batch->second->cancel();
+    } else if (type == "mode") {
+      set_mode(message.at("mode"));
+    } else if (type == "query") {
+      post(query_thread_, [this, request = request_in(message), files = files_in(message)] { answer(request, files); });
+    } else if (type == "close") {
+      // After the answer to any question.
+      post(query_thread_, [this] { post(control_thread_, [this] { close(); }); });
+    }
+  }
+
+  void close() {
+    is_closing_ = true;
+    if (batches_.empty()) _exit(0);
+  }
+
+  /// {"plan": JSON as text} or {"error": ...}
+  Json plan_for(const Request& request, const ResolvedFiles& files) {
+    try {
+      return {{"plan", plan_as_json(engine_->plan({.requests = expand(request), .files = files}))}};
+    } catch (const DoesNotFit& refusal) {
+      return {{"plan", refusal_as_json(refusal)}};
+    } catch (const Error&) {
+      return {{"error", to_json(api_error_of(std::current_exception()))}};
+    }
+  }
+
+  void answer(const Request& request, const ResolvedFiles& files) {
+    Json reply = plan_for(request, files);
+    if (reply.contains("error")) reply["error"] = to_json(redacted(api_error_from(reply["error"]), *redact_));
+    channel_.send("answer", std::move(reply));
+  }
+
+  void submit(const Json& message) {
+    const int index = message.at("index");
+    BatchRequest batch{.requests = {request_in(message)}, .files = files_in(message), .previews = true};
+    const Encoding encoding{message.at("format"), message.at("quality")};
+    // What the server calls the model, where its file here may have another name.
+    const std::string model = batch.files ? std::filesystem::path(batch.requests.front().model).filename() : "";
+    const auto is_sent = std::make_shared<bool>(false);
+    Callbacks callbacks;
+    callbacks.on_plan = [this](const PlanSummary& plan) { channel_.send("plan", {{"plan", plan_as_json(plan)}}); };
+    callbacks.on_start = [this, index](const ImageStarted& start) {
+      channel_.send("start", {{"index", index},
+                              {"steps", start.steps},
+                              {"devices", start.devices},
+                              {"bytes", start.planned_bytes},
+                              {"seconds", start.predicted_seconds}});
+    };
+    callbacks.on_load = [this](const LoadProgress&) { heartbeat_.beat(); };
+    callbacks.on_progress = [this, index](const ImageProgress& progress) {
+      const std::string preview =
+          progress.preview ? encode_image(*progress.preview, ImageFormat::Jpeg, "", kPreviewQuality) : "";
+      channel_.send("steps", {{"index", index}, {"done", progress.done}, {"preview", to_binary(preview)}});
+    };
+    callbacks.on_result = [this, index, encoding, model, is_sent](ImageResult result) {
+      if (!model.empty()) result.model = model;
+      send_picture(index, std::move(result), encoding);
+      *is_sent = true;
+    };
+    callbacks.on_end = [this, index, is_sent](const std::exception_ptr& error) {
+      on_end(index, *is_sent ? nullptr : error);
+    };
+    batches_[index] = engine_->submit(std::move(batch), std::move(callbacks));
+  }
+
+  void send_picture(int index, ImageResult result, Encoding encoding) {
+    const std::string content = encode(result, encoding);
+    for (std::string& warning : result.notes.warnings) warning = (*redact_)(warning);
+    Json details = {{"seed", *result.request.seed},
+                    {"size", to_string(Size{result.image.width, result.image.height})},
+                    {"model", result.model},
+                    {"devices", result.devices},
+                    {"seconds", result.seconds},
+                    {"request", to_json(result.request)},
+                    {"warnings", result.notes.warnings},
+                    {"revisions", result.notes.revisions}};
+    channel_.send("picture", {{"index", index}, {"content", to_binary(content)}, {"details", std::move(details)}});
+  }
+
+  void on_end(int index, const std::exception_ptr& error) {
+    if (const std::exception_ptr fault = engine_->fault()) exit_with(fault);
+    if (error)
+      channel_.send("failure", {{"index", index}, {"error", to_json(redacted(api_error_of(error), *redact_))}});
+    post(control_thread_, [this, index] {
+      batches_.erase(index);
+      if (is_closing_) close();
+    });
+  }
+
+  /// The engine knows a photo by its address. Given the same one again, it does not decode it or find its face anew.
+  Request request_in(const Json& message) {
+    Request request = unpack(message);
+    std::erase_if(attachments_, [](const auto& content) { return content.expired(); });
+    for (const auto& [field, file] : attachments_of(request)) {
+      for (const auto& known : attachments_) {
+        const auto content = known.lock();
+        if (content && *content == *file->content) file->content = content;
+      }
+      if (file->content.use_count() == 1) attachments_.push_back(file->content);
+    }
+    return request;
+  }
+
+  /// An empty one brings back the placement that it was started with.
+  void set_mode(const std::string& mode) {
+    PlacementOptions placement = options_.placement;
+    if (!mode.empty()) {
+      placement.mode = mode;
+      placement.device_map.clear();
+    }
+    engine_->set_placement(placement);
+  }
+
+  EngineOptions options_;
+  Channel channel_{Descriptor(kEngineDescriptor)};
+  Heartbeat heartbeat_{channel_};
+  std::optional<Engine> engine_;
+  std::optional<PathRedactor> redact_;
+  // Only the control thread touches these.
+  std::map<int, std::shared_ptr<BatchHandle>> batches_;
+  std::vector<std::weak_ptr<const std::string>> attachments_;
+  bool is_closing_ = false;
+
+  SerialQueue control_thread_;
+  SerialQueue query_thread_;
+};
 
 }  // namespace
 
@@ -270,19 +268,7 @@ void run_engine_process(EngineOptions options, bool only_probe) {
   std::signal(SIGINT, SIG_IGN);
   std::signal(SIGTERM, SIG_IGN);
   prctl(PR_SET_NAME, "tandem-engine");
-  Channel channel{Descriptor(kEngineDescriptor)};
-  Inbox inbox;
-  std::thread([&] { inbox.fill_from(channel); }).detach();
-  try {
-    serve(std::move(options), only_probe, channel, inbox);
-  } catch (const std::exception&) {
-    try {
-      channel.send("fatal", {{"error", to_json(api_error_of(std::current_exception()))}});
-    } catch (const ChannelClosed&) {
-      log::debug("the server has gone");
-    }
-  }
-  _exit(1);
+  EngineServer(std::move(options), only_probe).read_messages();
 }
 
 }  // namespace tandem

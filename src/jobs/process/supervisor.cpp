@@ -48,6 +48,7 @@ void Supervisor::start_if_wanted() {
   unload_ = false;
   const int64_t revision = source_.revision();
   if (std::exchange(idle_revision_, revision) != revision && source_.waiting() > 0) load_ = true;
+  if (const std::scoped_lock lock(mutex_); !queries_.empty()) load_ = true;
   if (draining_ || !load_ || since_death_.seconds() < pause_seconds_) return std::this_thread::sleep_for(20ms);
   if (status_store_.read().state == EngineState::Unloaded) set_state(EngineState::Starting);
   client_.emplace(command_without(broken_), options_.watchdog_seconds, source_, status_store_);
@@ -59,7 +60,7 @@ void Supervisor::poll() {
   try {
     if (client_->is_hung()) return on_exit();
     if (draining_ && !client_->is_ready()) return client_.reset();
-    pass_on_wishes();
+    forward_commands();
     client_->pump();
     if (client_->is_ready() && !std::exchange(announced_, true)) become_ready();
   } catch (const ChannelClosed&) {
@@ -78,15 +79,16 @@ void Supervisor::become_ready() {
   set_state(EngineState::Ready);
 }
 
-void Supervisor::pass_on_wishes() {
+void Supervisor::forward_commands() {
   if (client_->is_closing()) return;
   std::unique_lock lock(mutex_);
   const std::string mode = mode_;
-  std::vector<PlanQuery> queries = std::exchange(queries_, {});
+  auto query =
+      queries_.empty() || !client_->can_ask() ? decltype(queries_)::node_type() : queries_.extract(queries_.begin());
   load_ = false;
   lock.unlock();
   if (std::exchange(mode_told_, mode) != mode) client_->set_mode(mode);
-  for (PlanQuery& query : queries) client_->ask(std::move(query));
+  if (query) client_->ask(std::move(query.mapped()));
 
   if (client_->has_work() || !announced_) since_work_ = {};
   const bool idle = options_.idle_unload_seconds > 0 && since_work_.seconds() > options_.idle_unload_seconds;
@@ -165,18 +167,22 @@ void Supervisor::set_state(EngineState state, std::string error) {
 std::string Supervisor::plan(Request request, const ResolvedFiles& files, const Condition& is_abandoned) {
   std::unique_lock lock(mutex_);
   if (draining_) throw ApiError(ErrorCode::Unavailable, "the server is stopping");
-  load_ = true;
-  std::future<std::string> answer = queries_.emplace_back(std::move(request), files).answer.get_future();
+  const int64_t number = queries_asked_++;
+  std::future<std::string> answer =
+      queries_.try_emplace(number, std::move(request), files).first->second.answer.get_future();
   lock.unlock();
   while (answer.wait_for(250ms) != std::future_status::ready) {
-    if (is_abandoned() || stopped_) throw ApiError(ErrorCode::Unavailable, "the server is stopping");
+    if (!is_abandoned() && !stopped_) continue;
+    lock.lock();
+    queries_.erase(number);
+    throw ApiError(ErrorCode::Unavailable, "the server is stopping");
   }
   return answer.get();
 }
 
 void Supervisor::refuse_queries(const std::string& reason) {
   const std::scoped_lock lock(mutex_);
-  for (PlanQuery& query : std::exchange(queries_, {})) {
+  for (auto& [number, query] : std::exchange(queries_, {})) {
     query.answer.set_exception(std::make_exception_ptr(ApiError(ErrorCode::Unavailable, "{}", reason)));
   }
 }

@@ -10,7 +10,7 @@ namespace tandem {
 struct SupervisorOptions {
   /// Runs `run_engine_process`. It may be given `--without ID,...` and `--probe` too.
   std::vector<std::string> command;
-  /// How long an image may go without progress. Zero is chosen by the kind of device.
+  /// How long an image may go without progress. Zero is chosen by the kind of device and the prediction.
   double watchdog_seconds = 0;
   /// Zero is never.
   double idle_unload_seconds = 0;
@@ -37,7 +37,7 @@ class Supervisor final : public Executor {
   void start_if_wanted();
   void poll();
   void become_ready();
-  void pass_on_wishes();
+  void forward_commands();
   void on_exit();
   void recover(const ApiError& fault);
   bool passes_probe(int device, const std::vector<int>& all) const;
@@ -63,7 +63,9 @@ class Supervisor final : public Executor {
   std::atomic<bool> load_ = true;
   std::atomic<bool> unload_ = false;
   std::mutex mutex_;
-  std::vector<PlanQuery> queries_;
+  /// Oldest first. Each caller takes its own away if it gives up.
+  std::map<int64_t, PlanQuery> queries_;
+  int64_t queries_asked_ = 0;
   std::string mode_;
 };
 

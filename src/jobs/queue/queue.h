@@ -62,7 +62,8 @@ class Queue final : public JobSource {
   /// Whether a job must wait for now, whatever its turn.
   using HoldBack = std::function<bool(const std::string& job, const std::string& client)>;
 
-  /// Counts an attempt at the next image. Clients take turns, and so do one client's jobs.
+  /// Counts an attempt at the next image. Clients take turns, and so do one client's jobs, but images for the
+  /// weights that are loaded may overtake.
   std::optional<LeasedImage> claim(bool idle, const HoldBack& hold_back);
   std::optional<LeasedImage> claim(bool idle) override { return claim(idle, {}); }
   void add_warnings(const std::string& id, const std::vector<std::string>& warnings);
@@ -87,7 +88,14 @@ class Queue final : public JobSource {
   std::optional<Job> repeated(const Submission& submission);
   void check_room(const std::string& client, int count);
   void insert(const std::string& id, const Submission& submission);
-  std::optional<std::pair<std::string, std::string>> next_client_and_job(const HoldBack& hold_back);
+  struct WaitingJob {
+    std::string id;
+    std::string client;
+    /// It goes before the job whose turn it is.
+    bool overtakes = false;
+  };
+  std::optional<WaitingJob> next_job(const HoldBack& hold_back);
+  const std::string& weights_of(const std::string& id);
   LeasedImage make_claim(const Lease& lease);
   bool is_pending(const Lease& lease);
   void put_back(const Lease& lease, int more_attempts, int more_crashes);
@@ -109,6 +117,10 @@ class Queue final : public JobSource {
   int64_t turn_ = 0;
   /// When each client that has work was last served.
   std::map<std::string, int64_t> served_;
+  /// The names of the models and LoRAs of each waiting job, and of the last image that was claimed.
+  std::map<std::string, std::string> weights_;
+  std::string last_weights_;
+  int overtakes_ = 0;
   std::multiset<std::string> held_;
   std::atomic<int64_t> revision_ = 0;
 };

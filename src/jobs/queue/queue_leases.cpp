@@ -1,10 +1,11 @@
 // The queue as the engine uses it: whose turn it is, and how often an image is tried.
 #include "jobs/queue/queue.h"
+#include "request/prompt.h"
 
 namespace tandem {
 namespace {
 
-/// A job gets this many images in a row before its client's next job does. Each change may cost a change of model.
+/// A job gets this many images in a row before its client's next job does.
 constexpr int kImagesInATurn = 4;
 /// The first may have been another image's doing. The rest were not.
 constexpr int kMaxCrashes = 3;
@@ -13,26 +14,48 @@ constexpr int kMaxAttempts = 8;
 
 }  // namespace
 
-std::optional<std::pair<std::string, std::string>> Queue::next_client_and_job(const HoldBack& hold_back) {
+const std::string& Queue::weights_of(const std::string& id) {
+  const auto [entry, is_new] = weights_.try_emplace(id);
+  try {
+    if (!is_new) return entry->second;
+    const Request request = request_from(read(id).request, [](size_t /*attachment*/) { return std::string(); });
+    entry->second = formatted("{}\n{}\n{}", request.model, request.refiner, request.vae);
+    for (const LoraUse& lora : all_loras(request)) entry->second += formatted("\n{}:{}", lora.name, lora.scale);
+  } catch (const std::exception&) {
+    entry->second = id;  // The job fails when its turn comes.
+  }
+  return entry->second;
+}
+
+std::optional<Queue::WaitingJob> Queue::next_job(const HoldBack& hold_back) {
   Cursor row = database_.query(
       "SELECT client, id, turn FROM jobs WHERE id IN (SELECT job FROM pending WHERE NOT claimed) ORDER BY turn");
-  std::optional<std::pair<std::string, std::string>> next;
+  std::vector<WaitingJob> jobs;
   std::map<std::string, int64_t> still_served;
+  std::map<std::string, std::string> still_waiting;
   while (row.next()) {
-    const std::string client = row.text(0);
-    if (still_served.contains(client) || (hold_back && hold_back(row.text(1), client))) continue;
+    const auto& [id, client, overtakes] = jobs.emplace_back(row.text(1), row.text(0));
     // A client that has just come counts from then, so a stream of newcomers cannot starve the rest.
-    const int64_t last = still_served[client] = served_.contains(client) ? served_.at(client) : row.integer(2);
-    if (!next || last < still_served.at(next->first)) next.emplace(client, row.text(1));
+    still_served.try_emplace(client, served_.contains(client) ? served_.at(client) : row.integer(2));
+    still_waiting.insert(weights_.extract(id));
   }
   served_ = std::move(still_served);
-  return next;
+  weights_ = std::move(still_waiting);
+  std::ranges::stable_sort(jobs, {}, [&](const WaitingJob& job) { return served_.at(job.client); });
+
+  const auto may_run = [&](const WaitingJob& job) { return !hold_back || !hold_back(job.id, job.client); };
+  const auto due = std::ranges::find_if(jobs, may_run);
+  if (due == jobs.end()) return std::nullopt;
+  if (overtakes_ == kMaxOvertakes || weights_of(due->id) == last_weights_) return *due;
+  const auto loaded = std::find_if(
+      due + 1, jobs.end(), [&](const WaitingJob& job) { return weights_of(job.id) == last_weights_ && may_run(job); });
+  return loaded == jobs.end() ? *due : WaitingJob{loaded->id, loaded->client, /*overtakes=*/true};
 }
 
 std::optional<LeasedImage> Queue::claim(bool idle, const HoldBack& hold_back) {
   const std::scoped_lock lock(mutex_);
-  while (const auto next = next_client_and_job(hold_back)) {
-    const auto& [client, id] = *next;
+  while (const auto next = next_job(hold_back)) {
+    const auto& [id, client, overtakes] = *next;
     const auto position =
         static_cast<int>(database_.integer("SELECT min(position) FROM pending WHERE job = ? AND NOT claimed", id));
     const int64_t attempts =
@@ -53,6 +76,8 @@ std::optional<LeasedImage> Queue::claim(bool idle, const HoldBack& hold_back) {
       continue;
     }
     served_[client] = ++turn_;
+    last_weights_ = weights_of(id);
+    overtakes_ = overtakes ? overtakes_ + 1 : 0;
     write([&] {
       database_.run("UPDATE pending SET claimed = 1, attempts = attempts + 1 WHERE job = ? AND position = ?", id,
                     position);

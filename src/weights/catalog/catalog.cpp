@@ -150,7 +150,10 @@ std::vector<CatalogEntry> Catalog::list(ModelKind kind) const {
 }
 
 std::optional<fs::path> Catalog::find(ModelKind kind, std::string_view name) const {
-  const std::vector<CatalogEntry> entries = list(kind);
+  return find_entry(list(kind), name);
+}
+
+std::optional<fs::path> find_entry(const std::vector<CatalogEntry>& entries, std::string_view name) {
   for (const std::string& reading : readings_of(name)) {
     const std::string lower = to_lower(reading);
     // The names that fit exactly, those that fit but for letter case, and those that end so.

@@ -42,4 +42,7 @@ class Catalog {
   std::vector<std::filesystem::path> folders_;
 };
 
+/// `Catalog::find` in a list that has been scanned already.
+std::optional<std::filesystem::path> find_entry(const std::vector<CatalogEntry>& entries, std::string_view name);
+
 }  // namespace tandem

@@ -56,6 +56,8 @@ class Checkpoint {
   const std::string& declared_defaults() const { return declared_defaults_; }
   bool is_single_file() const { return single_file_; }
   const HubSource& hub() const { return hub_; }
+  /// False only where it was opened without `need_weights`, and its denoiser's files are absent.
+  bool has_weights() const { return tensors().contains("unet.conv_in.weight"); }
 
   /// `component` is "model_index", "scheduler", "unet", "vae", "text_encoder" or "text_encoder_2".
   /// Only "vae" and "text_encoder" can be absent.
