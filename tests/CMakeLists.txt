@@ -30,7 +30,7 @@ tandem_test(graph tandem_pipeline)
 tandem_test(vision tandem_vision)
 tandem_test(backend tandem_backend)
 # The cache of tuned kernels needs no CUDA, so it is tested in every build.
-target_sources(backend_test PRIVATE ${PROJECT_SOURCE_DIR}/src/backend/cuda/tuning.cpp)
+target_sources(backend_test PRIVATE ${PROJECT_SOURCE_DIR}/src/backend/cuda/selection/tuning_cache.cpp)
 tandem_test(weights tandem_weights httplib::httplib)
 tandem_test(pipeline tandem_pipeline tandem_formats)
 tandem_test(models tandem_pipeline tandem_runtime)

@@ -1,4 +1,4 @@
-#include "backend/cuda/tuning.h"
+#include "backend/cuda/selection/tuning_cache.h"
 
 #include <gtest/gtest.h>
 

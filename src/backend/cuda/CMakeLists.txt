@@ -13,7 +13,7 @@ foreach(header IN LISTS cudnn_headers)
   file(CREATE_LINK ${header} ${CMAKE_CURRENT_BINARY_DIR}/cudnn/${name} SYMBOLIC)
 endforeach()
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.cu)
 add_library(tandem_cuda MODULE ${sources})
 target_include_directories(tandem_cuda SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/cudnn ${CUDNN_FRONTEND_INCLUDE_DIR})
 target_compile_definitions(tandem_cuda PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
@@ -25,4 +25,4 @@ set_target_properties(tandem_cuda PROPERTIES OUTPUT_NAME tandem-cuda CUDA_STANDA
 list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "^90(-real)?$" "90a-real" OUTPUT_VARIABLE architectures)
 set_target_properties(tandem_cuda PROPERTIES CUDA_ARCHITECTURES "${architectures}")
 # These headers are most of the build's time, and the code only runs while a plan is compiled.
-set_source_files_properties(cudnn_graphs.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(libraries/cudnn_graphs.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "backend/cuda/kernels.h"
+#include "backend/cuda/kernels/kernels.h"
 #include "base/handle.h"
 
 namespace tandem::cuda {

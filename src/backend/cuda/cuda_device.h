@@ -5,8 +5,8 @@
 #include <mutex>
 
 #include "backend/cuda/arena.h"
-#include "backend/cuda/compiler.h"
 #include "backend/cuda/partition.h"
+#include "backend/cuda/selection/kernel_selector.h"
 #include "backend/device.h"
 
 namespace tandem::cuda {

@@ -1,0 +1,185 @@
+// Attention for Hopper, with heads of 64. There the exponentials take as long as the products, so five warp groups
+// share an SM, each with 64 queries, and while some multiply the others exponentiate. Five also divides SDXL's work
+// evenly: its 640 groups of queries make one wave of 128 blocks. The groups start on their exponentials in turn, or
+// they would fall into step and all want the same unit at once.
+//
+// Scores are shifted by the largest of some earlier keys, not of all so far. That gives the same softmax, and the
+// shift is raised only where a weight would come near the end of fp16.
+#include "backend/cuda/kernels/attention/attention.cuh"
+#include "backend/cuda/kernels/divisor.h"
+#include "backend/cuda/kernels/hopper.cuh"
+#include "backend/cuda/kernels/tensor_map.h"
+
+namespace tandem::cuda {
+namespace {
+
+constexpr int kGroups = 5;
+/// Of a group's queries, and of the keys that it takes at a time.
+constexpr int kTokens = 64;
+constexpr int kTileBytes = kTokens * kHeadBytes;
+constexpr int kStages = 5;
+[[maybe_unused]] constexpr int kAhead = 3;
+/// One piece of the weights is multiplied by its 16 values while the next is made, from this many scores in each lane.
+[[maybe_unused]] constexpr int kPieces = kTokens / 16, kPieceScores = 8;
+/// The first of a numbered barrier for each group.
+[[maybe_unused]] constexpr int kTurnBarrier = 1;
+[[maybe_unused]] constexpr float kMaxExponent = 12;
+
+/// The keys and values of one head, on their way to the groups that have its queries.
+struct Ring {
+  struct Slice {
+    std::byte key[kTileBytes], value[kTileBytes];
+  } slices[kStages];
+};
+
+/// A block's groups are of at most two heads.
+struct Shared {
+  Ring rings[2];
+  std::byte queries[kGroups][kTileBytes];
+  Barrier filled[2][kStages], emptied[2][kStages], queried[kGroups];
+};
+
+struct Problem {
+  CUtensorMap query, key, value;
+  Tokens out;
+  int keys, groups;
+  Divisor heads, groups_of_head;
+};
+
+/// For a lane's two rows.
+struct RunningSoftmax {
+  float shifts[2] = {-INFINITY, -INFINITY};
+  float totals[2] = {};
+
+  /// Readies the shifts for these scores. Where it has to raise them, it scales `sums` to match.
+  __device__ __forceinline__ void admit(const float (&scores)[kTokens / 2], float (&sums)[kHeadWidth / 2]) {
+    const float most[2] = {largest_exponent(scores, 0), largest_exponent(scores, 1)};
+    if (__any_sync(~0U, fmaxf(most[0] - shifts[0], most[1] - shifts[1]) > kMaxExponent) != 0) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const float shift = fmaxf(shifts[half], row_max(most[half]));
+        const float factor = fast_exp2(shifts[half] - shift);
+        shifts[half] = shift;
+        totals[half] *= factor;
+#pragma unroll
+        for (int i = 0; i < kHeadWidth / 4; ++i) sums[i / 2 * 4 + 2 * half + i % 2] *= factor;
+      }
+    }
+  }
+};
+
+template <class T>
+__global__ __launch_bounds__(kGroups* kWarpGroup, 1) void hopper_attend(const __grid_constant__ Problem p) {
+#if !defined(__CUDA_ARCH__) || defined(__CUDA_ARCH_FEAT_SM90_ALL)
+  extern __shared__ __align__(1024) std::byte memory[];
+  auto& shared = *reinterpret_cast<Shared*>(memory);
+  const int warp = __shfl_sync(~0U, threadIdx.x / kWarp, 0);
+  const int group = warp / kGroupWarps;
+  const int first = blockIdx.x * kGroups;
+  const int active = min(kGroups, p.groups - first);
+  const int split = min(active, p.groups_of_head.value() - first % p.groups_of_head);
+  if (threadIdx.x == 0) {
+    for (const CUtensorMap* map : {&p.query, &p.key, &p.value}) prefetch_map(*map);
+    for (int i = 0; i < 2 * kStages; ++i) {
+      shared.filled[i % 2][i / 2].init(1);
+      shared.emptied[i % 2][i / 2].init(max(1, i % 2 == 0 ? split : active - split) * kGroupWarps);
+    }
+    for (Barrier& barrier : shared.queried) barrier.init(1);
+    publish_barriers();
+  }
+  __syncthreads();
+  if (group >= active) return;
+
+  const int ring = group < split ? 0 : 1;
+  const int image = (first + group) / p.groups_of_head / p.heads;
+  const int head = (first + group) / p.groups_of_head % p.heads;
+  const int query = (first + group) % p.groups_of_head * kTokens;
+  // No warp can be spared to feed the ring, so its first group does that too.
+  const bool feeds = warp == kGroupWarps * ring * split;
+  Cursor<kStages> fed;
+  const auto feed = [&](int key) {
+    if (!feeds || key >= p.keys) return;
+    Barrier& filled = shared.filled[ring][fed.stage];
+    auto& slice = shared.rings[ring].slices[fed.stage];
+    shared.emptied[ring][fed.stage].wait(fed.parity ^ 1);
+    if (elected()) {
+      filled.arrive_and_expect(sizeof(slice));
+      load_tile(slice.key, filled, p.key, head * kHeadBytes, key, image);
+      load_tile(slice.value, filled, p.value, head * kHeadBytes, key, image);
+    }
+    fed.next();
+  };
+  await_inputs();
+  if (warp % kGroupWarps == 0 && elected()) {
+    shared.queried[group].arrive_and_expect(kTileBytes);
+    load_tile(shared.queries[group], shared.queried[group], p.query, head * kHeadBytes, query, image);
+  }
+  for (int i = 0; i < kAhead; ++i) feed(i * kTokens);
+  shared.queried[group].wait(0);
+
+  float sums[kHeadWidth / 2] = {};
+  RunningSoftmax softmax;
+  const auto q = SharedOperand<>::at(shared.queries[group]);
+  const auto first_keys = SharedOperand<>::at(&shared.rings[ring]);
+  const int next = group + 1 < active ? group + 1 : 0;
+  Cursor<kStages> cursor;
+  for (int key = 0; key < p.keys; key += kTokens, cursor.next()) {
+    const auto k = first_keys + cursor.stage * sizeof(Ring::Slice);
+    const auto v = k + kTileBytes;
+    float scores[kTokens / 2];
+    shared.filled[ring][cursor.stage].wait(cursor.parity);
+    begin_products();
+    multiply_tiles<T, false>(scores, q, k);
+#pragma unroll
+    for (int byte = 32; byte < kHeadBytes; byte += 32) multiply_tiles<T>(scores, q + byte, k + byte);
+    end_products();
+    await_products<0>();
+    pin(scores);
+
+    if (key + kTokens > p.keys) mask_keys(scores, p.keys - key);
+    softmax.admit(scores, sums);
+    pin(sums);
+    if (active > 1 && (key > 0 || group > 0)) meet(kTurnBarrier + group, 2 * kWarpGroup);
+    pin(scores);
+    uint32_t weights[kPieces][kPieceScores / 2];
+#pragma unroll
+    for (int piece = 0; piece < kPieces; ++piece) {
+      exponentiate<T>(scores + piece * kPieceScores, softmax.shifts, weights[piece], softmax.totals);
+      begin_products();
+      multiply_rows<T>(sums, weights[piece], v + piece * kTileBytes / kPieces);
+      if (piece == 0 && active > 1 && (key + kTokens < p.keys || next > 0)) pass(kTurnBarrier + next, 2 * kWarpGroup);
+    }
+    end_products();
+    feed(key + kAhead * kTokens);
+    await_products<0>();
+    pin(sums);
+    if (elected()) shared.emptied[ring][cursor.stage].arrive();
+  }
+  const int row = warp % kGroupWarps * 16;
+  write_heads<T>(sums, softmax.totals, shared.queries[group] + row * kHeadBytes, p.out, image, head, query + row);
+#endif
+}
+
+}  // namespace
+
+Launcher hopper_attention(const Call& call) {
+  const Op& op = *call.op;
+  const auto kernel = op.output.dtype == DType::F16 ? hopper_attend<__half> : hopper_attend<__nv_bfloat16>;
+  const int groups_of_head = static_cast<int>(ceil_div(op.output.shape[1], kTokens));
+  if (!has_narrow_heads(call) || groups_of_head < kGroups - 1 || built_for(kernel) != kHopper) return {};
+  const auto map = [&](int index) { return map_tokens(op.inputs[index], call.inputs[index], kTokens); };
+  const Problem problem{.query = map(0),
+                        .key = map(1),
+                        .value = map(2),
+                        .out = Tokens(op.output, call.output),
+                        .keys = static_cast<int>(op.inputs[1].shape[1]),
+                        .groups = static_cast<int>(op.output.shape[0]) * op.attributes.heads * groups_of_head,
+                        .heads = op.attributes.heads,
+                        .groups_of_head = groups_of_head};
+  TANDEM_CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared)));
+  return [=](cudaStream_t stream) {
+    launch(kernel, {dim3(ceil_div(problem.groups, kGroups)), kGroups * kWarpGroup, sizeof(Shared)}, stream, problem);
+  };
+}
+
+}  // namespace tandem::cuda

@@ -1,0 +1,206 @@
+// From a warp's sums to the output: scales, bias, gate and addend. Ampere's and Hopper's tensor cores lay sums out
+// alike, in strips of 16 rows: of every 8 columns, lane 4r + c has columns 2c and 2c + 1 of row r, then of row r + 8.
+#pragma once
+
+#include "backend/cuda/kernels/ampere.cuh"
+#include "backend/cuda/kernels/matmul/implicit_gemm.h"
+
+namespace tandem::cuda {
+
+using Fp8 = __nv_fp8_e4m3;
+
+constexpr int kStripRows = 16;
+/// A strip leaves in slabs, which pass through shared memory so that each lane has 16 bytes in a row to store.
+constexpr int kSlabColumns = 32;
+
+/// A warp's own. The rows are padded to fall in different banks.
+struct alignas(16) SlabBuffer {
+  uint32_t pairs[kStripRows][kSlabColumns / 2 + 4];
+};
+
+/// Where a strip's rows go in the output: as two runs of eight, the second `gap` rows after the first. Only the first
+/// `run` rows of each are written, and none from `end` on.
+struct Strip {
+  int row, end;
+  int gap = 8, run = 8;
+};
+
+/// What one row of the weight brings to the sums.
+struct Channel {
+  float scale, bias;
+};
+
+template <class In>
+using ResultOf = std::conditional_t<std::is_same_v<In, Fp8>, __half, In>;
+
+/// A Channel as it is stored. Converting it later keeps the load from holding up the products.
+template <class In>
+struct StoredChannel {
+  float scale = 1;
+  ResultOf<In> bias{};
+
+  __device__ void fetch(const Contraction& c, int weight_row) {
+    if (weight_row >= (c.gated ? 2 : 1) * c.columns) return;
+    if (c.bias != nullptr) bias = reinterpret_cast<const ResultOf<In>*>(c.bias)[weight_row];
+    if constexpr (std::is_same_v<In, Fp8>) {
+      scale = *reinterpret_cast<const float*>(c.weight + int64_t{weight_row} * c.weight_stride + c.depth);
+    }
+  }
+  __device__ Channel get() const { return {scale, static_cast<float>(bias)}; }
+};
+
+/// The exact GELU to within 2e-6, in a quarter of erf's instructions, which would take longer than the products.
+/// The polynomial is a minimax fit to the logarithm of the normal distribution's tail.
+__device__ inline float fast_gelu(float x) {
+  const float a = fabsf(x);
+  const float tail =
+      (((-0.000488117207F * a + 0.00719880535F) * a - 0.0521468027F) * a - 0.459595711F) * a - 1.15100058F;
+  return fmaxf(x, 0) - a * fast_exp2(tail * a - 1);
+}
+
+/// For strips of `Width` sums. Where they are gated, the second half are the gates of the first.
+template <class In, int Width, bool Gated>
+class Epilogue {
+ public:
+  static constexpr int kColumns = Gated ? Width / 2 : Width;
+
+  __device__ Epilogue(const Contraction& c, const Strip& strip, int column)
+      : c_(c), row_(strip.row), gap_(strip.gap), end_(lane_row() < strip.run ? strip.end : 0), column_(column) {}
+
+  /// Starts the loads that the first strip needs, so that they arrive while its sums are made. The strip `step` rows
+  /// down has no registers to wait in, and comes as far as the cache.
+  __device__ __forceinline__ void fetch(int step) {
+    fetch_scales(row_);
+    if (!adds()) return;
+    const TwoRows addends = addend_rows(row_);
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) fetch_addend(addends, slab);
+    if (step == 0) return;
+    const Out* later = addend_row(row_ + step + threadIdx.x % 8 + threadIdx.x / 8 % 2 * gap_);
+#pragma unroll
+    for (int i = 0; i < kColumns; i += 2 * kLine) {
+      prefetch_line(later +
+                    min(column_ + i + static_cast<int>(threadIdx.x % kWarp / kStripRows) * kLine, c_.columns - 1));
+    }
+  }
+
+  /// Writes a strip. The next one starts `step` rows down, or there is none and it is zero. A slab is stored only once
+  /// the next has been computed, by when it has come back from shared memory.
+  __device__ __forceinline__ void finish(const float (&sums)[Width / 2], const Channel* channels, SlabBuffer& buffer,
+                                         int step) {
+    const TwoRows next = addend_rows(row_ + step);
+    Out* const line = reinterpret_cast<Out*>(c_.output) + int64_t{row_ + lane_row()} * c_.columns + column_of(0);
+    uint4 turned[2];
+#pragma unroll
+    for (int slab = 0; slab <= kSlabs; ++slab) {
+      uint2 pairs[kGroupsInSlab];
+#pragma unroll
+      for (int i = 0; i < kGroupsInSlab; ++i) {
+        if (8 * (slab * kGroupsInSlab + i) < kColumns) pairs[i] = compute(sums, channels, slab * kGroupsInSlab + i);
+      }
+      if (slab > 0) {
+        store(line, slab - 1, turned);
+        if (step != 0 && adds()) fetch_addend(next, slab - 1);
+      }
+      if (slab == kSlabs) break;
+      __syncwarp();
+#pragma unroll
+      for (int i = 0; i < kGroupsInSlab; ++i) {
+        if (8 * (slab * kGroupsInSlab + i) >= kColumns) break;
+        buffer.pairs[lane_row()][4 * i + lane_column()] = pairs[i].x;
+        buffer.pairs[lane_row() + 8][4 * i + lane_column()] = pairs[i].y;
+      }
+      __syncwarp();
+      for (int half = 0; half < 2; ++half)
+        turned[half] = *reinterpret_cast<const uint4*>(&buffer.pairs[lane_row() + 8 * half][4 * lane_column()]);
+    }
+    row_ += step;
+    if (step != 0) fetch_scales(row_);
+  }
+
+ private:
+  using Out = ResultOf<In>;
+  using TwoRows = std::array<const Out*, 2>;
+  static constexpr bool kScaled = std::is_same_v<In, Fp8>;
+  static constexpr int kSlabs = (kColumns + kSlabColumns - 1) / kSlabColumns;
+  static constexpr int kGroupsInSlab = kSlabColumns / 8;
+  /// The numbers in a line of the cache.
+  static constexpr int kLine = 64;
+
+  __device__ static int lane_row() { return threadIdx.x % kWarp / 4; }
+  __device__ static int lane_column() { return threadIdx.x % 4; }
+  __device__ int column_of(int slab) const { return column_ + slab * kSlabColumns + kWide * lane_column(); }
+  __device__ bool adds() const { return !Gated && c_.addend != nullptr; }
+
+  // Past an edge, these read what will not be used, as a load with a condition would be waited for at once.
+
+  __device__ const Out* addend_row(int row) const {
+    return reinterpret_cast<const Out*>(c_.addend) + int64_t{min(row, c_.rows - 1) / c_.addend_run} * c_.columns;
+  }
+  __device__ TwoRows addend_rows(int first) const {
+    return {addend_row(first + lane_row()), addend_row(first + lane_row() + gap_)};
+  }
+
+  __device__ __forceinline__ void fetch_addend(const TwoRows& rows, int slab) {
+    const int column = min(column_of(slab), c_.columns - kWide);
+    for (int half = 0; half < 2; ++half) addends_[slab][half] = *reinterpret_cast<const uint4*>(rows[half] + column);
+  }
+
+  __device__ __forceinline__ void fetch_scales(int first_row) {
+    for (int half = 0; half < 2; ++half) {
+      const int64_t row = min(first_row + lane_row() + gap_ * half, c_.rows - 1);
+      if (kScaled) row_scales_[half] = *reinterpret_cast<const float*>(c_.input + row * c_.input_stride + c_.depth);
+    }
+  }
+
+  __device__ __forceinline__ float4 affine(const float (&sums)[Width / 2], const Channel* channels, int group) const {
+    const float4 two = *reinterpret_cast<const float4*>(channels + 8 * group + 2 * lane_column());
+    const auto one = [&](int index, float scale, float bias) {
+      const float sum = sums[4 * group + index];
+      return kScaled ? sum * row_scales_[index / 2] * scale + bias : sum + bias;
+    };
+    return {one(0, two.x, two.y), one(1, two.z, two.w), one(2, two.x, two.y), one(3, two.z, two.w)};
+  }
+
+  /// A lane's pair of each of its rows, in a group of 8 columns.
+  __device__ __forceinline__ uint2 compute(const float (&sums)[Width / 2], const Channel* channels, int group) const {
+    float4 values = affine(sums, channels, group);
+    if constexpr (Gated) {
+      const float4 gates = affine(sums, channels, group + kColumns / 8);
+      values = {values.x * fast_gelu(gates.x), values.y * fast_gelu(gates.y), values.z * fast_gelu(gates.z),
+                values.w * fast_gelu(gates.w)};
+    }
+    return {pack_pair<Out>(values.x, values.y), pack_pair<Out>(values.z, values.w)};
+  }
+
+  __device__ __forceinline__ void store(Out* line, int slab, const uint4 (&turned)[2]) const {
+    const bool in_strip = (slab + 1) * kSlabColumns <= kColumns || column_of(slab) < column_ + kColumns;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      uint4 values = turned[half];
+      if constexpr (!Gated) {
+        const uint4& more = addends_[slab][half];
+        values = {add_pairs<Out>(values.x, more.x), add_pairs<Out>(values.y, more.y), add_pairs<Out>(values.z, more.z),
+                  add_pairs<Out>(values.w, more.w)};
+      }
+      if (in_strip && row_ + lane_row() + gap_ * half < end_ && column_of(slab) < c_.columns) {
+        *reinterpret_cast<uint4*>(line + int64_t{gap_ * half} * c_.columns + slab * kSlabColumns) = values;
+      }
+    }
+  }
+
+  const Contraction& c_;
+  int row_, gap_, end_;
+  int column_;
+  float row_scales_[2] = {};
+  uint4 addends_[kSlabs][2] = {};
+};
+
+/// Calls `body` with a value of the operands' type.
+template <class Body>
+auto with_operands(const Contraction& c, Body body) {
+  if (c.operands == DType::F8) return body(Fp8());
+  return c.operands == DType::F16 ? body(__half()) : body(__nv_bfloat16());
+}
+
+}  // namespace tandem::cuda

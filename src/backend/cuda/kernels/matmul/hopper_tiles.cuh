@@ -1,0 +1,96 @@
+// Which rows of a Contraction make a tile on Hopper, how their input is fetched, and where their results go.
+#pragma once
+
+#include "backend/cuda/kernels/hopper.cuh"
+#include "backend/cuda/kernels/matmul/epilogue.cuh"
+#include "backend/cuda/kernels/tensor_map.h"
+
+namespace tandem::cuda {
+
+/// Of the filters that a Patch is for.
+constexpr int kPatchSide = 3;
+
+/// A tile whose rows follow each other in the output. Each slice brings its own input.
+template <int Rows>
+struct Run {
+  static constexpr const char* kName = "";
+  static constexpr int kRows = Rows, kBytes = Rows * kTileRowBytes;
+  /// The slices that share one load, and the rows of that load for every eight of the tile.
+  static constexpr int kTaps = 1, kPitch = 8;
+
+  explicit Run(const Contraction& c) : count(static_cast<int>(ceil_div(c.rows, Rows))) {}
+
+  static CUtensorMap map(const Contraction& c) {
+    return c.side == 1 ? map_matrix(c.input, c.rows, c.depth, c.input_stride, Rows) : map_pixels(c, Rows);
+  }
+  __device__ Strip strip(const Contraction& c, int tile, int row) const { return {tile * Rows + row, c.rows}; }
+
+  /// Calls `slice(weight_byte, load_input)` for each slice of a tile.
+  template <class Slice>
+  __device__ __forceinline__ void walk(const Contraction& c, const CUtensorMap& input, int tile, Slice slice) const {
+    const int3 corner = c.corner(tile * Rows);
+    for (int dy = 0, tap = 0; dy < c.side; ++dy) {
+      for (int dx = 0; dx < c.side; ++dx, tap += c.depth) {
+#pragma unroll 1
+        for (int byte = 0; byte < c.depth; byte += kTileRowBytes) {
+          slice(tap + byte, [&](void* target, Barrier& filled) {
+            if (c.side == 1) {
+              load_tile(target, filled, input, byte, tile * Rows);
+            } else {
+              load_pixels(target, filled, input, byte, corner, dx, dy);
+            }
+          });
+        }
+      }
+    }
+  }
+
+  int count;
+};
+
+/// A tile of a 3x3 convolution that is a rectangle eight pixels wide. Its input comes once, with a border, and all
+/// nine taps read it where it lies.
+template <int Rows>
+struct Patch {
+  static constexpr const char* kName = "-patch";
+  static constexpr int kLines = Rows / 8;
+  static constexpr int kTaps = kPatchSide * kPatchSide, kPitch = 8 + kPatchSide - 1;
+  static constexpr int kRows = Rows, kBytes = kPitch * (kLines + kPatchSide - 1) * kTileRowBytes;
+
+  explicit Patch(const Contraction& c)
+      : across(ceil_div(c.output_width.value(), 8)),
+        down(ceil_div(c.output_height.value(), kLines)),
+        count(c.images * down.value() * across.value()) {}
+
+  static CUtensorMap map(const Contraction& c) { return map_patches(c, kPitch, kLines + kPatchSide - 1); }
+  __device__ int3 corner(int tile) const {
+    return {tile % across * 8, tile / across % down * kLines, tile / across / down};
+  }
+  __device__ Strip strip(const Contraction& c, int tile, int row) const {
+    const auto [x, y, image] = corner(tile);
+    const int width = c.output_width.value();
+    const int height = c.output_height.value();
+    return {.row = (image * height + y + row / 8) * width + x,
+            .end = min(image + 1, c.images) * height * width,
+            .gap = width,
+            .run = width - x};
+  }
+
+  template <class Slice>
+  __device__ __forceinline__ void walk(const Contraction& c, const CUtensorMap& input, int tile, Slice slice) const {
+    const int3 first = corner(tile);
+    for (int byte = 0; byte < c.depth; byte += kTileRowBytes) {
+#pragma unroll 1
+      for (int tap = 0; tap < kTaps; ++tap) {
+        slice(tap * c.depth + byte, [&](void* target, Barrier& filled) {
+          load_patch(target, filled, input, byte, {first.x - c.padding.left, first.y - c.padding.top, first.z});
+        });
+      }
+    }
+  }
+
+  Divisor across, down;
+  int count;
+};
+
+}  // namespace tandem::cuda

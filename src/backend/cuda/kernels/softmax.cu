@@ -1,0 +1,67 @@
+#include <cfloat>
+
+#include "backend/cuda/kernels/vectors.cuh"
+
+namespace tandem::cuda {
+namespace {
+
+/// A running maximum, and the sum of exponentials relative to it.
+struct Normalizer {
+  float most = -FLT_MAX;
+  float sum = 0;
+
+  __device__ void add(float other_most, float other_sum) {
+    const float next = fmaxf(most, other_most);
+    sum = sum * __expf(most - next) + other_sum * __expf(other_most - next);
+    most = next;
+  }
+
+  __device__ void merge_warp() {
+    for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+      add(__shfl_xor_sync(~0U, most, distance), __shfl_xor_sync(~0U, sum, distance));
+    }
+  }
+};
+
+constexpr int kFour = 4;
+
+/// One block for each row. Rows are padded to whole packs, and the padding is written as zeros.
+template <class T>
+__global__ void softmax_rows(Softmax problem) {
+  __shared__ float2 warps[kBlock / kWarp];
+  const int64_t start = (int64_t{blockIdx.y} * problem.queries + blockIdx.x) * problem.stride;
+  const int keys = min(problem.keys, problem.visible + static_cast<int>(blockIdx.x));
+
+  await_inputs();
+  Normalizer total;
+  for (int key = threadIdx.x * kFour; key < keys; key += blockDim.x * kFour) {
+    const auto scores = Pack<float, kFour>::at(problem.scores + start + key);
+    for (int i = 0; i < kFour; ++i) {
+      if (key + i < keys) total.add(scores[i], 1);
+    }
+  }
+  total.merge_warp();
+  if (threadIdx.x % kWarp == 0) warps[threadIdx.x / kWarp] = {total.most, total.sum};
+  __syncthreads();
+  total = {};
+  for (int warp = 0; warp < blockDim.x / kWarp; ++warp) total.add(warps[warp].x, warps[warp].y);
+
+  const float factor = 1 / total.sum;
+  for (int key = threadIdx.x * kFour; key < problem.stride; key += blockDim.x * kFour) {
+    const auto scores = Pack<float, kFour>::at(problem.scores + start + key);
+    Pack<T, kFour> out;
+    for (int i = 0; i < kFour; ++i) out.set(i, key + i < keys ? __expf(scores[i] - total.most) * factor : 0);
+    out.store(static_cast<T*>(problem.probabilities) + start + key);
+  }
+}
+
+}  // namespace
+
+void softmax(const Softmax& problem, cudaStream_t stream) {
+  const auto threads = static_cast<unsigned>(std::min<int64_t>(kBlock, round_up(ceil_div(problem.keys, 16), kWarp)));
+  with_type(problem.dtype, [&]<class T>(T) {
+    launch(softmax_rows<T>, {dim3(problem.queries, problem.heads), threads}, stream, problem);
+  });
+}
+
+}  // namespace tandem::cuda

@@ -1,0 +1,18 @@
+// Tells Hopper's copy engine where an operand is. Each map fetches swizzled rows of 128 bytes, with zeros past any
+// edge.
+#pragma once
+
+#include "backend/cuda/check.h"
+#include "backend/cuda/kernels/matmul/implicit_gemm.h"
+
+namespace tandem::cuda {
+
+CUtensorMap map_matrix(const std::byte* data, int64_t rows, int64_t row_bytes, int64_t stride, unsigned tile_rows);
+/// [images, tokens, channels]
+CUtensorMap map_tokens(const View& view, const Buffer& buffer, unsigned tile_rows);
+/// The input of a convolution, with a row for each position of the filter.
+CUtensorMap map_pixels(const Contraction& problem, unsigned tile_rows);
+/// The same in rectangles, with a row for each pixel.
+CUtensorMap map_patches(const Contraction& problem, unsigned width, unsigned height);
+
+}  // namespace tandem::cuda

@@ -1,0 +1,75 @@
+#include "backend/cuda/libraries/chunked_attention.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace tandem::cuda {
+
+Launcher chunked_attention(const Call& call, const Buffer& workspace, Gemm& gemm) {
+  constexpr int64_t kAlignment = 256;
+  const Op& op = *call.op;
+  const Rows q(op.inputs[0]);
+  const Rows k(op.inputs[1]);
+  const Rows v(op.inputs[2]);
+  const DType dtype = op.output.dtype;
+  const int64_t size = size_of(dtype);
+  const int64_t all_heads = op.attributes.heads;
+  const int64_t width = q.columns / all_heads;
+  const int64_t stride = round_up(k.rows, 8);
+
+  // An eighth of the workspace is cuBLASLt's, which splits a long sum over the keys when there are few queries.
+  const Buffer reserve = workspace.slice(0, workspace.bytes / 8 / kAlignment * kAlignment);
+  const int64_t rows_that_fit =
+      (workspace.bytes - reserve.bytes - kAlignment) / (stride * (size_of(DType::F32) + size));
+  const int64_t chunk = std::clamp<int64_t>(rows_that_fit > 128 ? rows_that_fit / 128 * 128 : rows_that_fit, 1, q.rows);
+  const int64_t most_heads = std::clamp<int64_t>(rows_that_fit / chunk, 1, all_heads);
+  const int64_t cells = most_heads * chunk * stride;
+  const Buffer scores = workspace.slice(reserve.bytes, round_up(cells * size_of(DType::F32), kAlignment));
+  const Buffer probabilities = workspace.slice(reserve.bytes + scores.bytes, cells * size);
+
+  std::vector<Launcher> launchers;
+  for (int64_t n = 0; n < q.batch; ++n) {
+    for (int64_t head = 0; head < all_heads; head += most_heads) {
+      for (int64_t first = 0; first < q.rows; first += chunk) {
+        const int64_t heads = std::min(most_heads, all_heads - head);
+        const int64_t rows = std::min(chunk, q.rows - first);
+        const auto at = [&](const Buffer& buffer, const Rows& x, int64_t row) {
+          return buffer.data + (n * x.batch_stride + row * x.row_stride + head * width) * size;
+        };
+        launchers.push_back(gemm.prepare({heads,
+                                          rows,
+                                          k.rows,
+                                          width,
+                                          {dtype, q.row_stride, width},
+                                          {dtype, k.row_stride, width},
+                                          {DType::F32, stride, rows * stride},
+                                          /*transposed=*/true,
+                                          1 / std::sqrt(static_cast<float>(width))},
+                                         {at(call.inputs[0], q, first), at(call.inputs[1], k, 0), scores.data},
+                                         reserve));
+        const Softmax problem{.scores = scores.as<float>(),
+                              .probabilities = probabilities.data,
+                              .dtype = dtype,
+                              .heads = static_cast<int>(heads),
+                              .queries = static_cast<int>(rows),
+                              .keys = static_cast<int>(k.rows),
+                              .stride = static_cast<int>(stride),
+                              .visible = static_cast<int>(op.attributes.causal ? first + 1 : k.rows)};
+        launchers.emplace_back([problem](cudaStream_t stream) { softmax(problem, stream); });
+        launchers.push_back(gemm.prepare(
+            {heads,
+             rows,
+             width,
+             k.rows,
+             {dtype, stride, rows * stride},
+             {dtype, v.row_stride, width},
+             {dtype, q.columns, width},
+             /*transposed=*/false},
+            {probabilities.data, at(call.inputs[2], v, 0), at(call.output, Rows(op.output), first)}, reserve));
+      }
+    }
+  }
+  return sequence(std::move(launchers));
+}
+
+}  // namespace tandem::cuda

@@ -1,0 +1,25 @@
+// Convolution and fused attention through cuDNN's graph API, whose heavy headers stay in one source file.
+#pragma once
+
+#include <memory>
+
+#include "backend/cuda/kernels/kernels.h"
+
+namespace tandem::cuda {
+
+class Cudnn {
+ public:
+  /// `sms` is a slice's, or zero for the whole card.
+  explicit Cudnn(int sms);
+  ~Cudnn();
+
+  /// Each is empty where cuDNN has no kernel. A convolution is the products alone, without the bias or the addend.
+  Launcher conv(const Call& call, const Buffer& workspace);
+  Launcher attention(const Call& call, const Buffer& workspace);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace tandem::cuda

@@ -1,0 +1,171 @@
+#include "backend/cuda/selection/kernel_selector.h"
+
+#include <ranges>
+
+#include "backend/cuda/kernels/matmul/implicit_gemm.h"
+#include "backend/cuda/libraries/chunked_attention.h"
+#include "base/error.h"
+#include "base/format.h"
+
+namespace tandem::cuda {
+
+Compiler::Compiler(const Card& card, int sms, Tuner tuner)
+    : sms_(sms),
+      capability_(switched_off("tensor-kernels") ? kTuring : card.capability),
+      fuses_attention_(card.capability >= kAmpere && !switched_off("fused-attention")),
+      tuner_(std::move(tuner)),
+      gemm_(sms),
+      cudnn_(sms < card.sms ? sms : 0) {}
+
+Launcher Compiler::prepare(const Call& call, const Buffer& workspace) {
+  switch (call.op->kind) {
+    case OpKind::Copy:
+    case OpKind::Silu:
+    case OpKind::Gelu:
+    case OpKind::Exp:
+    case OpKind::Sqrt:
+    case OpKind::QuickGelu:
+    case OpKind::Add:
+    case OpKind::Subtract:
+    case OpKind::Multiply:
+    case OpKind::Divide:
+    case OpKind::GatedGelu: return elementwise(call);
+    case OpKind::Quantise: return quantise(call);
+    case OpKind::Concat: return concat(call);
+    case OpKind::Upsample: return upsample(call);
+    case OpKind::Gather: return gather(call);
+    case OpKind::Sinusoid: return sinusoid(call);
+    case OpKind::Linear:
+    case OpKind::Conv: return contract(call, workspace);
+    case OpKind::Attention: return attention(call, workspace);
+    case OpKind::LayerNorm: return layer_norm(call);
+    case OpKind::GroupStats: return group_stats(call, workspace, sms_);
+    case OpKind::GroupNorm: return group_norm(call, sms_);
+  }
+  throw Error("CUDA has no kernel for op {}", static_cast<int>(call.op->kind));
+}
+
+Launcher Compiler::contract(const Call& call, const Buffer& workspace) {
+  constexpr int kSuggestions = 2;
+  constexpr int kFewestRows = 16;
+  const Op& op = *call.op;
+  const DType dtype = op.inputs[kWeight].dtype;
+  if (dtype == DType::I8) return contract_int8(call, workspace);
+
+  std::vector<Candidate> candidates;
+  const auto problem = capability_ >= kAmpere ? Contraction::of(call) : std::nullopt;
+  if (problem && (problem->rows >= kFewestRows || dtype == DType::F8)) {
+    if (capability_ == kHopper) candidates = hopper_products(*problem, sms_);
+    for (Candidate& each : ampere_products(*problem)) {
+      each.contends = candidates.empty();
+      candidates.push_back(std::move(each));
+    }
+  }
+  const auto ours = std::ssize(candidates);
+  if (op.kind == OpKind::Conv) {
+    candidates.push_back({"cudnn", [&] {
+                            Launcher products = cudnn_.conv(call, workspace);
+                            return products ? sequence({products, conv_epilogue(call)}) : products;
+                          }});
+  }
+  for (int rank = 0; op.kind == OpKind::Linear && dtype != DType::F8 && rank < kSuggestions; ++rank) {
+    candidates.push_back({formatted("cublas-{}", rank + 1), [&, rank] {
+                            return op.attributes.gated ? gated_linear(call, workspace, rank)
+                                                       : linear(call, workspace, rank);
+                          }});
+  }
+  // A library's kernel does not overlap with its neighbours as ours do.
+  for (Candidate& each : candidates | std::views::drop(ours)) each.handicap = capability_ >= kHopper ? 1.06 : 1;
+  if (Launcher launcher = tuner_.choose(op, candidates)) return launcher;
+  throw Error("no kernel can run a {} of {} {} with {}; {}", name_of(op.kind), name_of(dtype),
+              to_string(op.inputs[kInput].shape), to_string(op.inputs[kWeight].shape),
+              dtype == DType::F8 ? "fp8 needs a build for this card" : "TANDEM_LOG=debug says why");
+}
+
+// Unpacking costs three bytes of traffic for each weight, against thousands of multiplications.
+Launcher Compiler::contract_int8(const Call& call, const Buffer& workspace) {
+  const View& packed = call.op->inputs[kWeight];
+  Op op = *call.op;
+  const int side = op.attributes.side;
+  const Shape filters{packed.shape[0], side, side, op.inputs[kInput].shape[-1]};
+  op.inputs[kWeight] =
+      View::whole(0, op.output.dtype, op.kind == OpKind::Conv ? filters : Shape{filters[0], filters[3]});
+  Call wide{&op, call.inputs, call.output};
+  const int64_t bytes = op.inputs[kWeight].range().size();
+  wide.inputs[kWeight] = workspace.slice(0, bytes);
+  return sequence({unpack_int8(packed, call.inputs[kWeight], op.output.dtype, wide.inputs[kWeight]),
+                   contract(wide, workspace.slice(bytes, workspace.bytes - bytes))});
+}
+
+// Both halves go through the workspace, as many rows at a time as it holds.
+Launcher Compiler::gated_linear(const Call& call, const Buffer& workspace, int rank) {
+  const Rows x(call.op->inputs[kInput]);
+  const DType dtype = call.op->output.dtype;
+  const int64_t width = call.op->output.shape[-1];
+  const int64_t rows = x.batch * x.rows;
+  const Buffer reserve = workspace.slice(0, workspace.bytes / 8 / 256 * 256);
+  const int64_t most_rows = (workspace.bytes - reserve.bytes) / (2 * width * size_of(dtype));
+  const int64_t chunk = ceil_div(rows, ceil_div(rows, most_rows));
+  const auto part = [](const Buffer& buffer, const View& view) {
+    return buffer.slice(view.range().begin, view.range().size());
+  };
+  const View input{.tensor = 0, .dtype = dtype, .shape = {rows, x.columns}, .strides = {x.row_stride, 1}};
+  const View output = View::whole(0, dtype, {rows, width});
+
+  std::vector<Launcher> launchers;
+  for (int64_t first = 0; first < rows; first += chunk) {
+    const int64_t end = std::min(rows, first + chunk);
+    Op product = *call.op;
+    product.inputs[kInput] = input.slice(0, first, end);
+    product.output = View::whole(0, dtype, {1, end - first, 2 * width});
+    const Buffer halves = workspace.slice(reserve.bytes, product.output.range().size());
+    Call multiply{&product, call.inputs, halves};
+    multiply.inputs[kInput] = part(call.inputs[kInput], product.inputs[kInput]);
+    if (!launchers.emplace_back(linear(multiply, reserve, rank))) return {};
+    const Op gate{.kind = OpKind::GatedGelu,
+                  .inputs = {product.output.slice(-1, 0, width), product.output.slice(-1, width, 2 * width)},
+                  .output = output.slice(0, first, end).reshape({1, end - first, width})};
+    launchers.push_back(elementwise(
+        {&gate, {part(halves, gate.inputs[0]), part(halves, gate.inputs[1])}, part(call.output, gate.output)}));
+  }
+  return sequence(std::move(launchers));
+}
+
+Launcher Compiler::linear(const Call& call, const Buffer& workspace, int rank) {
+  const Rows x(call.op->inputs[kInput]);
+  const DType dtype = call.op->output.dtype;
+  const int64_t channels = call.op->output.shape[-1];
+  return gemm_.prepare({.rows = x.batch * x.rows,
+                        .columns = channels,
+                        .inner = x.columns,
+                        .a = {dtype, x.row_stride},
+                        .b = {dtype, x.columns},
+                        .out = {dtype, channels}},
+                       {.a = call.inputs[kInput].data,
+                        .b = call.inputs[kWeight].data,
+                        .out = call.output.data,
+                        .bias = call.inputs[kBias].data,
+                        .addend = call.inputs[kAddend].data},
+                       workspace, rank);
+}
+
+Launcher Compiler::attention(const Call& call, const Buffer& workspace) {
+  constexpr int64_t kMaxHead = 128;
+  const Op& op = *call.op;
+  const int64_t width = op.output.shape[-1] / op.attributes.heads;
+  std::vector<Candidate> candidates;
+  if (Launcher few_keys = capability_ >= kAmpere ? cross_attention(call) : Launcher())
+    candidates.push_back({"ampere", [=] { return few_keys; }});
+  if (Launcher any = capability_ == kHopper ? hopper_attention(call) : Launcher())
+    candidates.push_back({"hopper", [=] { return any; }});
+  // Only the text encoders are causal. They are too small to repay the time that cuDNN takes to build a kernel.
+  if (fuses_attention_ && op.output.dtype != DType::F32 && !op.attributes.causal && width % 8 == 0 &&
+      width <= kMaxHead) {
+    // cuDNN compiles a kernel for each shape, which takes a third of a second. So it does not contend with ours.
+    candidates.push_back({"cudnn", [&] { return cudnn_.attention(call, workspace); }, false});
+  }
+  candidates.push_back({"chunked", [&] { return chunked_attention(call, workspace, gemm_); }, false});
+  return tuner_.choose(op, candidates);
+}
+
+}  // namespace tandem::cuda

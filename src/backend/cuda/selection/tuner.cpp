@@ -1,0 +1,66 @@
+#include "backend/cuda/selection/tuner.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "backend/cuda/capture.h"
+#include "base/format.h"
+#include "base/log.h"
+#include "base/system.h"
+
+namespace tandem::cuda {
+namespace {
+
+/// About a microsecond of a large card.
+constexpr double kMinFlops = 5e8;
+/// A measurement repeats a kernel until it has given each SM this much to do.
+constexpr double kFlopsOnSm = 5e8;
+constexpr double kMaxRepeats = 8;
+
+/// All that the speed of an op depends on.
+std::string shape_of(const Op& op) {
+  std::string text =
+      formatted("{}{} {}", op.attributes.gated ? "gated " : "", name_of(op.kind), name_of(op.inputs[0].dtype));
+  for (const View& input : op.inputs) text += input ? " " + to_string(input.shape) : " -";
+  return text + " " + to_string(op.output.shape);
+}
+
+}  // namespace
+
+Tuner::Tuner(std::shared_ptr<Tuning> tuning, int sms, cudaStream_t stream)
+    : tuning_(std::move(tuning)), sms_(sms), stream_(stream), forced_(environment("TANDEM_CUDA_KERNEL").value_or("")) {}
+
+Launcher Tuner::choose(const Op& op, const std::vector<Candidate>& candidates) const {
+  const auto find = [&](const std::string& name) { return std::ranges::find(candidates, name, &Candidate::name); };
+  const auto is_offered = [&](const std::string& name) { return find(name) != candidates.end(); };
+  auto chosen = find(forced_);
+  if (chosen == candidates.end() && flops(op) >= kMinFlops &&
+      std::ranges::count(candidates, true, &Candidate::contends) > 1) {
+    // With the contenders' names, so that a build with a new kernel measures again.
+    std::string contest = shape_of(op);
+    for (const Candidate& each : candidates) contest += each.contends ? ", " + each.name : "";
+    chosen = find(tuning_->choose(contest, is_offered, [&] { return fastest(op, candidates); }));
+  }
+  Launcher launcher = chosen == candidates.end() ? Launcher() : chosen->make();
+  for (auto next = candidates.begin(); !launcher && next != candidates.end(); ++next) launcher = next->make();
+  return launcher;
+}
+
+std::string Tuner::fastest(const Op& op, const std::vector<Candidate>& candidates) const {
+  const int repeats = static_cast<int>(std::clamp(kFlopsOnSm * sms_ / flops(op), 1.0, kMaxRepeats));
+  std::string best;
+  std::string results;
+  double least = std::numeric_limits<double>::max();
+  for (const Candidate& candidate : candidates) {
+    const Launcher launcher = candidate.contends ? candidate.make() : Launcher();
+    if (!launcher) continue;
+    const double seconds = measure_seconds(launcher, repeats, stream_);
+    results += formatted(", {} {:.1f}", candidate.name, 1e6 * seconds);
+    if (const double cost = seconds * candidate.handicap; cost < least)
+      std::tie(least, best) = std::pair(cost, candidate.name);
+  }
+  log::debug("microseconds for {}{}", shape_of(op), results);
+  return best;
+}
+
+}  // namespace tandem::cuda

@@ -1,0 +1,29 @@
+// Chooses between kernels for one op by running them.
+#pragma once
+
+#include <memory>
+
+#include "backend/cuda/kernels/kernels.h"
+#include "backend/cuda/selection/tuning_cache.h"
+
+namespace tandem::cuda {
+
+class Tuner {
+ public:
+  /// Measures in `stream`, which has these SMs.
+  Tuner(std::shared_ptr<Tuning> tuning, int sms, cudaStream_t stream);
+
+  /// An op too small to matter takes the first candidate that can be made. So does any op, unmeasured, the one that
+  /// TANDEM_CUDA_KERNEL names. Empty where none can be made.
+  Launcher choose(const Op& op, const std::vector<Candidate>& candidates) const;
+
+ private:
+  std::string fastest(const Op& op, const std::vector<Candidate>& candidates) const;
+
+  std::shared_ptr<Tuning> tuning_;
+  int sms_;
+  cudaStream_t stream_;
+  std::string forced_;
+};
+
+}  // namespace tandem::cuda
