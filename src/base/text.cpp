@@ -60,8 +60,8 @@ std::string to_hex(std::span<const unsigned char> bytes) {
 }
 
 std::string quote(std::string_view text) {
-  constexpr size_t kMax = 120;
-  size_t length = std::min(text.size(), kMax);
+  constexpr size_t kMaxQuotedBytes = 120;
+  size_t length = std::min(text.size(), kMaxQuotedBytes);
   while (length > 0 && length < text.size() && (text[length] & 0xc0) == 0x80) --length;  // Not inside a character.
   std::string result = "'";
   for (const unsigned char c : text.substr(0, length)) {

@@ -9,8 +9,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kPoll = 20ms;
-constexpr size_t kReportsAtOnce = 32;
+constexpr auto kPollInterval = 20ms;
+constexpr size_t kReportBatchSize = 32;
 /// Valkey may lose a question, and a worker may have a model to read first.
 constexpr double kMaxAnswerSeconds = 120;
 
@@ -28,16 +28,16 @@ Cluster::Cluster(WorkerOptions options, bool has_devices, const std::filesystem:
       lease_table_(queue, valkey_, codec_, registry_),
       mode_(options_.engine.placement.mode.empty() ? "" : status_store.read().mode) {
   if (const std::string& model = options_.engine.checkpoint.model; !has_devices && !model.empty()) codec_.check(model);
-  if (queue.waiting() > 0) registry_.expect_others();
-  valkey_.check_admission();
+  if (queue.waiting() > 0) registry_.assume_recent_departure();
+  valkey_.check_auth();
   try {
-    if (const auto complaint = rival()) throw InputError("--queue: {}", *complaint);
+    if (const auto conflict = server_conflict()) throw InputError("--queue: {}", *conflict);
   } catch (const ValkeyError& error) {
-    registry_.lose_all(error.what());
+    registry_.remove_all(error.what());
   }
 }
 
-std::optional<std::string> Cluster::rival() {
+std::optional<std::string> Cluster::server_conflict() {
   const std::string holder = valkey_.server().value_or(name_);
   if (holder == name_) return std::nullopt;
   return formatted("the server {} is using it; stop that one and wait {} s, or choose another database, such as /1",
@@ -55,30 +55,30 @@ void Cluster::run(const Condition& should_stop) {
       retries.end();
     } catch (const std::exception& error) {
       const bool is_full = dynamic_cast<const ValkeyFull*>(&error) != nullptr;
-      if (dynamic_cast<const ValkeyError*>(&error) != nullptr && !is_full) registry_.lose_all(error.what());
-      retries.note(error);
+      if (dynamic_cast<const ValkeyError*>(&error) != nullptr && !is_full) registry_.remove_all(error.what());
+      retries.log_and_wait(error);
       has_work = !draining_;
     }
   }
   stopped_ = true;
-  lease_table_.abandon();
+  lease_table_.release_all();
   if (own_worker.valid()) own_worker.get();
 }
 
 // Reports come first: storing them is what frees a Valkey that is full.
 bool Cluster::poll() {
-  if (const auto complaint = rival()) throw ValkeyError("--queue: {}", *complaint);
-  const std::vector<Message> reports = valkey_.read(kServersBox, kReportsAtOnce, kPoll);
+  if (const auto conflict = server_conflict()) throw ValkeyError("--queue: {}", *conflict);
+  const std::vector<Message> reports = valkey_.read(kServerInbox, kReportBatchSize, kPollInterval);
   for (const Message& report : reports) on_message(report);
-  valkey_.discard(kServersBox, reports);
+  valkey_.discard(kServerInbox, reports);
   valkey_.renew_server(name_);
   // While it is behind, new orders would only fill Valkey with pictures, and a silence may be a report not yet read.
-  if (reports.size() == kReportsAtOnce) return true;
+  if (reports.size() == kReportBatchSize) return true;
 
   has_caught_up_ = true;
   registry_.refresh();
-  lease_table_.audit();
-  if (draining_) return lease_table_.wind_down();
+  lease_table_.reconcile();
+  if (draining_) return lease_table_.release_unstarted();
   lease_table_.post(mode());
   return true;
 }
@@ -90,7 +90,7 @@ void Cluster::on_message(const Message& report) {
     if (type != "pulse") return lease_table_.on_message(report);
     if (!has_caught_up_) return;  // It may be from a worker that is long gone.
     EngineStatus status = from_heartbeat(report);
-    for (const auto& [number, drawing] : status.running_images) lease_table_.note_start(drawing);
+    for (const auto& [number, image] : status.running_images) lease_table_.note_start(image);
     registry_.on_message(report.head.at("worker"), report.head.at("name"), std::move(status));
   } catch (const Error&) {
     throw;
@@ -104,28 +104,28 @@ std::string Cluster::plan(Request request, const Condition& is_abandoned) {
   query.head.update({{"type", "question"}, {"mode", mode()}});
   ValkeyQueue valkey(*options_.valkey);
   std::optional<std::string> too_large;
-  ApiError fault(ErrorCode::Unavailable, "no worker is ready to say how it would be placed");
+  ApiError error(ErrorCode::Unavailable, "no worker is ready to say how it would be placed");
   for (const std::string& worker : registry_.serving()) {
     const std::optional<Json> answer = ask(valkey, worker, query, is_abandoned);
-    if (answer && answer->contains("error")) fault = api_error_from(answer->at("error"));
+    if (answer && answer->contains("error")) error = api_error_from(answer->at("error"));
     if (!answer || answer->contains("error")) continue;
     std::string plan = answer->at("plan");
     if (Json::parse(plan).at("fits")) return plan;
     if (!too_large) too_large = plan;
   }
-  return too_large ? *too_large : throw fault;
+  return too_large ? *too_large : throw error;
 }
 
 std::optional<Json> Cluster::ask(ValkeyQueue& valkey, const std::string& worker, Message query,
                                  const Condition& is_abandoned) {
-  const std::string box = DataFolder::new_id();
-  query.head["reply_to"] = box;
+  const std::string inbox = DataFolder::new_id();
+  query.head["reply_to"] = inbox;
   valkey.send(worker, query);
   for (const Stopwatch watch;
        watch.seconds() < kMaxAnswerSeconds && std::ranges::count(registry_.serving(), worker) > 0;) {
     if (is_abandoned() || stopped_) throw ApiError(ErrorCode::Unavailable, "the server is stopping");
-    const std::vector<Message> answers = valkey.read(box, 1, 250ms);
-    valkey.discard(box, answers);
+    const std::vector<Message> answers = valkey.read(inbox, 1, 250ms);
+    valkey.discard(inbox, answers);
     if (!answers.empty()) return answers[0].head;
   }
   return std::nullopt;
@@ -142,7 +142,7 @@ std::string Cluster::mode() {
   return mode_;
 }
 
-void Cluster::tell_all(std::string_view type) {
+void Cluster::broadcast(std::string_view type) {
   ValkeyQueue valkey(*options_.valkey);
   for (const std::string& worker : registry_.serving()) valkey.send(worker, {{{"type", type}}});
 }

@@ -18,16 +18,16 @@ class Cluster final : public Executor {
   /// The answer of the roomiest worker that can make it.
   std::string plan(Request request, const Condition& is_abandoned) override;
   void set_mode(std::string mode) override;
-  void unload() override { tell_all("unload"); }
-  void load() override { tell_all("load"); }
+  void unload() override { broadcast("unload"); }
+  void load() override { broadcast("load"); }
 
  private:
   /// Whether any work is left.
   bool poll();
-  std::optional<std::string> rival();
+  std::optional<std::string> server_conflict();
   void on_message(const Message& report);
   std::string mode();
-  void tell_all(std::string_view type);
+  void broadcast(std::string_view type);
   std::optional<Json> ask(ValkeyQueue& valkey, const std::string& worker, Message query, const Condition& is_abandoned);
 
   WorkerOptions options_;

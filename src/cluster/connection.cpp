@@ -9,7 +9,7 @@
 namespace tandem {
 namespace {
 
-constexpr long kMaxSilenceMs = 5000;
+constexpr long kTimeoutMs = 5000;
 
 }  // namespace
 
@@ -25,7 +25,7 @@ Connection::Connection(const ValkeyAddress& address)
   set(CURLOPT_SSL_ENABLE_ALPN, 0L);
   set(CURLOPT_PROXY, "");
   set(CURLOPT_NOSIGNAL, 1L);
-  set(CURLOPT_CONNECTTIMEOUT_MS, kMaxSilenceMs);
+  set(CURLOPT_CONNECTTIMEOUT_MS, kTimeoutMs);
   const std::string authorities = address.cacert.empty() ? find_ca_bundle().value_or("").string() : address.cacert;
   if (!authorities.empty()) set(CURLOPT_CAINFO, authorities.c_str());
   if (!address.cert.empty()) set(CURLOPT_SSLCERT, address.cert.c_str());
@@ -61,21 +61,21 @@ void Connection::send(std::string_view bytes) {
 size_t Connection::receive(std::span<char> target) {
   for (size_t count = 0;; wait_until(POLLIN)) {
     const CURLcode code = curl_easy_recv(curl_.get(), target.data(), target.size(), &count);
-    has_heard_ |= count > 0;
+    has_received_ |= count > 0;
     if (count > 0) return count;
     if (code != CURLE_AGAIN) fail_as_closed();
   }
 }
 
 void Connection::wait_until(short event) const {
-  pollfd wish{.events = event};
-  curl_easy_getinfo(curl_.get(), CURLINFO_ACTIVESOCKET, &wish.fd);
-  if (TEMP_FAILURE_RETRY(poll(&wish, 1, kMaxSilenceMs)) <= 0) fail("it does not answer");
+  pollfd descriptor{.events = event};
+  curl_easy_getinfo(curl_.get(), CURLINFO_ACTIVESOCKET, &descriptor.fd);
+  if (TEMP_FAILURE_RETRY(poll(&descriptor, 1, kTimeoutMs)) <= 0) fail("it does not answer");
 }
 
 // A Valkey that is stopping looks the same as these mistakes, so they are not refusals.
 void Connection::fail_as_closed() const {
-  fail(has_heard_ ? "it closed the connection"
+  fail(has_received_ ? "it closed the connection"
        : tls_ ? "it closed the connection at once; if it asks for a client's certificate, give one that it trusts as "
                 "cert= and key="
               : "it closed the connection at once; if it has TLS, write valkeys://");

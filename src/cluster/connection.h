@@ -53,7 +53,7 @@ class Connection {
 
   std::string endpoint_;
   bool tls_;
-  bool has_heard_ = false;
+  bool has_received_ = false;
   Handle<void*, release> curl_;
 };
 

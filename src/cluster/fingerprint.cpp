@@ -19,19 +19,20 @@ namespace {
 namespace fs = std::filesystem;
 
 /// A smaller file is read as soon as its checksum would be.
-constexpr int64_t kWorthKeepingBytes = kMiB;
+constexpr int64_t kMinCachedFileBytes = kMiB;
 constexpr int64_t kChecksumDigits = 64;
 constexpr int64_t kSampleBytes = 4 * kKiB;
 
-std::string recall_or_read(const File& file) {
-  if (file.size() < kWorthKeepingBytes) return sha256_of(file, [] {});
-  const fs::path note = user_cache_folder() / "tandem/checksums" / file.identity();
-  if (std::error_code absent; fs::file_size(note, absent) == kChecksumDigits) return read_text(note, kChecksumDigits);
+std::string cached_checksum(const File& file) {
+  if (file.size() < kMinCachedFileBytes) return sha256_of(file, [] {});
+  const fs::path cache_file = user_cache_folder() / "tandem/checksums" / file.identity();
+  if (std::error_code absent; fs::file_size(cache_file, absent) == kChecksumDigits)
+    return read_text(cache_file, kChecksumDigits);
   if (file.size() > kGiB) log::info("Reading {} once, to know it by its content.", file.path().string());
   std::string checksum = sha256_of(file, [] {});
   try {
-    make_folder(note.parent_path());
-    write_atomically(note, checksum);
+    make_folder(cache_file.parent_path());
+    write_atomically(cache_file, checksum);
   } catch (const Error& error) {
     log::debug("{}", error.what());
   }
@@ -46,7 +47,7 @@ std::string checksum_of(const fs::path& path) {
   std::packaged_task<std::string()> reading;
   std::unique_lock lock(mutex);
   const std::shared_future<std::string> checksum = known.get(file.identity(), [&] {
-    reading = std::packaged_task<std::string()>([&] { return recall_or_read(file); });
+    reading = std::packaged_task<std::string()>([&] { return cached_checksum(file); });
     return reading.get_future().share();
   });
   lock.unlock();

@@ -16,15 +16,15 @@ Message to_heartbeat(const EngineStatus& status) {
                                          {"available", device.available},
                                          {"busy", device.busy.to_string()}});
   }
-  for (const auto& [number, drawing] : status.running_images) {
+  for (const auto& [number, image] : status.running_images) {
     heartbeat.head["drawings"].push_back({{"number", number},
-                                          {"job", drawing.job},
-                                          {"position", drawing.position},
-                                          {"devices", drawing.devices},
-                                          {"steps", drawing.steps},
-                                          {"done", drawing.done},
-                                          {"private", drawing.is_private}});
-    heartbeat.blobs.push_back(drawing.preview);
+                                          {"job", image.job},
+                                          {"position", image.position},
+                                          {"devices", image.devices},
+                                          {"steps", image.steps},
+                                          {"done", image.done},
+                                          {"private", image.is_private}});
+    heartbeat.blobs.push_back(image.preview);
   }
   return heartbeat;
 }
@@ -38,10 +38,10 @@ EngineStatus from_heartbeat(const Message& heartbeat) {
                                                    decltype(DeviceState::busy)(device.at("busy").get<std::string>())};
   }
   size_t blob = 0;
-  for (const Json& drawing : head.at("drawings")) {
-    status.running_images[drawing.at("number")] = {
-        drawing.at("job"),  drawing.at("position"),     drawing.at("devices"), drawing.at("steps"),
-        drawing.at("done"), heartbeat.blobs.at(blob++), drawing.at("private")};
+  for (const Json& image : head.at("drawings")) {
+    status.running_images[image.at("number")] = {image.at("job"),    image.at("position"), image.at("devices"),
+                                                 image.at("steps"),  image.at("done"),     heartbeat.blobs.at(blob++),
+                                                 image.at("private")};
   }
   return status;
 }

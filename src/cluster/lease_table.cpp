@@ -11,18 +11,18 @@ using namespace std::chrono_literals;
 /// Of the photos in all orders.
 constexpr int64_t kMaxBytes = 512 * kMiB;
 /// An idle worker that refuses everything would otherwise draw the whole queue into Valkey, where nobody takes turns.
-constexpr int kMaxHandedBackOfAJob = 4;
-constexpr int kMaxHandedBackOfAClient = 32;
+constexpr int kMaxHandedBackPerJob = 4;
+constexpr int kMaxHandedBackPerClient = 32;
 /// These delay nobody, but must leave room for other clients' orders.
-constexpr int kMaxStrandedOfAClient = kMaxOrders / 4;
+constexpr int kMaxWaitingForWorkerPerClient = kMaxOrders / 4;
 /// When so many workers find fault with a request, the fault is not theirs.
-constexpr int kEnoughComplaints = 3;
+constexpr int kMaxRejections = 3;
 /// Each has a thread that reads files.
-constexpr size_t kMaxDrafts = 16;
-constexpr int kMaxDraftsOfAClient = 4;
+constexpr size_t kMaxPendingOrders = 16;
+constexpr int kMaxPendingOrdersPerClient = 4;
 
-bool is_a_shortage(const ApiError& fault) {
-  return fault.code == ErrorCode::DoesNotFit || fault.code == ErrorCode::UnknownModel;
+bool is_missing_resource(const ApiError& error) {
+  return error.code == ErrorCode::DoesNotFit || error.code == ErrorCode::UnknownModel;
 }
 
 }  // namespace
@@ -41,11 +41,11 @@ void LeaseTable::on_message(const Message& report) {
   if (!entries_.contains(id)) return;
   Entry& entry = entries_.at(id);
   if (type == "refusal") {
-    const ApiError fault = api_error_from(head.at("error"));
+    const ApiError error = api_error_from(head.at("error"));
     entry.started = false;
     const bool is_new = entry.refusers.insert(head.at("worker").get<std::string>()).second;
-    if (is_new && !is_a_shortage(fault)) ++entry.complaints;
-    entry.refusal = ApiError(fault.code, "no worker can make it; {} says: {}", quote(name), fault.what());
+    if (is_new && !is_missing_resource(error)) ++entry.rejections;
+    entry.refusal = ApiError(error.code, "no worker can make it; {} says: {}", quote(name), error.what());
     return;
   }
   if (type == "failure") queue_.fail(entry.lease, api_error_from(head.at("error")));
@@ -54,26 +54,26 @@ void LeaseTable::on_message(const Message& report) {
   close(id);
 }
 
-void LeaseTable::note_start(const RunningImage& drawing) {
+void LeaseTable::note_start(const RunningImage& image) {
   for (auto& [id, entry] : entries_) {
-    if (entry.lease.job != drawing.job || entry.lease.position != drawing.position) continue;
+    if (entry.lease.job != image.job || entry.lease.position != image.position) continue;
     entry.started = true;
     queue_.begin(entry.lease);
   }
 }
 
-// If Valkey does not hear of this, the count in `audit` is out.
+// If Valkey does not hear of this, the count in `reconcile` is out.
 void LeaseTable::close(const std::string& id) {
   entries_.erase(id);
   valkey_.withdraw(id);
 }
 
-void LeaseTable::audit() {
-  const bool must_tidy = since_tidying_.seconds() > kLeaseSeconds;
-  if (must_tidy) since_tidying_ = {};
-  if ((must_tidy && !valkey_.forget_idle_consumers()) || valkey_.count_orders() != entries_.size()) {
+void LeaseTable::reconcile() {
+  const bool cleanup_due = since_cleanup_.seconds() > kLeaseSeconds;
+  if (cleanup_due) since_cleanup_ = {};
+  if ((cleanup_due && !valkey_.forget_idle_consumers()) || valkey_.count_orders() != entries_.size()) {
     if (!entries_.empty()) log::warn("Valkey has lost track of {} images, which are queued again", entries_.size());
-    abandon();
+    release_all();
     valkey_.withdraw_all();
   }
   std::vector<std::string> ended;
@@ -87,25 +87,25 @@ void LeaseTable::audit() {
     if (lease_state.has_lapsed) {
       log::warn("image {} of job {} is queued again, as its worker is silent", entry.lease.position, entry.lease.job);
       queue_.release(entry.lease, /*may_be_to_blame=*/true);
-    } else if (lease_state.is_handed_back && is_hopeless(entry)) {
+    } else if (lease_state.is_handed_back && no_worker_can_run(entry)) {
       queue_.fail(entry.lease, *entry.refusal);
-    } else if (revision == audited_revision_ || queue_.is_wanted(entry.lease)) {
+    } else if (revision == reconciled_revision_ || queue_.is_wanted(entry.lease)) {
       continue;
     }
     ended.push_back(id);
   }
   for (const std::string& id : ended) close(id);
-  audited_revision_ = revision;
+  reconciled_revision_ = revision;
 }
 
-bool LeaseTable::is_hopeless(Entry& entry) {
+bool LeaseTable::no_worker_can_run(Entry& entry) {
   if (!entry.refusal) return false;
-  const bool all_refuse = registry_.is_only(entry.refusers);
-  const bool is_stranded = all_refuse && is_a_shortage(*entry.refusal) && registry_.misses_someone();
-  if (is_stranded && !entry.is_stranded)
+  const bool all_refuse = registry_.all_live_workers_in(entry.refusers);
+  const bool waiting_for_worker = all_refuse && is_missing_resource(*entry.refusal) && registry_.has_recent_departure();
+  if (waiting_for_worker && !entry.waiting_for_worker)
     log::info("Job {} waits for a worker to come back, as {}", entry.lease.job, entry.refusal->what());
-  entry.is_stranded = is_stranded;
-  return (all_refuse && !is_stranded) || entry.complaints >= kEnoughComplaints;
+  entry.waiting_for_worker = waiting_for_worker;
+  return (all_refuse && !waiting_for_worker) || entry.rejections >= kMaxRejections;
 }
 
 void LeaseTable::post(const std::string& mode) {
@@ -119,51 +119,51 @@ void LeaseTable::post(const std::string& mode) {
     }
     return unread < workers && bytes < kMaxBytes && entries_.size() < kMaxOrders;
   };
-  for (auto draft = drafts_.begin(); has_room();) {
-    const bool is_new = draft == drafts_.end();
-    if (is_new && !draft_next()) return;
-    if (is_new) draft = std::prev(drafts_.end());
-    if (draft->order.wait_for(is_new ? 50ms : 0ms) != std::future_status::ready) {
-      ++draft;
+  for (auto pending = pending_orders_.begin(); has_room();) {
+    const bool is_new = pending == pending_orders_.end();
+    if (is_new && !prepare_next()) return;
+    if (is_new) pending = std::prev(pending_orders_.end());
+    if (pending->order.wait_for(is_new ? 50ms : 0ms) != std::future_status::ready) {
+      ++pending;
       continue;
     }
-    if (queue_.is_wanted(draft->lease)) post_draft(*draft, mode, workers);
-    draft = drafts_.erase(draft);
+    if (queue_.is_wanted(pending->lease)) post_order(*pending, mode, workers);
+    pending = pending_orders_.erase(pending);
   }
 }
 
-bool LeaseTable::draft_next() {
-  if (drafts_.size() >= kMaxDrafts) return false;
-  std::optional<LeasedImage> claim = queue_.claim(/*idle=*/true, std::bind_front(&LeaseTable::is_held_back, this));
-  if (!claim) return false;
-  drafts_.push_back({claim->lease, claim->encoding,
-                     std::async(std::launch::async, &RequestCodec::pack, &codec_, std::move(claim->request))});
+bool LeaseTable::prepare_next() {
+  if (pending_orders_.size() >= kMaxPendingOrders) return false;
+  std::optional<LeasedImage> leased = queue_.claim(/*idle=*/true, std::bind_front(&LeaseTable::is_held_back, this));
+  if (!leased) return false;
+  pending_orders_.push_back({leased->lease, leased->encoding,
+                             std::async(std::launch::async, &RequestCodec::pack, &codec_, std::move(leased->request))});
   return true;
 }
 
 bool LeaseTable::is_held_back(const std::string& job, const std::string& client) const {
-  int drafts = 0;
-  for (const Draft& draft : drafts_) {
-    if (draft.lease.job == job) return true;
-    drafts += draft.lease.client == client ? 1 : 0;
+  int pending_of_client = 0;
+  for (const PendingOrder& pending : pending_orders_) {
+    if (pending.lease.job == job) return true;
+    pending_of_client += pending.lease.client == client ? 1 : 0;
   }
   int of_job = 0;
   int of_client = 0;
-  int stranded = 0;
+  int waiting_of_client = 0;
   for (const auto& [id, entry] : entries_) {
     if (!entry.lease_state || !entry.lease_state->is_handed_back) continue;
     of_job += entry.lease.job == job ? 1 : 0;
-    if (entry.lease.client == client) ++(entry.is_stranded ? stranded : of_client);
+    if (entry.lease.client == client) ++(entry.waiting_for_worker ? waiting_of_client : of_client);
   }
-  return drafts >= kMaxDraftsOfAClient || of_job >= kMaxHandedBackOfAJob || of_client >= kMaxHandedBackOfAClient ||
-         stranded >= kMaxStrandedOfAClient;
+  return pending_of_client >= kMaxPendingOrdersPerClient || of_job >= kMaxHandedBackPerJob ||
+         of_client >= kMaxHandedBackPerClient || waiting_of_client >= kMaxWaitingForWorkerPerClient;
 }
 
-void LeaseTable::post_draft(const Draft& draft, const std::string& mode, int workers) {
-  Entry entry{draft.lease};
+void LeaseTable::post_order(const PendingOrder& pending, const std::string& mode, int workers) {
+  Entry entry{pending.lease};
   Message order;
   try {
-    order = draft.order.get();
+    order = pending.order.get();
   } catch (const std::exception&) {
     return queue_.fail(entry.lease, api_error_of(std::current_exception()));
   }
@@ -172,23 +172,23 @@ void LeaseTable::post_draft(const Draft& draft, const std::string& mode, int wor
                      {"position", entry.lease.position},
                      {"suspect", entry.lease.run_alone},
                      {"private", entry.lease.is_private},
-                     {"format", name_of(draft.encoding.format)},
-                     {"quality", draft.encoding.quality},
+                     {"format", name_of(pending.encoding.format)},
+                     {"quality", pending.encoding.quality},
                      {"mode", mode},
                      {"backlog", queue_.waiting() / workers}});
   for (const std::string& blob : order.blobs) entry.bytes += std::ssize(blob);
   try {
     entries_.emplace(valkey_.post(order), entry);
   } catch (const ValkeyFull& full) {
-    const auto will_go = [](const auto& other) { return !other.second.is_stranded; };
+    const auto will_go = [](const auto& other) { return !other.second.waiting_for_worker; };
     if (entry.bytes == 0 || std::ranges::any_of(entries_, will_go)) throw;
     queue_.fail(entry.lease,
                 ApiError(ErrorCode::StorageFailed, "with {} of photos, {}", format_bytes(entry.bytes), full.what()));
   }
-  audited_revision_.reset();
+  reconciled_revision_.reset();
 }
 
-bool LeaseTable::wind_down() {
+bool LeaseTable::release_unstarted() {
   for (auto next = entries_.begin(); next != entries_.end();) {
     const auto [id, entry] = *next++;
     if (entry.started) continue;
@@ -198,7 +198,7 @@ bool LeaseTable::wind_down() {
   return !entries_.empty();
 }
 
-void LeaseTable::abandon() {
+void LeaseTable::release_all() {
   for (; !entries_.empty(); entries_.erase(entries_.begin()))
     queue_.release(entries_.begin()->second.lease, /*may_be_to_blame=*/false);
 }

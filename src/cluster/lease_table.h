@@ -19,16 +19,16 @@ class LeaseTable {
 
   /// A worker's report on an order. Hearing it twice does no harm.
   void on_message(const Message& report);
-  void note_start(const RunningImage& drawing);
+  void note_start(const RunningImage& image);
   /// Withdraws what is no longer wanted, and gives the queue back what has been lost.
-  void audit();
+  void reconcile();
   /// Keeps an unread order there for each worker. A `mode` that is not empty goes with them.
   void post(const std::string& mode);
 
   /// Gives the queue back those that no worker has started, and says whether any are left.
-  bool wind_down();
+  bool release_unstarted();
   /// Gives the queue back all that are posted, without a word to Valkey.
-  void abandon();
+  void release_all();
 
  private:
   struct Entry {
@@ -41,22 +41,22 @@ class LeaseTable {
     std::set<std::string> refusers;
     std::optional<ApiError> refusal;
     /// How many refusals blamed the request, and not a missing file or too little memory.
-    int complaints = 0;
+    int rejections = 0;
     /// Only a worker that is away could make it.
-    bool is_stranded = false;
+    bool waiting_for_worker = false;
   };
 
   /// An image that is claimed, while its models are read for the first time.
-  struct Draft {
+  struct PendingOrder {
     Lease lease;
     Encoding encoding;
     std::shared_future<Message> order;
   };
 
   void close(const std::string& id);
-  bool is_hopeless(Entry& entry);
-  bool draft_next();
-  void post_draft(const Draft& draft, const std::string& mode, int workers);
+  bool no_worker_can_run(Entry& entry);
+  bool prepare_next();
+  void post_order(const PendingOrder& pending, const std::string& mode, int workers);
   bool is_held_back(const std::string& job, const std::string& client) const;
 
   Queue& queue_;
@@ -65,9 +65,9 @@ class LeaseTable {
   const WorkerRegistry& registry_;
   /// By the order's id.
   std::map<std::string, Entry> entries_;
-  std::list<Draft> drafts_;
-  Stopwatch since_tidying_;
-  std::optional<int64_t> audited_revision_;
+  std::list<PendingOrder> pending_orders_;
+  Stopwatch since_cleanup_;
+  std::optional<int64_t> reconciled_revision_;
 };
 
 }  // namespace tandem

@@ -11,9 +11,10 @@ namespace tandem {
 namespace {
 
 Fingerprint fingerprint_of(ModelKind kind, const std::string& path, const std::string& variant) {
-  Fingerprint print(path, variant);
-  if (!print.has_files() && !is_hub_name(path)) throw InputError("there is no {} at {}", name_of(kind), quote(path));
-  return print;
+  Fingerprint fingerprint(path, variant);
+  if (!fingerprint.has_files() && !is_hub_name(path))
+    throw InputError("there is no {} at {}", name_of(kind), quote(path));
+  return fingerprint;
 }
 
 }  // namespace
@@ -47,10 +48,10 @@ Message RequestCodec::pack(Request request) {
   const Aliases files = files_for(request, warnings);
   Message message{{{"request", to_json(request)}, {"needs", Json::array()}, {"warnings", warnings}}};
   for (const auto& [key, path] : files) {
-    const Fingerprint print = fingerprint_of(key.first, path, variant_);
+    const Fingerprint fingerprint = fingerprint_of(key.first, path, variant_);
     Json& need = message.head["needs"].emplace_back(Json{{"kind", key.first}, {"name", key.second}});
-    need.update(print.has_files() ? Json{{"quick", print.quick()}, {"whole", print.whole()}}
-                                  : Json{{"hub", pinned(path)}});
+    need.update(fingerprint.has_files() ? Json{{"quick", fingerprint.quick()}, {"whole", fingerprint.whole()}}
+                                        : Json{{"hub", pinned(path)}});
   }
   for (const auto& [field, file] : attachments_of(request)) message.blobs.push_back(*file->content);
   return message;
@@ -88,8 +89,8 @@ std::string RequestCodec::find(const Json& need) {
     const std::filesystem::path file = path;
     has_namesake |= file.filename() == name || file.stem() == name;
     try {
-      const Fingerprint print(path, variant_);
-      if (print.quick() == quick && print.whole() == whole) return path;
+      const Fingerprint fingerprint(path, variant_);
+      if (fingerprint.quick() == quick && fingerprint.whole() == whole) return path;
     } catch (const Error& unreadable) {
       log::debug("{}", unreadable.what());
     }

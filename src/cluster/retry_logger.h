@@ -12,7 +12,7 @@ namespace tandem {
 class RetryLogger {
  public:
   /// Also waits a moment, before the caller tries again.
-  void note(const std::exception& error) {
+  void log_and_wait(const std::exception& error) {
     if (std::exchange(reason_, error.what()) != error.what()) log::warn("{}; trying again", reason_);
     std::this_thread::sleep_for(std::chrono::milliseconds(250));
   }

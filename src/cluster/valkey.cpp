@@ -31,7 +31,7 @@ std::string error_in(const Json& reply) { return reply.is_object() ? reply.at("e
 
 void Valkey::release(redisReader* reader) { redisReaderFree(reader); }
 
-Json Valkey::call(const Command& command, std::string_view excused) {
+Json Valkey::call(const Command& command, std::string_view ignored_error) {
   Json reply;
   try {
     if (!connection_) connect();
@@ -42,7 +42,7 @@ Json Valkey::call(const Command& command, std::string_view excused) {
   }
   const std::string error = error_in(reply);
   if (error.empty()) return reply;
-  if (!excused.empty() && error.starts_with(excused)) return nullptr;
+  if (!ignored_error.empty() && error.starts_with(ignored_error)) return nullptr;
   if (error.starts_with("OOM")) {
     connection_.reset();  // Valkey would keep the buffer that it read the command into, and stay full.
     throw ValkeyFull("Valkey at {} is full; raise its maxmemory", address_.endpoint);

@@ -18,8 +18,8 @@ class Valkey {
 
   explicit Valkey(ValkeyAddress address) : address_(std::move(address)) {}
 
-  /// Strings in the reply are bytes. An error is a ValkeyError, unless its code is `excused`: that gives null.
-  Json call(const Command& command, std::string_view excused = {});
+  /// Strings in the reply are bytes. An error is a ValkeyError, unless its code is `ignored_error`: that gives null.
+  Json call(const Command& command, std::string_view ignored_error = {});
 
  private:
   static void release(redisReader* reader);

@@ -10,16 +10,16 @@ namespace {
 // The number is the format's version.
 constexpr std::string_view kOrders = "tandem:2:orders";
 constexpr std::string_view kServer = "tandem:2:server";
-std::string key_of(std::string_view box) { return formatted("tandem:2:box:{}", box); }
+std::string key_of(std::string_view inbox) { return formatted("tandem:2:box:{}", inbox); }
 
 constexpr std::string_view kGroup = "workers";
 /// The consumer that orders are handed back to. A worker's has a prefix, so that none can be mistaken for it.
-constexpr std::string_view kNobody = "nobody";
+constexpr std::string_view kHandBackConsumer = "nobody";
 std::string consumer(const std::string& worker) { return "worker:" + worker; }
 
 const std::string lease_ms = std::to_string(1000 * kLeaseSeconds);
 /// More entries than any stream has.
-const std::string every_entry = std::to_string(2 * kMaxOrders);
+const std::string max_entries = std::to_string(2 * kMaxOrders);
 
 /// [id, ["head", JSON, "blob", bytes, ...]]. A head that is no JSON fails when it is used.
 Message to_message(Json& entry) {
@@ -32,7 +32,7 @@ Message to_message(Json& entry) {
 
 }  // namespace
 
-void ValkeyQueue::check_admission() {
+void ValkeyQueue::check_auth() {
   try {
     valkey_.call({"PING"});
   } catch (const ValkeyAuthError& refusal) {
@@ -49,26 +49,26 @@ std::string ValkeyQueue::add(Valkey::Command command, const Message& message) {
   return valkey_.call(command);
 }
 
-void ValkeyQueue::send(std::string_view box, const Message& letter) {
-  add({"XADD", key_of(box), "MAXLEN", every_entry}, letter);
-  valkey_.call({"EXPIRE", key_of(box), "60"});
+void ValkeyQueue::send(std::string_view inbox, const Message& message) {
+  add({"XADD", key_of(inbox), "MAXLEN", max_entries}, message);
+  valkey_.call({"EXPIRE", key_of(inbox), "60"});
 }
 
-std::vector<Message> ValkeyQueue::read(std::string_view box, size_t most, std::chrono::milliseconds timeout) {
-  const std::string count = std::to_string(most);
-  Json valkey = timeout.count() == 0 ? valkey_.call({"XREAD", "COUNT", count, "STREAMS", key_of(box), "0"})
-                                     : valkey_.call({"XREAD", "COUNT", count, "BLOCK", std::to_string(timeout.count()),
-                                                     "STREAMS", key_of(box), "0"});
-  std::vector<Message> letters;
-  for (Json& stream : valkey) std::ranges::transform(stream.at(1), std::back_inserter(letters), to_message);
-  return letters;
+std::vector<Message> ValkeyQueue::read(std::string_view inbox, size_t max_count, std::chrono::milliseconds timeout) {
+  const std::string count = std::to_string(max_count);
+  Json reply = timeout.count() == 0 ? valkey_.call({"XREAD", "COUNT", count, "STREAMS", key_of(inbox), "0"})
+                                    : valkey_.call({"XREAD", "COUNT", count, "BLOCK", std::to_string(timeout.count()),
+                                                    "STREAMS", key_of(inbox), "0"});
+  std::vector<Message> messages;
+  for (Json& stream : reply) std::ranges::transform(stream.at(1), std::back_inserter(messages), to_message);
+  return messages;
 }
 
-void ValkeyQueue::discard(std::string_view box, const std::vector<Message>& letters) {
-  const std::string key = key_of(box);
+void ValkeyQueue::discard(std::string_view inbox, const std::vector<Message>& messages) {
+  const std::string key = key_of(inbox);
   Valkey::Command command = {"XDEL", key};
-  for (const Message& letter : letters) command.emplace_back(letter.id);
-  if (!letters.empty()) valkey_.call(command);
+  for (const Message& message : messages) command.emplace_back(message.id);
+  if (!messages.empty()) valkey_.call(command);
 }
 
 std::optional<std::string> ValkeyQueue::server() {
@@ -92,11 +92,11 @@ void ValkeyQueue::withdraw_all() { valkey_.call({"XTRIM", kOrders, "MAXLEN", "0"
 size_t ValkeyQueue::count_orders() { return valkey_.call({"XLEN", kOrders}); }
 
 std::map<std::string, ValkeyQueue::LeaseState> ValkeyQueue::leases() {
-  const Json pending = valkey_.call({"XPENDING", kOrders, kGroup, "-", "+", every_entry}, "NOGROUP");
+  const Json pending = valkey_.call({"XPENDING", kOrders, kGroup, "-", "+", max_entries}, "NOGROUP");
   if (pending.is_null()) valkey_.call({"XGROUP", "CREATE", kOrders, kGroup, "0", "MKSTREAM"});
   std::map<std::string, LeaseState> leases;
   for (const Json& entry : pending) {
-    const bool is_handed_back = entry.at(1) == kNobody;
+    const bool is_handed_back = entry.at(1) == kHandBackConsumer;
     leases[entry.at(0)] = {is_handed_back, !is_handed_back && entry.at(2) > 1000 * kLeaseSeconds};
   }
   return leases;
@@ -114,7 +114,8 @@ bool ValkeyQueue::forget_idle_consumers() {
 
 std::optional<Message> ValkeyQueue::take(const std::string& worker, const std::set<std::string>& unwanted,
                                          std::chrono::milliseconds timeout) {
-  const Json handed_back = valkey_.call({"XPENDING", kOrders, kGroup, "-", "+", every_entry, kNobody}, "NOGROUP");
+  const Json handed_back =
+      valkey_.call({"XPENDING", kOrders, kGroup, "-", "+", max_entries, kHandBackConsumer}, "NOGROUP");
   if (handed_back.is_null()) {  // The server has yet to come.
     std::this_thread::sleep_for(timeout);
     return std::nullopt;
@@ -126,9 +127,9 @@ std::optional<Message> ValkeyQueue::take(const std::string& worker, const std::s
     Json won = valkey_.call({"XCLAIM", kOrders, kGroup, consumer(worker), lease_ms, id});
     if (!won.empty()) return to_message(won.at(0));
   }
-  Json valkey = valkey_.call({"XREADGROUP", "GROUP", kGroup, consumer(worker), "COUNT", "1", "BLOCK",
-                              std::to_string(timeout.count()), "STREAMS", kOrders, ">"});
-  return valkey.is_null() ? std::nullopt : std::optional(to_message(valkey.at(0).at(1).at(0)));
+  Json reply = valkey_.call({"XREADGROUP", "GROUP", kGroup, consumer(worker), "COUNT", "1", "BLOCK",
+                             std::to_string(timeout.count()), "STREAMS", kOrders, ">"});
+  return reply.is_null() ? std::nullopt : std::optional(to_message(reply.at(0).at(1).at(0)));
 }
 
 std::set<std::string> ValkeyQueue::renew(const std::string& worker, const std::vector<std::string>& ids) {
@@ -142,7 +143,7 @@ std::set<std::string> ValkeyQueue::renew(const std::string& worker, const std::v
 }
 
 void ValkeyQueue::hand_back(const std::string& id) {
-  valkey_.call({"XCLAIM", kOrders, kGroup, kNobody, "0", id, "IDLE", lease_ms, "JUSTID"}, "NOGROUP");
+  valkey_.call({"XCLAIM", kOrders, kGroup, kHandBackConsumer, "0", id, "IDLE", lease_ms, "JUSTID"}, "NOGROUP");
 }
 
 }  // namespace tandem

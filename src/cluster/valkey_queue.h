@@ -17,7 +17,7 @@ constexpr int kLeaseSeconds = 10;
 constexpr size_t kMaxOrders = 1024;
 /// For reports: "pulse", "farewell", and of an order "picture", "failure", "crash", "refusal" and "return".
 /// A worker's box has its id for a name, and gets "load", "unload" and "question".
-constexpr std::string_view kServersBox = "server";
+constexpr std::string_view kServerInbox = "server";
 
 /// An entry of a stream.
 struct Message {
@@ -39,13 +39,13 @@ class ValkeyQueue {
   explicit ValkeyQueue(ValkeyAddress address) : valkey_(std::move(address)) {}
 
   /// For the start of a program: a wrong password or certificate is an InputError. Any other trouble may pass.
-  void check_admission();
+  void check_auth();
 
   /// A box keeps its latest letters, until a minute after the last.
-  void send(std::string_view box, const Message& letter);
+  void send(std::string_view inbox, const Message& message);
   /// The oldest, which stay until they are discarded.
-  std::vector<Message> read(std::string_view box, size_t most, std::chrono::milliseconds timeout = {});
-  void discard(std::string_view box, const std::vector<Message>& letters);
+  std::vector<Message> read(std::string_view inbox, size_t max_count, std::chrono::milliseconds timeout = {});
+  void discard(std::string_view inbox, const std::vector<Message>& messages);
 
   // For the server.
 

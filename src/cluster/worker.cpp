@@ -18,8 +18,8 @@ using namespace std::chrono_literals;
 /// How soon it notices a letter, a withdrawal, or an order that has been handed back.
 constexpr auto kTick = 100ms;
 /// Between pulses, while there is news and while there is none.
-constexpr double kBusyPulseSeconds = 0.2;
-constexpr double kIdlePulseSeconds = 1;
+constexpr double kBusyHeartbeatSeconds = 0.2;
+constexpr double kIdleHeartbeatSeconds = 1;
 
 class Worker {
  public:
@@ -33,33 +33,33 @@ class Worker {
         supervisor_(options.supervisor, queue_, status_store_) {}
 
   void run(const Condition& should_stop, const std::function<void()>& on_drained) {
-    ValkeyQueue(address_).check_admission();
+    ValkeyQueue(address_).check_auth();
     log::info("Working for the queue at {}.", address_.endpoint);
-    const std::jthread reporter([&](const std::stop_token& stop) { keep_reporting(stop); });
-    const std::jthread taker([&] { keep_taking(); });
+    const std::jthread reporter([&](const std::stop_token& stop) { report_loop(stop); });
+    const std::jthread fetcher([&] { fetch_loop(); });
     supervisor_.run(should_stop);
     on_drained();
   }
 
  private:
-  void keep_taking() {
+  void fetch_loop() {
     ValkeyQueue valkey(address_);
     RetryLogger retries;
     while (!supervisor_.is_draining()) {
       if (!queue_.wait_for_room(kTick) || supervisor_.is_draining()) continue;
       try {
         const std::optional<Message> order = valkey.take(name_, queue_.refused(), kTick);
-        order ? consider(*order) : queue_.set_backlog(0);
+        order ? accept_order(*order) : queue_.set_backlog(0);
         retries.end();
-      } catch (const ValkeyCommandError& objection) {
-        retries.note(objection);
+      } catch (const ValkeyCommandError& error) {
+        retries.log_and_wait(error);
       } catch (const std::exception&) {
         std::this_thread::sleep_for(kTick);  // The other thread says why.
       }
     }
   }
 
-  void consider(const Message& order) {
+  void accept_order(const Message& order) {
     queue_.hold(order.id);
     try {
       const Json& head = order.head;
@@ -76,7 +76,7 @@ class Worker {
     }
   }
 
-  void keep_reporting(const std::stop_token& stop) {
+  void report_loop(const std::stop_token& stop) {
     ValkeyQueue valkey(address_);
     RetryLogger retries;
     for (std::optional<Stopwatch> since_stop; !since_stop || since_stop->seconds() < kLeaseSeconds;) {
@@ -88,14 +88,14 @@ class Worker {
         retries.end();
       } catch (const std::exception& error) {
         if (since_stop && !queue_.next_report(0ms)) return;
-        retries.note(error);
+        retries.log_and_wait(error);
       }
     }
   }
 
   void send(ValkeyQueue& valkey, Message report) const {
     report.head.update({{"worker", id_}, {"name", name_}});
-    valkey.send(kServersBox, report);
+    valkey.send(kServerInbox, report);
   }
 
   bool send_report(ValkeyQueue& valkey) {
@@ -117,20 +117,21 @@ class Worker {
     }
 
     const Message heartbeat = to_heartbeat(status_store_.read());
-    if (since_pulse_.seconds() > (heartbeat.head == last_pulse_ ? kIdlePulseSeconds : kBusyPulseSeconds)) {
+    if (since_heartbeat_.seconds() >
+        (heartbeat.head == last_heartbeat_ ? kIdleHeartbeatSeconds : kBusyHeartbeatSeconds)) {
       send(valkey, heartbeat);
-      last_pulse_ = heartbeat.head;
-      since_pulse_ = {};
+      last_heartbeat_ = heartbeat.head;
+      since_heartbeat_ = {};
     }
 
-    const std::vector<Message> letters = valkey.read(id_, kMaxOrders);
-    valkey.discard(id_, letters);
+    const std::vector<Message> messages = valkey.read(id_, kMaxOrders);
+    valkey.discard(id_, messages);
     answers_.remove_if([](const auto& answer) { return answer.wait_for(0s) == std::future_status::ready; });
-    for (const Message& letter : letters) {
-      const std::string type = letter.head.at("type");
+    for (const Message& message : messages) {
+      const std::string type = message.head.at("type");
       if (type == "load") supervisor_.load();
       if (type == "unload") supervisor_.unload();
-      if (type == "question") answers_.push_back(std::async(std::launch::async, &Worker::answer, this, letter));
+      if (type == "question") answers_.push_back(std::async(std::launch::async, &Worker::answer, this, message));
     }
   }
 
@@ -141,8 +142,8 @@ class Worker {
       supervisor_.set_mode(query.head.at("mode"));
       reply.head["plan"] = supervisor_.plan(std::move(request), files, [] { return false; });
     } catch (const std::exception&) {
-      const ApiError fault = redacted(api_error_of(std::current_exception()), redact_);
-      reply.head = {{"error", to_json(ApiError(fault.code, "worker {} says: {}", quote(name_), fault.what()))}};
+      const ApiError error = redacted(api_error_of(std::current_exception()), redact_);
+      reply.head = {{"error", to_json(ApiError(error.code, "worker {} says: {}", quote(name_), error.what()))}};
     }
     ValkeyQueue(address_).send(query.head.at("reply_to").get<std::string>(), reply);
   }
@@ -160,8 +161,8 @@ class Worker {
 
   // For the thread that reports.
   Stopwatch since_tick_;
-  Stopwatch since_pulse_;
-  Json last_pulse_;
+  Stopwatch since_heartbeat_;
+  Json last_heartbeat_;
   std::list<std::future<void>> answers_;
 };
 

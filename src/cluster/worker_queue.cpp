@@ -55,19 +55,19 @@ void WorkerQueue::hold(const std::string& id) {
   held_[id] = {};
 }
 
-void WorkerQueue::offer(LeasedImage claim) {
+void WorkerQueue::offer(LeasedImage leased) {
   const std::scoped_lock lock(mutex_);
-  if (!held_.contains(claim.lease.id)) return;
-  held_[claim.lease.id].run_alone = claim.lease.run_alone;
-  offer_ = std::move(claim);
+  if (!held_.contains(leased.lease.id)) return;
+  held_[leased.lease.id].run_alone = leased.lease.run_alone;
+  offer_ = std::move(leased);
   note_change();
 }
 
-void WorkerQueue::refuse(const std::string& id, const ApiError& fault) {
-  log::info("An image is left to other workers: {}", fault.what());
+void WorkerQueue::refuse(const std::string& id, const ApiError& error) {
+  log::info("An image is left to other workers: {}", error.what());
   const std::scoped_lock lock(mutex_);
   refused_[id] = {};
-  report(id, "refusal", {{{"error", to_json(fault)}}});
+  report(id, "refusal", {{{"error", to_json(error)}}});
 }
 
 void WorkerQueue::set_backlog(int images) {
@@ -123,10 +123,10 @@ void WorkerQueue::complete(const Lease& lease, std::string_view content, Json de
          {{{"job", lease.job}, {"position", lease.position}, {"details", std::move(details)}}, {std::string(content)}});
 }
 
-void WorkerQueue::fail(const Lease& lease, const ApiError& fault) {
-  if (fault.code != ErrorCode::NoFace && fault.code != ErrorCode::Cancelled) return refuse(lease.id, fault);
+void WorkerQueue::fail(const Lease& lease, const ApiError& error) {
+  if (error.code != ErrorCode::NoFace && error.code != ErrorCode::Cancelled) return refuse(lease.id, error);
   const std::scoped_lock lock(mutex_);
-  report(lease.id, "failure", {{{"error", to_json(fault)}}});
+  report(lease.id, "failure", {{{"error", to_json(error)}}});
 }
 
 void WorkerQueue::report_crash(const Lease& lease, std::string_view how) {

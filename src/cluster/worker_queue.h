@@ -24,8 +24,8 @@ class WorkerQueue final : public JobSource {
   std::set<std::string> refused();
   /// From here on its lease is renewed, until it has been reported on.
   void hold(const std::string& id);
-  void offer(LeasedImage claim);
-  void refuse(const std::string& id, const ApiError& fault);
+  void offer(LeasedImage leased);
+  void refuse(const std::string& id, const ApiError& error);
   /// How many more images there are for each worker.
   void set_backlog(int images);
 
@@ -46,7 +46,7 @@ class WorkerQueue final : public JobSource {
   void begin(const Lease& lease) override;
   void complete(const Lease& lease, std::string_view content, Json details) override;
   /// Whatever may be this worker's own shortcoming is a refusal, and another may try.
-  void fail(const Lease& lease, const ApiError& fault) override;
+  void fail(const Lease& lease, const ApiError& error) override;
   void report_crash(const Lease& lease, std::string_view how) override;
   bool is_wanted(const Lease& lease) override;
   int waiting() override;

@@ -9,11 +9,11 @@
 namespace tandem {
 namespace {
 
-constexpr double kSecondsBetweenShowings = 0.1;
+constexpr double kPublishIntervalSeconds = 0.1;
 /// Every worker that is there has been heard by then.
-constexpr double kSecondsToHearAll = 3;
+constexpr double kStartupGraceSeconds = 3;
 /// Time for a machine to restart.
-constexpr double kSecondsToComeBack = 600;
+constexpr double kRejoinSeconds = 600;
 
 int64_t memory_of(const EngineStatus& status) {
   int64_t bytes = 0;
@@ -36,7 +36,7 @@ void WorkerRegistry::on_message(const std::string& id, const std::string& name, 
   Worker& worker = workers_.at(id);
   restarts_ += status.restarts - worker.status.restarts;
   worker.status = std::move(status);
-  worker.silence = {};
+  worker.since_heartbeat = {};
   has_changed_ = true;
 }
 
@@ -45,22 +45,22 @@ void WorkerRegistry::remove(const std::string& id) {
   remove_if([&](const std::string& other, const Worker&) { return other == id; }, "has left");
 }
 
-void WorkerRegistry::lose_all(const std::string& reason) {
+void WorkerRegistry::remove_all(const std::string& reason) {
   const std::scoped_lock lock(mutex_);
   remove_if([](const std::string&, const Worker&) { return true; }, "is out of reach");
-  show(reason);
+  publish(reason);
   has_changed_ = true;
 }
 
 void WorkerRegistry::refresh() {
   const std::scoped_lock lock(mutex_);
-  remove_if([](const std::string&, const Worker& worker) { return worker.silence.seconds() > kLeaseSeconds; },
+  remove_if([](const std::string&, const Worker& worker) { return worker.since_heartbeat.seconds() > kLeaseSeconds; },
             "has fallen silent");
-  std::erase_if(departures_, [](const auto& entry) { return entry.second.seconds() > kSecondsToComeBack; });
-  if (!has_changed_ || since_shown_.seconds() < kSecondsBetweenShowings) return;
+  std::erase_if(departures_, [](const auto& entry) { return entry.second.seconds() > kRejoinSeconds; });
+  if (!has_changed_ || since_published_.seconds() < kPublishIntervalSeconds) return;
   has_changed_ = false;
-  since_shown_ = {};
-  show(workers_.empty() ? "No worker has joined." : "");
+  since_published_ = {};
+  publish(workers_.empty() ? "No worker has joined." : "");
 }
 
 void WorkerRegistry::remove_if(const std::function<bool(const std::string&, const Worker&)>& has_left,
@@ -73,9 +73,9 @@ void WorkerRegistry::remove_if(const std::function<bool(const std::string&, cons
   });
 }
 
-void WorkerRegistry::show(const std::string& trouble) {
+void WorkerRegistry::publish(const std::string& error) {
   const EngineStatus before = status_store_.read();
-  EngineStatus all{.error = trouble, .restarts = restarts_};
+  EngineStatus all{.error = error, .restarts = restarts_};
   decltype(numbers_) numbers;
   for (const auto& [id, worker] : workers_) {
     const EngineStatus& own = worker.status;
@@ -86,30 +86,30 @@ void WorkerRegistry::show(const std::string& trouble) {
       devices[device] = static_cast<int>(all.devices.size());
       (all.devices[devices[device]] = state).info["worker"] = worker.name;
     }
-    for (const auto& [order, drawing] : own.running_images) {
+    for (const auto& [order, image] : own.running_images) {
       const auto known = numbers_.find({id, order});
       const int number = numbers[{id, order}] = known == numbers_.end() ? next_number_++ : known->second;
-      RunningImage& shown = all.running_images[number] = drawing;
-      for (int& device : shown.devices) device = devices[device];
-      if (before.running_images.contains(number)) shown.watch = before.running_images.at(number).watch;
+      RunningImage& published = all.running_images[number] = image;
+      for (int& device : published.devices) device = devices[device];
+      if (before.running_images.contains(number)) published.watch = before.running_images.at(number).watch;
     }
   }
   numbers_ = std::move(numbers);
 
-  const std::vector<std::string> order = roomiest_first();
+  const std::vector<std::string> order = by_memory_descending();
   const EngineStatus* lead = order.empty() ? nullptr : &workers_.at(order.front()).status;
   status_store_.change([&](EngineStatus& status) {
     all.mode = status.mode;
     all.plan = lead != nullptr && std::exchange(plan_, lead->plan) != lead->plan ? plan_ : status.plan;
     status = all;
   });
-  for (const auto& [number, drawing] : all.running_images) {
-    if (!before.running_images.contains(number) || before.running_images.at(number).done != drawing.done)
-      status_store_.note_steps(number, drawing.done, drawing.preview);
+  for (const auto& [number, image] : all.running_images) {
+    if (!before.running_images.contains(number) || before.running_images.at(number).done != image.done)
+      status_store_.note_steps(number, image.done, image.preview);
   }
 }
 
-std::vector<std::string> WorkerRegistry::roomiest_first() const {
+std::vector<std::string> WorkerRegistry::by_memory_descending() const {
   std::vector<std::pair<int64_t, std::string>> sizes;
   for (const auto& [id, worker] : workers_) {
     if (worker.status.can_serve()) sizes.emplace_back(-memory_of(worker.status), id);
@@ -122,7 +122,7 @@ std::vector<std::string> WorkerRegistry::roomiest_first() const {
 
 std::vector<std::string> WorkerRegistry::serving() const {
   const std::scoped_lock lock(mutex_);
-  return roomiest_first();
+  return by_memory_descending();
 }
 
 std::optional<std::string> WorkerRegistry::name_of(const std::string& id) const {
@@ -130,20 +130,20 @@ std::optional<std::string> WorkerRegistry::name_of(const std::string& id) const 
   return workers_.contains(id) ? std::optional(workers_.at(id).name) : std::nullopt;
 }
 
-bool WorkerRegistry::is_only(const std::set<std::string>& ids) const {
+bool WorkerRegistry::all_live_workers_in(const std::set<std::string>& ids) const {
   const std::scoped_lock lock(mutex_);
-  if (workers_.empty() || since_start_.seconds() < kSecondsToHearAll) return false;
+  if (workers_.empty() || since_start_.seconds() < kStartupGraceSeconds) return false;
   return std::ranges::all_of(workers_, [&](const auto& entry) {
     return ids.contains(entry.first) || entry.second.status.state == EngineState::Failed;
   });
 }
 
-bool WorkerRegistry::misses_someone() const {
+bool WorkerRegistry::has_recent_departure() const {
   const std::scoped_lock lock(mutex_);
   return !departures_.empty();
 }
 
-void WorkerRegistry::expect_others() {
+void WorkerRegistry::assume_recent_departure() {
   const std::scoped_lock lock(mutex_);
   departures_[""] = {};
 }

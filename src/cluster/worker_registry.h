@@ -15,7 +15,7 @@ class WorkerRegistry {
   void on_message(const std::string& id, const std::string& name, EngineStatus status);
   void remove(const std::string& id);
   /// Nobody can be heard, for this reason, until `refresh` is next called.
-  void lose_all(const std::string& reason);
+  void remove_all(const std::string& reason);
   /// To be called often. It removes those that have fallen silent, and brings the board up to date.
   void refresh();
 
@@ -24,23 +24,23 @@ class WorkerRegistry {
   /// What the board calls it, if it is here.
   std::optional<std::string> name_of(const std::string& id) const;
   /// Whether there are workers, and all whose engines have not failed are among `ids`.
-  bool is_only(const std::set<std::string>& ids) const;
+  bool all_live_workers_in(const std::set<std::string>& ids) const;
   /// Whether one has left so lately that it is likely to come back.
-  bool misses_someone() const;
+  bool has_recent_departure() const;
   /// For when a worker may have been here lately, unheard.
-  void expect_others();
+  void assume_recent_departure();
 
  private:
   struct Worker {
     std::string name;
     EngineStatus status;
-    Stopwatch silence;
+    Stopwatch since_heartbeat;
   };
 
   // These are called under the mutex.
   void remove_if(const std::function<bool(const std::string& id, const Worker&)>& has_left, std::string_view how);
-  std::vector<std::string> roomiest_first() const;
-  void show(const std::string& trouble);
+  std::vector<std::string> by_memory_descending() const;
+  void publish(const std::string& error);
 
   StatusStore& status_store_;
   mutable std::mutex mutex_;
@@ -51,7 +51,7 @@ class WorkerRegistry {
   int restarts_ = 0;
   std::string plan_;
   bool has_changed_ = true;
-  Stopwatch since_shown_;
+  Stopwatch since_published_;
   Stopwatch since_start_;
   /// By name, since a worker that restarts has a new id.
   std::map<std::string, Stopwatch> departures_;

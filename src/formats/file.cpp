@@ -57,15 +57,15 @@ void write_all(int descriptor, std::string_view content, const fs::path& path) {
 }
 
 /// A hidden file in the folder of `target`, which is removed unless it has been renamed.
-class Draft {
+class TemporaryFile {
  public:
-  explicit Draft(fs::path target) : target_(std::move(target)) {
+  explicit TemporaryFile(fs::path target) : target_(std::move(target)) {
     std::random_device random;
     path_ = target_.parent_path() / formatted(".tandem-{:08x}{:08x}.tmp", random(), random());
   }
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
-  ~Draft() { unlink(path_.c_str()); }
+  TemporaryFile(const TemporaryFile&) = delete;
+  TemporaryFile& operator=(const TemporaryFile&) = delete;
+  ~TemporaryFile() { unlink(path_.c_str()); }
 
   const char* name() const { return path_.c_str(); }
 
@@ -228,28 +228,28 @@ void write_atomically(const fs::path& path, std::string_view content) {
     write_all(descriptor.get(), content, path);
     return;
   }
-  const Draft draft(target);
-  draft.fill(content);
-  if (exists) chmod(draft.name(), before.st_mode & ACCESSPERMS);
-  if (rename(draft.name(), target.c_str()) != 0) fail("write", path);
+  const TemporaryFile temporary(target);
+  temporary.fill(content);
+  if (exists) chmod(temporary.name(), before.st_mode & ACCESSPERMS);
+  if (rename(temporary.name(), target.c_str()) != 0) fail("write", path);
 }
 
 bool write_new(const fs::path& path, std::string_view content) {
   if (struct stat status{}; lstat(path.c_str(), &status) == 0) return false;
-  const Draft draft(path);
-  draft.fill(content);
+  const TemporaryFile temporary(path);
+  temporary.fill(content);
 
-  if (renameat2(AT_FDCWD, draft.name(), AT_FDCWD, path.c_str(), RENAME_NOREPLACE) == 0) return true;
+  if (renameat2(AT_FDCWD, temporary.name(), AT_FDCWD, path.c_str(), RENAME_NOREPLACE) == 0) return true;
   if (errno == EEXIST) return false;
   // NFS has no such rename, but has hard links.
-  if (link(draft.name(), path.c_str()) == 0) return true;
+  if (link(temporary.name(), path.c_str()) == 0) return true;
   if (errno == EEXIST) return false;
   // Many FUSE filesystems have neither. There an empty file holds the name for a moment.
   if (!open_descriptor(path, O_WRONLY | O_CREAT | O_EXCL)) {
     if (errno == EEXIST) return false;
     fail("write", path);
   }
-  if (rename(draft.name(), path.c_str()) == 0) return true;
+  if (rename(temporary.name(), path.c_str()) == 0) return true;
   const int code = errno;
   unlink(path.c_str());
   fail("write", path, code);

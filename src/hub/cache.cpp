@@ -20,12 +20,12 @@ namespace {
 
 /// Letters, digits and "_", with "-" and "." only inside.
 bool is_word(std::string_view text) {
-  constexpr size_t kMax = 96;
+  constexpr size_t kMaxWordBytes = 96;
   const auto inner = [](char c) { return c == '-' || c == '.'; };
   const auto allowed = [&](char c) {
     return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_' || inner(c);
   };
-  return !text.empty() && text.size() <= kMax && std::ranges::all_of(text, allowed) && !inner(text.front()) &&
+  return !text.empty() && text.size() <= kMaxWordBytes && std::ranges::all_of(text, allowed) && !inner(text.front()) &&
          !inner(text.back());
 }
 
@@ -105,8 +105,8 @@ Descriptor HubCache::lock(std::string_view etag, const std::function<void()>& on
                 system_message(errno));
   }
   // Any other failure is a filesystem without locks. There the checksum still catches two writers at once.
-  for (int turn = 0; flock(descriptor.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; ++turn) {
-    if (turn == 0) log::info("waiting for another program that is downloading the same file");
+  for (int attempt = 0; flock(descriptor.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; ++attempt) {
+    if (attempt == 0) log::info("waiting for another program that is downloading the same file");
     on_wait();
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
   }

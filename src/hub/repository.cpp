@@ -50,9 +50,9 @@ std::string etag_of(const HttpResponse& response) {
 }
 
 std::optional<int64_t> count_in(const HttpResponse& response, const std::string& header) {
-  constexpr int64_t kMax = int64_t{1} << 50;
+  constexpr int64_t kMaxCount = int64_t{1} << 50;
   const auto count = parse_integer(response.header(header));
-  return count >= 0 && count <= kMax ? count : std::nullopt;
+  return count >= 0 && count <= kMaxCount ? count : std::nullopt;
 }
 
 /// From Retry-After, or else from the hub's own header: `RateLimit: "api";r=0;t=55`.
@@ -85,7 +85,7 @@ std::optional<fs::path> HubRepository::cached() const {
   return commit ? std::optional(cache_.snapshot(*commit)) : std::nullopt;
 }
 
-HubRevision HubRepository::latest(Patience patience) {
+HubRevision HubRepository::latest(RetryPolicy policy) {
   progress_ = {.file = name_.repository};
   std::string listing;
   const auto collect = [&](const HttpResponse& response, std::string_view piece) {
@@ -100,11 +100,11 @@ HubRevision HubRepository::latest(Patience patience) {
     check_status(
         send({.url = formatted("{}/api/models/{}/revision/{}", settings_.endpoint, name_.repository, name_.revision),
               .timeout = settings_.metadata_timeout,
-              .deadline = patience == Patience::Brief ? std::optional(kBriefWait) : std::nullopt,
+              .deadline = policy == RetryPolicy::Brief ? std::optional(kBriefWait) : std::nullopt,
               .on_body = collect}),
         "");
   };
-  patience == Patience::Brief ? ask() : retry(ask);
+  policy == RetryPolicy::Brief ? ask() : retry(ask);
 
   HubRevision revision = parse_listing(listing, http_.home());
   // A mirror's list may hold nothing but names.

@@ -38,9 +38,9 @@ class HubRepository {
   /// The snapshot that the revision last pointed to. It may hold only some of the files.
   std::optional<std::filesystem::path> cached() const;
 
-  enum class Patience { Full, Brief };
+  enum class RetryPolicy { Full, Brief };
   /// Asks the hub. `Brief` is one try of two seconds, for a caller who has a copy to fall back on.
-  HubRevision latest(Patience patience = Patience::Full);
+  HubRevision latest(RetryPolicy policy = RetryPolicy::Full);
   /// Puts `file` in the revision's folder, unless it is there.
   void download(const HubRevision& revision, const std::string& file);
   /// Makes this the revision that `cached` and other programs find. Until then an older one stays usable.

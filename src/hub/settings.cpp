@@ -32,9 +32,9 @@ fs::path path_from(Names names, const fs::path& fallback) {
 }
 
 std::chrono::seconds seconds_from(const char* name, std::chrono::seconds fallback) {
-  constexpr int64_t kMax = 3600;
+  constexpr int64_t kMaxTimeoutSeconds = 3600;
   const int64_t seconds = parse_integer(environment(name).value_or("")).value_or(0);
-  return seconds > 0 ? std::chrono::seconds(std::min(seconds, kMax)) : fallback;
+  return seconds > 0 ? std::chrono::seconds(std::min(seconds, kMaxTimeoutSeconds)) : fallback;
 }
 
 bool is_on(Names names) {

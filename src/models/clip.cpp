@@ -24,13 +24,13 @@ Value layer(const Scope& model, const ClipConfig& c, int64_t index, Value x, boo
 }
 
 // transformers writes dozens of keys for text generation into every config, and CLIP reads none of them. So this
-// is the one config in which an unknown key is no error. `usual` has the defaults of its class.
-ClipConfig read_transformer(Config& config, const ClipConfig& usual) {
+// is the one config in which an unknown key is no error. `defaults` has the defaults of its class.
+ClipConfig read_transformer(Config& config, const ClipConfig& defaults) {
   config.require("pruned_heads", "{}");
-  const ClipConfig c{.width = config.integer("hidden_size", usual.width),
-                     .mlp_width = config.integer("intermediate_size", usual.mlp_width),
+  const ClipConfig c{.width = config.integer("hidden_size", defaults.width),
+                     .mlp_width = config.integer("intermediate_size", defaults.mlp_width),
                      .layers = config.integer("num_hidden_layers", 12, 1, 256),
-                     .heads = config.integer("num_attention_heads", usual.heads),
+                     .heads = config.integer("num_attention_heads", defaults.heads),
                      .projection_width = config.integer("projection_dim", 512),
                      .quick_gelu = config.choice("hidden_act", {"quick_gelu", "gelu"}) == "quick_gelu",
                      .epsilon = static_cast<float>(config.number("layer_norm_eps", 1e-5))};

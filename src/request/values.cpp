@@ -73,9 +73,10 @@ bool parse_flag(std::string_view text) {
 }
 
 std::string parse_name(std::string_view text) {
-  constexpr size_t kMax = 4096;
+  constexpr size_t kMaxNameBytes = 4096;
   if (trim(text).empty()) throw InputError("it is empty; give a name or a path");
-  if (text.size() > kMax || text.find('\0') != std::string_view::npos) throw InputError("it is no name or path");
+  if (text.size() > kMaxNameBytes || text.find('\0') != std::string_view::npos)
+    throw InputError("it is no name or path");
   return std::string(text);
 }
 
@@ -85,7 +86,7 @@ Attachment parse_attachment(std::string_view text) {
 }
 
 std::optional<CannyThresholds> parse_preprocessor(std::string_view text) {
-  constexpr int kSteepest = 2040;  // Of any gradient of bytes.
+  constexpr int kMaxGradient = 2040;  // Of any gradient of bytes.
   const std::string plain = to_lower(text);
   const auto parts = split(plain, ':');
   if (parts.size() == 1 && parts[0] == "none") return std::nullopt;
@@ -94,9 +95,9 @@ std::optional<CannyThresholds> parse_preprocessor(std::string_view text) {
   const auto low = parse_integer(numbers.front());
   const auto high = parse_integer(numbers.back());
   if (parts.size() != 2 || parts[0] != "canny" || numbers.size() != 2 || !low || !high || *low < 0 || *high < *low ||
-      *high > kSteepest) {
+      *high > kMaxGradient) {
     throw InputError("expected none, canny, or canny with rising thresholds up to {}, such as canny:100,200",
-                     kSteepest);
+                     kMaxGradient);
   }
   return CannyThresholds{static_cast<int>(*low), static_cast<int>(*high)};
 }

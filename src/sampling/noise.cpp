@@ -88,11 +88,12 @@ void Noise::fill_singly(std::span<float> values) {
 
 void Noise::fill_from_philox(std::span<float> values) {
   // cuRAND's 2 pi is a float.
-  constexpr double kTurn = static_cast<float>(kTwoPi);
+  constexpr double kTwoPiAsFloat = static_cast<float>(kTwoPi);
   const auto uniform = [](uint32_t bits) { return (bits + 0.5) * 0x1p-32; };
   for (size_t i = 0; i < values.size(); ++i) {
     const auto bits = philox({philox_draws_, 0, static_cast<uint32_t>(i), 0}, seed_);
-    values[i] = static_cast<float>(std::sqrt(-2 * std::log(uniform(bits[0]))) * std::sin(kTurn * uniform(bits[1])));
+    values[i] =
+        static_cast<float>(std::sqrt(-2 * std::log(uniform(bits[0]))) * std::sin(kTwoPiAsFloat * uniform(bits[1])));
   }
   ++philox_draws_;
 }

@@ -16,7 +16,7 @@ int SigmaSchedule::known_steps(int i, int most) const {
   return known;
 }
 
-LinearCombination SigmaSchedule::clean(Level at) const {
+LinearCombination SigmaSchedule::denoised(Level at) const {
   if (config.prediction == Prediction::Epsilon) return 1 / at.signal * (kX - at.noise * kOutput);
   return 1 / at.deviation() * (at.signal / at.deviation() * kX - at.noise * kOutput);
 }
@@ -29,7 +29,7 @@ LinearCombination SigmaSchedule::noise(Level at) const {
 namespace {
 
 struct Method {
-  SolverStep* rule;
+  SolverStep* solver_step;
   int history = 0;
   bool adds_noise = false;
   /// Whether x keeps a variance of 1, rather than a signal of 1.
@@ -39,15 +39,15 @@ struct Method {
 
 // In the order of the enum.
 constexpr Method kMethods[] = {
-    {.rule = euler, .reads_final_sigma = true},
-    {.rule = euler_ancestral, .adds_noise = true},
-    {.rule = dpm_2m, .history = 1, .unit_variance = true, .reads_final_sigma = true},
-    {.rule = dpm_sde, .history = 1, .adds_noise = true},
-    {.rule = dpm_2m_sde, .history = 1, .adds_noise = true, .unit_variance = true, .reads_final_sigma = true},
-    {.rule = dpm_3m_sde, .history = 2, .adds_noise = true, .reads_final_sigma = true},
-    {.rule = ddim, .unit_variance = true},
-    {.rule = unipc, .history = 2, .unit_variance = true, .reads_final_sigma = true},
-    {.rule = lcm, .adds_noise = true, .unit_variance = true},
+    {.solver_step = euler, .reads_final_sigma = true},
+    {.solver_step = euler_ancestral, .adds_noise = true},
+    {.solver_step = dpm_2m, .history = 1, .unit_variance = true, .reads_final_sigma = true},
+    {.solver_step = dpm_sde, .history = 1, .adds_noise = true},
+    {.solver_step = dpm_2m_sde, .history = 1, .adds_noise = true, .unit_variance = true, .reads_final_sigma = true},
+    {.solver_step = dpm_3m_sde, .history = 2, .adds_noise = true, .reads_final_sigma = true},
+    {.solver_step = ddim, .unit_variance = true},
+    {.solver_step = unipc, .history = 2, .unit_variance = true, .reads_final_sigma = true},
+    {.solver_step = lcm, .adds_noise = true, .unit_variance = true},
 };
 
 /// Between arbitrary sigmas DDIM is Euler's method.
@@ -84,19 +84,19 @@ double initial_scale(const SigmaSchedule& run, const Method& method, Schedule sc
 
 AlphaSigma alpha_sigma_of(Level level) { return {static_cast<float>(level.signal), static_cast<float>(level.noise)}; }
 
-/// The weight in `form` of one of the tensors, such as kX.
-float weight_of(const LinearCombination& tensor, const LinearCombination& form) {
-  return static_cast<float>(form.weights[std::ranges::find(tensor.weights, 1) - tensor.weights.begin()]);
+/// The weight in `combination` of one of the tensors, such as kX.
+float weight_of(const LinearCombination& tensor, const LinearCombination& combination) {
+  return static_cast<float>(combination.weights[std::ranges::find(tensor.weights, 1) - tensor.weights.begin()]);
 }
 
-std::vector<float> matrix_of(const SolverUpdate& move, int history) {
+std::vector<float> matrix_of(const SolverUpdate& update, int history) {
   std::vector<float> matrix;
   for (int row = 0; row <= history; ++row) {
-    const LinearCombination& form = row == 0 ? move.x : move.history[row - 1];
-    matrix.push_back(weight_of(kX, form));
-    for (int i = 0; i < history; ++i) matrix.push_back(weight_of(kHistory[i], form));
-    matrix.push_back(weight_of(kOutput, form));
-    matrix.push_back(weight_of(kNoise, form));
+    const LinearCombination& combination = row == 0 ? update.x : update.history[row - 1];
+    matrix.push_back(weight_of(kX, combination));
+    for (int i = 0; i < history; ++i) matrix.push_back(weight_of(kHistory[i], combination));
+    matrix.push_back(weight_of(kOutput, combination));
+    matrix.push_back(weight_of(kNoise, combination));
   }
   return matrix;
 }
@@ -121,15 +121,15 @@ Sampling plan_sampling(const SchedulerConfig& config, Sampler sampler, Schedule 
                   .initial_scale = static_cast<float>(initial_scale(run, method, schedule)),
                   .start = level_before(range.begin)};
   for (int i = range.begin; i < range.end; ++i) {
-    for (const SolverUpdate& move : method.rule(run, i)) {
-      const LinearCombination clean = run.clean(move.at);
-      result.model_calls.push_back({.timestep = static_cast<float>(move.at.timestep),
-                                    .input_scale = static_cast<float>(1 / move.at.deviation()),
-                                    .matrix = matrix_of(move, method.history),
-                                    .draws = move.draws,
+    for (const SolverUpdate& update : method.solver_step(run, i)) {
+      const LinearCombination denoised = run.denoised(update.at);
+      result.model_calls.push_back({.timestep = static_cast<float>(update.at.timestep),
+                                    .input_scale = static_cast<float>(1 / update.at.deviation()),
+                                    .matrix = matrix_of(update, method.history),
+                                    .draws = update.draws,
                                     // diffusers takes the end of the step for a midpoint too.
                                     .next_level = level_before(i + 1),
-                                    .estimate = {weight_of(kX, clean), weight_of(kOutput, clean)},
+                                    .estimate = {weight_of(kX, denoised), weight_of(kOutput, denoised)},
                                     .step = i - range.begin});
     }
   }
@@ -142,7 +142,7 @@ int first_step_after(const SchedulerConfig& config, Sampler sampler, Schedule sc
   const auto count = static_cast<int>(noise_levels(config, sampler, schedule, steps).size());
   const std::vector<ModelCall> model_calls = plan_sampling(config, sampler, schedule, steps, {0, count}).model_calls;
   const auto before =
-      std::ranges::count_if(model_calls, [&](const ModelCall& turn) { return turn.timestep >= cutoff; });
+      std::ranges::count_if(model_calls, [&](const ModelCall& call) { return call.timestep >= cutoff; });
   // A step of two turns is never split: the refiner takes all of it.
   return static_cast<int>(sampler == Sampler::DpmSde ? before / 2 : before);
 }

@@ -129,11 +129,11 @@ std::vector<float> read_training_sigmas(Config& config, std::string_view class_n
 }
 
 std::optional<double> read_sigma(Config& config, const std::string& key) {
-  constexpr double kMin = 1e-6;
-  constexpr double kMax = 1e6;
+  constexpr double kMinSigma = 1e-6;
+  constexpr double kMaxSigma = 1e6;
   if (!config.has(key)) return std::nullopt;
   const double sigma = config.number(key, 0);
-  if (sigma < kMin || sigma > kMax) config.refuse(key, formatted("expected {} to {}", kMin, kMax));
+  if (sigma < kMinSigma || sigma > kMaxSigma) config.refuse(key, formatted("expected {} to {}", kMinSigma, kMaxSigma));
   return sigma;
 }
 

@@ -53,7 +53,7 @@ struct SigmaSchedule {
   int known_steps(int i, int most) const;
 
   /// The two parts of x at a level, as the model's output tells them.
-  LinearCombination clean(Level at) const;
+  LinearCombination denoised(Level at) const;
   LinearCombination noise(Level at) const;
 
   const SchedulerConfig& config;

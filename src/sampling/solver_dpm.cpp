@@ -16,18 +16,18 @@ int order_of_step(const SigmaSchedule& run, int i, int highest) {
 SolverUpdate multistep(const SigmaSchedule& run, int i, int highest_order, bool stochastic) {
   const Level at = run.levels[i];
   const Level to = run.levels[i + 1];
-  const LinearCombination clean = run.clean(at);
+  const LinearCombination denoised = run.denoised(at);
   const double h = run.length(i);
   // The SDE forgets x twice as fast as the ODE, and makes up for it with fresh noise.
   const double decay = stochastic ? 2 * h : h;
   const double kept = stochastic ? std::exp(-h) : 1;
   const double phi1 = -std::expm1(-decay);
 
-  LinearCombination drift = phi1 * clean;
+  LinearCombination drift = phi1 * denoised;
   if (const int order = order_of_step(run, i, highest_order); order > 1) {
     const double phi2 = 1 - phi1 / decay;
     const double h1 = run.length(i - 1);
-    const LinearCombination slope = h / h1 * (clean - kHistory[0]);
+    const LinearCombination slope = h / h1 * (denoised - kHistory[0]);
     if (order == 2) {
       drift = drift + (highest_order == 3 || run.config.settings.heun ? phi2 : phi1 / 2) * slope;
     } else {
@@ -40,7 +40,7 @@ SolverUpdate multistep(const SigmaSchedule& run, int i, int highest_order, bool 
   const double fresh = to.noise * std::sqrt(std::fmax(0, 1 - kept * kept));
   return {.at = at,
           .x = kept * to.noise / at.noise * kX + to.signal * drift + fresh * kNoise,
-          .history = {clean, kHistory[0]},
+          .history = {denoised, kHistory[0]},
           // diffusers draws even for a step that adds no noise. The third order is k-diffusion's, which does not.
           .draws = stochastic && (highest_order == 2 || to.noise > 0)};
 }
@@ -57,7 +57,7 @@ std::vector<SolverUpdate> dpm_sde(const SigmaSchedule& run, int i) {
   const Level at = run.levels[i];
   const double from = at.noise;
   const double to = run.levels[i + 1].noise;
-  if (to == 0) return {{.at = at, .x = run.clean(at)}};
+  if (to == 0) return {{.at = at, .x = run.denoised(at)}};
 
   const double halfway = std::sqrt(from * to);
   const Level middle = Level::with_unit_signal({timestep_at(run.config, halfway), halfway});
@@ -66,13 +66,14 @@ std::vector<SolverUpdate> dpm_sde(const SigmaSchedule& run, int i) {
   // Both noises are increments of one Brownian path in sigma, so the first is this share of the second's variance:
   // (from - halfway) / (from - to).
   const double shared = from / (from + halfway);
-  return {{.at = at,
-           .x = run.clean(at) + half.down * run.noise(at) + half.up * kNoise,
-           .history = {whole.down / from * kX + whole.up * std::sqrt(shared) * kNoise},
-           .draws = true},
-          {.at = middle,
-           .x = kHistory[0] + (1 - whole.down / from) * run.clean(middle) + whole.up * std::sqrt(1 - shared) * kNoise,
-           .draws = true}};
+  return {
+      {.at = at,
+       .x = run.denoised(at) + half.down * run.noise(at) + half.up * kNoise,
+       .history = {whole.down / from * kX + whole.up * std::sqrt(shared) * kNoise},
+       .draws = true},
+      {.at = middle,
+       .x = kHistory[0] + (1 - whole.down / from) * run.denoised(middle) + whole.up * std::sqrt(1 - shared) * kNoise,
+       .draws = true}};
 }
 
 }  // namespace tandem::sampling

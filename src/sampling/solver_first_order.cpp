@@ -5,13 +5,13 @@ namespace tandem::sampling {
 
 std::vector<SolverUpdate> euler(const SigmaSchedule& run, int i) {
   const Level at = run.levels[i];
-  return {{.at = at, .x = run.clean(at) + run.levels[i + 1].noise * run.noise(at)}};
+  return {{.at = at, .x = run.denoised(at) + run.levels[i + 1].noise * run.noise(at)}};
 }
 
 std::vector<SolverUpdate> euler_ancestral(const SigmaSchedule& run, int i) {
   const Level at = run.levels[i];
   const auto [down, up] = Ancestral(at.noise, run.levels[i + 1].noise);
-  return {{.at = at, .x = run.clean(at) + down * run.noise(at) + up * kNoise, .draws = true}};
+  return {{.at = at, .x = run.denoised(at) + down * run.noise(at) + up * kNoise, .draws = true}};
 }
 
 /// Song et al., "Denoising Diffusion Implicit Models", equation 12 without noise.
@@ -22,7 +22,7 @@ std::vector<SolverUpdate> ddim(const SigmaSchedule& run, int i) {
   const int timestep = static_cast<int>(at.timestep) - static_cast<int>(sigmas.size()) / run.steps();
   const float lowest = run.config.settings.set_alpha_to_one ? 0 : sigmas.front();
   const Level to = Level::with_unit_variance({.sigma = timestep >= 0 ? sigmas[timestep] : lowest});
-  return {{.at = at, .x = to.signal * run.clean(at) + to.noise * run.noise(at)}};
+  return {{.at = at, .x = to.signal * run.denoised(at) + to.noise * run.noise(at)}};
 }
 
 /// Luo et al., "Latent Consistency Models": multistep sampling, with the boundary condition that timestep 0 keeps x.
@@ -32,7 +32,7 @@ std::vector<SolverUpdate> lcm(const SigmaSchedule& run, int i) {
   const Level to = run.levels[i + 1];
   const double time = at.timestep * run.config.settings.timestep_scaling;
   const double norm = std::hypot(time, kSigmaData);
-  const LinearCombination consistent = std::pow(kSigmaData / norm, 2) * kX + time / norm * run.clean(at);
+  const LinearCombination consistent = std::pow(kSigmaData / norm, 2) * kX + time / norm * run.denoised(at);
   return {{.at = at, .x = to.signal * consistent + to.noise * kNoise, .draws = to.noise > 0}};
 }
 

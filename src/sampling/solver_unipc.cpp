@@ -36,17 +36,18 @@ Weights weights_of_step(const SigmaSchedule& run, int i) {
 std::vector<SolverUpdate> unipc(const SigmaSchedule& run, int i) {
   const Level at = run.levels[i];
   const Level to = run.levels[i + 1];
-  const LinearCombination clean = run.clean(at);
+  const LinearCombination denoised = run.denoised(at);
   const LinearCombination corrected =
-      i == run.begin ? kX : kHistory[0] + weights_of_step(run, i - 1).corrector_after * clean;
+      i == run.begin ? kX : kHistory[0] + weights_of_step(run, i - 1).corrector_after * denoised;
 
   const Weights weights = weights_of_step(run, i);
   const LinearCombination first_order =
-      to.noise / at.noise * corrected - to.signal * std::expm1(-run.length(i)) * clean;
-  const LinearCombination change = kHistory[1] - clean;
-  return {{.at = at,
-           .x = first_order + weights.predictor_before * change,
-           .history = {first_order + weights.corrector_before * change - weights.corrector_after * clean, clean}}};
+      to.noise / at.noise * corrected - to.signal * std::expm1(-run.length(i)) * denoised;
+  const LinearCombination change = kHistory[1] - denoised;
+  return {
+      {.at = at,
+       .x = first_order + weights.predictor_before * change,
+       .history = {first_order + weights.corrector_before * change - weights.corrector_after * denoised, denoised}}};
 }
 
 }  // namespace tandem::sampling

@@ -16,10 +16,10 @@ namespace {
 using Outcome = httplib::Server::HandlerResponse;
 
 constexpr size_t kMaxParts = 64;
-constexpr int kPatienceSeconds = 30;
+constexpr int kIoTimeoutSeconds = 30;
 
 /// In the library's pool, a quick call can be left queued behind one that blocks for minutes.
-class ThreadForEach : public httplib::TaskQueue {
+class ThreadPerConnection : public httplib::TaskQueue {
  public:
   bool enqueue(std::function<void()> task) override {
     const std::scoped_lock lock(mutex_);
@@ -70,33 +70,33 @@ void send(Reply reply, httplib::Response& response) {
   });
 }
 
-std::atomic<int64_t> body_bytes_in_hand = 0;
+std::atomic<int64_t> body_bytes_in_flight = 0;
 
 /// One call's part of those.
-class Allowance {
+class BodyBudget {
  public:
-  Allowance() = default;
-  Allowance(const Allowance&) = delete;
-  Allowance& operator=(const Allowance&) = delete;
-  ~Allowance() { body_bytes_in_hand -= own_; }
+  BodyBudget() = default;
+  BodyBudget(const BodyBudget&) = delete;
+  BodyBudget& operator=(const BodyBudget&) = delete;
+  ~BodyBudget() { body_bytes_in_flight -= own_; }
 
   bool take(size_t bytes) {
     own_ += static_cast<int64_t>(bytes);
-    is_spent_ = (body_bytes_in_hand += static_cast<int64_t>(bytes)) > kMaxBodyBytesInHand;
-    return !is_spent_;
+    is_exhausted_ = (body_bytes_in_flight += static_cast<int64_t>(bytes)) > kMaxBodyBytesInFlight;
+    return !is_exhausted_;
   }
-  bool is_spent() const { return is_spent_; }
+  bool is_exhausted() const { return is_exhausted_; }
 
  private:
   int64_t own_ = 0;
-  bool is_spent_ = false;
+  bool is_exhausted_ = false;
 };
 
-bool read_body(const httplib::Request& request, const httplib::ContentReader& reader, Allowance& allowance,
+bool read_body(const httplib::Request& request, const httplib::ContentReader& reader, BodyBudget& budget,
                HttpCall& call) {
   const auto receive = [&](const char* data, size_t size) {
     (call.parts && !call.parts->empty() ? call.parts->back().content : call.body).append(data, size);
-    return allowance.take(size);
+    return budget.take(size);
   };
   if (!request.is_multipart_form_data()) return reader(receive);
   call.parts.emplace();
@@ -110,7 +110,7 @@ bool read_body(const httplib::Request& request, const httplib::ContentReader& re
 void connect(httplib::Server& server, Responder& responder) {
   const auto is_refused = [&responder](const httplib::Request& request, httplib::Response& response) {
     const HttpCall call = call_of(request);
-    std::optional<Reply> refusal = responder.screen(call);
+    std::optional<Reply> refusal = responder.check_headers(call);
     if (!refusal && request.get_header_value_u64("Content-Length") > kMaxBodyBytes) {
       refusal = responder.malformed(call, httplib::PayloadTooLarge_413);
     }
@@ -129,10 +129,10 @@ void connect(httplib::Server& server, Responder& responder) {
   const auto with_body = [&responder](const httplib::Request& request, httplib::Response& response,
                                       const httplib::ContentReader& reader) {
     HttpCall call = call_of(request);
-    Allowance allowance;
-    if (read_body(request, reader, allowance, call)) return send(responder.respond(call), response);
+    BodyBudget budget;
+    if (read_body(request, reader, budget, call)) return send(responder.respond(call), response);
     response.status =
-        std::max<int>(response.status, allowance.is_spent() ? httplib::TooManyRequests_429 : httplib::BadRequest_400);
+        std::max<int>(response.status, budget.is_exhausted() ? httplib::TooManyRequests_429 : httplib::BadRequest_400);
   };
   server.Post(".*", with_body).Put(".*", with_body);
   server.set_error_handler([&responder](const httplib::Request& request, httplib::Response& response) {
@@ -144,18 +144,17 @@ void connect(httplib::Server& server, Responder& responder) {
 
 }  // namespace
 
-struct HttpServer::ModelCache {
+struct HttpServer::Impl {
   httplib::Server server;
   std::jthread listener;
 };
 
-HttpServer::HttpServer(const std::string& host, int port, Responder& responder)
-    : models_(std::make_unique<ModelCache>()) {
+HttpServer::HttpServer(const std::string& host, int port, Responder& responder) : impl_(std::make_unique<Impl>()) {
   std::signal(SIGPIPE, SIG_IGN);
-  httplib::Server& server = models_->server;
-  server.new_task_queue = [] { return new ThreadForEach; };
+  httplib::Server& server = impl_->server;
+  server.new_task_queue = [] { return new ThreadPerConnection; };
   server.set_payload_max_length(kMaxBodyBytes).set_tcp_nodelay(true);
-  server.set_read_timeout(kPatienceSeconds).set_write_timeout(kPatienceSeconds);
+  server.set_read_timeout(kIoTimeoutSeconds).set_write_timeout(kIoTimeoutSeconds);
   // The default is SO_REUSEPORT, under which two servers would share a port without a word.
   server.set_socket_options([](socket_t socket) {
     const int on = 1;
@@ -170,10 +169,10 @@ HttpServer::HttpServer(const std::string& host, int port, Responder& responder)
     throw InputError("cannot listen on {} port {}: {}; choose another --host or --port", quote(host), port,
                      known ? system_message(errno) : "there is no such address");
   }
-  models_->listener = std::jthread([&server] { server.listen_after_bind(); });
+  impl_->listener = std::jthread([&server] { server.listen_after_bind(); });
   server.wait_until_ready();
 }
 
-HttpServer::~HttpServer() { models_->server.stop(); }
+HttpServer::~HttpServer() { impl_->server.stop(); }
 
 }  // namespace tandem

@@ -14,7 +14,7 @@ namespace tandem {
 
 constexpr int64_t kMaxBodyBytes = 64 * kMiB;
 /// Of all the calls in hand together.
-constexpr int64_t kMaxBodyBytesInHand = 8 * kMaxBodyBytes;
+constexpr int64_t kMaxBodyBytesInFlight = 8 * kMaxBodyBytes;
 constexpr int kMaxConnections = 768;
 
 struct HttpCall {
@@ -55,7 +55,7 @@ class Responder {
  public:
   virtual ~Responder() = default;
   /// Sees a call before its body is read, and may refuse it.
-  virtual std::optional<Reply> screen(const HttpCall& call) = 0;
+  virtual std::optional<Reply> check_headers(const HttpCall& call) = 0;
   virtual Reply respond(HttpCall& call) = 0;
   /// For what is not even well-formed HTTP, or is past a limit.
   virtual Reply malformed(const HttpCall& call, int status) = 0;
@@ -71,8 +71,8 @@ class HttpServer {
   int port() const { return port_; }
 
  private:
-  struct ModelCache;
-  std::unique_ptr<ModelCache> models_;
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
   int port_ = 0;
 };
 

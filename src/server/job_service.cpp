@@ -18,10 +18,11 @@ constexpr auto kPollInterval = 250ms;
 }  // namespace
 
 std::shared_ptr<void> Quota::take() {
-  const bool is_past = ++taken_ > most_;
+  const bool is_past = ++taken_ > limit_;
   std::shared_ptr<void> share(nullptr, [this](void*) { --taken_; });
   if (is_past)
-    throw ApiError(ErrorCode::TooManyConnections, "the limit of {} {} has been reached; try again later", most_, what_);
+    throw ApiError(ErrorCode::TooManyConnections, "the limit of {} {} has been reached; try again later", limit_,
+                   what_);
   return share;
 }
 
@@ -126,8 +127,8 @@ Job JobService::submit_and_wait(Submission submission, double seconds, const Htt
   return job;
 }
 
-JobService::Outcome JobService::draw(Submission submission, const HttpCall& call,
-                                     const std::function<void(const Job&)>& on_queued) {
+JobService::Outcome JobService::generate(Submission submission, const HttpCall& call,
+                                         const std::function<void(const Job&)>& on_queued) {
   const auto share = blocking_.take();
   check_engine();
   Outcome outcome{submit(std::move(submission))};
@@ -137,16 +138,16 @@ JobService::Outcome JobService::draw(Submission submission, const HttpCall& call
     outcome.hold = {nullptr, [this, id = job.id, hold = outcome.hold](void*) {
                       try {
                         queue.remove(id);
-                      } catch (const ApiError& fault) {
-                        if (fault.code != ErrorCode::NotFound) log::warn("cannot remove job {}: {}", id, fault.what());
+                      } catch (const ApiError& error) {
+                        if (error.code != ErrorCode::NotFound) log::warn("cannot remove job {}: {}", id, error.what());
                       }
                     }};
   }
   if (on_queued) on_queued(job);
   while (!job.has_ended()) {
-    const bool hopeless = executor.has_stopped() || status_store.read().state == EngineState::Failed;
-    job = hopeless || call.is_abandoned() ? queue.cancel(job.id) : queue.wait(job.id, kPollInterval);
-    if (hopeless && job.status == Status::Cancelled)
+    const bool engine_is_down = executor.has_stopped() || status_store.read().state == EngineState::Failed;
+    job = engine_is_down || call.is_abandoned() ? queue.cancel(job.id) : queue.wait(job.id, kPollInterval);
+    if (engine_is_down && job.status == Status::Cancelled)
       throw ApiError(ErrorCode::Unavailable, "the engine has stopped; try again later");
   }
   if (job.error) throw ApiError(*job.error);

@@ -18,12 +18,12 @@ constexpr int kMaxBlockingCalls = 256;
 /// A bound on how many of something there are at once.
 class Quota {
  public:
-  Quota(int most, std::string_view what) : most_(most), what_(what) {}
+  Quota(int most, std::string_view what) : limit_(most), what_(what) {}
   /// Counts for as long as the result lives. Past the bound it throws a ApiError.
   std::shared_ptr<void> take();
 
  private:
-  int most_;
+  int limit_;
   std::string_view what_;
   std::atomic<int> taken_ = 0;
 };
@@ -56,7 +56,7 @@ class JobService {
   Job submit_and_wait(Submission submission, double seconds, const HttpCall& call);
   /// For the APIs that have no other way to collect a job: it throws the job's error, and cancels the job if the
   /// caller hangs up or the engine stops for good.
-  Outcome draw(Submission submission, const HttpCall& call, const std::function<void(const Job&)>& on_queued = {});
+  Outcome generate(Submission submission, const HttpCall& call, const std::function<void(const Job&)>& on_queued = {});
 
   /// Decoded pictures are large, so only a few calls may hold some. Others wait here.
   std::shared_ptr<void> reserve_pixels();

@@ -42,12 +42,12 @@ void set_mask(const Form& form, Request& request) {
 }
 
 /// Clients send a name such as dall-e-2 whatever the server has.
-bool is_openais_own(const std::string& model) {
+bool is_openai_model(const std::string& model) {
   const std::string name = to_lower(model.substr(model.rfind('/') + 1));
   return name.starts_with("dall-e") || name.starts_with("gpt-image") || name.starts_with("chatgpt-image");
 }
 
-void refuse_what_we_lack(const Json& fields) {
+void refuse_unsupported(const Json& fields) {
   if (member(fields, "stream") == true || member(fields, "stream") == "true") {
     throw ApiError(ErrorCode::Unsupported, "stream: Tandem sends whole images here; /api/v1/events has previews");
   }
@@ -57,7 +57,7 @@ void refuse_what_we_lack(const Json& fields) {
 
 Submission read_submission(JobService& service, const HttpCall& call, const Form& form, Operation operation) {
   const Json& fields = form.fields;
-  refuse_what_we_lack(fields);
+  refuse_unsupported(fields);
   if (operation != Operation::Variation && member(fields, "prompt").is_null()) throw InputError("there is no prompt");
   Submission submission{service.defaults(),
                         {parse_image_format(text_in(fields, "output_format", "png")),
@@ -71,7 +71,7 @@ Submission read_submission(JobService& service, const HttpCall& call, const Form
   // Not OpenAI's, but its packages send them as `extra_body`.
   for (const char* field : {"seed", "steps", "guidance", "negative", "strength"}) take(request, field, fields, field);
   const std::string model = text_in(fields, "model");
-  if (!model.empty() && (!is_openais_own(model) || service.is_listed(ModelKind::Checkpoint, model)))
+  if (!model.empty() && (!is_openai_model(model) || service.is_listed(ModelKind::Checkpoint, model)))
     request.model = model;
   request.image = form.image;
   if (operation == Operation::Edit) {
@@ -81,14 +81,14 @@ Submission read_submission(JobService& service, const HttpCall& call, const Form
   return submission;
 }
 
-Reply draw(JobService& service, const Auth& auth, const HttpCall& call, Operation operation) {
+Reply generate(JobService& service, const Auth& auth, const HttpCall& call, Operation operation) {
   const Form form = read_form(call, operation);
   // OpenAI's default depends on its model, so without a choice the reply has both.
   const std::string wanted = text_in(form.fields, "response_format");
   if (!wanted.empty() && wanted != "url" && wanted != "b64_json")
     throw InputError("response_format {}: expected url or b64_json", quote(wanted));
 
-  const auto [job, hold] = service.draw(read_submission(service, call, form, operation), call);
+  const auto [job, hold] = service.generate(read_submission(service, call, form, operation), call);
   if (job.status == Status::Cancelled) throw ApiError(ErrorCode::Cancelled, "job {} was cancelled", job.id);
   const std::string site =
       formatted("{}://{}", call.header("x-forwarded-proto") == "https" ? "https" : "http", call.header("host"));
@@ -115,8 +115,8 @@ Json models(const JobService& service) {
 
 void add_openai_routes(Router& router, JobService& service, const Auth& auth) {
   const auto add = [&](const char* path, Operation operation) {
-    router.post(path,
-                [&service, &auth, operation](const HttpCall& call) { return draw(service, auth, call, operation); });
+    router.post(
+        path, [&service, &auth, operation](const HttpCall& call) { return generate(service, auth, call, operation); });
   };
   add("/v1/images/generations", Operation::Generation);
   add("/v1/images/edits", Operation::Edit);

@@ -18,24 +18,24 @@ std::optional<std::vector<std::string>> match(std::string_view pattern, std::str
   return captures;
 }
 
-Json error_body(const HttpCall& call, const ApiError& fault) {
+Json error_body(const HttpCall& call, const ApiError& error) {
   if (call.path.starts_with("/sdapi/") || call.path.starts_with("/controlnet/")) {
-    return {{"error", name_of(fault.code)}, {"detail", fault.what()}, {"errors", fault.what()}};
+    return {{"error", name_of(error.code)}, {"detail", error.what()}, {"errors", error.what()}};
   }
-  Json error = to_json(fault);
+  Json body = to_json(error);
   if (call.path.starts_with("/v1/")) {
-    error.update(
-        {{"type", http_status(fault.code) < 500 ? "invalid_request_error" : "server_error"}, {"param", nullptr}});
+    body.update(
+        {{"type", http_status(error.code) < 500 ? "invalid_request_error" : "server_error"}, {"param", nullptr}});
   }
-  return {{"error", std::move(error)}};
+  return {{"error", std::move(body)}};
 }
 
-Reply error_reply(const HttpCall& call, const ApiError& fault) {
-  Reply reply = json_reply(error_body(call, fault), http_status(fault.code));
+Reply error_reply(const HttpCall& call, const ApiError& error) {
+  Reply reply = json_reply(error_body(call, error), http_status(error.code));
   if (reply.status == 401) reply.headers["WWW-Authenticate"] = "Bearer";
   if (reply.status == 429 || reply.status == 503) reply.headers["Retry-After"] = "5";
   // OpenAI's packages try a 5xx again by themselves, which would crash the engine as many times more.
-  if (fault.code == ErrorCode::EngineCrashed) reply.headers["X-Should-Retry"] = "false";
+  if (error.code == ErrorCode::EngineCrashed) reply.headers["X-Should-Retry"] = "false";
   return reply;
 }
 
@@ -47,7 +47,7 @@ void Router::add(std::string method, std::string pattern, Handler handler, Acces
   routes_.push_back({std::move(method), std::move(pattern), std::move(handler), access});
 }
 
-std::optional<Reply> Router::screen(const HttpCall& call) {
+std::optional<Reply> Router::check_headers(const HttpCall& call) {
   const bool is_public = std::ranges::any_of(
       routes_, [&](const Route& route) { return route.access == Access::Public && route.pattern == call.path; });
   try {
@@ -70,9 +70,9 @@ Reply Router::respond(HttpCall& call) {
       reply.headers.insert({{"X-Content-Type-Options", "nosniff"}, {"Cache-Control", "no-store"}});
       return reply;
     } catch (const std::exception&) {
-      const ApiError fault = api_error_of(std::current_exception());
-      if (fault.code == ErrorCode::Internal) log::warn("{} {}: {}", call.method, quote(call.path), fault.what());
-      return error_reply(call, redacted(fault, redact_));
+      const ApiError error = api_error_of(std::current_exception());
+      if (error.code == ErrorCode::Internal) log::warn("{} {}: {}", call.method, quote(call.path), error.what());
+      return error_reply(call, redacted(error, redact_));
     }
   }
   if (allowed.empty())
@@ -87,7 +87,7 @@ Reply Router::malformed(const HttpCall& call, int status) {
   if (status == http_status(ErrorCode::TooManyConnections)) {
     return error_reply(call, {ErrorCode::TooManyConnections,
                               "the bodies of the calls in hand have reached the limit of {}; try again later",
-                              format_bytes(kMaxBodyBytesInHand)});
+                              format_bytes(kMaxBodyBytesInFlight)});
   }
   if (status == http_status(ErrorCode::TooLarge)) {
     return error_reply(call,

@@ -21,7 +21,7 @@ class Router : public Responder {
   void get(std::string pattern, Handler handler) { add("GET", std::move(pattern), std::move(handler)); }
   void post(std::string pattern, Handler handler) { add("POST", std::move(pattern), std::move(handler)); }
 
-  std::optional<Reply> screen(const HttpCall& call) override;
+  std::optional<Reply> check_headers(const HttpCall& call) override;
   Reply respond(HttpCall& call) override;
   Reply malformed(const HttpCall& call, int status) override;
 

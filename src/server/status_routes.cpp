@@ -11,9 +11,9 @@ using namespace std::chrono_literals;
 /// Proxies close a stream that is silent for long.
 constexpr double kSecondsBetweenComments = 15;
 
-Reply events(EventLog& event_log, const Executor& executor, Quota& valkey, const HttpCall& call) {
+Reply events(EventLog& event_log, const Executor& executor, Quota& streams, const HttpCall& call) {
   Reply reply{.type = "text/event-stream", .headers = {{"X-Accel-Buffering", "no"}}};
-  reply.stream = [&, share = valkey.take(), is_abandoned = call.is_abandoned, position = EventLog::kNewReader,
+  reply.stream = [&, share = streams.take(), is_abandoned = call.is_abandoned, position = EventLog::kNewReader,
                   quiet = Stopwatch()]() mutable -> std::optional<std::string> {
     if (executor.has_stopped() || is_abandoned()) return std::nullopt;
     std::string text;
@@ -93,8 +93,8 @@ Reply health(const JobService& service) {
 
 void add_status_routes(Router& router, JobService& service, EventLog& event_log) {
   router.get("/api/v1/events",
-             [&, valkey = std::make_shared<Quota>(kMaxStreams, "event streams")](const HttpCall& call) {
-               return events(event_log, service.executor, *valkey, call);
+             [&, streams = std::make_shared<Quota>(kMaxStreams, "event streams")](const HttpCall& call) {
+               return events(event_log, service.executor, *streams, call);
              });
   router.get("/api/v1/devices", [&](const HttpCall&) { return json_reply(to_json(service.status_store.read())); });
   router.get("/api/v1/placement", [&](const HttpCall&) { return placement(service.status_store); });

@@ -49,13 +49,13 @@ class Chunks {
   }
 
   std::vector<Token> finish(std::string_view what) {
-    if (!open_.empty() || windows_ == 0) close();
+    if (!open_.empty() || chunks_ == 0) close();
     if (count_ > kMaxChunks * kChunkTokens) {
       throw InputError("the {} has {} tokens, and the limit is {}; shorten it", what, count_,
                        kMaxChunks * kChunkTokens);
     }
-    if (windows_ - comma_cuts_ > kMaxChunks) {
-      throw InputError("the {} fills {} chunks of {} tokens, and the limit is {}; use BREAK less", what, windows_,
+    if (chunks_ - comma_cuts_ > kMaxChunks) {
+      throw InputError("the {} fills {} chunks of {} tokens, and the limit is {}; use BREAK less", what, chunks_,
                        kChunkTokens, kMaxChunks);
     }
     return std::move(tokens_);
@@ -101,11 +101,11 @@ class Chunks {
   }
 
   void close() {
-    if (++windows_ - comma_cuts_ <= kMaxChunks && count_ <= (kMaxChunks + 1) * kChunkTokens) {
+    if (++chunks_ - comma_cuts_ <= kMaxChunks && count_ <= (kMaxChunks + 1) * kChunkTokens) {
       tokens_.push_back({tokenizer_.start()});
       tokens_.insert(tokens_.end(), open_.begin(), open_.end());
       tokens_.push_back({tokenizer_.end()});
-      tokens_.resize(windows_ * kEncoderPositions, {tokenizer_.pad()});
+      tokens_.resize(chunks_ * kEncoderPositions, {tokenizer_.pad()});
     }
     open_.clear();
   }
@@ -117,7 +117,7 @@ class Chunks {
   int32_t comma_;
   std::vector<Token> tokens_;
   std::vector<Token> open_;
-  int64_t windows_ = 0;
+  int64_t chunks_ = 0;
   /// The windows that these end are not held against the limit, so any prompt within the limit on tokens fits.
   int64_t comma_cuts_ = 0;
   int64_t count_ = 0;
@@ -137,9 +137,9 @@ size_t find_word(std::string_view text, std::string_view word) {
 
 std::vector<Token> tokenize_prompt(std::span<const Phrase> phrases, const Tokenizer& tokenizer,
                                    const Embeddings& embeddings, size_t encoder, std::string_view what, bool literal) {
-  Chunks windows(tokenizer, embeddings, encoder, literal);
-  for (const Phrase& phrase : phrases) windows.add(phrase);
-  return windows.finish(what);
+  Chunks chunks(tokenizer, embeddings, encoder, literal);
+  for (const Phrase& phrase : phrases) chunks.add(phrase);
+  return chunks.finish(what);
 }
 
 }  // namespace tandem

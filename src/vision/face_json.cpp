@@ -15,9 +15,9 @@ namespace {
 constexpr int64_t kMaxBytes = 256 * kKiB;
 constexpr size_t kMaxValues = 4096;
 /// Half precision still holds an embedding's value of this size, and a keypoint may lie this far outside its photo.
-constexpr int kMax = 65504;
+constexpr int kMaxMagnitude = 65504;
 
-bool is_value(const json& item) { return item.is_number() && std::abs(item.get<double>()) <= kMax; }
+bool is_value(const json& item) { return item.is_number() && std::abs(item.get<double>()) <= kMaxMagnitude; }
 
 bool is_side(const json& item) { return item.is_number_integer() && item >= 1 && item <= kMaxImageSide; }
 
@@ -50,7 +50,7 @@ Face parse_face(std::string_view text, std::string_view name) {
 
   const json& embedding = object["embedding"];
   expect("embedding", is_list(embedding, 1, kMaxValues, is_value),
-         formatted("a list of up to {} numbers between -{} and {}", kMaxValues, kMax, kMax));
+         formatted("a list of up to {} numbers between -{} and {}", kMaxValues, kMaxMagnitude, kMaxMagnitude));
   Face face{embedding.get<std::vector<float>>()};
   const json& points = object["keypoints"];
   const json& size = object["size"];

@@ -14,7 +14,7 @@ constexpr int kNose = 2;
 constexpr int kStickRadius = 4;
 constexpr int kDiscRadius = 10;
 /// Far outside any image. It bounds the rows that a stick crosses.
-constexpr double kFarthest = 1 << 20;
+constexpr double kMaxCoordinate = 1 << 20;
 
 Pixel truncated(float x, float y) { return {static_cast<int64_t>(x), static_cast<int64_t>(y)}; }
 
@@ -33,7 +33,7 @@ Image draw_keypoints(const Face& face, int width, int height) {
   if (!face.keypoints || face.width < 1 || face.height < 1) throw Error("this face has no keypoints to draw");
   const Box box = cover_box(face.width, face.height, width, height);
   const auto place = [](float at, double begin, double end, int size) {
-    return static_cast<float>(std::clamp((at - begin) * size / (end - begin), -kFarthest, kFarthest));
+    return static_cast<float>(std::clamp((at - begin) * size / (end - begin), -kMaxCoordinate, kMaxCoordinate));
   };
   Keypoints points = *face.keypoints;
   for (Point& point : points) {

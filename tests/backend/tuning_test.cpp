@@ -7,13 +7,13 @@
 namespace tandem::cuda {
 namespace {
 
-class TuningCache : public testing::Test {
+class TuningCacheTest : public testing::Test {
  protected:
   /// What a new process would run for `shape`, if a measurement now would favour `fastest`.
   static std::string run(const std::string& device, const std::string& shape, const std::string& fastest,
-                         bool keeps = true) {
+                         bool writable = true) {
     const auto is_offered = [](const std::string& name) { return name == "ours" || name == "theirs"; };
-    return Tuning(device, keeps).choose(shape, is_offered, [&] { return fastest; });
+    return TuningCache(device, writable).choose(shape, is_offered, [&] { return fastest; });
   }
 
   std::filesystem::path file() const { return *std::filesystem::directory_iterator(cache / "tandem/kernels"); }
@@ -22,19 +22,19 @@ class TuningCache : public testing::Test {
   test::ScopedEnvironment home{"XDG_CACHE_HOME", cache.path()};
 };
 
-TEST_F(TuningCache, MeasuresEachShapeOnceForEachDevice) {
+TEST_F(TuningCacheTest, MeasuresEachShapeOnceForEachDevice) {
   EXPECT_EQ(run("card", "64x64", "ours"), "ours");
   EXPECT_EQ(run("card", "64x64", "theirs"), "ours");
   EXPECT_EQ(run("card", "64x128", "theirs"), "theirs");
   EXPECT_EQ(run("another card", "64x64", "theirs"), "theirs");
 }
 
-TEST_F(TuningCache, KeepsNothingWhenToldNotTo) {
+TEST_F(TuningCacheTest, KeepsNothingWhenToldNotTo) {
   run("card", "64x64", "ours", false);
   EXPECT_EQ(run("card", "64x64", "theirs"), "theirs");
 }
 
-TEST_F(TuningCache, MeasuresAgainAfterATornLine) {
+TEST_F(TuningCacheTest, MeasuresAgainAfterATornLine) {
   run("card", "64x64", "ours");
   run("card", "64x128", "ours");
   std::filesystem::resize_file(file(), std::filesystem::file_size(file()) - 3);
@@ -43,7 +43,7 @@ TEST_F(TuningCache, MeasuresAgainAfterATornLine) {
   EXPECT_EQ(run("card", "64x128", "theirs"), "theirs");
 }
 
-TEST_F(TuningCache, WorksWithoutAFolderToWriteIn) {
+TEST_F(TuningCacheTest, WorksWithoutAFolderToWriteIn) {
   test::write_file(cache / "tandem", "a file in the folder's way");
   EXPECT_EQ(run("card", "64x64", "ours"), "ours");
   EXPECT_EQ(run("card", "64x64", "theirs"), "theirs");

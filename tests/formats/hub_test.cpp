@@ -161,7 +161,7 @@ TEST_F(Hub, RetriesABusyServerAtEachStep) {
   hub->status = 503;
   EXPECT_THROWS(Error, connect().latest(), "HTTP 503");
   EXPECT_EQ(hub.take_requests().size(), 5);
-  EXPECT_THROWS(Error, connect().latest(HubRepository::Patience::Brief), "HTTP 503");
+  EXPECT_THROWS(Error, connect().latest(HubRepository::RetryPolicy::Brief), "HTTP 503");
   EXPECT_EQ(hub.take_requests().size(), 1);
 }
 
@@ -184,7 +184,7 @@ TEST_F(Hub, ASilentServerCanBeLeft) {
   const ScopedEnvironment endpoint("HF_ENDPOINT", "http://" + port.address);
   const ScopedEnvironment patient("HF_HUB_ETAG_TIMEOUT", "3600");
   EXPECT_THROW(connect([](auto...) { throw Cancelled(); }).latest(), Cancelled);
-  EXPECT_THROWS(Error, connect().latest(HubRepository::Patience::Brief), "timed out");
+  EXPECT_THROWS(Error, connect().latest(HubRepository::RetryPolicy::Brief), "timed out");
 }
 
 TEST_F(Hub, DeletesADownloadThatFailsItsChecksum) {

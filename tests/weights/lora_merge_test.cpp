@@ -203,7 +203,7 @@ TEST(LoraProduct, IsExactOnWholeNumbersWithEveryInstructionSet) {
         PackedMatrix packed(kDepth, columns);
         packed.set_rows(0, std::span(right).first(2 * columns));
         packed.set_rows(2, std::span(right).subspan(2 * columns));
-        packed.add_product(left.data(), rows, actual.data(), static_cast<InstructionSet>(set));
+        packed.matmul_add(left.data(), rows, actual.data(), static_cast<InstructionSet>(set));
         ASSERT_EQ(actual, expected) << "set " << set << ", " << rows << " by " << columns;
       }
     }

@@ -6,7 +6,7 @@
 #include <fstream>
 
 #include "backend/cpu/cpu_device.h"
-#include "backend/cpu/team.h"
+#include "backend/cpu/openmp.h"
 #include "base/bytes.h"
 #include "base/format.h"
 #include "base/system.h"

@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "backend/cpu/kernels.h"
-#include "backend/cpu/team.h"
+#include "backend/cpu/openmp.h"
 #include "base/bytes.h"
 #include "base/error.h"
 
@@ -67,7 +67,7 @@ CpuDevice::CpuDevice(const DeviceInfo& info, int threads, double link_limit)
       threads_(threads),
       link_limit_(link_limit),
       memory_(info.total_bytes),
-      workers_{Worker(threads), Worker(1), Worker(1)} {}
+      streams_{CpuStream(threads), CpuStream(1), CpuStream(1)} {}
 
 Device::Resized CpuDevice::do_resize(int64_t bytes) {
   const bool granted = bytes <= memory_.bytes && mprotect(memory_.base, bytes, PROT_READ | PROT_WRITE) == 0;
@@ -96,7 +96,7 @@ std::unique_ptr<Program> CpuDevice::do_compile(std::span<const Call> calls, cons
 }
 
 void CpuDevice::do_run(const Program& program) {
-  worker(Stream::Compute).push([&program] {
+  stream_of(Stream::Compute).push([&program] {
     for (const Kernel& kernel : static_cast<const CpuProgram&>(program).kernels) kernel();
   });
 }
@@ -104,7 +104,7 @@ void CpuDevice::do_run(const Program& program) {
 void CpuDevice::do_copy(Stream stream, const Buffer& from, const Buffer& to) {
   const bool limited = link_limit_ > 0 && stream != Stream::Compute;
   const std::chrono::duration<double> least(limited ? static_cast<double>(from.bytes) / link_limit_ : 0);
-  worker(stream).push([=] {
+  stream_of(stream).push([=] {
     const auto start = std::chrono::steady_clock::now();
     std::memcpy(to.data, from.data, from.bytes);
     std::this_thread::sleep_until(start + least);
@@ -113,18 +113,20 @@ void CpuDevice::do_copy(Stream stream, const Buffer& from, const Buffer& to) {
 
 std::unique_ptr<Event> CpuDevice::make_event() { return std::make_unique<CpuEvent>(); }
 
-void CpuDevice::record(Stream stream, Event& event) { static_cast<CpuEvent&>(event).reached = worker(stream).mark(); }
+void CpuDevice::record(Stream stream, Event& event) {
+  static_cast<CpuEvent&>(event).reached = stream_of(stream).record_event();
+}
 
 void CpuDevice::wait(Stream stream, const Event& event) {
   const std::shared_future<void>& reached = static_cast<const CpuEvent&>(event).reached;
-  if (reached.valid()) worker(stream).push([reached] { reached.get(); });
+  if (reached.valid()) stream_of(stream).push([reached] { reached.get(); });
 }
 
 void CpuDevice::synchronize() {
-  std::vector<std::shared_future<void>> marks;
-  for (Worker& each : workers_) marks.push_back(each.mark());
-  for (const auto& mark : marks) mark.wait();  // Every stream is idle before any failure is thrown.
-  for (const auto& mark : marks) mark.get();
+  std::vector<std::shared_future<void>> events;
+  for (CpuStream& each : streams_) events.push_back(each.record_event());
+  for (const auto& event : events) event.wait();  // Every stream is idle before any failure is thrown.
+  for (const auto& event : events) event.get();
 }
 
 }  // namespace tandem::cpu

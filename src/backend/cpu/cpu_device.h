@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "backend/cpu/worker.h"
+#include "backend/cpu/cpu_stream.h"
 #include "backend/device.h"
 
 namespace tandem::cpu {
@@ -35,12 +35,12 @@ class CpuDevice : public Device {
     int64_t used = 0;
   };
 
-  Worker& worker(Stream stream) { return workers_[static_cast<size_t>(stream)]; }
+  CpuStream& stream_of(Stream stream) { return streams_[static_cast<size_t>(stream)]; }
 
   int threads_;
   double link_limit_;
   Reservation memory_;
-  std::array<Worker, kStreams> workers_;
+  std::array<CpuStream, kStreams> streams_;
 };
 
 }  // namespace tandem::cpu

@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "backend/cpu/onednn.h"
-#include "backend/cpu/team.h"
+#include "backend/cpu/openmp.h"
 #include "backend/parts.h"
 #include "base/quantised.h"
 
@@ -22,7 +22,7 @@ struct RowWalk : Rows {
 
   template <class Body>
   void for_each_row(Body body) const {
-    share_loop(batch * rows, kGrainElements / columns, [&](int64_t begin, int64_t end) {
+    omp_parallel_for(batch * rows, kGrainElements / columns, [&](int64_t begin, int64_t end) {
       for (int64_t index = begin; index < end; ++index) body(index);
     });
   }
@@ -80,7 +80,7 @@ Kernel activate(OpKind kind, const Buffer& values) {
                                                 : dnnl::algorithm::eltwise_swish;
   const float slope = kind == OpKind::QuickGelu ? 1.702F : 1.0F;
   const dnnl::eltwise_forward::primitive_desc description(engine(), kInference, algorithm, layout, layout, slope, 0.0F,
-                                                          portable());
+                                                          with_user_scratchpad());
   return kernel_of(description, {{DNNL_ARG_SRC, wrap(layout, values)}, {DNNL_ARG_DST, wrap(layout, values)}});
 }
 

@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "backend/cpu/onednn.h"
-#include "backend/cpu/team.h"
+#include "backend/cpu/openmp.h"
 
 namespace tandem::cpu {
 namespace {
@@ -21,7 +21,7 @@ std::vector<Moments> measure(const float* image, const Rows& x, int64_t groups) 
   const int64_t grain = ceil_div(x.rows, kPieces);
   const int64_t width = x.columns / groups;
   std::vector<Moments> pieces(kPieces * groups);
-  share_loop(x.rows, grain, [&](int64_t begin, int64_t end) {
+  omp_parallel_for(x.rows, grain, [&](int64_t begin, int64_t end) {
     std::vector<double> sums(x.columns);
     std::vector<double> squares(x.columns);
     for (int64_t row = begin; row < end; ++row) {
@@ -65,7 +65,7 @@ Kernel layer_norm(const Call& call) {
   const Layout vector({x.columns}, kFloat, Tag::a);
   const dnnl::layer_normalization_forward::primitive_desc description(
       engine(), kInference, matrix, matrix, call.op->attributes.epsilon,
-      dnnl::normalization_flags::use_scale | dnnl::normalization_flags::use_shift, portable());
+      dnnl::normalization_flags::use_scale | dnnl::normalization_flags::use_shift, with_user_scratchpad());
   return kernel_of(description, {{DNNL_ARG_SRC, wrap(matrix, call.inputs[0])},
                                  {DNNL_ARG_SCALE, wrap(vector, call.inputs[1])},
                                  {DNNL_ARG_SHIFT, wrap(vector, call.inputs[2])},
@@ -101,7 +101,7 @@ Kernel group_norm(const Call& call) {
           scale[c] = static_cast<float>(call.inputs[2].as<float>()[c] / std::sqrt(moments.variance() + epsilon));
         }
       }
-      share_loop(x.rows, ceil_div(x.rows, kPieces), [&](int64_t begin, int64_t end) {
+      omp_parallel_for(x.rows, ceil_div(x.rows, kPieces), [&](int64_t begin, int64_t end) {
         const float* bias = call.inputs[3].as<float>();
         for (int64_t row = n * x.rows + begin; row < n * x.rows + end; ++row) {
           const float* in = call.inputs[0].as<float>() + row * x.columns;

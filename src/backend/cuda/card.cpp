@@ -39,7 +39,7 @@ class Nvml {
 bool read_from_nvml(Card& card) {
   static const Nvml nvml;
   void* handle = nullptr;
-  if (!nvml.call("nvmlDeviceGetHandleByPciBusId_v2", card.slot.c_str(), &handle)) return false;
+  if (!nvml.call("nvmlDeviceGetHandleByPciBusId_v2", card.pci_bus_id.c_str(), &handle)) return false;
   if (unsigned index = 0; nvml.call("nvmlDeviceGetIndex", handle, &index)) card.nvidia_smi_index = index;
   if (int active = 0; nvml.call("nvmlDeviceGetDisplayActive", handle, &active)) card.drives_display = active != 0;
   constexpr unsigned kDesktopPercent = 20;
@@ -60,14 +60,14 @@ Card Card::read(int ordinal) {
     return value;
   };
   std::array<char, 256> name{};
-  std::array<char, 32> slot{};
+  std::array<char, 32> pci_bus_id{};
   size_t total = 0;
   TANDEM_CHECK(cuDeviceGetName(name.data(), name.size(), ordinal));
-  TANDEM_CHECK(cuDeviceGetPCIBusId(slot.data(), slot.size(), ordinal));
+  TANDEM_CHECK(cuDeviceGetPCIBusId(pci_bus_id.data(), pci_bus_id.size(), ordinal));
   TANDEM_CHECK(cuDeviceTotalMem(&total, ordinal));
   Card card{.ordinal = ordinal,
             .name = name.data(),
-            .slot = slot.data(),
+            .pci_bus_id = pci_bus_id.data(),
             .capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                           attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
             .sms = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),

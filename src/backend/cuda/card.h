@@ -13,8 +13,8 @@ namespace tandem::cuda {
 struct Card {
   int ordinal = 0;
   std::string name;
-  std::string slot;    ///< Its PCI address.
-  int capability = 0;  ///< 86 for compute capability 8.6.
+  std::string pci_bus_id;  ///< Its PCI address.
+  int capability = 0;      ///< 86 for compute capability 8.6.
   int sms = 0;
   int64_t total_bytes = 0;
   int64_t free_bytes = 0;

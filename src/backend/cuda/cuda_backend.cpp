@@ -32,14 +32,14 @@ class CudaBackend : public Backend {
           "with --devices, {}",
           id, card.name, card.capability / 10, card.capability % 10, kCpuInstead);
     }
-    const Share share{.sms = partition_ ? options_.slices.at(id) : card.sms,
-                      .compute = partition_ ? partition_->slice(id) : nullptr,
-                      .spare = partition_ ? partition_->spare() : nullptr,
-                      .link_limit = options_.link_limit};
+    const CardShare share{.sms = partition_ ? options_.slices.at(id) : card.sms,
+                          .compute = partition_ ? partition_->slice(id) : nullptr,
+                          .spare = partition_ ? partition_->spare() : nullptr,
+                          .link_limit = options_.link_limit};
     if (!pinning_card_) pinning_card_ = card.ordinal;
     const DeviceInfo info = describe(id, card);
-    std::shared_ptr<Tuning>& tuning = tunings_[info.name];
-    if (!tuning) tuning = std::make_shared<Tuning>(formatted("{}, {}", info.name, software()), !card.busy);
+    std::shared_ptr<TuningCache>& tuning = tuning_caches_[info.name];
+    if (!tuning) tuning = std::make_shared<TuningCache>(formatted("{}, {}", info.name, software()), !card.busy);
     return std::make_unique<CudaDevice>(info, card, share, tuning);
   }
 
@@ -76,13 +76,13 @@ class CudaBackend : public Backend {
             .free_bytes = card.free_bytes / shares,
             .drives_display = card.drives_display,
             .busy = card.busy,
-            .fingerprint = formatted("{} at {}, {}", name, card.slot, software()),
+            .fingerprint = formatted("{} at {}, {}", name, card.pci_bus_id, software()),
             .capabilities = capabilities};
   }
 
   BackendOptions options_;
   std::optional<Partition> partition_;
-  std::map<std::string, std::shared_ptr<Tuning>> tunings_;  // By the name of the device.
+  std::map<std::string, std::shared_ptr<TuningCache>> tuning_caches_;  // By the name of the device.
   // One that is in use. A thread that names no card makes a context on the first, which may not be ours.
   std::optional<int> pinning_card_;
 };

@@ -17,14 +17,15 @@ struct CudaProgram : Program {
 
 }  // namespace
 
-CudaDevice::CudaDevice(const DeviceInfo& info, const Card& card, const Share& share, std::shared_ptr<Tuning> tuning)
+CudaDevice::CudaDevice(const DeviceInfo& info, const Card& card, const CardShare& share,
+                       std::shared_ptr<TuningCache> tuning)
     : Device(info),
-      ordinal_(enter(card.ordinal)),
+      ordinal_(make_current(card.ordinal)),
       link_limit_(share.link_limit),
       arena_(card),
       streams_{make_stream(share.compute), make_stream(share.spare), make_stream(share.spare)},
       capture_stream_(make_stream(share.compute)),
-      compiler_(card, share.sms, Tuner(std::move(tuning), share.sms, capture_stream_.get())) {
+      selector_(card, share.sms, Tuner(std::move(tuning), share.sms, capture_stream_.get())) {
   if (link_limit_ > 0) TANDEM_CHECK(cudaMalloc(link_clocks_.out(), kStreams * sizeof(uint64_t)));
 }
 
@@ -33,36 +34,36 @@ CudaDevice::~CudaDevice() {
   for (const StreamHandle& stream : streams_) cudaStreamSynchronize(stream.get());
 }
 
-int CudaDevice::enter(int ordinal) {
+int CudaDevice::make_current(int ordinal) {
   TANDEM_CHECK(cudaSetDevice(ordinal));
   return ordinal;
 }
 
-cudaStream_t CudaDevice::enter(Stream stream) const {
-  enter(ordinal_);
+cudaStream_t CudaDevice::make_current(Stream stream) const {
+  make_current(ordinal_);
   return streams_[static_cast<size_t>(stream)].get();
 }
 
 Device::Resized CudaDevice::do_resize(int64_t bytes) {
-  enter(ordinal_);
+  make_current(ordinal_);
   return {arena_.base(), arena_.resize(bytes)};
 }
 
 std::unique_ptr<Program> CudaDevice::do_compile(std::span<const Call> calls, const Buffer& workspace) {
   const std::scoped_lock lock(compiling_);
-  enter(ordinal_);
+  make_current(ordinal_);
   auto program = std::make_unique<CudaProgram>();
-  for (const Call& call : calls) program->launchers.push_back(compiler_.prepare(call, workspace));
+  for (const Call& call : calls) program->launchers.push_back(selector_.prepare(call, workspace));
   program->graph = capture(program->launchers, capture_stream_.get());
   return program;
 }
 
 void CudaDevice::do_run(const Program& program) {
-  TANDEM_CHECK(cudaGraphLaunch(static_cast<const CudaProgram&>(program).graph.get(), enter(Stream::Compute)));
+  TANDEM_CHECK(cudaGraphLaunch(static_cast<const CudaProgram&>(program).graph.get(), make_current(Stream::Compute)));
 }
 
 void CudaDevice::do_copy(Stream stream, const Buffer& from, const Buffer& to) {
-  cudaStream_t queue = enter(stream);
+  cudaStream_t queue = make_current(stream);
   const bool limited = link_limit_ > 0 && stream != Stream::Compute;
   uint64_t* clock = limited ? static_cast<uint64_t*>(link_clocks_.get()) + static_cast<size_t>(stream) : nullptr;
   if (limited) start_clock(clock, queue);
@@ -76,29 +77,29 @@ bool CudaDevice::do_connect(Device& peer) {
   if (other == nullptr || other->ordinal_ == ordinal_ || switched_off("peers")) return false;
   TANDEM_CHECK(cudaDeviceCanAccessPeer(&possible, ordinal_, other->ordinal_));
   if (possible == 0) return false;
-  enter(other->ordinal_);
+  make_current(other->ordinal_);
   other->arena_.share_with(ordinal_);
   return true;
 }
 
 std::unique_ptr<Event> CudaDevice::make_event() {
-  enter(ordinal_);
+  make_current(ordinal_);
   auto event = std::make_unique<CudaEvent>();
   TANDEM_CHECK(cudaEventCreateWithFlags(event->handle.out(), cudaEventDisableTiming | cudaEventBlockingSync));
   return event;
 }
 
 void CudaDevice::record(Stream stream, Event& event) {
-  TANDEM_CHECK(cudaEventRecord(static_cast<CudaEvent&>(event).handle.get(), enter(stream)));
+  TANDEM_CHECK(cudaEventRecord(static_cast<CudaEvent&>(event).handle.get(), make_current(stream)));
 }
 
 void CudaDevice::wait(Stream stream, const Event& event) {
-  TANDEM_CHECK(cudaStreamWaitEvent(enter(stream), static_cast<const CudaEvent&>(event).handle.get(), 0));
+  TANDEM_CHECK(cudaStreamWaitEvent(make_current(stream), static_cast<const CudaEvent&>(event).handle.get(), 0));
 }
 
 // Stream by stream: a device-wide synchronize does not wait for graphs on a green context's stream.
 void CudaDevice::synchronize() {
-  enter(ordinal_);
+  make_current(ordinal_);
   for (const StreamHandle& stream : streams_) TANDEM_CHECK(cudaStreamSynchronize(stream.get()));
 }
 

@@ -12,7 +12,7 @@
 namespace tandem::cuda {
 
 /// The part of a card that a device has.
-struct Share {
+struct CardShare {
   int sms = 0;
   CUgreenCtx compute = nullptr;  ///< Null for the whole card.
   CUgreenCtx spare = nullptr;    ///< Where a limited link waits, so that waiting takes no SM from any slice.
@@ -21,7 +21,7 @@ struct Share {
 
 class CudaDevice : public Device {
  public:
-  CudaDevice(const DeviceInfo& info, const Card& card, const Share& share, std::shared_ptr<Tuning> tuning);
+  CudaDevice(const DeviceInfo& info, const Card& card, const CardShare& share, std::shared_ptr<TuningCache> tuning);
   ~CudaDevice() override;
 
   std::unique_ptr<Event> make_event() override;
@@ -38,8 +38,8 @@ class CudaDevice : public Device {
 
  private:
   /// Makes the card current on this thread. Everything that touches CUDA starts with it.
-  static int enter(int ordinal);
-  cudaStream_t enter(Stream stream) const;
+  static int make_current(int ordinal);
+  cudaStream_t make_current(Stream stream) const;
 
   int ordinal_;
   double link_limit_;
@@ -49,7 +49,7 @@ class CudaDevice : public Device {
 
   std::mutex compiling_;
   StreamHandle capture_stream_;
-  Compiler compiler_;
+  KernelSelector selector_;
 };
 
 }  // namespace tandem::cuda

@@ -40,15 +40,15 @@ bool is_srgb(const Transform& transform, int channels) {
 }
 
 /// Inks are stored inverted, as Photoshop began to, so each value is the share of light that is left.
-Raster from_inks(const Raster& inks, const Profile& profile) {
-  const size_t count = inks.pixels.size() / 4;
-  Raster rgb{inks.width, inks.height, 3, std::vector<uint8_t>(3 * count)};
+Raster from_cmyk(const Raster& cmyk, const Profile& profile) {
+  const size_t count = cmyk.pixels.size() / 4;
+  Raster rgb{cmyk.width, cmyk.height, 3, std::vector<uint8_t>(3 * count)};
   if (const Transform transform = transform_to_srgb(profile, TYPE_CMYK_8_REV, TYPE_RGB_8)) {
-    cmsDoTransform(transform.get(), inks.pixels.data(), rgb.pixels.data(), count);
+    cmsDoTransform(transform.get(), cmyk.pixels.data(), rgb.pixels.data(), count);
     return rgb;
   }
   for (size_t i = 0; i < rgb.pixels.size(); ++i) {
-    const uint8_t* pixel = &inks.pixels[i / 3 * 4];
+    const uint8_t* pixel = &cmyk.pixels[i / 3 * 4];
     rgb.pixels[i] = (pixel[i % 3] * pixel[3] + 127) / 255;
   }
   return rgb;
@@ -71,7 +71,7 @@ void convert_greys(Raster& raster, const Transform& transform) {
 Raster to_srgb(Raster raster) {
   const std::string& stored = raster.profile;
   const Profile profile(stored.empty() ? nullptr : cmsOpenProfileFromMem(stored.data(), stored.size()));
-  if (raster.has_inks) return from_inks(raster, profile);
+  if (raster.is_cmyk) return from_cmyk(raster, profile);
   const cmsUInt32Number format = raster.channels == 4 ? TYPE_RGBA_8 : TYPE_RGB_8;
   if (const Transform transform = transform_to_srgb(profile, format, format)) {
     if (is_srgb(transform, raster.channels)) return raster;

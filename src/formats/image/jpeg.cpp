@@ -70,13 +70,13 @@ class Decoder {
     jpeg_mem_src(&codec_, reinterpret_cast<const uint8_t*>(content.data()), content.size());
     jpeg_save_markers(&codec_, kProfileMarker, kMaxSegmentBytes);
     jpeg_read_header(&codec_, TRUE);
-    const bool inks = codec_.num_components == 4;
-    raster_ = make_raster(codec_.image_width, codec_.image_height, inks ? 4 : 3, name);
-    raster_.has_inks = inks;
+    const bool cmyk = codec_.num_components == 4;
+    raster_ = make_raster(codec_.image_width, codec_.image_height, cmyk ? 4 : 3, name);
+    raster_.is_cmyk = cmyk;
     if (unsigned size = 0; jpeg_read_icc_profile(&codec_, profile_.out(), &size) != 0) {
       raster_.profile.assign(profile_.get(), profile_.get() + size);
     }
-    codec_.out_color_space = inks ? JCS_CMYK : JCS_RGB;
+    codec_.out_color_space = cmyk ? JCS_CMYK : JCS_RGB;
     jpeg_start_decompress(&codec_);
     for (int y = 0; y < raster_.height; ++y) {
       uint8_t* row = raster_.row(y);

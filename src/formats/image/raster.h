@@ -16,7 +16,7 @@ struct Raster {
   int channels = 0;
   std::vector<uint8_t> pixels;
   /// CMYK.
-  bool has_inks = false;
+  bool is_cmyk = false;
   /// The file's ICC profile, if it has one.
   std::string profile;
 

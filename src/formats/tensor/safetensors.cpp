@@ -72,8 +72,8 @@ int64_t header_length(const File& file) {
 
 /// The list under `key`, if it is one of numbers small enough that adding two cannot overflow.
 std::optional<std::vector<int64_t>> counts(const json& entry, const char* key) {
-  constexpr uint64_t kMax = std::numeric_limits<int64_t>::max() / 2;
-  const auto is_count = [](const json& item) { return item.is_number_unsigned() && item.get<uint64_t>() <= kMax; };
+  constexpr uint64_t kMaxCount = std::numeric_limits<int64_t>::max() / 2;
+  const auto is_count = [](const json& item) { return item.is_number_unsigned() && item.get<uint64_t>() <= kMaxCount; };
   const auto list = entry.find(key);
   if (list == entry.end() || !list->is_array() || !std::all_of(list->begin(), list->end(), is_count)) return {};
   return list->get<std::vector<int64_t>>();

@@ -11,7 +11,7 @@ namespace tandem {
 namespace {
 
 /// A page ends early once it has this many.
-constexpr size_t kMaxImagesOnAPage = 1024;
+constexpr size_t kMaxImagesPerPage = 1024;
 /// So that clients never wait long for the mutex.
 constexpr size_t kMaxExpiredAtOnce = 200;
 
@@ -159,7 +159,7 @@ Page Queue::page(int limit, std::optional<int64_t> before, const std::vector<Sta
                       before.value_or(std::numeric_limits<int64_t>::max()), limit + 1);
   Page page;
   for (size_t images = 0; row.next(); page.next = row.integer(1)) {
-    if (std::ssize(page.jobs) == limit || images >= kMaxImagesOnAPage) return page;
+    if (std::ssize(page.jobs) == limit || images >= kMaxImagesPerPage) return page;
     images += page.jobs.emplace_back(read(row.text(0))).images.size();
   }
   page.next.reset();

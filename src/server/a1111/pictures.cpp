@@ -111,9 +111,9 @@ std::optional<Attachment> unit_image(const Json& unit) {
 }
 
 void read_canny(const Json& unit, Control& control) {
-  const auto threshold = [&](std::string_view key, int usual) {
+  const auto threshold = [&](std::string_view key, int fallback) {
     const double given = number_in(unit, key, -1, -1, 255);
-    return given < 0 ? usual : static_cast<int>(given);
+    return given < 0 ? fallback : static_cast<int>(given);
   };
   // OpenCV takes them in either order.
   const auto [low, high] =

@@ -108,7 +108,7 @@ class A1111 {
     return trial.warnings;
   }
 
-  Json draw(const HttpCall& call, bool from_image) {
+  Json generate(const HttpCall& call, bool from_image) {
     Json body = parse_object(call.body);
     const bool has_pictures = from_image || is_set(member(body, "alwayson_scripts"));
     auto reservation = has_pictures ? service_.reserve_pixels() : nullptr;
@@ -121,7 +121,7 @@ class A1111 {
 
     std::shared_ptr<void> listing;
     const auto [job, hold] =
-        service_.draw(std::move(submission), call, [&](const Job& queued) { listing = list(queued.id, call); });
+        service_.generate(std::move(submission), call, [&](const Job& queued) { listing = list(queued.id, call); });
     listing = nullptr;
     Json images = Json::array();
     std::vector<std::string> texts;
@@ -147,8 +147,8 @@ class A1111 {
     const Job job = id ? service_.queue.get(*id) : Job();
     const int count = id ? job.count() : 0;
     RunningImage now;
-    for (auto& [order, drawing] : service_.status_store.read().running_images) {
-      if (drawing.job == id && now.job.empty()) now = std::move(drawing);
+    for (auto& [order, image] : service_.status_store.read().running_images) {
+      if (image.job == id && now.job.empty()) now = std::move(image);
     }
     const double part = now.steps > 0 ? static_cast<double>(now.done) / now.steps : 0;
     const double images_done = static_cast<double>(job.images.size()) + part;
@@ -234,8 +234,8 @@ void add_a1111_routes(Router& router, JobService& service) {
       return Json::object();
     });
   };
-  answer("POST", "txt2img", [state](const HttpCall& call) { return state->draw(call, /*from_image=*/false); });
-  answer("POST", "img2img", [state](const HttpCall& call) { return state->draw(call, /*from_image=*/true); });
+  answer("POST", "txt2img", [state](const HttpCall& call) { return state->generate(call, /*from_image=*/false); });
+  answer("POST", "img2img", [state](const HttpCall& call) { return state->generate(call, /*from_image=*/true); });
   answer("POST", "png-info", [](const HttpCall& call) { return png_info(parse_object(call.body)); });
   answer("GET", "progress", [state](const HttpCall& call) { return state->progress(call); });
   answer("GET", "options", [state](const HttpCall&) { return state->options(); });

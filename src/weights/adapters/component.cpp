@@ -19,30 +19,30 @@ struct ComponentKind {
 };
 
 Component with_config(const fs::path& file, const ComponentKind& kind) {
-  Component network{.source = file, .config_json = read_text(file, kMaxCheckpointText)};
-  kind.layout.check(network.config());
-  return network;
+  Component loaded{.source = file, .config_json = read_text(file, kMaxCheckpointText)};
+  kind.layout.check(loaded.config());
+  return loaded;
 }
 
 Component open_file(const fs::path& file, const ComponentKind& kind) {
   TensorMap tensors = kind.translate(read_tensor_file(file).tensors, file);
-  const std::optional<fs::path> config = network_config_beside(file);
-  Component network =
+  const std::optional<fs::path> config = component_config_beside(file);
+  Component loaded =
       config ? with_config(*config, kind) : Component{.source = file, .config_json = kind.infer_config(tensors, file)};
-  network.tensors = std::move(tensors);
-  return network;
+  loaded.tensors = std::move(tensors);
+  return loaded;
 }
 
 Component open_network(const CheckpointOptions& options, const ComponentKind& kind) {
   if (names_a_file(options.model)) return open_file(options.model, kind);
-  const CheckpointFiles found = find_network_files(options, kind.layout);
+  const CheckpointFiles found = find_component_files(options, kind.layout);
   const Part& part = found.parts.front();
-  Component network = with_config(found.folder / part.folder / "config.json", kind);
-  network.hub = found.hub;
+  Component loaded = with_config(found.folder / part.folder / "config.json", kind);
+  loaded.hub = found.hub;
   if (const TensorMap stored = read_weights(found, part.component, options.variant); !stored.empty()) {
-    network.tensors = kind.translate(stored, stored.begin()->second.file->path());
+    loaded.tensors = kind.translate(stored, stored.begin()->second.file->path());
   }
-  return network;
+  return loaded;
 }
 
 void check_vae(Config config) {
@@ -107,18 +107,18 @@ Component open_controlnet(const CheckpointOptions& options) {
 }
 
 Component open_image_encoder(const CheckpointOptions& options) {
-  Component network =
+  Component loaded =
       open_network(options, {{"image_encoder", "the image encoder", {"image_encoder", ""}, check_image_encoder},
                              translate_image_encoder,
                              infer_image_encoder_config});
-  network.config_json = vision_config_in(network.config_json, network.source);
-  return network;
+  loaded.config_json = vision_config_in(loaded.config_json, loaded.source);
+  return loaded;
 }
 
-void add_prefixed(TensorMap& into, std::string_view component, const Component& network) {
+void add_prefixed(TensorMap& into, std::string_view component, const Component& source) {
   const std::string prefix = formatted("{}.", component);
   std::erase_if(into, [&](const auto& entry) { return entry.first.starts_with(prefix); });
-  for (const auto& [name, tensor] : network.tensors) into.emplace(prefix + name, tensor);
+  for (const auto& [name, tensor] : source.tensors) into.emplace(prefix + name, tensor);
 }
 
 }  // namespace tandem

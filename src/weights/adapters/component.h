@@ -43,7 +43,7 @@ Component open_image_encoder(const CheckpointOptions& options);
 Component open_ip_adapter(const std::filesystem::path& file);
 
 /// Adds the tensors as "component.name", in place of any that the component had.
-void add_prefixed(TensorMap& into, std::string_view component, const Component& network);
+void add_prefixed(TensorMap& into, std::string_view component, const Component& source);
 /// Adds "image_proj.SLOT.…" and, for each cross-attention of the "unet." tensors that `into` holds,
 /// "unet.….attn2.processor.to_k_ip.SLOT.weight" and its `to_v_ip`. An adapter for another UNet is an InputError.
 void add_ip_adapter(TensorMap& into, int slot, const Component& adapter);

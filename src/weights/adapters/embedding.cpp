@@ -12,7 +12,7 @@ namespace tandem {
 namespace {
 
 constexpr int64_t kMaxVectors = 300;
-constexpr int64_t kMax = 4096;
+constexpr int64_t kMaxWidth = 4096;
 
 /// For each encoder, the name that A1111 and kohya give its vectors, and those of two diffusers trainers.
 constexpr std::array<std::array<const char*, 3>, 2> kNames = {
@@ -37,9 +37,9 @@ TextEmbedding read_embedding(const TensorMap& tensors, const std::filesystem::pa
     const std::vector<int64_t>& shape = tensor.shape;
     const int64_t vectors = shape.size() == 2 ? shape[0] : 1;
     if (!tensor.dtype || tensor.dtype == DType::I32 || shape.empty() || shape.size() > 2 || tensor.elements() == 0 ||
-        vectors > kMaxVectors || shape.back() > kMax) {
+        vectors > kMaxVectors || shape.back() > kMaxWidth) {
       throw InputError("{}: {} is {} of type {}; expected 1 to {} vectors of at most {} floats", file.string(), *name,
-                       to_string(shape), quote(tensor.type), kMaxVectors, kMax);
+                       to_string(shape), quote(tensor.type), kMaxVectors, kMaxWidth);
     }
     if (encoder > 0 && vectors != embedding.vectors) {
       throw InputError("{} has {} vectors for one text encoder and {} for the other; they must be as many",

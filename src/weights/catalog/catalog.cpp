@@ -36,14 +36,14 @@ class Scan {
   explicit Scan(ModelKind kind) : kind_(kind) {}
 
   void add(const fs::path& given) {
-    const std::vector<ModelFolder> shelves = find_model_folders(given);
-    for (const ModelFolder& shelf : shelves) {
+    const std::vector<ModelFolder> roots = find_model_folders(given);
+    for (const ModelFolder& root : roots) {
       // A1111 keeps IP-Adapters among its ControlNets.
-      if (shelf.kind != kind_ && (shelf.kind != ModelKind::ControlNet || kind_ != ModelKind::IpAdapter)) continue;
-      walk(shelf, "", kMaxDepth);
+      if (root.kind != kind_ && (root.kind != ModelKind::ControlNet || kind_ != ModelKind::IpAdapter)) continue;
+      walk(root, "", kMaxDepth);
     }
     // Beside shelves, other folders hold upscalers and the like.
-    if (kind_ == ModelKind::Checkpoint) walk({normal_path(given), kind_}, "", shelves.empty() ? kMaxDepth : 0);
+    if (kind_ == ModelKind::Checkpoint) walk({normal_path(given), kind_}, "", roots.empty() ? kMaxDepth : 0);
   }
 
   std::vector<CatalogEntry> entries() const {
@@ -82,18 +82,19 @@ class Scan {
     }
   }
 
-  bool belongs(const fs::path& file, ModelKind shelf) const {
+  bool belongs(const fs::path& file, ModelKind folder_kind) const {
     const std::string stem = lower_name(file.stem());
     if (!has_tensor_extension(file) || !is_file(file)) return false;
     // Forge keeps its image encoders among every preprocessor's weights.
     if (lower_name(file.parent_path()) == "controlnetpreprocessor") return stem.starts_with("clip");
-    if (shelf == ModelKind::Checkpoint) return !stem.ends_with(".vae");  // A1111's VAE for the checkpoint beside it.
+    if (folder_kind == ModelKind::Checkpoint)
+      return !stem.ends_with(".vae");  // A1111's VAE for the checkpoint beside it.
     const bool is_ip_adapter = stem.starts_with("ip-adapter") || stem.starts_with("ip_adapter");
-    return shelf != ModelKind::ControlNet || is_ip_adapter == (kind_ == ModelKind::IpAdapter);
+    return folder_kind != ModelKind::ControlNet || is_ip_adapter == (kind_ == ModelKind::IpAdapter);
   }
 
-  void walk(const ModelFolder& shelf, const fs::path& relative, int levels_left) {
-    const fs::path folder = relative.empty() ? shelf.path : shelf.path / relative;
+  void walk(const ModelFolder& root, const fs::path& relative, int levels_left) {
+    const fs::path folder = relative.empty() ? root.path : root.path / relative;
     std::error_code error;
     const fs::path real = fs::canonical(folder, error);
     if (error || std::ranges::find(ancestors_, real) != ancestors_.end()) return;
@@ -105,8 +106,8 @@ class Scan {
     for (const fs::path& child : children(folder)) {
       if (is_folder(child)) {
         if (levels_left > 0 || (levels_left == 0 && is_model(child)))
-          walk(shelf, relative / child.filename(), levels_left - 1);
-      } else if (belongs(child, shelf.kind) && !(whole && has_standard_stem(child))) {
+          walk(root, relative / child.filename(), levels_left - 1);
+      } else if (belongs(child, root.kind) && !(whole && has_standard_stem(child))) {
         found_.emplace(relative / child.stem(), child);
       }
     }

@@ -26,7 +26,7 @@ std::optional<fs::path> beside(const fs::path& file, const std::string& name) {
 
 Files of_a_file(const fs::path& file) {
   Files files = {{"", file}};
-  for (const auto& config : {network_config_beside(file), lora_config_beside(file)}) {
+  for (const auto& config : {component_config_beside(file), lora_config_beside(file)}) {
     if (config) add_if_there(files, file.parent_path(), config->filename());
   }
   // By their roles, since they take their names from the file.
@@ -70,7 +70,7 @@ fs::path model_path(const std::string& model) {
   return model == kMiniature ? install_folder() / "share/tandem/miniature" : fs::path(model);
 }
 
-std::optional<fs::path> network_config_beside(const fs::path& file) {
+std::optional<fs::path> component_config_beside(const fs::path& file) {
   return has_standard_stem(file) ? beside(file, "config.json") : std::nullopt;
 }
 

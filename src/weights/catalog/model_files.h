@@ -17,7 +17,7 @@ std::filesystem::path model_path(const std::string& model);
 
 /// The config that is read with one file of weights, if there is one. Someone may name the weights inside a folder, and
 /// any other file has nothing to do with a config that lies beside it.
-std::optional<std::filesystem::path> network_config_beside(const std::filesystem::path& file);
+std::optional<std::filesystem::path> component_config_beside(const std::filesystem::path& file);
 std::optional<std::filesystem::path> lora_config_beside(const std::filesystem::path& file);
 
 /// Where NAME.tandem.json would be: beside the file or the folder.

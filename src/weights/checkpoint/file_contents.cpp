@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t kSd1Width = 768;
 constexpr int64_t kSd2Width = 1024;
 
-struct Finding {
+struct Detected {
   Contents contents;
   std::string description;
   /// The way out for someone who gave it as something else, where there is a better one than another file.
@@ -26,27 +26,27 @@ struct Finding {
 constexpr std::array kWanted = {"an SDXL checkpoint",   "an SDXL VAE",        "an SDXL ControlNet",
                                 "a CLIP image encoder", "an SDXL IP-Adapter", "an SDXL text embedding"};
 
-Finding usable(Contents contents, std::string_view advice) {
+Detected usable(Contents contents, std::string_view advice) {
   return {contents, kWanted.at(static_cast<size_t>(contents)), advice};
 }
-Finding other(std::string description, std::string_view advice = {}) {
+Detected other(std::string description, std::string_view advice = {}) {
   return {Contents::Other, std::move(description), advice};
 }
 
 /// A piece of a tensor's name that gives a kind of file away.
-struct Mark {
+struct Signature {
   std::string_view piece;
   std::string_view description;
 };
 
-constexpr auto kUnetVariants = std::to_array<Mark>({
+constexpr auto kUnetVariants = std::to_array<Signature>({
     {"edm_mean", "a Playground v2.5 model, which has EDM's noise schedule"},
     {"edm_vpred.", "a CosXL model, which has EDM's noise schedule"},
     {".time_stack.", "a Stable Video Diffusion model"},
     {"encoder_hid_proj.", "a Kolors model"},
 });
 
-constexpr auto kQuantised = std::to_array<Mark>({
+constexpr auto kQuantised = std::to_array<Signature>({
     {"scaled_fp8", "scales"},
     {".weight_scale", "scales"},
     {".scale_weight", "scales"},
@@ -56,7 +56,7 @@ constexpr auto kQuantised = std::to_array<Mark>({
     {".SCB", "bitsandbytes"},
 });
 
-constexpr auto kOthers = std::to_array<Mark>({
+constexpr auto kOthers = std::to_array<Signature>({
     {"double_blocks.", "a model of the Flux family"},
     {"single_transformer_blocks.", "a model of the Flux family"},
     {"joint_blocks.", "a Stable Diffusion 3 model"},
@@ -73,11 +73,11 @@ constexpr auto kOthers = std::to_array<Mark>({
     {"text_model.embeddings.", "a text encoder"},
 });
 
-class Examination {
+class KindDetector {
  public:
-  explicit Examination(const TensorMap& tensors) : tensors_(tensors) {}
+  explicit KindDetector(const TensorMap& tensors) : tensors_(tensors) {}
 
-  Finding run() const {
+  Detected run() const {
     if (has("lllite_")) return other("a ControlNet-LLLite");
     if (has("lora_controlnet")) return other("a Control-LoRA");
     if (has("model.diffusion_model.input_blocks.0.0.weight")) return unet();
@@ -90,14 +90,14 @@ class Examination {
       return other(formatted("a ControlNet for {}", older_family()));
     }
     if (has("vision_model.embeddings.class_embedding")) return usable(Contents::ImageEncoder, {});
-    if (const auto found = marked(kOthers)) return *found;
+    if (const auto found = match_signatures(kOthers)) return *found;
     if (has_any({"input_blocks.0.0.weight", "time_embedding.linear_1."})) return unet();
     if (has("decoder.conv_in.weight") && !has("diffusion_model.")) return vae();
     return embedding();
   }
 
-  std::optional<Finding> quantisation() const {
-    if (auto found = marked(kQuantised)) return found;
+  std::optional<Detected> quantisation() const {
+    if (auto found = match_signatures(kQuantised)) return found;
     // Whatever their spelling. CLIP's own logit_scale is none.
     const auto is_fp8 = [](const auto& entry) { return entry.second.type.starts_with("F8"); };
     const auto is_a_scale = [](const auto& entry) {
@@ -122,9 +122,10 @@ class Examination {
     const StoredTensor* tensor = find(piece);
     return tensor != nullptr && tensor->shape.size() > 1 ? tensor->shape[1] : 0;
   }
-  std::optional<Finding> marked(std::span<const Mark> marks) const {
-    const auto found = std::ranges::find_if(marks, [&](const Mark& mark) { return has(mark.piece); });
-    return found != marks.end() ? std::optional(other(std::string(found->description))) : std::nullopt;
+  std::optional<Detected> match_signatures(std::span<const Signature> signatures) const {
+    const auto found =
+        std::ranges::find_if(signatures, [&](const Signature& signature) { return has(signature.piece); });
+    return found != signatures.end() ? std::optional(other(std::string(found->description))) : std::nullopt;
   }
 
   /// It has a layer for the pooled text and the image's size. SD 2's unCLIP has the same layer, for an image.
@@ -137,8 +138,8 @@ class Examination {
     return width == kSd2Width ? "Stable Diffusion 2.x" : "another family than SDXL";
   }
 
-  Finding unet() const {
-    if (const auto found = marked(kUnetVariants)) return *found;
+  Detected unet() const {
+    if (const auto found = match_signatures(kUnetVariants)) return *found;
     if (!is_xl()) return other(formatted("a model of {}", older_family()));
     if (has("model.diffusion_model.") && has("conditioner.embedders.")) {
       return usable(Contents::Checkpoint, "give it with --model");
@@ -146,7 +147,7 @@ class Examination {
     return other("a bare UNet, without text encoders");
   }
 
-  Finding ip_adapter() const {
+  Detected ip_adapter() const {
     if (inputs("to_k_ip.") == kSd1Width) return other("an IP-Adapter for Stable Diffusion 1.x");
     if (has("image_proj.proj.3.")) return other("a full-face IP-Adapter", "use a plain or a Plus one");
     if (has_any({"image_proj.proj.0.", "_lora."})) {
@@ -158,14 +159,14 @@ class Examination {
     return usable(Contents::IpAdapter, "give it with --ip-adapter");
   }
 
-  Finding vae() const {
+  Detected vae() const {
     constexpr int64_t kLatentChannels = 4;
     const int64_t channels = inputs("decoder.conv_in.weight");
     if (channels == kLatentChannels) return usable(Contents::Vae, "give it with --vae");
     return other(formatted("a VAE with {} latent channels (those of Flux and Stable Diffusion 3 have 16)", channels));
   }
 
-  Finding embedding() const {
+  Detected embedding() const {
     if (tensors_.contains("clip_g") || tensors_.contains("text_encoder_2") || tensors_.contains("text_encoders_1")) {
       return usable(Contents::Embedding, "put it among the embeddings of --models-dir");
     }
@@ -184,7 +185,7 @@ class Examination {
 }  // namespace
 
 void refuse_quantised(const TensorMap& tensors, const std::filesystem::path& file) {
-  if (const auto found = Examination(tensors).quantisation()) {
+  if (const auto found = KindDetector(tensors).quantisation()) {
     throw InputError(
         "{} is a model that is quantised with {}, which Tandem does not read; choose its fp16 or bf16 file",
         file.string(), found->description);
@@ -208,7 +209,7 @@ void refuse_sd1_vae(const TensorMap& tensors, const std::string& prefix) {
 
 Contents expect_contents(const TensorMap& tensors, const std::filesystem::path& file,
                          std::initializer_list<Contents> accepted) {
-  const Finding found = Examination(tensors).run();
+  const Detected found = KindDetector(tensors).run();
   if (std::ranges::find(accepted, found.contents) != accepted.end()) {
     refuse_quantised(tensors, file);
     return found.contents;

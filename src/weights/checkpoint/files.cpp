@@ -21,7 +21,7 @@ namespace {
 constexpr std::array kNetworks = {"text_encoder", "text_encoder_2", "vae", "unet"};
 
 /// What to look for in a folder or a repository.
-struct Layout {
+struct FolderLayout {
   /// What messages call it.
   std::string option;
   std::vector<std::string> folders;
@@ -30,7 +30,7 @@ struct Layout {
 };
 
 /// Only the folders that matter are listed, since the path might be anything, a home folder included.
-Listing list_folder(const fs::path& folder, const Layout& layout) {
+Listing list_folder(const fs::path& folder, const FolderLayout& layout) {
   Listing listing{.origin = folder, .folder = folder};
   const auto add = [&](const fs::path& part) {
     std::error_code error;
@@ -113,7 +113,7 @@ WeightFiles required_weights(const Listing& listing, const Part& part, const std
                    listing.describe(plain_weight_file(part)), part.component);
 }
 
-CheckpointFiles find_in_folder(const fs::path& folder, const CheckpointOptions& options, const Layout& layout) {
+CheckpointFiles find_in_folder(const fs::path& folder, const CheckpointOptions& options, const FolderLayout& layout) {
   const Listing listing = list_folder(folder, layout);
   CheckpointFiles found{.folder = folder, .parts = layout.gather(listing)};
   for (const Part& part : found.parts) {
@@ -126,7 +126,7 @@ CheckpointFiles find_in_folder(const fs::path& folder, const CheckpointOptions& 
   return found;
 }
 
-std::optional<WeightFiles> weights_at_hand(const Listing& snapshot, const Part& part, const std::string& variant) {
+std::optional<WeightFiles> local_weights(const Listing& snapshot, const Part& part, const std::string& variant) {
   try {
     return whole_weights(snapshot, part, variant);
   } catch (const InputError&) {
@@ -135,7 +135,7 @@ std::optional<WeightFiles> weights_at_hand(const Listing& snapshot, const Part& 
 }
 
 /// Saving a fine-tune over a downloaded model writes plain names, and leaves the old fp16 files beside them.
-void prefer_newer_plain_weights(CheckpointFiles& found, const Layout& layout) {
+void prefer_newer_plain_weights(CheckpointFiles& found, const FolderLayout& layout) {
   const Listing listing = list_folder(found.folder, layout);
   const auto written = [&](const WeightFiles& weights) {
     std::error_code ignored;
@@ -149,13 +149,13 @@ void prefer_newer_plain_weights(CheckpointFiles& found, const Layout& layout) {
     const std::string mark = "." + chosen->second.variant;
     std::erase_if(others.files,
                   [&](const std::string& file) { return to_lower(file).find(mark) != std::string::npos; });
-    const auto plain = weights_at_hand(others, part, "");
+    const auto plain = local_weights(others, part, "");
     if (plain && plain->variant.empty() && written(*plain) > written(chosen->second)) chosen->second = *plain;
   }
 }
 
 CheckpointFiles download(HubRepository& hub, const HubRevision& revision, const CheckpointOptions& options,
-                         const Layout& layout) {
+                         const FolderLayout& layout) {
   const Listing listing{.origin = options.model,
                         .folder = revision.folder,
                         .files = revision.files,
@@ -165,11 +165,11 @@ CheckpointFiles download(HubRepository& hub, const HubRevision& revision, const 
   CheckpointFiles found{.folder = revision.folder, .parts = layout.gather(listing)};
   const Listing snapshot = list_folder(revision.folder, layout);
   for (const Part& part : found.parts) {
-    const auto at_hand = weights_at_hand(snapshot, part, options.variant);
+    const auto local = local_weights(snapshot, part, options.variant);
     // fp16 is preferred for its smaller download, which is no gain where the plain files are already here.
-    const bool will_do = at_hand && (!options.need_weights || (options.variant.empty() && at_hand->variant.empty()));
+    const bool will_do = local && (!options.need_weights || (options.variant.empty() && local->variant.empty()));
     if (will_do) {
-      found.weights[part.component] = *at_hand;
+      found.weights[part.component] = *local;
     } else if (options.need_weights) {
       found.weights[part.component] = required_weights(listing, part, options.variant);
     }
@@ -180,7 +180,7 @@ CheckpointFiles download(HubRepository& hub, const HubRevision& revision, const 
   return found;
 }
 
-CheckpointFiles find_on_hub(const CheckpointOptions& options, const Layout& layout) {
+CheckpointFiles find_on_hub(const CheckpointOptions& options, const FolderLayout& layout) {
   const HubSettings settings = HubSettings::from_environment();
   HubRepository hub(options.model, settings, options.on_download);
   std::optional<CheckpointFiles> cached;
@@ -195,7 +195,7 @@ CheckpointFiles find_on_hub(const CheckpointOptions& options, const Layout& layo
   const HubName name(options.model);
   if (settings.offline || !options.need_weights || name.names_a_commit()) return *cached;
   try {
-    CheckpointFiles latest = download(hub, hub.latest(HubRepository::Patience::Brief), options, layout);
+    CheckpointFiles latest = download(hub, hub.latest(HubRepository::RetryPolicy::Brief), options, layout);
     if (latest.folder != cached->folder) {
       latest.hub.warning = formatted("{} has a new revision on the hub, which is now used; the one before is {}@{}",
                                      options.model, name.repository, cached->folder.filename().string());
@@ -209,7 +209,7 @@ CheckpointFiles find_on_hub(const CheckpointOptions& options, const Layout& layo
   }
 }
 
-CheckpointFiles find_files(const CheckpointOptions& options, const Layout& layout) {
+CheckpointFiles find_files(const CheckpointOptions& options, const FolderLayout& layout) {
   const std::string& model = options.model;
   std::error_code error;
   if (model == kMiniature || fs::is_directory(model, error)) {
@@ -235,13 +235,13 @@ bool names_a_file(const fs::path& path) {
 }
 
 CheckpointFiles find_checkpoint_files(const CheckpointOptions& options) {
-  Layout layout{"--model", {"", "scheduler"}, gather_pipeline};
+  FolderLayout layout{"--model", {"", "scheduler"}, gather_pipeline};
   layout.folders.insert(layout.folders.end(), kNetworks.begin(), kNetworks.end());
   layout.folders.insert(layout.folders.end(), kTokenizers.begin(), kTokenizers.end());
   return find_files(options, layout);
 }
 
-CheckpointFiles find_network_files(const CheckpointOptions& options, const ComponentLayout& layout) {
+CheckpointFiles find_component_files(const CheckpointOptions& options, const ComponentLayout& layout) {
   const auto gather = [&](const Listing& listing) { return gather_network(listing, layout); };
   return find_files(options, {layout.option, layout.folders, gather});
 }

@@ -41,7 +41,7 @@ struct ComponentLayout {
 };
 
 /// It finds one part.
-CheckpointFiles find_network_files(const CheckpointOptions& options, const ComponentLayout& layout);
+CheckpointFiles find_component_files(const CheckpointOptions& options, const ComponentLayout& layout);
 
 /// A component's tensors from all its shards, by their present names. It says so if they are not of the `variant`
 /// asked.

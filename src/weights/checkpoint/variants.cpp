@@ -33,28 +33,28 @@ std::string stem_of(const Part& part, std::string_view format) {
 }
 
 /// By variant in lower case.
-std::map<std::string, Variant> find_variants(const Listing& listing, const Part& network, std::string_view format) {
+std::map<std::string, Variant> find_variants(const Listing& listing, const Part& part, std::string_view format) {
   // What follows the stem. Releases of diffusers and transformers have put the variant in each of these places.
   static const std::regex whole(R"((?:\.([\w-]+))?\.(?:safetensors|bin))");
   static const std::regex shard(R"((?:\.([\w-]+))?-(\d{5})-of-(0\d{4})(?:\.([\w-]+))?\.(?:safetensors|bin))");
   static const std::regex index(R"((?:\.([\w-]+))?\.(?:safetensors|bin)(?:\.([\w-]+))?\.index(?:\.([\w-]+))?\.json)");
 
-  const std::string stem = stem_of(network, format);
+  const std::string stem = stem_of(part, format);
   std::map<std::string, Variant> variants;
   for (const std::string& file : listing.files) {
     if (!file.starts_with(stem) || file.size() > kMaxName) continue;
     const std::string rest = file.substr(stem.size());
     if (rest.find(formatted(".{}", format)) == std::string::npos) continue;
-    if (std::smatch part; std::regex_match(rest, part, shard)) {
-      std::vector<std::string>& shards = variants[to_lower(part.str(1) + part.str(4))].shards;
+    if (std::smatch match; std::regex_match(rest, match, shard)) {
+      std::vector<std::string>& shards = variants[to_lower(match.str(1) + match.str(4))].shards;
       if (!shards.empty()) continue;
-      const size_t place = stem.size() + part.position(2);
-      const int count = std::max(1, std::stoi(part.str(3)));
+      const size_t place = stem.size() + match.position(2);
+      const int count = std::max(1, std::stoi(match.str(3)));
       for (int n = 1; n <= count; ++n) shards.push_back(std::string(file).replace(place, 5, formatted("{:05}", n)));
-    } else if (std::regex_match(rest, part, whole)) {
-      variants[to_lower(part.str(1))].whole = file;
-    } else if (std::regex_match(rest, part, index)) {
-      variants[to_lower(part.str(1) + part.str(2) + part.str(3))].index = file;
+    } else if (std::regex_match(rest, match, whole)) {
+      variants[to_lower(match.str(1))].whole = file;
+    } else if (std::regex_match(rest, match, index)) {
+      variants[to_lower(match.str(1) + match.str(2) + match.str(3))].index = file;
     }
   }
   return variants;

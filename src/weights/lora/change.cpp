@@ -40,7 +40,7 @@ PackedMatrix right_side(const LoraFactors& factors) {
   if (!factors.core) return down;
   const int64_t taps = factors.taps();
   std::vector<float> product(factors.inner() * factors.columns());
-  down.add_product(transpose(all_floats(*factors.core), rank, taps).data(), factors.inner() * taps, product.data());
+  down.matmul_add(transpose(all_floats(*factors.core), rank, taps).data(), factors.inner() * taps, product.data());
   PackedMatrix whole(factors.inner(), factors.columns());
   whole.set_rows(0, transpose(product, taps, columns));
   return whole;
@@ -87,7 +87,7 @@ void LoraChange::Matrix::add_to(std::span<float> rows, int64_t first, float scal
   }
   if (!right_) return add_scaled(rows.data(), scale, left.data(), std::ssize(rows));
   for (float& value : left) value *= scale;
-  right_->add_product(left.data(), count, rows.data());
+  right_->matmul_add(left.data(), count, rows.data());
 }
 
 std::span<float> LoraChange::Matrix::rows(int64_t first, int64_t count, float scale, std::vector<float>& buffer) const {

@@ -120,7 +120,7 @@ void PackedMatrix::set_rows(int64_t first, std::span<const float> values) {
   }
 }
 
-void PackedMatrix::add_product(const float* left, int64_t rows, float* target, InstructionSet set) const {
+void PackedMatrix::matmul_add(const float* left, int64_t rows, float* target, InstructionSet set) const {
   const Product product{left, &storage_[start()], target, rows, depth_, columns_};
   switch (set) {
     case InstructionSet::Baseline: return add_baseline(product);

@@ -27,7 +27,7 @@ class PackedMatrix {
 
   /// Adds `left`, which is [rows, depth], times this to `target`, which is [rows, columns]. Each sum runs in order of
   /// depth, so a row's result does not depend on which rows come with it.
-  void add_product(const float* left, int64_t rows, float* target, InstructionSet set = best_instruction_set()) const;
+  void matmul_add(const float* left, int64_t rows, float* target, InstructionSet set = best_instruction_set()) const;
 
  private:
   /// Where the panels begin in `storage_`.

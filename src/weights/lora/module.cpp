@@ -63,7 +63,7 @@ StoredTensor LoraModule::take(const std::string& part) {
   return tensor;
 }
 
-LoraFactors LoraModule::take_product(const std::string& up, const std::string& down, const std::string& core) {
+LoraFactors LoraModule::take_low_rank(const std::string& up, const std::string& down, const std::string& core) {
   LoraFactors factors{.up = take(up), .down = take(down)};
   if (has(core)) factors.core = take(core);
   factors.up_transposed = factors.core && up != "lora_up";
@@ -79,7 +79,7 @@ LoraFactors LoraModule::take_product(const std::string& up, const std::string& d
 }
 
 LoraFactors LoraModule::take_kronecker_factor(const std::string& whole, const std::string& core) {
-  return has(whole + "_a") ? take_product(whole + "_a", whole + "_b", core) : LoraFactors{take(whole)};
+  return has(whole + "_a") ? take_low_rank(whole + "_a", whole + "_b", core) : LoraFactors{take(whole)};
 }
 
 std::optional<LoraPatch> LoraModule::take_change() {
@@ -88,10 +88,10 @@ std::optional<LoraPatch> LoraModule::take_change() {
     return next != parts_.end() && next->first.starts_with(prefix);
   };
   using enum LoraPatch::Kind;
-  if (has("lora_up") || has("lora_down")) return LoraPatch{Single, take_product("lora_up", "lora_down", "lora_mid")};
+  if (has("lora_up") || has("lora_down")) return LoraPatch{Single, take_low_rank("lora_up", "lora_down", "lora_mid")};
   if (has_any("hada_")) {
-    return LoraPatch{Hadamard, take_product("hada_w1_a", "hada_w1_b", "hada_t1"),
-                     take_product("hada_w2_a", "hada_w2_b", "hada_t2")};
+    return LoraPatch{Hadamard, take_low_rank("hada_w1_a", "hada_w1_b", "hada_t1"),
+                     take_low_rank("hada_w2_a", "hada_w2_b", "hada_t2")};
   }
   if (has_any("lokr_")) {
     return LoraPatch{Kronecker, take_kronecker_factor("lokr_w1", ""), take_kronecker_factor("lokr_w2", "lokr_t2")};

@@ -30,7 +30,7 @@ class LoraModule {
  private:
   bool has(const std::string& part) const { return parts_.contains(part); }
   StoredTensor take(const std::string& part);
-  LoraFactors take_product(const std::string& up, const std::string& down, const std::string& core);
+  LoraFactors take_low_rank(const std::string& up, const std::string& down, const std::string& core);
   LoraFactors take_kronecker_factor(const std::string& whole, const std::string& core);
   std::optional<LoraPatch> take_change();
   double take_gain(const LoraPatch& patch);

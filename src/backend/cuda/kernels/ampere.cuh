@@ -15,27 +15,27 @@
 namespace tandem::cuda {
 
 /// Starts a copy of 16 bytes to shared memory, or of zeros where the source is not `valid`.
-__device__ inline void copy_chunk(uint32_t target, const void* source, bool valid) {
+__device__ inline void cp_async(uint32_t target, const void* source, bool valid) {
   TANDEM_AMPERE_ASM("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
                     "r"(valid ? 16 : 0) : "memory");
 }
 
-/// Only as far as the L2 cache, so it may come before `await_inputs`.
+/// Only as far as the L2 cache, so it may come before `grid_dependency_wait`.
 __device__ inline void prefetch_line(const void* address) {
   TANDEM_AMPERE_ASM("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-__device__ inline void end_copies() { TANDEM_AMPERE_ASM("cp.async.commit_group;" :: : "memory"); }
+__device__ inline void cp_async_commit() { TANDEM_AMPERE_ASM("cp.async.commit_group;" :: : "memory"); }
 
 /// Waits until at most `Pending` of this thread's groups of copies are under way.
 template <int Pending>
-__device__ void await_copies() {
+__device__ void cp_async_wait() {
   TANDEM_AMPERE_ASM("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
 /// Four matrices of 8 rows and 16 bytes. Each lane gives the address of one row.
 template <bool Transposed = false>
-__device__ uint4 load_matrices(uint32_t row) {
+__device__ uint4 ldmatrix(uint32_t row) {
   uint4 m{};
   if constexpr (Transposed) {
     TANDEM_AMPERE_ASM("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];" : "=r"(m.x), "=r"(m.y),
@@ -47,15 +47,15 @@ __device__ uint4 load_matrices(uint32_t row) {
   return m;
 }
 
-#define TANDEM_MMA(shape, type)                                                                                    \
-  TANDEM_AMPERE_ASM("mma.sync.aligned." shape ".row.col.f32." type "." type                                        \
-                    ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" : "+f"(sums[0]),        \
-                    "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), \
+#define TANDEM_MMA(shape, type)                                                                                 \
+  TANDEM_AMPERE_ASM("mma.sync.aligned." shape ".row.col.f32." type "." type                                     \
+                    ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" : "+f"(acc[0]),      \
+                    "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3]) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), \
                     "r"(b1))
 
 /// Adds the product of 16 rows and 8 columns, 32 bytes deep, to four sums in each lane. FP8 needs Ada.
 template <class T>
-__device__ __forceinline__ void multiply_8(float* sums, const uint4& a, uint32_t b0, uint32_t b1) {
+__device__ __forceinline__ void mma_m16n8(float* acc, const uint4& a, uint32_t b0, uint32_t b1) {
   if constexpr (std::is_same_v<T, __half>) TANDEM_MMA("m16n8k16", "f16");
   if constexpr (std::is_same_v<T, __nv_bfloat16>) TANDEM_MMA("m16n8k16", "bf16");
 #if __CUDA_ARCH__ >= 890
@@ -65,9 +65,9 @@ __device__ __forceinline__ void multiply_8(float* sums, const uint4& a, uint32_t
 
 /// The same for 16 columns and eight sums.
 template <class T>
-__device__ __forceinline__ void multiply_16(float* sums, const uint4& a, const uint4& b) {
-  multiply_8<T>(sums, a, b.x, b.y);
-  multiply_8<T>(sums + 4, a, b.z, b.w);
+__device__ __forceinline__ void mma_m16n16(float* acc, const uint4& a, const uint4& b) {
+  mma_m16n8<T>(acc, a, b.x, b.y);
+  mma_m16n8<T>(acc + 4, a, b.z, b.w);
 }
 
 /// A matrix in shared memory whose 16-byte chunks are shuffled, so that a column of them lies in different banks.
@@ -80,13 +80,11 @@ struct SharedMatrix {
   }
 
   /// 16 rows of 32 bytes as the left operand, as the right one's columns, or as the right one's rows.
-  __device__ uint4 left(int row, int chunk) const { return load_matrices(at(row + lane() % 16, chunk + lane() / 16)); }
+  __device__ uint4 left(int row, int chunk) const { return ldmatrix(at(row + lane() % 16, chunk + lane() / 16)); }
   __device__ uint4 columns(int row, int chunk) const {
-    return load_matrices(at(row + lane() % 8 + lane() / 16 * 8, chunk + lane() / 8 % 2));
+    return ldmatrix(at(row + lane() % 8 + lane() / 16 * 8, chunk + lane() / 8 % 2));
   }
-  __device__ uint4 rows(int row, int chunk) const {
-    return load_matrices<true>(at(row + lane() % 16, chunk + lane() / 16));
-  }
+  __device__ uint4 rows(int row, int chunk) const { return ldmatrix<true>(at(row + lane() % 16, chunk + lane() / 16)); }
 
   __device__ static unsigned lane() { return threadIdx.x % kWarp; }
 };

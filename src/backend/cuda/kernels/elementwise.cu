@@ -74,7 +74,7 @@ struct Strided {
 template <class In, class Out, int V, class Function, size_t N>
 __global__ void map(std::array<Strided, N> inputs, Strided output, unsigned packs, unsigned packs_in_row) {
   const unsigned index = blockIdx.x * kBlock + threadIdx.x;
-  await_inputs();
+  grid_dependency_wait();
   if (index >= packs) return;
   const unsigned row = index / packs_in_row;
   const unsigned column = (index - row * packs_in_row) * V;

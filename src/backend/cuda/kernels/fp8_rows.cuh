@@ -11,10 +11,10 @@ namespace tandem::cuda {
 /// One row, which any number of threads write together.
 class Fp8Row {
  public:
-  __device__ Fp8Row(std::byte* rows, int64_t row, int columns, float most)
+  __device__ Fp8Row(std::byte* rows, int64_t row, int columns, float maximum)
       : data_(rows + row * (columns + tail_bytes(DType::F8))) {
-    if (most > 0) factor_ = __fdividef(kMaxFp8, most);
-    if (threadIdx.x == 0) *reinterpret_cast<float*>(data_ + columns) = most * (1 / kMaxFp8);
+    if (maximum > 0) factor_ = __fdividef(kMaxFp8, maximum);
+    if (threadIdx.x == 0) *reinterpret_cast<float*>(data_ + columns) = maximum * (1 / kMaxFp8);
   }
 
   template <class T>

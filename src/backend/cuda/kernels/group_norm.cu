@@ -47,7 +47,7 @@ __global__ __launch_bounds__(kMaxThreads, kBlocksOnSm) void sum_groups(const T* 
                                                                        int columns, int groups) {
   __shared__ float2 sums[V][kMaxThreads + 1];
   float2 mine[V] = {};
-  await_inputs();
+  grid_dependency_wait();
   walk_pixels<T, V>(in, rows, columns, [&](const Pack<T, V>& x, int64_t) {
     for (int i = 0; i < V; ++i) mine[i] = {mine[i].x + x[i], mine[i].y + x[i] * x[i]};
   });
@@ -75,7 +75,7 @@ __global__ __launch_bounds__(kMaxThreads, kBlocksOnSm) void sum_groups(const T* 
 
 /// One warp for each group of each image.
 __global__ void finish_groups(const float2* partials, float* stats, int blocks, double count) {
-  await_inputs();
+  grid_dependency_wait();
   double sum = 0;
   double squares = 0;
   for (int i = threadIdx.x; i < blocks; i += kWarp) {
@@ -115,7 +115,7 @@ __global__ __launch_bounds__(kMaxThreads, kBlocksOnSm) void scale_groups(const I
   extern __shared__ float2 moments[];
   const auto gamma = Pack<Out, V>::at(scale + threadIdx.x * V);
   const auto beta = Pack<Out, V>::at(bias + threadIdx.x * V);
-  await_inputs();
+  grid_dependency_wait();
   for (int group = threadIdx.y * blockDim.x + threadIdx.x; group < groups; group += blockDim.x * blockDim.y) {
     const int stride = groups * kStatsFields;
     const float2 merged = merge_parts(stats + blockIdx.y * parts * stride + group * kStatsFields, parts, stride);

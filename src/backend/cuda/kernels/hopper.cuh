@@ -24,7 +24,7 @@ constexpr int kWarpGroup = kGroupWarps * kWarp;
 constexpr int kTileRowBytes = 128;
 
 /// In shared memory. A phase ends when all arrivals and all announced bytes have come.
-class Barrier {
+class MBarrier {
  public:
   __device__ void init(int arrivals) {
     TANDEM_HOPPER_ASM("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
@@ -36,7 +36,7 @@ class Barrier {
     TANDEM_HOPPER_ASM("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
   }
   /// Arrives at this barrier's twin in a block of the cluster.
-  __device__ void arrive_in(int block) {
+  __device__ void arrive_remote(int block) {
     TANDEM_HOPPER_ASM(
         "{ .reg .b32 a; mapa.shared::cluster.u32 a, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [a]; }" ::"r"(
             address()),
@@ -57,7 +57,7 @@ class Barrier {
 
 /// A place in a ring of buffers, with the parity of its barriers.
 template <int Stages>
-struct Cursor {
+struct PipelineState {
   int stage = 0;
   int parity = 0;
 
@@ -74,22 +74,22 @@ struct Cursor {
 };
 
 /// Makes new barriers visible to the copy engine and to the cluster.
-__device__ inline void publish_barriers() { TANDEM_HOPPER_ASM("fence.mbarrier_init.release.cluster;" :: : "memory"); }
+__device__ inline void fence_barrier_init() { TANDEM_HOPPER_ASM("fence.mbarrier_init.release.cluster;" :: : "memory"); }
 
-__device__ inline void arrive_at_cluster() { TANDEM_HOPPER_ASM("barrier.cluster.arrive.relaxed;" :: : "memory"); }
-__device__ inline void await_cluster() { TANDEM_HOPPER_ASM("barrier.cluster.wait;" :: : "memory"); }
+__device__ inline void cluster_arrive() { TANDEM_HOPPER_ASM("barrier.cluster.arrive.relaxed;" :: : "memory"); }
+__device__ inline void cluster_wait() { TANDEM_HOPPER_ASM("barrier.cluster.wait;" :: : "memory"); }
 
 /// The block's numbered barriers, for a part of its threads. Number 0 is `__syncthreads`.
-__device__ inline void meet(int number, int threads) {
+__device__ inline void bar_sync(int number, int threads) {
   TANDEM_HOPPER_ASM("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory");
 }
-__device__ inline void pass(int number, int threads) {
+__device__ inline void bar_arrive(int number, int threads) {
   TANDEM_HOPPER_ASM("bar.arrive %0, %1;" ::"r"(number), "r"(threads) : "memory");
 }
 
 /// True in one lane. All must ask. Unlike a test of the lane's number, it lets the compiler keep what that lane does,
 /// and the loop around it, in the registers that a warp has in common.
-__device__ inline bool elected() {
+__device__ inline bool elect_one() {
   uint32_t chosen = 0;
   TANDEM_HOPPER_ASM("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(chosen));
   return chosen != 0;
@@ -97,31 +97,31 @@ __device__ inline bool elected() {
 
 /// Sets the registers of each thread of a warp group. What one group gives up, the others may take.
 template <int Count>
-__device__ void keep_registers() {
+__device__ void setmaxnreg_dec() {
   TANDEM_HOPPER_ASM("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
 }
 template <int Count>
-__device__ void take_registers() {
+__device__ void setmaxnreg_inc() {
   TANDEM_HOPPER_ASM("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
 }
 
-__device__ inline void prefetch_map(const CUtensorMap& map) {
+__device__ inline void prefetch_tensor_map(const CUtensorMap& map) {
   TANDEM_HOPPER_ASM("prefetch.tensormap [%0];" ::"l"(&map));
 }
 
 /// Only as far as the L2 cache.
-__device__ inline void prefetch_tile(const CUtensorMap& map, int byte, int row) {
+__device__ inline void tma_prefetch(const CUtensorMap& map, int byte, int row) {
   TANDEM_HOPPER_ASM("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(byte), "r"(row));
 }
 
-__device__ inline void load_tile(void* target, Barrier& barrier, const CUtensorMap& map, int byte, int row) {
+__device__ inline void tma_load(void* target, MBarrier& barrier, const CUtensorMap& map, int byte, int row) {
   TANDEM_HOPPER_ASM(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], [%2];" ::"r"(
           shared_address(target)),
       "l"(&map), "r"(barrier.address()), "r"(byte), "r"(row) : "memory");
 }
 
-__device__ inline void load_tile(void* target, Barrier& barrier, const CUtensorMap& map, int byte, int row, int image) {
+__device__ inline void tma_load(void* target, MBarrier& barrier, const CUtensorMap& map, int byte, int row, int image) {
   TANDEM_HOPPER_ASM(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5}], [%2];" ::
           "r"(shared_address(target)),
@@ -129,7 +129,7 @@ __device__ inline void load_tile(void* target, Barrier& barrier, const CUtensorM
 }
 
 /// A rectangle of pixels, line after line, from `corner`: x, y and the image.
-__device__ inline void load_patch(void* target, Barrier& barrier, const CUtensorMap& map, int byte, int3 corner) {
+__device__ inline void tma_load_patch(void* target, MBarrier& barrier, const CUtensorMap& map, int byte, int3 corner) {
   TANDEM_HOPPER_ASM(
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6}], "
       "[%2];" ::"r"(shared_address(target)),
@@ -137,7 +137,7 @@ __device__ inline void load_patch(void* target, Barrier& barrier, const CUtensor
 }
 
 /// To the same place in both blocks of a cluster of two.
-__device__ inline void load_tile_for_both(void* target, Barrier& barrier, const CUtensorMap& map, int byte, int row) {
+__device__ inline void tma_load_multicast(void* target, MBarrier& barrier, const CUtensorMap& map, int byte, int row) {
   TANDEM_HOPPER_ASM(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1, {%3, "
       "%4}], [%2], %5;" ::"r"(shared_address(target)),
@@ -145,8 +145,8 @@ __device__ inline void load_tile_for_both(void* target, Barrier& barrier, const 
 }
 
 /// One tap of a run of a filter's positions, from the one whose corner is at `corner`: x, y and the image.
-__device__ inline void load_pixels(void* target, Barrier& barrier, const CUtensorMap& map, int byte, int3 corner,
-                                   uint16_t dx, uint16_t dy) {
+__device__ inline void tma_load_im2col(void* target, MBarrier& barrier, const CUtensorMap& map, int byte, int3 corner,
+                                       uint16_t dx, uint16_t dy) {
   TANDEM_HOPPER_ASM(
       "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, "
       "%6}], [%2], {%7, %8};" ::"r"(shared_address(target)),
@@ -173,19 +173,19 @@ struct SharedOperand {
   uint32_t low;
 };
 
-__device__ inline void begin_products() { TANDEM_HOPPER_ASM("wgmma.fence.sync.aligned;" :: : "memory"); }
-__device__ inline void end_products() { TANDEM_HOPPER_ASM("wgmma.commit_group.sync.aligned;" :: : "memory"); }
+__device__ inline void wgmma_fence() { TANDEM_HOPPER_ASM("wgmma.fence.sync.aligned;" :: : "memory"); }
+__device__ inline void wgmma_commit() { TANDEM_HOPPER_ASM("wgmma.commit_group.sync.aligned;" :: : "memory"); }
 
 template <int Pending>
-__device__ void await_products() {
+__device__ void wgmma_wait() {
   TANDEM_HOPPER_ASM("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 }
 
 /// Keeps the compiler from moving any use of these sums across this point, as it cannot see when products end.
 template <int N>
-__device__ __forceinline__ void pin(float (&sums)[N]) {
+__device__ __forceinline__ void fence_regs(float (&acc)[N]) {
 #pragma unroll
-  for (float& sum : sums) TANDEM_HOPPER_ASM("" : "+f"(sum) : : "memory");
+  for (float& sum : acc) TANDEM_HOPPER_ASM("" : "+f"(sum) : : "memory");
 }
 
 // The instruction names each register of its sums.
@@ -202,15 +202,15 @@ __device__ __forceinline__ void pin(float (&sums)[N]) {
   ", %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98, %99, %100, %101, " \
   "%102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, %118, %119, " \
   "%120, %121, %122, %123, %124, %125, %126, %127, %128, %129"
-#define TANDEM_SUMS_4(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
-#define TANDEM_SUMS_16(i) TANDEM_SUMS_4(i), TANDEM_SUMS_4((i) + 4), TANDEM_SUMS_4((i) + 8), TANDEM_SUMS_4((i) + 12)
-#define TANDEM_SUMS_32 TANDEM_SUMS_16(0), TANDEM_SUMS_16(16)
-#define TANDEM_SUMS_64 TANDEM_SUMS_32, TANDEM_SUMS_16(32), TANDEM_SUMS_16(48)
-#define TANDEM_SUMS_80 TANDEM_SUMS_64, TANDEM_SUMS_16(64)
-#define TANDEM_SUMS_128 TANDEM_SUMS_80, TANDEM_SUMS_16(80), TANDEM_SUMS_16(96), TANDEM_SUMS_16(112)
+#define TANDEM_ACC_4(i) "+f"(acc[i]), "+f"(acc[(i) + 1]), "+f"(acc[(i) + 2]), "+f"(acc[(i) + 3])
+#define TANDEM_ACC_16(i) TANDEM_ACC_4(i), TANDEM_ACC_4((i) + 4), TANDEM_ACC_4((i) + 8), TANDEM_ACC_4((i) + 12)
+#define TANDEM_ACC_32 TANDEM_ACC_16(0), TANDEM_ACC_16(16)
+#define TANDEM_ACC_64 TANDEM_ACC_32, TANDEM_ACC_16(32), TANDEM_ACC_16(48)
+#define TANDEM_ACC_80 TANDEM_ACC_64, TANDEM_ACC_16(64)
+#define TANDEM_ACC_128 TANDEM_ACC_80, TANDEM_ACC_16(80), TANDEM_ACC_16(96), TANDEM_ACC_16(112)
 #define TANDEM_WGMMA(width, count, types, operands, ...) \
   TANDEM_HOPPER_ASM("wgmma.mma_async.sync.aligned.m64n" #width types " {" TANDEM_NAMES_##count "}, " operands ";" \
-                    : "+l"(a), "+l"(b), TANDEM_SUMS_##count : __VA_ARGS__)
+                    : "+l"(a), "+l"(b), TANDEM_ACC_##count : __VA_ARGS__)
 #define TANDEM_WGMMA_OF_TYPE(types, flags)                                                   \
   if constexpr (N == 32) TANDEM_WGMMA(64, 32, types, "%0, %1, %34, " flags, "n"(int{Adds}));   \
   if constexpr (N == 64) TANDEM_WGMMA(128, 64, types, "%0, %1, %66, " flags, "n"(int{Adds}));  \
@@ -222,7 +222,7 @@ __device__ __forceinline__ void pin(float (&sums)[N]) {
 
 /// Starts on the product of 64 rows on the left and 2N rows on the right, 32 bytes deep, for a warp group's sums.
 template <class T, bool Adds = true, int N, int GroupRows>
-__device__ __forceinline__ void multiply_tiles(float (&sums)[N], SharedOperand<GroupRows> left, SharedOperand<> right) {
+__device__ __forceinline__ void wgmma_ss(float (&acc)[N], SharedOperand<GroupRows> left, SharedOperand<> right) {
   [[maybe_unused]] uint64_t a = left.descriptor(), b = right.descriptor();
   static_assert(N == 32 || N == 64 || N == 80 || N == 128);
   if constexpr (std::is_same_v<T, __half>) {
@@ -236,7 +236,7 @@ __device__ __forceinline__ void multiply_tiles(float (&sums)[N], SharedOperand<G
 
 /// Starts adding the product of 64x16 numbers, in four registers of each thread, and 16 whole rows on the right.
 template <class T>
-__device__ __forceinline__ void multiply_rows(float (&sums)[32], const uint32_t* left, SharedOperand<> right) {
+__device__ __forceinline__ void wgmma_rs(float (&acc)[32], const uint32_t* left, SharedOperand<> right) {
   [[maybe_unused]] uint64_t a = 0, b = right.descriptor();
   if constexpr (std::is_same_v<T, __half>) TANDEM_WGMMA_OF_ROWS("k16.f32.f16.f16");
   if constexpr (std::is_same_v<T, __nv_bfloat16>) TANDEM_WGMMA_OF_ROWS("k16.f32.bf16.bf16");

@@ -25,9 +25,9 @@ struct Candidate {
   /// Empty where it turns out not to suit the op.
   std::function<Launcher()> make;
   /// Whether it is worth measuring.
-  bool contends = true;
+  bool benchmark = true;
   /// What its measured time is multiplied by, for costs in a step that it does not have when it runs alone.
-  double handicap = 1;
+  double time_penalty = 1;
 };
 
 /// Copy, the activations and the arithmetic ops.
@@ -45,7 +45,7 @@ Launcher unpack_int8(const View& weight, const Buffer& source, DType dtype, cons
 
 /// Both need heads of 64. The first is empty unless the keys are few, and the second unless the queries are many.
 Launcher cross_attention(const Call& call);
-Launcher hopper_attention(const Call& call);
+Launcher attention_sm90(const Call& call);
 
 Launcher layer_norm(const Call& call);
 Launcher group_stats(const Call& call, const Buffer& workspace, int sms);

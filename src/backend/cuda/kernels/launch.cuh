@@ -1,5 +1,5 @@
 // Launches Tandem's own kernels. A step has a thousand short ones, so from Hopper on each starts while the one before
-// it is still finishing. Every kernel launched here must therefore call `await_inputs`.
+// it is still finishing. Every kernel launched here must therefore call `grid_dependency_wait`.
 #pragma once
 
 #include <array>
@@ -11,7 +11,7 @@ namespace tandem::cuda {
 
 /// Until this returns, a kernel may read weights and nothing else. No other input may be `__restrict__`, which would
 /// let the compiler move its loads above the call.
-__device__ inline void await_inputs() {
+__device__ inline void grid_dependency_wait() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");

@@ -29,7 +29,7 @@ __global__ __launch_bounds__(kRowsInBlock* kWarp) void normalize_rows(const T* i
     beta[p] = Pack<T, V>::at(bias + column);
   });
   const float share = 1.0F / columns;
-  await_inputs();
+  grid_dependency_wait();
   if (row >= rows) return;
 
   each_pack([&](int p, int column) { stored[p] = Pack<T, V>::at(in + row * columns + column); });
@@ -49,9 +49,9 @@ __global__ __launch_bounds__(kRowsInBlock* kWarp) void normalize_rows(const T* i
   const float factor = rsqrtf(warp_sum(squares) * share + epsilon);
   each([&](float& value, int p, int i) { value = value * factor * gamma[p][i] + beta[p][i]; });
   if constexpr (Fp8) {
-    float most = 0;
-    each([&](float value, int, int) { most = fmaxf(most, fabsf(value)); });
-    const Fp8Row quantised(out, row, columns, warp_max(most));
+    float maximum = 0;
+    each([&](float value, int, int) { maximum = fmaxf(maximum, fabsf(value)); });
+    const Fp8Row quantised(out, row, columns, warp_max(maximum));
     each_pack([&](int p, int column) { quantised.store(column, x[p]); });
   } else {
     each([&](float value, int p, int i) { stored[p].set(i, value); });

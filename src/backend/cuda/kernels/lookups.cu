@@ -8,7 +8,7 @@ namespace {
 /// The grid's z is the batch, its y the output's row, and its x counts packs along that row.
 template <class T, int V>
 __global__ void upsample_rows(const T* in, T* out, int in_height, int in_width, int width, int channels, bool phases) {
-  await_inputs();
+  grid_dependency_wait();
   const int index = (blockIdx.x * kBlock + threadIdx.x) * V;
   if (index >= width * channels) return;
   const int x = index / channels;
@@ -22,7 +22,7 @@ __global__ void upsample_rows(const T* in, T* out, int in_height, int in_width, 
 
 template <class T>
 __global__ void gather_rows(const T* table, const int32_t* indices, T* out, int rows, int channels) {
-  await_inputs();
+  grid_dependency_wait();
   const int64_t row = min(max(indices[blockIdx.x], 0), rows - 1);
   for (int c = threadIdx.x; c < channels; c += kBlock)
     out[int64_t{blockIdx.x} * channels + c] = table[row * channels + c];
@@ -30,7 +30,7 @@ __global__ void gather_rows(const T* table, const int32_t* indices, T* out, int 
 
 template <class T>
 __global__ void sinusoid_rows(const float* positions, T* out, int half, bool cosines_first, float shift) {
-  await_inputs();
+  grid_dependency_wait();
   T* row = out + blockIdx.x * 2 * half;
   for (int i = threadIdx.x; i < half; i += kBlock) {
     const float angle = positions[blockIdx.x] * expf(-logf(10000.0F) * i / (half - shift));

@@ -20,22 +20,22 @@ __global__ __launch_bounds__(kMaxThreads) void quantise_rows(const __half* in, s
   };
   const int64_t row = int64_t{blockIdx.x} * blockDim.y + threadIdx.y;
   const __half* source = in + min(row, rows - 1) * stride;
-  await_inputs();
+  grid_dependency_wait();
   Pack<__half, kWide> x[kPacksOfThread];
   each_pack([&](int p, int column) { x[p] = Pack<__half, kWide>::at(source + column); });
   __half2 two{};
   each_pack([&](int p, int) {
     for (int i = 0; i < kWide; i += 2) two = __hmax2(two, __habs2({x[p].items[i], x[p].items[i + 1]}));
   });
-  float most = warp_max(__hmax(two.x, two.y));
+  float maximum = warp_max(__hmax(two.x, two.y));
   if (const unsigned count = blockDim.x / kWarp; count > 1) {
     float* own = warps + threadIdx.y * count;
-    if (threadIdx.x % kWarp == 0) own[threadIdx.x / kWarp] = most;
+    if (threadIdx.x % kWarp == 0) own[threadIdx.x / kWarp] = maximum;
     __syncthreads();
-    for (unsigned warp = 0; warp < count; ++warp) most = fmaxf(most, own[warp]);
+    for (unsigned warp = 0; warp < count; ++warp) maximum = fmaxf(maximum, own[warp]);
   }
   if (row >= rows) return;
-  const Fp8Row quantised(out, row, columns, most);
+  const Fp8Row quantised(out, row, columns, maximum);
   each_pack([&](int p, int column) { quantised.store(column, x[p]); });
 }
 
@@ -50,7 +50,7 @@ __global__ void unpack_rows(const int8_t* in, T* out, unsigned packs, unsigned c
     const float scale = *reinterpret_cast<const float*>(row + columns);
     for (int i = 0; i < kWide; ++i) values.set(i, codes[i] * scale);
   }
-  await_inputs();
+  grid_dependency_wait();
   if (index < packs) values.store(out + int64_t{index} * kWide);
 }
 

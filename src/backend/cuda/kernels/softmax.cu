@@ -7,23 +7,23 @@ namespace {
 
 /// A running maximum, and the sum of exponentials relative to it.
 struct Normalizer {
-  float most = -FLT_MAX;
+  float maximum = -FLT_MAX;
   float sum = 0;
 
-  __device__ void add(float other_most, float other_sum) {
-    const float next = fmaxf(most, other_most);
-    sum = sum * __expf(most - next) + other_sum * __expf(other_most - next);
-    most = next;
+  __device__ void add(float other_maximum, float other_sum) {
+    const float next = fmaxf(maximum, other_maximum);
+    sum = sum * __expf(maximum - next) + other_sum * __expf(other_maximum - next);
+    maximum = next;
   }
 
   __device__ void merge_warp() {
     for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-      add(__shfl_xor_sync(~0U, most, distance), __shfl_xor_sync(~0U, sum, distance));
+      add(__shfl_xor_sync(~0U, maximum, distance), __shfl_xor_sync(~0U, sum, distance));
     }
   }
 };
 
-constexpr int kFour = 4;
+constexpr int kPackSize = 4;
 
 /// One block for each row. Rows are padded to whole packs, and the padding is written as zeros.
 template <class T>
@@ -32,25 +32,25 @@ __global__ void softmax_rows(Softmax problem) {
   const int64_t start = (int64_t{blockIdx.y} * problem.queries + blockIdx.x) * problem.stride;
   const int keys = min(problem.keys, problem.visible + static_cast<int>(blockIdx.x));
 
-  await_inputs();
+  grid_dependency_wait();
   Normalizer total;
-  for (int key = threadIdx.x * kFour; key < keys; key += blockDim.x * kFour) {
-    const auto scores = Pack<float, kFour>::at(problem.scores + start + key);
-    for (int i = 0; i < kFour; ++i) {
+  for (int key = threadIdx.x * kPackSize; key < keys; key += blockDim.x * kPackSize) {
+    const auto scores = Pack<float, kPackSize>::at(problem.scores + start + key);
+    for (int i = 0; i < kPackSize; ++i) {
       if (key + i < keys) total.add(scores[i], 1);
     }
   }
   total.merge_warp();
-  if (threadIdx.x % kWarp == 0) warps[threadIdx.x / kWarp] = {total.most, total.sum};
+  if (threadIdx.x % kWarp == 0) warps[threadIdx.x / kWarp] = {total.maximum, total.sum};
   __syncthreads();
   total = {};
   for (int warp = 0; warp < blockDim.x / kWarp; ++warp) total.add(warps[warp].x, warps[warp].y);
 
   const float factor = 1 / total.sum;
-  for (int key = threadIdx.x * kFour; key < problem.stride; key += blockDim.x * kFour) {
-    const auto scores = Pack<float, kFour>::at(problem.scores + start + key);
-    Pack<T, kFour> out;
-    for (int i = 0; i < kFour; ++i) out.set(i, key + i < keys ? __expf(scores[i] - total.most) * factor : 0);
+  for (int key = threadIdx.x * kPackSize; key < problem.stride; key += blockDim.x * kPackSize) {
+    const auto scores = Pack<float, kPackSize>::at(problem.scores + start + key);
+    Pack<T, kPackSize> out;
+    for (int i = 0; i < kPackSize; ++i) out.set(i, key + i < keys ? __expf(scores[i] - total.maximum) * factor : 0);
     out.store(static_cast<T*>(problem.probabilities) + start + key);
   }
 }

@@ -36,15 +36,15 @@ CUtensorMap map_tokens(const View& view, const Buffer& buffer, unsigned tile_row
                    list<cuuint64_t>(view.strides[1] * size, view.strides[0] * size), tile_rows);
 }
 
-CUtensorMap map_patches(const Contraction& problem, unsigned width, unsigned height) {
-  const Contraction& c = problem;
+CUtensorMap map_patches(const ImplicitGemm& problem, unsigned width, unsigned height) {
+  const ImplicitGemm& c = problem;
   const int64_t line = int64_t{c.width} * c.input_stride;
-  return map_tiles(c.input, list<cuuint64_t>(c.depth, c.width, c.height, c.images),
+  return map_tiles(c.input, list<cuuint64_t>(c.k_bytes, c.width, c.height, c.images),
                    list<cuuint64_t>(c.input_stride, line, line * c.height), width, height);
 }
 
-CUtensorMap map_pixels(const Contraction& problem, unsigned tile_rows) {
-  const Contraction& c = problem;
+CUtensorMap map_im2col(const ImplicitGemm& problem, unsigned tile_rows) {
+  const ImplicitGemm& c = problem;
   const int64_t line = int64_t{c.width} * c.input_stride;
   // The filter's first tap ranges over the image, with each edge moved by these.
   const auto near = list<int>(-c.padding.left, -c.padding.top);
@@ -52,7 +52,7 @@ CUtensorMap map_pixels(const Contraction& problem, unsigned tile_rows) {
   CUtensorMap map{};
   TANDEM_CHECK(cuTensorMapEncodeIm2col(
       &map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 4, const_cast<std::byte*>(c.input),
-      list<cuuint64_t>(c.depth, c.width, c.height, c.images).data(),
+      list<cuuint64_t>(c.k_bytes, c.width, c.height, c.images).data(),
       list<cuuint64_t>(c.input_stride, line, line * c.height).data(), near.data(), far.data(), kRowBytes, tile_rows,
       list<cuuint32_t>(1, c.stride, c.stride, 1).data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
       CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));

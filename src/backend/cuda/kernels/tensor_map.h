@@ -11,8 +11,8 @@ CUtensorMap map_matrix(const std::byte* data, int64_t rows, int64_t row_bytes, i
 /// [images, tokens, channels]
 CUtensorMap map_tokens(const View& view, const Buffer& buffer, unsigned tile_rows);
 /// The input of a convolution, with a row for each position of the filter.
-CUtensorMap map_pixels(const Contraction& problem, unsigned tile_rows);
+CUtensorMap map_im2col(const ImplicitGemm& problem, unsigned tile_rows);
 /// The same in rectangles, with a row for each pixel.
-CUtensorMap map_patches(const Contraction& problem, unsigned width, unsigned height);
+CUtensorMap map_patches(const ImplicitGemm& problem, unsigned width, unsigned height);
 
 }  // namespace tandem::cuda

@@ -22,16 +22,16 @@ Launcher chunked_attention(const Call& call, const Buffer& workspace, Gemm& gemm
   const int64_t rows_that_fit =
       (workspace.bytes - reserve.bytes - kAlignment) / (stride * (size_of(DType::F32) + size));
   const int64_t chunk = std::clamp<int64_t>(rows_that_fit > 128 ? rows_that_fit / 128 * 128 : rows_that_fit, 1, q.rows);
-  const int64_t most_heads = std::clamp<int64_t>(rows_that_fit / chunk, 1, all_heads);
-  const int64_t cells = most_heads * chunk * stride;
+  const int64_t max_heads = std::clamp<int64_t>(rows_that_fit / chunk, 1, all_heads);
+  const int64_t cells = max_heads * chunk * stride;
   const Buffer scores = workspace.slice(reserve.bytes, round_up(cells * size_of(DType::F32), kAlignment));
   const Buffer probabilities = workspace.slice(reserve.bytes + scores.bytes, cells * size);
 
   std::vector<Launcher> launchers;
   for (int64_t n = 0; n < q.batch; ++n) {
-    for (int64_t head = 0; head < all_heads; head += most_heads) {
+    for (int64_t head = 0; head < all_heads; head += max_heads) {
       for (int64_t first = 0; first < q.rows; first += chunk) {
-        const int64_t heads = std::min(most_heads, all_heads - head);
+        const int64_t heads = std::min(max_heads, all_heads - head);
         const int64_t rows = std::min(chunk, q.rows - first);
         const auto at = [&](const Buffer& buffer, const Rows& x, int64_t row) {
           return buffer.data + (n * x.batch_stride + row * x.row_stride + head * width) * size;

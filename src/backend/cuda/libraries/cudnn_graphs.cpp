@@ -22,12 +22,12 @@ using GraphPointer = std::shared_ptr<fe::graph::Graph>;
 using Pointers = std::unordered_map<int64_t, void*>;
 
 /// A view as cuDNN orders its axes.
-struct Described {
+struct TensorLayout {
   std::vector<int64_t> extents;
   std::vector<int64_t> strides;
   int64_t alignment = 0;
 
-  auto operator<=>(const Described&) const = default;
+  auto operator<=>(const TensorLayout&) const = default;
 
   void apply(fe::graph::Tensor_attributes& tensor, int64_t id) const {
     tensor.set_dim(extents).set_stride(strides).set_alignment(alignment).set_uid(id);
@@ -39,7 +39,7 @@ struct Problem {
   OpKind kind;
   Attributes attributes;
   DType dtype;
-  std::vector<Described> operands;
+  std::vector<TensorLayout> operands;
   int64_t workspace_bytes;
 
   auto operator<=>(const Problem&) const = default;
@@ -49,12 +49,12 @@ int64_t alignment_of(const Buffer& buffer) {
   return int64_t{1} << std::countr_zero(reinterpret_cast<uintptr_t>(buffer.data) | 16);
 }
 
-Described as_image(const View& view, const Buffer& buffer) {
+TensorLayout as_image(const View& view, const Buffer& buffer) {
   const Shape& s = view.shape;
   return {{s[0], s[3], s[1], s[2]}, {s[1] * s[2] * s[3], 1, s[2] * s[3], s[3]}, alignment_of(buffer)};
 }
 
-Described as_heads(const View& view, const Buffer& buffer, int64_t heads) {
+TensorLayout as_heads(const View& view, const Buffer& buffer, int64_t heads) {
   const Rows x(view);
   return {{x.batch, heads, x.rows, x.columns / heads},
           {x.batch_stride, x.columns / heads, x.row_stride, 1},

@@ -34,12 +34,12 @@ Layout make_layout(const Matrix& matrix, int64_t batch, int64_t rows, int64_t co
 }
 
 /// The largest power of two, up to the 16 bytes that kernels care about, that divides every address and stride.
-uint32_t alignment_of(const Product& product, const Factors& factors) {
+uint32_t alignment_of(const GemmProblem& problem, const GemmOperands& operands) {
   uintptr_t bits = 16;
-  for (const void* address : {factors.a, factors.b, static_cast<const std::byte*>(factors.out), factors.addend}) {
+  for (const void* address : {operands.a, operands.b, static_cast<const std::byte*>(operands.out), operands.addend}) {
     bits |= reinterpret_cast<uintptr_t>(address);
   }
-  for (const Matrix& matrix : {product.a, product.b, product.out}) bits |= matrix.batch_stride * size_of(matrix.dtype);
+  for (const Matrix& matrix : {problem.a, problem.b, problem.out}) bits |= matrix.batch_stride * size_of(matrix.dtype);
   return 1U << std::countr_zero(bits);
 }
 
@@ -55,7 +55,7 @@ Gemm::Gemm(int sms) : sms_(sms), choices_(kMaxChoices) { TANDEM_CHECK(cublasLtCr
 
 Gemm::~Gemm() = default;
 
-std::shared_ptr<Gemm::Choice> Gemm::choose(const Key& key, const Factors& factors) const {
+std::shared_ptr<Gemm::Choice> Gemm::choose(const Key& key, const GemmOperands& operands) const {
   const auto& [p, has_bias, has_addend, alignment, workspace_bytes, rank] = key;
   auto choice = std::make_shared<Choice>();
   TANDEM_CHECK(cublasLtMatmulDescCreate(choice->description.out(), CUBLAS_COMPUTE_32F, CUDA_R_32F));
@@ -66,7 +66,7 @@ std::shared_ptr<Gemm::Choice> Gemm::choose(const Key& key, const Factors& factor
   describe(CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, sms_);
   if (has_bias) {
     describe(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-    describe(CUBLASLT_MATMUL_DESC_BIAS_POINTER, factors.bias);
+    describe(CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands.bias);
   }
   choice->a = make_layout(p.a, p.batch, p.rows, p.inner);
   choice->b =
@@ -101,18 +101,18 @@ std::shared_ptr<Gemm::Choice> Gemm::choose(const Key& key, const Factors& factor
   return choice;
 }
 
-Launcher Gemm::prepare(const Product& product, const Factors& factors, const Buffer& workspace, int rank) {
+Launcher Gemm::prepare(const GemmProblem& problem, const GemmOperands& operands, const Buffer& workspace, int rank) {
   const Key key{
-      product, factors.bias != nullptr, factors.addend != nullptr, alignment_of(product, factors), workspace.bytes,
+      problem, operands.bias != nullptr, operands.addend != nullptr, alignment_of(problem, operands), workspace.bytes,
       rank};
-  const std::shared_ptr<Choice> choice = choices_.get(key, [&] { return choose(key, factors); });
+  const std::shared_ptr<Choice> choice = choices_.get(key, [&] { return choose(key, operands); });
   if (!choice) return {};
   return [=, handle = handle_.get()](cudaStream_t stream) {
-    const float beta = factors.addend != nullptr ? 1 : 0;
-    set(cublasLtMatmulDescSetAttribute, choice->description.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, factors.bias);
+    const float beta = operands.addend != nullptr ? 1 : 0;
+    set(cublasLtMatmulDescSetAttribute, choice->description.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands.bias);
     TANDEM_CHECK(cublasLtMatmul(
-        handle, choice->description.get(), &product.scale, factors.b, choice->b.get(), factors.a, choice->a.get(),
-        &beta, factors.addend != nullptr ? factors.addend : factors.out, choice->out.get(), factors.out,
+        handle, choice->description.get(), &problem.scale, operands.b, choice->b.get(), operands.a, choice->a.get(),
+        &beta, operands.addend != nullptr ? operands.addend : operands.out, choice->out.get(), operands.out,
         choice->out.get(), &choice->algorithm, workspace.data, workspace.bytes, stream));
   };
 }

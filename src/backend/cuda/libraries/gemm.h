@@ -19,17 +19,17 @@ struct Matrix {
 };
 
 /// out [rows, columns] = scale * a [rows, inner] * b + bias + addend, for each of `batch`.
-struct Product {
+struct GemmProblem {
   int64_t batch = 1, rows = 0, columns = 0, inner = 0;
   Matrix a, b, out;
   /// Whether b is stored [columns, inner], as a weight is.
   bool transposed = true;
   float scale = 1;
 
-  auto operator<=>(const Product&) const = default;
+  auto operator<=>(const GemmProblem&) const = default;
 };
 
-struct Factors {
+struct GemmOperands {
   const std::byte* a = nullptr;
   const std::byte* b = nullptr;
   std::byte* out = nullptr;
@@ -43,14 +43,14 @@ class Gemm {
   ~Gemm();
 
   /// `rank` counts down the library's suggestions. Past the last one it is empty, and with none it throws.
-  Launcher prepare(const Product& product, const Factors& factors, const Buffer& workspace, int rank = 0);
+  Launcher prepare(const GemmProblem& problem, const GemmOperands& operands, const Buffer& workspace, int rank = 0);
 
  private:
   struct Choice;
   /// The product, whether it has a bias and an addend, its alignment, its workspace and its rank.
-  using Key = std::tuple<Product, bool, bool, uint32_t, int64_t, int>;
+  using Key = std::tuple<GemmProblem, bool, bool, uint32_t, int64_t, int>;
 
-  std::shared_ptr<Choice> choose(const Key& key, const Factors& factors) const;
+  std::shared_ptr<Choice> choose(const Key& key, const GemmOperands& operands) const;
 
   int sms_;
   Handle<cublasLtHandle_t, cublasLtDestroy> handle_;

@@ -9,7 +9,7 @@
 
 namespace tandem::cuda {
 
-Compiler::Compiler(const Card& card, int sms, Tuner tuner)
+KernelSelector::KernelSelector(const Card& card, int sms, Tuner tuner)
     : sms_(sms),
       capability_(switched_off("tensor-kernels") ? kTuring : card.capability),
       fuses_attention_(card.capability >= kAmpere && !switched_off("fused-attention")),
@@ -17,7 +17,7 @@ Compiler::Compiler(const Card& card, int sms, Tuner tuner)
       gemm_(sms),
       cudnn_(sms < card.sms ? sms : 0) {}
 
-Launcher Compiler::prepare(const Call& call, const Buffer& workspace) {
+Launcher KernelSelector::prepare(const Call& call, const Buffer& workspace) {
   switch (call.op->kind) {
     case OpKind::Copy:
     case OpKind::Silu:
@@ -36,7 +36,7 @@ Launcher Compiler::prepare(const Call& call, const Buffer& workspace) {
     case OpKind::Gather: return gather(call);
     case OpKind::Sinusoid: return sinusoid(call);
     case OpKind::Linear:
-    case OpKind::Conv: return contract(call, workspace);
+    case OpKind::Conv: return matmul(call, workspace);
     case OpKind::Attention: return attention(call, workspace);
     case OpKind::LayerNorm: return layer_norm(call);
     case OpKind::GroupStats: return group_stats(call, workspace, sms_);
@@ -45,37 +45,37 @@ Launcher Compiler::prepare(const Call& call, const Buffer& workspace) {
   throw Error("CUDA has no kernel for op {}", static_cast<int>(call.op->kind));
 }
 
-Launcher Compiler::contract(const Call& call, const Buffer& workspace) {
-  constexpr int kSuggestions = 2;
-  constexpr int kFewestRows = 16;
+Launcher KernelSelector::matmul(const Call& call, const Buffer& workspace) {
+  constexpr int kCublasCandidates = 2;
+  constexpr int kMinRows = 16;
   const Op& op = *call.op;
   const DType dtype = op.inputs[kWeight].dtype;
-  if (dtype == DType::I8) return contract_int8(call, workspace);
+  if (dtype == DType::I8) return matmul_int8(call, workspace);
 
   std::vector<Candidate> candidates;
-  const auto problem = capability_ >= kAmpere ? Contraction::of(call) : std::nullopt;
-  if (problem && (problem->rows >= kFewestRows || dtype == DType::F8)) {
-    if (capability_ == kHopper) candidates = hopper_products(*problem, sms_);
-    for (Candidate& each : ampere_products(*problem)) {
-      each.contends = candidates.empty();
+  const auto problem = capability_ >= kAmpere ? ImplicitGemm::of(call) : std::nullopt;
+  if (problem && (problem->rows >= kMinRows || dtype == DType::F8)) {
+    if (capability_ == kHopper) candidates = matmul_sm90_candidates(*problem, sms_);
+    for (Candidate& each : matmul_sm80_candidates(*problem)) {
+      each.benchmark = candidates.empty();
       candidates.push_back(std::move(each));
     }
   }
   const auto ours = std::ssize(candidates);
   if (op.kind == OpKind::Conv) {
     candidates.push_back({"cudnn", [&] {
-                            Launcher products = cudnn_.conv(call, workspace);
-                            return products ? sequence({products, conv_epilogue(call)}) : products;
+                            Launcher conv = cudnn_.conv(call, workspace);
+                            return conv ? sequence({conv, conv_epilogue(call)}) : conv;
                           }});
   }
-  for (int rank = 0; op.kind == OpKind::Linear && dtype != DType::F8 && rank < kSuggestions; ++rank) {
+  for (int rank = 0; op.kind == OpKind::Linear && dtype != DType::F8 && rank < kCublasCandidates; ++rank) {
     candidates.push_back({formatted("cublas-{}", rank + 1), [&, rank] {
                             return op.attributes.gated ? gated_linear(call, workspace, rank)
                                                        : linear(call, workspace, rank);
                           }});
   }
   // A library's kernel does not overlap with its neighbours as ours do.
-  for (Candidate& each : candidates | std::views::drop(ours)) each.handicap = capability_ >= kHopper ? 1.06 : 1;
+  for (Candidate& each : candidates | std::views::drop(ours)) each.time_penalty = capability_ >= kHopper ? 1.06 : 1;
   if (Launcher launcher = tuner_.choose(op, candidates)) return launcher;
   throw Error("no kernel can run a {} of {} {} with {}; {}", name_of(op.kind), name_of(dtype),
               to_string(op.inputs[kInput].shape), to_string(op.inputs[kWeight].shape),
@@ -83,7 +83,7 @@ Launcher Compiler::contract(const Call& call, const Buffer& workspace) {
 }
 
 // Unpacking costs three bytes of traffic for each weight, against thousands of multiplications.
-Launcher Compiler::contract_int8(const Call& call, const Buffer& workspace) {
+Launcher KernelSelector::matmul_int8(const Call& call, const Buffer& workspace) {
   const View& packed = call.op->inputs[kWeight];
   Op op = *call.op;
   const int side = op.attributes.side;
@@ -94,18 +94,18 @@ Launcher Compiler::contract_int8(const Call& call, const Buffer& workspace) {
   const int64_t bytes = op.inputs[kWeight].range().size();
   wide.inputs[kWeight] = workspace.slice(0, bytes);
   return sequence({unpack_int8(packed, call.inputs[kWeight], op.output.dtype, wide.inputs[kWeight]),
-                   contract(wide, workspace.slice(bytes, workspace.bytes - bytes))});
+                   matmul(wide, workspace.slice(bytes, workspace.bytes - bytes))});
 }
 
 // Both halves go through the workspace, as many rows at a time as it holds.
-Launcher Compiler::gated_linear(const Call& call, const Buffer& workspace, int rank) {
+Launcher KernelSelector::gated_linear(const Call& call, const Buffer& workspace, int rank) {
   const Rows x(call.op->inputs[kInput]);
   const DType dtype = call.op->output.dtype;
   const int64_t width = call.op->output.shape[-1];
   const int64_t rows = x.batch * x.rows;
   const Buffer reserve = workspace.slice(0, workspace.bytes / 8 / 256 * 256);
-  const int64_t most_rows = (workspace.bytes - reserve.bytes) / (2 * width * size_of(dtype));
-  const int64_t chunk = ceil_div(rows, ceil_div(rows, most_rows));
+  const int64_t max_rows = (workspace.bytes - reserve.bytes) / (2 * width * size_of(dtype));
+  const int64_t chunk = ceil_div(rows, ceil_div(rows, max_rows));
   const auto part = [](const Buffer& buffer, const View& view) {
     return buffer.slice(view.range().begin, view.range().size());
   };
@@ -115,15 +115,15 @@ Launcher Compiler::gated_linear(const Call& call, const Buffer& workspace, int r
   std::vector<Launcher> launchers;
   for (int64_t first = 0; first < rows; first += chunk) {
     const int64_t end = std::min(rows, first + chunk);
-    Op product = *call.op;
-    product.inputs[kInput] = input.slice(0, first, end);
-    product.output = View::whole(0, dtype, {1, end - first, 2 * width});
-    const Buffer halves = workspace.slice(reserve.bytes, product.output.range().size());
-    Call multiply{&product, call.inputs, halves};
-    multiply.inputs[kInput] = part(call.inputs[kInput], product.inputs[kInput]);
+    Op linear_op = *call.op;
+    linear_op.inputs[kInput] = input.slice(0, first, end);
+    linear_op.output = View::whole(0, dtype, {1, end - first, 2 * width});
+    const Buffer halves = workspace.slice(reserve.bytes, linear_op.output.range().size());
+    Call multiply{&linear_op, call.inputs, halves};
+    multiply.inputs[kInput] = part(call.inputs[kInput], linear_op.inputs[kInput]);
     if (!launchers.emplace_back(linear(multiply, reserve, rank))) return {};
     const Op gate{.kind = OpKind::GatedGelu,
-                  .inputs = {product.output.slice(-1, 0, width), product.output.slice(-1, width, 2 * width)},
+                  .inputs = {linear_op.output.slice(-1, 0, width), linear_op.output.slice(-1, width, 2 * width)},
                   .output = output.slice(0, first, end).reshape({1, end - first, width})};
     launchers.push_back(elementwise(
         {&gate, {part(halves, gate.inputs[0]), part(halves, gate.inputs[1])}, part(call.output, gate.output)}));
@@ -131,7 +131,7 @@ Launcher Compiler::gated_linear(const Call& call, const Buffer& workspace, int r
   return sequence(std::move(launchers));
 }
 
-Launcher Compiler::linear(const Call& call, const Buffer& workspace, int rank) {
+Launcher KernelSelector::linear(const Call& call, const Buffer& workspace, int rank) {
   const Rows x(call.op->inputs[kInput]);
   const DType dtype = call.op->output.dtype;
   const int64_t channels = call.op->output.shape[-1];
@@ -149,15 +149,15 @@ Launcher Compiler::linear(const Call& call, const Buffer& workspace, int rank) {
                        workspace, rank);
 }
 
-Launcher Compiler::attention(const Call& call, const Buffer& workspace) {
+Launcher KernelSelector::attention(const Call& call, const Buffer& workspace) {
   constexpr int64_t kMaxHead = 128;
   const Op& op = *call.op;
   const int64_t width = op.output.shape[-1] / op.attributes.heads;
   std::vector<Candidate> candidates;
   if (Launcher few_keys = capability_ >= kAmpere ? cross_attention(call) : Launcher())
     candidates.push_back({"ampere", [=] { return few_keys; }});
-  if (Launcher any = capability_ == kHopper ? hopper_attention(call) : Launcher())
-    candidates.push_back({"hopper", [=] { return any; }});
+  if (Launcher many_queries = capability_ == kHopper ? attention_sm90(call) : Launcher())
+    candidates.push_back({"hopper", [=] { return many_queries; }});
   // Only the text encoders are causal. They are too small to repay the time that cuDNN takes to build a kernel.
   if (fuses_attention_ && op.output.dtype != DType::F32 && !op.attributes.causal && width % 8 == 0 &&
       width <= kMaxHead) {

@@ -9,16 +9,16 @@
 namespace tandem::cuda {
 
 /// The card must be the current one. Not thread-safe.
-class Compiler {
+class KernelSelector {
  public:
-  Compiler(const Card& card, int sms, Tuner tuner);
+  KernelSelector(const Card& card, int sms, Tuner tuner);
 
   /// It may run the call.
   Launcher prepare(const Call& call, const Buffer& workspace);
 
  private:
-  Launcher contract(const Call& call, const Buffer& workspace);
-  Launcher contract_int8(const Call& call, const Buffer& workspace);
+  Launcher matmul(const Call& call, const Buffer& workspace);
+  Launcher matmul_int8(const Call& call, const Buffer& workspace);
   /// `rank` counts down cuBLASLt's suggestions.
   Launcher linear(const Call& call, const Buffer& workspace, int rank);
   Launcher gated_linear(const Call& call, const Buffer& workspace, int rank);

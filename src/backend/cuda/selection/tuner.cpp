@@ -27,19 +27,19 @@ std::string shape_of(const Op& op) {
 
 }  // namespace
 
-Tuner::Tuner(std::shared_ptr<Tuning> tuning, int sms, cudaStream_t stream)
-    : tuning_(std::move(tuning)), sms_(sms), stream_(stream), forced_(environment("TANDEM_CUDA_KERNEL").value_or("")) {}
+Tuner::Tuner(std::shared_ptr<TuningCache> tuning, int sms, cudaStream_t stream)
+    : cache_(std::move(tuning)), sms_(sms), stream_(stream), forced_(environment("TANDEM_CUDA_KERNEL").value_or("")) {}
 
 Launcher Tuner::choose(const Op& op, const std::vector<Candidate>& candidates) const {
   const auto find = [&](const std::string& name) { return std::ranges::find(candidates, name, &Candidate::name); };
   const auto is_offered = [&](const std::string& name) { return find(name) != candidates.end(); };
   auto chosen = find(forced_);
   if (chosen == candidates.end() && flops(op) >= kMinFlops &&
-      std::ranges::count(candidates, true, &Candidate::contends) > 1) {
+      std::ranges::count(candidates, true, &Candidate::benchmark) > 1) {
     // With the contenders' names, so that a build with a new kernel measures again.
-    std::string contest = shape_of(op);
-    for (const Candidate& each : candidates) contest += each.contends ? ", " + each.name : "";
-    chosen = find(tuning_->choose(contest, is_offered, [&] { return fastest(op, candidates); }));
+    std::string key = shape_of(op);
+    for (const Candidate& each : candidates) key += each.benchmark ? ", " + each.name : "";
+    chosen = find(cache_->choose(key, is_offered, [&] { return fastest(op, candidates); }));
   }
   Launcher launcher = chosen == candidates.end() ? Launcher() : chosen->make();
   for (auto next = candidates.begin(); !launcher && next != candidates.end(); ++next) launcher = next->make();
@@ -52,11 +52,11 @@ std::string Tuner::fastest(const Op& op, const std::vector<Candidate>& candidate
   std::string results;
   double least = std::numeric_limits<double>::max();
   for (const Candidate& candidate : candidates) {
-    const Launcher launcher = candidate.contends ? candidate.make() : Launcher();
+    const Launcher launcher = candidate.benchmark ? candidate.make() : Launcher();
     if (!launcher) continue;
     const double seconds = measure_seconds(launcher, repeats, stream_);
     results += formatted(", {} {:.1f}", candidate.name, 1e6 * seconds);
-    if (const double cost = seconds * candidate.handicap; cost < least)
+    if (const double cost = seconds * candidate.time_penalty; cost < least)
       std::tie(least, best) = std::pair(cost, candidate.name);
   }
   log::debug("microseconds for {}{}", shape_of(op), results);

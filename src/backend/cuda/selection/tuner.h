@@ -11,7 +11,7 @@ namespace tandem::cuda {
 class Tuner {
  public:
   /// Measures in `stream`, which has these SMs.
-  Tuner(std::shared_ptr<Tuning> tuning, int sms, cudaStream_t stream);
+  Tuner(std::shared_ptr<TuningCache> tuning, int sms, cudaStream_t stream);
 
   /// An op too small to matter takes the first candidate that can be made. So does any op, unmeasured, the one that
   /// TANDEM_CUDA_KERNEL names. Empty where none can be made.
@@ -20,7 +20,7 @@ class Tuner {
  private:
   std::string fastest(const Op& op, const std::vector<Candidate>& candidates) const;
 
-  std::shared_ptr<Tuning> tuning_;
+  std::shared_ptr<TuningCache> cache_;
   int sms_;
   cudaStream_t stream_;
   std::string forced_;

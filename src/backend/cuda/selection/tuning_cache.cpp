@@ -15,10 +15,10 @@ constexpr size_t kMaxShapes = 16384;
 
 }  // namespace
 
-Tuning::Tuning(const std::string& device, bool keeps)
+TuningCache::TuningCache(const std::string& device, bool writable)
     : file_(user_cache_folder() / "tandem/kernels" /
             formatted("{:016x}.txt", std::hash<std::string>()(formatted("{} {}", version(), device)))),
-      keeps_(keeps) {
+      writable_(writable) {
   std::ifstream in(file_);
   for (std::string line; choices_.size() < kMaxShapes && std::getline(in, line);) {
     if (const size_t tab = line.find('\t'); tab != std::string::npos)
@@ -26,15 +26,15 @@ Tuning::Tuning(const std::string& device, bool keeps)
   }
 }
 
-std::string Tuning::choose(const std::string& shape, const std::function<bool(const std::string&)>& is_offered,
-                           const std::function<std::string()>& measure) {
+std::string TuningCache::choose(const std::string& shape, const std::function<bool(const std::string&)>& is_offered,
+                                const std::function<std::string()>& measure) {
   const std::scoped_lock lock(mutex_);
   if (const auto kept = choices_.find(shape); kept != choices_.end() && is_offered(kept->second)) return kept->second;
   const bool is_full = choices_.size() >= kMaxShapes;
   if (is_full) choices_.clear();
   std::string name = measure();
   choices_[shape] = name;
-  if (keeps_) {
+  if (writable_) {
     std::error_code ignored;  // Without a cache, the next run measures again.
     std::filesystem::create_directories(file_.parent_path(), ignored);
     std::ofstream(file_, is_full ? std::ios::trunc : std::ios::app) << shape + '\t' + name + '\n';

@@ -11,10 +11,11 @@
 namespace tandem::cuda {
 
 /// Thread-safe. Equal devices share one, and so draw equal pictures.
-class Tuning {
+class TuningCache {
  public:
-  /// `device` names the model, its share and the versions of its libraries. With `keeps` false the file is only read.
-  Tuning(const std::string& device, bool keeps);
+  /// `device` names the model, its share and the versions of its libraries. With `writable` false the file is only
+  /// read.
+  TuningCache(const std::string& device, bool writable);
 
   /// The name kept for `shape` if `is_offered` accepts it, or else what `measure` gives. One thread measures at a time.
   std::string choose(const std::string& shape, const std::function<bool(const std::string&)>& is_offered,
@@ -22,7 +23,7 @@ class Tuning {
 
  private:
   std::filesystem::path file_;
-  bool keeps_;
+  bool writable_;
   std::mutex mutex_;
   std::map<std::string, std::string> choices_;
 };

@@ -29,7 +29,7 @@ struct Tokens {
   int64_t image_bytes, row_bytes;
 };
 
-inline bool has_narrow_heads(const Call& call) {
+inline bool fits_fused_attention(const Call& call) {
   const Op& op = *call.op;
   bool suits = op.output.dtype != DType::F32 && !op.attributes.causal &&
                op.output.shape[-1] == op.attributes.heads * kHeadWidth && allows_wide(op.output, call.output);
@@ -60,10 +60,10 @@ __device__ __forceinline__ void mask_keys(float (&scores)[N], int keys) {
 /// A lane's largest score in one of its two rows, as an exponent.
 template <int N>
 __device__ __forceinline__ float largest_exponent(const float (&scores)[N], int half) {
-  float most = -INFINITY;
+  float maximum = -INFINITY;
 #pragma unroll
-  for (int i = 2 * half; i < N; i += 4) most = fmaxf(most, fmaxf(scores[i], scores[i + 1]));
-  return most * kScoreFactor;
+  for (int i = 2 * half; i < N; i += 4) maximum = fmaxf(maximum, fmaxf(scores[i], scores[i + 1]));
+  return maximum * kScoreFactor;
 }
 
 /// Makes the left operand of the product with the values, and adds to this lane's share of its two rows' totals.
@@ -82,14 +82,14 @@ __device__ __forceinline__ void exponentiate(const float* scores, const float (&
 /// Divides a warp's sums by their totals and writes them from token `first` on. They pass through `scratch`, which
 /// is 16 rows of shared memory, to leave in whole rows.
 template <class T>
-__device__ __forceinline__ void write_heads(const float (&sums)[kHeadWidth / 2], const float (&totals)[2],
+__device__ __forceinline__ void write_heads(const float (&acc)[kHeadWidth / 2], const float (&totals)[2],
                                             std::byte* scratch, const Tokens& out, int image, int head, int first) {
   const int lane = threadIdx.x % kWarp;
   const float factors[2] = {__fdividef(1, row_sum(totals[0])), __fdividef(1, row_sum(totals[1]))};
 #pragma unroll
   for (int i = 0; i < kHeadWidth / 4; ++i) {
     reinterpret_cast<uint32_t*>(scratch + HeadMatrix{0}.at(lane / 4 + i % 2 * 8, i / 2))[lane % 4] =
-        pack_pair<T>(sums[2 * i] * factors[i % 2], sums[2 * i + 1] * factors[i % 2]);
+        pack_pair<T>(acc[2 * i] * factors[i % 2], acc[2 * i + 1] * factors[i % 2]);
   }
   __syncwarp();
 #pragma unroll

@@ -22,21 +22,21 @@ constexpr int kStages = 5;
 /// One piece of the weights is multiplied by its 16 values while the next is made, from this many scores in each lane.
 [[maybe_unused]] constexpr int kPieces = kTokens / 16, kPieceScores = 8;
 /// The first of a numbered barrier for each group.
-[[maybe_unused]] constexpr int kTurnBarrier = 1;
+[[maybe_unused]] constexpr int kOrderBarrier = 1;
 [[maybe_unused]] constexpr float kMaxExponent = 12;
 
 /// The keys and values of one head, on their way to the groups that have its queries.
 struct Ring {
-  struct Slice {
+  struct KvTile {
     std::byte key[kTileBytes], value[kTileBytes];
-  } slices[kStages];
+  } kv_tiles[kStages];
 };
 
 /// A block's groups are of at most two heads.
 struct Shared {
   Ring rings[2];
   std::byte queries[kGroups][kTileBytes];
-  Barrier filled[2][kStages], emptied[2][kStages], queried[kGroups];
+  MBarrier full[2][kStages], empty[2][kStages], query_loaded[kGroups];
 };
 
 struct Problem {
@@ -51,25 +51,25 @@ struct RunningSoftmax {
   float shifts[2] = {-INFINITY, -INFINITY};
   float totals[2] = {};
 
-  /// Readies the shifts for these scores. Where it has to raise them, it scales `sums` to match.
-  __device__ __forceinline__ void admit(const float (&scores)[kTokens / 2], float (&sums)[kHeadWidth / 2]) {
-    const float most[2] = {largest_exponent(scores, 0), largest_exponent(scores, 1)};
-    if (__any_sync(~0U, fmaxf(most[0] - shifts[0], most[1] - shifts[1]) > kMaxExponent) != 0) {
+  /// Readies the shifts for these scores. Where it has to raise them, it scales `acc` to match.
+  __device__ __forceinline__ void rescale_for(const float (&scores)[kTokens / 2], float (&acc)[kHeadWidth / 2]) {
+    const float maximum[2] = {largest_exponent(scores, 0), largest_exponent(scores, 1)};
+    if (__any_sync(~0U, fmaxf(maximum[0] - shifts[0], maximum[1] - shifts[1]) > kMaxExponent) != 0) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const float shift = fmaxf(shifts[half], row_max(most[half]));
+        const float shift = fmaxf(shifts[half], row_max(maximum[half]));
         const float factor = fast_exp2(shifts[half] - shift);
         shifts[half] = shift;
         totals[half] *= factor;
 #pragma unroll
-        for (int i = 0; i < kHeadWidth / 4; ++i) sums[i / 2 * 4 + 2 * half + i % 2] *= factor;
+        for (int i = 0; i < kHeadWidth / 4; ++i) acc[i / 2 * 4 + 2 * half + i % 2] *= factor;
       }
     }
   }
 };
 
 template <class T>
-__global__ __launch_bounds__(kGroups* kWarpGroup, 1) void hopper_attend(const __grid_constant__ Problem p) {
+__global__ __launch_bounds__(kGroups* kWarpGroup, 1) void attention_sm90_kernel(const __grid_constant__ Problem p) {
 #if !defined(__CUDA_ARCH__) || defined(__CUDA_ARCH_FEAT_SM90_ALL)
   extern __shared__ __align__(1024) std::byte memory[];
   auto& shared = *reinterpret_cast<Shared*>(memory);
@@ -79,13 +79,13 @@ __global__ __launch_bounds__(kGroups* kWarpGroup, 1) void hopper_attend(const __
   const int active = min(kGroups, p.groups - first);
   const int split = min(active, p.groups_of_head.value() - first % p.groups_of_head);
   if (threadIdx.x == 0) {
-    for (const CUtensorMap* map : {&p.query, &p.key, &p.value}) prefetch_map(*map);
+    for (const CUtensorMap* map : {&p.query, &p.key, &p.value}) prefetch_tensor_map(*map);
     for (int i = 0; i < 2 * kStages; ++i) {
-      shared.filled[i % 2][i / 2].init(1);
-      shared.emptied[i % 2][i / 2].init(max(1, i % 2 == 0 ? split : active - split) * kGroupWarps);
+      shared.full[i % 2][i / 2].init(1);
+      shared.empty[i % 2][i / 2].init(max(1, i % 2 == 0 ? split : active - split) * kGroupWarps);
     }
-    for (Barrier& barrier : shared.queried) barrier.init(1);
-    publish_barriers();
+    for (MBarrier& barrier : shared.query_loaded) barrier.init(1);
+    fence_barrier_init();
   }
   __syncthreads();
   if (group >= active) return;
@@ -95,78 +95,80 @@ __global__ __launch_bounds__(kGroups* kWarpGroup, 1) void hopper_attend(const __
   const int head = (first + group) / p.groups_of_head % p.heads;
   const int query = (first + group) % p.groups_of_head * kTokens;
   // No warp can be spared to feed the ring, so its first group does that too.
-  const bool feeds = warp == kGroupWarps * ring * split;
-  Cursor<kStages> fed;
-  const auto feed = [&](int key) {
-    if (!feeds || key >= p.keys) return;
-    Barrier& filled = shared.filled[ring][fed.stage];
-    auto& slice = shared.rings[ring].slices[fed.stage];
-    shared.emptied[ring][fed.stage].wait(fed.parity ^ 1);
-    if (elected()) {
-      filled.arrive_and_expect(sizeof(slice));
-      load_tile(slice.key, filled, p.key, head * kHeadBytes, key, image);
-      load_tile(slice.value, filled, p.value, head * kHeadBytes, key, image);
+  const bool is_producer = warp == kGroupWarps * ring * split;
+  PipelineState<kStages> write_state;
+  const auto produce = [&](int key) {
+    if (!is_producer || key >= p.keys) return;
+    MBarrier& full = shared.full[ring][write_state.stage];
+    auto& kv_tile = shared.rings[ring].kv_tiles[write_state.stage];
+    shared.empty[ring][write_state.stage].wait(write_state.parity ^ 1);
+    if (elect_one()) {
+      full.arrive_and_expect(sizeof(kv_tile));
+      tma_load(kv_tile.key, full, p.key, head * kHeadBytes, key, image);
+      tma_load(kv_tile.value, full, p.value, head * kHeadBytes, key, image);
     }
-    fed.next();
+    write_state.next();
   };
-  await_inputs();
-  if (warp % kGroupWarps == 0 && elected()) {
-    shared.queried[group].arrive_and_expect(kTileBytes);
-    load_tile(shared.queries[group], shared.queried[group], p.query, head * kHeadBytes, query, image);
+  grid_dependency_wait();
+  if (warp % kGroupWarps == 0 && elect_one()) {
+    shared.query_loaded[group].arrive_and_expect(kTileBytes);
+    tma_load(shared.queries[group], shared.query_loaded[group], p.query, head * kHeadBytes, query, image);
   }
-  for (int i = 0; i < kAhead; ++i) feed(i * kTokens);
-  shared.queried[group].wait(0);
+  for (int i = 0; i < kAhead; ++i) produce(i * kTokens);
+  shared.query_loaded[group].wait(0);
 
-  float sums[kHeadWidth / 2] = {};
+  float acc[kHeadWidth / 2] = {};
   RunningSoftmax softmax;
   const auto q = SharedOperand<>::at(shared.queries[group]);
   const auto first_keys = SharedOperand<>::at(&shared.rings[ring]);
   const int next = group + 1 < active ? group + 1 : 0;
-  Cursor<kStages> cursor;
-  for (int key = 0; key < p.keys; key += kTokens, cursor.next()) {
-    const auto k = first_keys + cursor.stage * sizeof(Ring::Slice);
+  PipelineState<kStages> read_state;
+  for (int key = 0; key < p.keys; key += kTokens, read_state.next()) {
+    const auto k = first_keys + read_state.stage * sizeof(Ring::KvTile);
     const auto v = k + kTileBytes;
     float scores[kTokens / 2];
-    shared.filled[ring][cursor.stage].wait(cursor.parity);
-    begin_products();
-    multiply_tiles<T, false>(scores, q, k);
+    shared.full[ring][read_state.stage].wait(read_state.parity);
+    wgmma_fence();
+    wgmma_ss<T, false>(scores, q, k);
 #pragma unroll
-    for (int byte = 32; byte < kHeadBytes; byte += 32) multiply_tiles<T>(scores, q + byte, k + byte);
-    end_products();
-    await_products<0>();
-    pin(scores);
+    for (int byte = 32; byte < kHeadBytes; byte += 32) wgmma_ss<T>(scores, q + byte, k + byte);
+    wgmma_commit();
+    wgmma_wait<0>();
+    fence_regs(scores);
 
     if (key + kTokens > p.keys) mask_keys(scores, p.keys - key);
-    softmax.admit(scores, sums);
-    pin(sums);
-    if (active > 1 && (key > 0 || group > 0)) meet(kTurnBarrier + group, 2 * kWarpGroup);
-    pin(scores);
+    softmax.rescale_for(scores, acc);
+    fence_regs(acc);
+    if (active > 1 && (key > 0 || group > 0)) bar_sync(kOrderBarrier + group, 2 * kWarpGroup);
+    fence_regs(scores);
     uint32_t weights[kPieces][kPieceScores / 2];
 #pragma unroll
     for (int piece = 0; piece < kPieces; ++piece) {
       exponentiate<T>(scores + piece * kPieceScores, softmax.shifts, weights[piece], softmax.totals);
-      begin_products();
-      multiply_rows<T>(sums, weights[piece], v + piece * kTileBytes / kPieces);
-      if (piece == 0 && active > 1 && (key + kTokens < p.keys || next > 0)) pass(kTurnBarrier + next, 2 * kWarpGroup);
+      wgmma_fence();
+      wgmma_rs<T>(acc, weights[piece], v + piece * kTileBytes / kPieces);
+      if (piece == 0 && active > 1 && (key + kTokens < p.keys || next > 0))
+        bar_arrive(kOrderBarrier + next, 2 * kWarpGroup);
     }
-    end_products();
-    feed(key + kAhead * kTokens);
-    await_products<0>();
-    pin(sums);
-    if (elected()) shared.emptied[ring][cursor.stage].arrive();
+    wgmma_commit();
+    produce(key + kAhead * kTokens);
+    wgmma_wait<0>();
+    fence_regs(acc);
+    if (elect_one()) shared.empty[ring][read_state.stage].arrive();
   }
   const int row = warp % kGroupWarps * 16;
-  write_heads<T>(sums, softmax.totals, shared.queries[group] + row * kHeadBytes, p.out, image, head, query + row);
+  write_heads<T>(acc, softmax.totals, shared.queries[group] + row * kHeadBytes, p.out, image, head, query + row);
 #endif
 }
 
 }  // namespace
 
-Launcher hopper_attention(const Call& call) {
+Launcher attention_sm90(const Call& call) {
   const Op& op = *call.op;
-  const auto kernel = op.output.dtype == DType::F16 ? hopper_attend<__half> : hopper_attend<__nv_bfloat16>;
+  const auto kernel =
+      op.output.dtype == DType::F16 ? attention_sm90_kernel<__half> : attention_sm90_kernel<__nv_bfloat16>;
   const int groups_of_head = static_cast<int>(ceil_div(op.output.shape[1], kTokens));
-  if (!has_narrow_heads(call) || groups_of_head < kGroups - 1 || built_for(kernel) != kHopper) return {};
+  if (!fits_fused_attention(call) || groups_of_head < kGroups - 1 || built_for(kernel) != kHopper) return {};
   const auto map = [&](int index) { return map_tokens(op.inputs[index], call.inputs[index], kTokens); };
   const Problem problem{.query = map(0),
                         .key = map(1),

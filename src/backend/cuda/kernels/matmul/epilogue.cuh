@@ -9,18 +9,18 @@ namespace tandem::cuda {
 
 using Fp8 = __nv_fp8_e4m3;
 
-constexpr int kStripRows = 16;
+constexpr int kFragmentRows = 16;
 /// A strip leaves in slabs, which pass through shared memory so that each lane has 16 bytes in a row to store.
-constexpr int kSlabColumns = 32;
+constexpr int kStoreChunkColumns = 32;
 
 /// A warp's own. The rows are padded to fall in different banks.
-struct alignas(16) SlabBuffer {
-  uint32_t pairs[kStripRows][kSlabColumns / 2 + 4];
+struct alignas(16) StoreBuffer {
+  uint32_t pairs[kFragmentRows][kStoreChunkColumns / 2 + 4];
 };
 
 /// Where a strip's rows go in the output: as two runs of eight, the second `gap` rows after the first. Only the first
 /// `run` rows of each are written, and none from `end` on.
-struct Strip {
+struct Fragment {
   int row, end;
   int gap = 8, run = 8;
 };
@@ -39,11 +39,11 @@ struct StoredChannel {
   float scale = 1;
   ResultOf<In> bias{};
 
-  __device__ void fetch(const Contraction& c, int weight_row) {
+  __device__ void fetch(const ImplicitGemm& c, int weight_row) {
     if (weight_row >= (c.gated ? 2 : 1) * c.columns) return;
     if (c.bias != nullptr) bias = reinterpret_cast<const ResultOf<In>*>(c.bias)[weight_row];
     if constexpr (std::is_same_v<In, Fp8>) {
-      scale = *reinterpret_cast<const float*>(c.weight + int64_t{weight_row} * c.weight_stride + c.depth);
+      scale = *reinterpret_cast<const float*>(c.weight + int64_t{weight_row} * c.weight_stride + c.k_bytes);
     }
   }
   __device__ Channel get() const { return {scale, static_cast<float>(bias)}; }
@@ -64,8 +64,12 @@ class Epilogue {
  public:
   static constexpr int kColumns = Gated ? Width / 2 : Width;
 
-  __device__ Epilogue(const Contraction& c, const Strip& strip, int column)
-      : c_(c), row_(strip.row), gap_(strip.gap), end_(lane_row() < strip.run ? strip.end : 0), column_(column) {}
+  __device__ Epilogue(const ImplicitGemm& c, const Fragment& fragment, int column)
+      : c_(c),
+        row_(fragment.row),
+        gap_(fragment.gap),
+        end_(lane_row() < fragment.run ? fragment.end : 0),
+        column_(column) {}
 
   /// Starts the loads that the first strip needs, so that they arrive while its sums are made. The strip `step` rows
   /// down has no registers to wait in, and comes as far as the cache.
@@ -74,45 +78,45 @@ class Epilogue {
     if (!adds()) return;
     const TwoRows addends = addend_rows(row_);
 #pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab) fetch_addend(addends, slab);
+    for (int chunk = 0; chunk < kStoreChunks; ++chunk) fetch_addend(addends, chunk);
     if (step == 0) return;
     const Out* later = addend_row(row_ + step + threadIdx.x % 8 + threadIdx.x / 8 % 2 * gap_);
 #pragma unroll
     for (int i = 0; i < kColumns; i += 2 * kLine) {
       prefetch_line(later +
-                    min(column_ + i + static_cast<int>(threadIdx.x % kWarp / kStripRows) * kLine, c_.columns - 1));
+                    min(column_ + i + static_cast<int>(threadIdx.x % kWarp / kFragmentRows) * kLine, c_.columns - 1));
     }
   }
 
   /// Writes a strip. The next one starts `step` rows down, or there is none and it is zero. A slab is stored only once
   /// the next has been computed, by when it has come back from shared memory.
-  __device__ __forceinline__ void finish(const float (&sums)[Width / 2], const Channel* channels, SlabBuffer& buffer,
-                                         int step) {
+  __device__ __forceinline__ void store_fragment(const float (&acc)[Width / 2], const Channel* channels,
+                                                 StoreBuffer& buffer, int step) {
     const TwoRows next = addend_rows(row_ + step);
     Out* const line = reinterpret_cast<Out*>(c_.output) + int64_t{row_ + lane_row()} * c_.columns + column_of(0);
-    uint4 turned[2];
+    uint4 staged[2];
 #pragma unroll
-    for (int slab = 0; slab <= kSlabs; ++slab) {
-      uint2 pairs[kGroupsInSlab];
+    for (int chunk = 0; chunk <= kStoreChunks; ++chunk) {
+      uint2 pairs[kGroupsInChunk];
 #pragma unroll
-      for (int i = 0; i < kGroupsInSlab; ++i) {
-        if (8 * (slab * kGroupsInSlab + i) < kColumns) pairs[i] = compute(sums, channels, slab * kGroupsInSlab + i);
+      for (int i = 0; i < kGroupsInChunk; ++i) {
+        if (8 * (chunk * kGroupsInChunk + i) < kColumns) pairs[i] = compute(acc, channels, chunk * kGroupsInChunk + i);
       }
-      if (slab > 0) {
-        store(line, slab - 1, turned);
-        if (step != 0 && adds()) fetch_addend(next, slab - 1);
+      if (chunk > 0) {
+        store_chunk(line, chunk - 1, staged);
+        if (step != 0 && adds()) fetch_addend(next, chunk - 1);
       }
-      if (slab == kSlabs) break;
+      if (chunk == kStoreChunks) break;
       __syncwarp();
 #pragma unroll
-      for (int i = 0; i < kGroupsInSlab; ++i) {
-        if (8 * (slab * kGroupsInSlab + i) >= kColumns) break;
+      for (int i = 0; i < kGroupsInChunk; ++i) {
+        if (8 * (chunk * kGroupsInChunk + i) >= kColumns) break;
         buffer.pairs[lane_row()][4 * i + lane_column()] = pairs[i].x;
         buffer.pairs[lane_row() + 8][4 * i + lane_column()] = pairs[i].y;
       }
       __syncwarp();
       for (int half = 0; half < 2; ++half)
-        turned[half] = *reinterpret_cast<const uint4*>(&buffer.pairs[lane_row() + 8 * half][4 * lane_column()]);
+        staged[half] = *reinterpret_cast<const uint4*>(&buffer.pairs[lane_row() + 8 * half][4 * lane_column()]);
     }
     row_ += step;
     if (step != 0) fetch_scales(row_);
@@ -122,14 +126,14 @@ class Epilogue {
   using Out = ResultOf<In>;
   using TwoRows = std::array<const Out*, 2>;
   static constexpr bool kScaled = std::is_same_v<In, Fp8>;
-  static constexpr int kSlabs = (kColumns + kSlabColumns - 1) / kSlabColumns;
-  static constexpr int kGroupsInSlab = kSlabColumns / 8;
+  static constexpr int kStoreChunks = (kColumns + kStoreChunkColumns - 1) / kStoreChunkColumns;
+  static constexpr int kGroupsInChunk = kStoreChunkColumns / 8;
   /// The numbers in a line of the cache.
   static constexpr int kLine = 64;
 
   __device__ static int lane_row() { return threadIdx.x % kWarp / 4; }
   __device__ static int lane_column() { return threadIdx.x % 4; }
-  __device__ int column_of(int slab) const { return column_ + slab * kSlabColumns + kWide * lane_column(); }
+  __device__ int column_of(int chunk) const { return column_ + chunk * kStoreChunkColumns + kWide * lane_column(); }
   __device__ bool adds() const { return !Gated && c_.addend != nullptr; }
 
   // Past an edge, these read what will not be used, as a load with a condition would be waited for at once.
@@ -141,64 +145,64 @@ class Epilogue {
     return {addend_row(first + lane_row()), addend_row(first + lane_row() + gap_)};
   }
 
-  __device__ __forceinline__ void fetch_addend(const TwoRows& rows, int slab) {
-    const int column = min(column_of(slab), c_.columns - kWide);
-    for (int half = 0; half < 2; ++half) addends_[slab][half] = *reinterpret_cast<const uint4*>(rows[half] + column);
+  __device__ __forceinline__ void fetch_addend(const TwoRows& rows, int chunk) {
+    const int column = min(column_of(chunk), c_.columns - kWide);
+    for (int half = 0; half < 2; ++half) addends_[chunk][half] = *reinterpret_cast<const uint4*>(rows[half] + column);
   }
 
   __device__ __forceinline__ void fetch_scales(int first_row) {
     for (int half = 0; half < 2; ++half) {
       const int64_t row = min(first_row + lane_row() + gap_ * half, c_.rows - 1);
-      if (kScaled) row_scales_[half] = *reinterpret_cast<const float*>(c_.input + row * c_.input_stride + c_.depth);
+      if (kScaled) row_scales_[half] = *reinterpret_cast<const float*>(c_.input + row * c_.input_stride + c_.k_bytes);
     }
   }
 
-  __device__ __forceinline__ float4 affine(const float (&sums)[Width / 2], const Channel* channels, int group) const {
+  __device__ __forceinline__ float4 affine(const float (&acc)[Width / 2], const Channel* channels, int group) const {
     const float4 two = *reinterpret_cast<const float4*>(channels + 8 * group + 2 * lane_column());
     const auto one = [&](int index, float scale, float bias) {
-      const float sum = sums[4 * group + index];
+      const float sum = acc[4 * group + index];
       return kScaled ? sum * row_scales_[index / 2] * scale + bias : sum + bias;
     };
     return {one(0, two.x, two.y), one(1, two.z, two.w), one(2, two.x, two.y), one(3, two.z, two.w)};
   }
 
   /// A lane's pair of each of its rows, in a group of 8 columns.
-  __device__ __forceinline__ uint2 compute(const float (&sums)[Width / 2], const Channel* channels, int group) const {
-    float4 values = affine(sums, channels, group);
+  __device__ __forceinline__ uint2 compute(const float (&acc)[Width / 2], const Channel* channels, int group) const {
+    float4 values = affine(acc, channels, group);
     if constexpr (Gated) {
-      const float4 gates = affine(sums, channels, group + kColumns / 8);
+      const float4 gates = affine(acc, channels, group + kColumns / 8);
       values = {values.x * fast_gelu(gates.x), values.y * fast_gelu(gates.y), values.z * fast_gelu(gates.z),
                 values.w * fast_gelu(gates.w)};
     }
     return {pack_pair<Out>(values.x, values.y), pack_pair<Out>(values.z, values.w)};
   }
 
-  __device__ __forceinline__ void store(Out* line, int slab, const uint4 (&turned)[2]) const {
-    const bool in_strip = (slab + 1) * kSlabColumns <= kColumns || column_of(slab) < column_ + kColumns;
+  __device__ __forceinline__ void store_chunk(Out* line, int chunk, const uint4 (&staged)[2]) const {
+    const bool in_fragment = (chunk + 1) * kStoreChunkColumns <= kColumns || column_of(chunk) < column_ + kColumns;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      uint4 values = turned[half];
+      uint4 values = staged[half];
       if constexpr (!Gated) {
-        const uint4& more = addends_[slab][half];
+        const uint4& more = addends_[chunk][half];
         values = {add_pairs<Out>(values.x, more.x), add_pairs<Out>(values.y, more.y), add_pairs<Out>(values.z, more.z),
                   add_pairs<Out>(values.w, more.w)};
       }
-      if (in_strip && row_ + lane_row() + gap_ * half < end_ && column_of(slab) < c_.columns) {
-        *reinterpret_cast<uint4*>(line + int64_t{gap_ * half} * c_.columns + slab * kSlabColumns) = values;
+      if (in_fragment && row_ + lane_row() + gap_ * half < end_ && column_of(chunk) < c_.columns) {
+        *reinterpret_cast<uint4*>(line + int64_t{gap_ * half} * c_.columns + chunk * kStoreChunkColumns) = values;
       }
     }
   }
 
-  const Contraction& c_;
+  const ImplicitGemm& c_;
   int row_, gap_, end_;
   int column_;
   float row_scales_[2] = {};
-  uint4 addends_[kSlabs][2] = {};
+  uint4 addends_[kStoreChunks][2] = {};
 };
 
 /// Calls `body` with a value of the operands' type.
 template <class Body>
-auto with_operands(const Contraction& c, Body body) {
+auto with_operands(const ImplicitGemm& c, Body body) {
   if (c.operands == DType::F8) return body(Fp8());
   return c.operands == DType::F16 ? body(__half()) : body(__nv_bfloat16());
 }

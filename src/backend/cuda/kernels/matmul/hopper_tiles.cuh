@@ -1,4 +1,4 @@
-// Which rows of a Contraction make a tile on Hopper, how their input is fetched, and where their results go.
+// Which rows of a ImplicitGemm make a tile on Hopper, how their input is fetched, and where their results go.
 #pragma once
 
 #include "backend/cuda/kernels/hopper.cuh"
@@ -12,32 +12,32 @@ constexpr int kPatchSide = 3;
 
 /// A tile whose rows follow each other in the output. Each slice brings its own input.
 template <int Rows>
-struct Run {
+struct RowTile {
   static constexpr const char* kName = "";
   static constexpr int kRows = Rows, kBytes = Rows * kTileRowBytes;
   /// The slices that share one load, and the rows of that load for every eight of the tile.
   static constexpr int kTaps = 1, kPitch = 8;
 
-  explicit Run(const Contraction& c) : count(static_cast<int>(ceil_div(c.rows, Rows))) {}
+  explicit RowTile(const ImplicitGemm& c) : count(static_cast<int>(ceil_div(c.rows, Rows))) {}
 
-  static CUtensorMap map(const Contraction& c) {
-    return c.side == 1 ? map_matrix(c.input, c.rows, c.depth, c.input_stride, Rows) : map_pixels(c, Rows);
+  static CUtensorMap map(const ImplicitGemm& c) {
+    return c.side == 1 ? map_matrix(c.input, c.rows, c.k_bytes, c.input_stride, Rows) : map_im2col(c, Rows);
   }
-  __device__ Strip strip(const Contraction& c, int tile, int row) const { return {tile * Rows + row, c.rows}; }
+  __device__ Fragment fragment(const ImplicitGemm& c, int tile, int row) const { return {tile * Rows + row, c.rows}; }
 
   /// Calls `slice(weight_byte, load_input)` for each slice of a tile.
-  template <class Slice>
-  __device__ __forceinline__ void walk(const Contraction& c, const CUtensorMap& input, int tile, Slice slice) const {
+  template <class KTile>
+  __device__ __forceinline__ void walk(const ImplicitGemm& c, const CUtensorMap& input, int tile, KTile k_tile) const {
     const int3 corner = c.corner(tile * Rows);
     for (int dy = 0, tap = 0; dy < c.side; ++dy) {
-      for (int dx = 0; dx < c.side; ++dx, tap += c.depth) {
+      for (int dx = 0; dx < c.side; ++dx, tap += c.k_bytes) {
 #pragma unroll 1
-        for (int byte = 0; byte < c.depth; byte += kTileRowBytes) {
-          slice(tap + byte, [&](void* target, Barrier& filled) {
+        for (int byte = 0; byte < c.k_bytes; byte += kTileRowBytes) {
+          k_tile(tap + byte, [&](void* target, MBarrier& full) {
             if (c.side == 1) {
-              load_tile(target, filled, input, byte, tile * Rows);
+              tma_load(target, full, input, byte, tile * Rows);
             } else {
-              load_pixels(target, filled, input, byte, corner, dx, dy);
+              tma_load_im2col(target, full, input, byte, corner, dx, dy);
             }
           });
         }
@@ -51,22 +51,22 @@ struct Run {
 /// A tile of a 3x3 convolution that is a rectangle eight pixels wide. Its input comes once, with a border, and all
 /// nine taps read it where it lies.
 template <int Rows>
-struct Patch {
+struct PatchTile {
   static constexpr const char* kName = "-patch";
   static constexpr int kLines = Rows / 8;
   static constexpr int kTaps = kPatchSide * kPatchSide, kPitch = 8 + kPatchSide - 1;
   static constexpr int kRows = Rows, kBytes = kPitch * (kLines + kPatchSide - 1) * kTileRowBytes;
 
-  explicit Patch(const Contraction& c)
+  explicit PatchTile(const ImplicitGemm& c)
       : across(ceil_div(c.output_width.value(), 8)),
         down(ceil_div(c.output_height.value(), kLines)),
         count(c.images * down.value() * across.value()) {}
 
-  static CUtensorMap map(const Contraction& c) { return map_patches(c, kPitch, kLines + kPatchSide - 1); }
+  static CUtensorMap map(const ImplicitGemm& c) { return map_patches(c, kPitch, kLines + kPatchSide - 1); }
   __device__ int3 corner(int tile) const {
     return {tile % across * 8, tile / across % down * kLines, tile / across / down};
   }
-  __device__ Strip strip(const Contraction& c, int tile, int row) const {
+  __device__ Fragment fragment(const ImplicitGemm& c, int tile, int row) const {
     const auto [x, y, image] = corner(tile);
     const int width = c.output_width.value();
     const int height = c.output_height.value();
@@ -76,14 +76,14 @@ struct Patch {
             .run = width - x};
   }
 
-  template <class Slice>
-  __device__ __forceinline__ void walk(const Contraction& c, const CUtensorMap& input, int tile, Slice slice) const {
+  template <class KTile>
+  __device__ __forceinline__ void walk(const ImplicitGemm& c, const CUtensorMap& input, int tile, KTile k_tile) const {
     const int3 first = corner(tile);
-    for (int byte = 0; byte < c.depth; byte += kTileRowBytes) {
+    for (int byte = 0; byte < c.k_bytes; byte += kTileRowBytes) {
 #pragma unroll 1
       for (int tap = 0; tap < kTaps; ++tap) {
-        slice(tap * c.depth + byte, [&](void* target, Barrier& filled) {
-          load_patch(target, filled, input, byte, {first.x - c.padding.left, first.y - c.padding.top, first.z});
+        k_tile(tap * c.k_bytes + byte, [&](void* target, MBarrier& full) {
+          tma_load_patch(target, full, input, byte, {first.x - c.padding.left, first.y - c.padding.top, first.z});
         });
       }
     }

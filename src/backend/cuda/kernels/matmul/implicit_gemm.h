@@ -10,9 +10,9 @@
 
 namespace tandem::cuda {
 
-struct Contraction {
+struct ImplicitGemm {
   /// Empty where the types or the alignment are not for these kernels.
-  static std::optional<Contraction> of(const Call& call);
+  static std::optional<ImplicitGemm> of(const Call& call);
 
   DType operands = DType::F16;
   DType result = DType::F16;
@@ -21,7 +21,7 @@ struct Contraction {
   bool gated = false;
 
   /// The bytes of one pixel's values, and from one pixel or one row of the weight to the next.
-  int depth = 0, input_stride = 0, weight_stride = 0;
+  int k_bytes = 0, input_stride = 0, weight_stride = 0;
   int images = 1, height = 1, width = 0;
   Divisor output_height, output_width;
   int side = 1, stride = 1;
@@ -47,7 +47,7 @@ struct Contraction {
 };
 
 /// Each is empty where this card, or this build, cannot run it. Hopper's are in the order of their promise.
-std::vector<Candidate> ampere_products(const Contraction& problem);
-std::vector<Candidate> hopper_products(const Contraction& problem, int sms);
+std::vector<Candidate> matmul_sm80_candidates(const ImplicitGemm& problem);
+std::vector<Candidate> matmul_sm90_candidates(const ImplicitGemm& problem, int sms);
 
 }  // namespace tandem::cuda

@@ -1,4 +1,4 @@
-// A Contraction for any card from Ampere on. A block makes 128x128 sums, a quarter in each of its warps, while the
+// A ImplicitGemm for any card from Ampere on. A block makes 128x128 sums, a quarter in each of its warps, while the
 // next two slices of both operands are on their way to shared memory.
 #include "backend/cuda/kernels/ampere.cuh"
 #include "backend/cuda/kernels/matmul/epilogue.cuh"
@@ -9,18 +9,18 @@ namespace {
 constexpr int kTile = 128;
 constexpr int kWarpTile = 64;
 constexpr int kThreads = 128;
-constexpr int kSliceBytes = 64;
+constexpr int kKTileBytes = 64;
 constexpr int kStages = 3;
-constexpr int kOperandBytes = kTile * kSliceBytes;
+constexpr int kOperandBytes = kTile * kKTileBytes;
 /// A thread copies the same chunk of every 32nd row.
 constexpr int kRowsOfThread = 4;
 constexpr int kRowStep = kTile / kRowsOfThread;
 
-using Slice = SharedMatrix<kSliceBytes>;
+using KTile = SharedMatrix<kKTileBytes>;
 
 /// The row of the weight behind each column of the tile's sums. A warp has the gates of its own values.
 template <bool Gated>
-__device__ int weight_row(const Contraction& c, int column, int index) {
+__device__ int weight_row(const ImplicitGemm& c, int column, int index) {
   constexpr int kHalf = kWarpTile / 2;
   return Gated ? column + index / kWarpTile * kHalf + index % kHalf + index / kHalf % 2 * c.columns : column + index;
 }
@@ -28,7 +28,7 @@ __device__ int weight_row(const Contraction& c, int column, int index) {
 template <bool Gated>
 class Loader {
  public:
-  __device__ Loader(const Contraction& c, int row, int column) : c_(c) {
+  __device__ Loader(const ImplicitGemm& c, int row, int column) : c_(c) {
 #pragma unroll
     for (int i = 0; i < kRowsOfThread; ++i) {
       const int index = threadIdx.x / 4 + i * kRowStep;
@@ -42,104 +42,104 @@ class Loader {
   }
 
   /// Starts on the next slice, if there is one.
-  __device__ void load(Slice a, Slice b) {
+  __device__ void load(KTile a, KTile b) {
     const int chunk = threadIdx.x % 4;
-    const int offset = depth_ + 16 * chunk;
-    const bool inside = offset < c_.depth && dy_ < c_.side;
+    const int offset = k_offset_ + 16 * chunk;
+    const bool inside = offset < c_.k_bytes && dy_ < c_.side;
     const int64_t shift = (int64_t{dy_} * c_.width + dx_) * c_.input_stride + offset;
-    const int tap = (dy_ * c_.side + dx_) * c_.depth + offset;
+    const int tap = (dy_ * c_.side + dx_) * c_.k_bytes + offset;
 #pragma unroll
     for (int i = 0; i < kRowsOfThread; ++i) {
       const int index = threadIdx.x / 4 + i * kRowStep;
       const bool seen =
           inside && static_cast<unsigned>(y_[i] + dy_) < c_.height && static_cast<unsigned>(x_[i] + dx_) < c_.width;
-      copy_chunk(a.at(index, chunk), seen ? pixels_[i] + shift : c_.input, seen);
-      copy_chunk(b.at(index, chunk), inside ? filters_[i] + tap : c_.weight, inside);
+      cp_async(a.at(index, chunk), seen ? pixels_[i] + shift : c_.input, seen);
+      cp_async(b.at(index, chunk), inside ? filters_[i] + tap : c_.weight, inside);
     }
-    end_copies();
-    depth_ += kSliceBytes;
-    if (depth_ < c_.depth) return;
-    depth_ = 0;
+    cp_async_commit();
+    k_offset_ += kKTileBytes;
+    if (k_offset_ < c_.k_bytes) return;
+    k_offset_ = 0;
     if (++dx_ < c_.side) return;
     dx_ = 0;
     ++dy_;
   }
 
  private:
-  const Contraction& c_;
+  const ImplicitGemm& c_;
   const std::byte* pixels_[kRowsOfThread];
   const std::byte* filters_[kRowsOfThread];
   int y_[kRowsOfThread], x_[kRowsOfThread];
-  int depth_ = 0, dy_ = 0, dx_ = 0;
+  int k_offset_ = 0, dy_ = 0, dx_ = 0;
 };
 
 template <class In, bool Gated>
-__global__ __launch_bounds__(kThreads, 2) void ampere_product(const __grid_constant__ Contraction c, int row_tiles,
-                                                              int column_tiles) {
-  using Finisher = Epilogue<In, kWarpTile, Gated>;
-  constexpr int kStrips = kWarpTile / kStripRows;
+__global__ __launch_bounds__(kThreads, 2) void matmul_sm80(const __grid_constant__ ImplicitGemm c, int row_tiles,
+                                                           int column_tiles) {
+  using TileEpilogue = Epilogue<In, kWarpTile, Gated>;
+  constexpr int kFragments = kWarpTile / kFragmentRows;
   __shared__ union alignas(128) {
-    std::byte slices[kStages][2][kOperandBytes];
+    std::byte k_tiles[kStages][2][kOperandBytes];
     struct {
       Channel channels[kTile];
-      SlabBuffer buffers[kThreads / kWarp];
+      StoreBuffer buffers[kThreads / kWarp];
     } end;
   } shared;
-  const auto slice = [&](int stage, int operand) { return Slice{shared_address(shared.slices[stage][operand])}; };
+  const auto k_tile = [&](int stage, int operand) { return KTile{shared_address(shared.k_tiles[stage][operand])}; };
 
   const int row = (c.rows_first ? blockIdx.x % row_tiles : blockIdx.x / column_tiles) * kTile;
-  const int column = (c.rows_first ? blockIdx.x / row_tiles : blockIdx.x % column_tiles) * 2 * Finisher::kColumns;
+  const int column = (c.rows_first ? blockIdx.x / row_tiles : blockIdx.x % column_tiles) * 2 * TileEpilogue::kColumns;
   const int warp = threadIdx.x / kWarp;
   const int warp_row = warp / 2 * kWarpTile;
   const int warp_column = warp % 2 * kWarpTile;
   Loader<Gated> loader(c, row, column);
-  await_inputs();
+  grid_dependency_wait();
   StoredChannel<In> channel;
   channel.fetch(c, weight_row<Gated>(c, column, threadIdx.x));
-  for (int stage = 0; stage + 1 < kStages; ++stage) loader.load(slice(stage, 0), slice(stage, 1));
+  for (int stage = 0; stage + 1 < kStages; ++stage) loader.load(k_tile(stage, 0), k_tile(stage, 1));
 
-  float sums[kStrips][kWarpTile / 2] = {};
-  const int slices = c.side * c.side * ((c.depth + kSliceBytes - 1) / kSliceBytes);
-  for (int done = 0, stage = 0, free = kStages - 1; done < slices; ++done) {
-    await_copies<kStages - 2>();
+  float acc[kFragments][kWarpTile / 2] = {};
+  const int k_tiles = c.side * c.side * ((c.k_bytes + kKTileBytes - 1) / kKTileBytes);
+  for (int done = 0, stage = 0, free = kStages - 1; done < k_tiles; ++done) {
+    cp_async_wait<kStages - 2>();
     __syncthreads();
-    uint4 a[2][kStrips];
-    uint4 b[2][kStrips];
+    uint4 a[2][kFragments];
+    uint4 b[2][kFragments];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
 #pragma unroll
-      for (int i = 0; i < kStrips; ++i) {
-        a[half][i] = slice(stage, 0).left(warp_row + i * kStripRows, 2 * half);
-        b[half][i] = slice(stage, 1).columns(warp_column + i * kStripRows, 2 * half);
+      for (int i = 0; i < kFragments; ++i) {
+        a[half][i] = k_tile(stage, 0).left(warp_row + i * kFragmentRows, 2 * half);
+        b[half][i] = k_tile(stage, 1).columns(warp_column + i * kFragmentRows, 2 * half);
       }
-      if (half == 0) loader.load(slice(free, 0), slice(free, 1));
+      if (half == 0) loader.load(k_tile(free, 0), k_tile(free, 1));
 #pragma unroll
-      for (int i = 0; i < kStrips * kStrips; ++i) {
-        multiply_16<In>(&sums[i / kStrips][i % kStrips * 8], a[half][i / kStrips], b[half][i % kStrips]);
+      for (int i = 0; i < kFragments * kFragments; ++i) {
+        mma_m16n16<In>(&acc[i / kFragments][i % kFragments * 8], a[half][i / kFragments], b[half][i % kFragments]);
       }
     }
     free = stage;
     stage = (stage + 1) % kStages;
   }
 
-  Finisher epilogue(c, {row + warp_row, c.rows}, column + warp % 2 * Finisher::kColumns);
-  epilogue.fetch(kStripRows);
-  await_copies<0>();
+  TileEpilogue epilogue(c, {row + warp_row, c.rows}, column + warp % 2 * TileEpilogue::kColumns);
+  epilogue.fetch(kFragmentRows);
+  cp_async_wait<0>();
   __syncthreads();
   shared.end.channels[threadIdx.x] = channel.get();
   __syncthreads();
 #pragma unroll
-  for (int i = 0; i < kStrips; ++i) {
-    epilogue.finish(sums[i], shared.end.channels + warp_column, shared.end.buffers[warp],
-                    i + 1 < kStrips ? kStripRows : 0);
+  for (int i = 0; i < kFragments; ++i) {
+    epilogue.store_fragment(acc[i], shared.end.channels + warp_column, shared.end.buffers[warp],
+                            i + 1 < kFragments ? kFragmentRows : 0);
   }
 }
 
 }  // namespace
 
-std::vector<Candidate> ampere_products(const Contraction& problem) {
+std::vector<Candidate> matmul_sm80_candidates(const ImplicitGemm& problem) {
   const auto kernel = with_operands(
-      problem, [&]<class In>(In) { return problem.gated ? ampere_product<In, true> : ampere_product<In, false>; });
+      problem, [&]<class In>(In) { return problem.gated ? matmul_sm80<In, true> : matmul_sm80<In, false>; });
   if (built_for(kernel) < (problem.operands == DType::F8 ? kAda : kAmpere)) return {};
   Launcher launcher = [=](cudaStream_t stream) {
     const int row_tiles = ceil_div(problem.rows, kTile);

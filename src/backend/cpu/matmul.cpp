@@ -33,12 +33,12 @@ Kernel unpack(const Call& call, const Layout& wanted, Tag stored, const Buffer& 
   const dnnl::memory source = unpacked;
   const Buffer rest = workspace.slice(0, workspace.bytes - plain_bytes);
   unpacked = wrap(wanted, rest.slice(0, static_cast<int64_t>(wanted.get_size())));
-  return sequence({first, kernel_of(dnnl::reorder::primitive_desc(source, unpacked, portable()),
+  return sequence({first, kernel_of(dnnl::reorder::primitive_desc(source, unpacked, with_user_scratchpad()),
                                     {{DNNL_ARG_FROM, source}, {DNNL_ARG_TO, unpacked}})});
 }
 
-Kernel contract(const Call& call, const dnnl::primitive_desc& description, Tag stored, const Buffer& workspace,
-                Kernel seed) {
+Kernel run_with_weight(const Call& call, const dnnl::primitive_desc& description, Tag stored, const Buffer& workspace,
+                       Kernel seed) {
   dnnl::memory weight;
   Kernel prepare = unpack(call, description.weights_desc(0), stored, workspace, weight);
   std::unordered_map<int, dnnl::memory> arguments = {{DNNL_ARG_SRC, wrap(description.src_desc(0), call.inputs[kInput])},
@@ -48,8 +48,8 @@ Kernel contract(const Call& call, const dnnl::primitive_desc& description, Tag s
   return sequence({std::move(seed), std::move(prepare), kernel_of(description, std::move(arguments))});
 }
 
-void multiply(bool transposed, int64_t rows, int64_t columns, int64_t inner, float scale, const float* a,
-              int64_t a_stride, const float* b, int64_t b_stride, float* out, int64_t out_stride) {
+void sgemm(bool transposed, int64_t rows, int64_t columns, int64_t inner, float scale, const float* a, int64_t a_stride,
+           const float* b, int64_t b_stride, float* out, int64_t out_stride) {
   const dnnl::status status = dnnl::sgemm('N', transposed ? 'T' : 'N', rows, columns, inner, scale, a, a_stride, b,
                                           b_stride, 0, out, out_stride);
   if (status != dnnl::status::success) throw Error("dnnl::sgemm failed with status {}", static_cast<int>(status));
@@ -58,7 +58,7 @@ void multiply(bool transposed, int64_t rows, int64_t columns, int64_t inner, flo
 Kernel softmax(int64_t rows, int64_t columns, const Buffer& scores) {
   const Layout layout({rows, columns}, kFloat, Tag::ab);
   const dnnl::softmax_forward::primitive_desc description(engine(), kInference, dnnl::algorithm::softmax_accurate,
-                                                          layout, layout, 1, portable());
+                                                          layout, layout, 1, with_user_scratchpad());
   return kernel_of(description, {{DNNL_ARG_SRC, wrap(layout, scores)}, {DNNL_ARG_DST, wrap(layout, scores)}});
 }
 
@@ -77,13 +77,13 @@ Kernel linear(const Call& call, const Buffer& workspace) {
   const Rows x(op.inputs[kInput]);
   const int64_t rows = x.batch * x.rows;
   const int64_t channels = op.output.shape[-1];
-  dnnl::primitive_attr attributes = portable();
+  dnnl::primitive_attr attributes = with_user_scratchpad();
   Kernel seed = seed_with_addend(call, attributes);
   const dnnl::matmul::primitive_desc description(engine(), Layout({rows, x.columns}, kFloat, {x.row_stride, 1}),
                                                  Layout({x.columns, channels}, kFloat, Tag::ba),
                                                  op.inputs[kBias] ? Layout({1, channels}, kFloat, Tag::ab) : Layout(),
                                                  Layout({rows, channels}, kFloat, Tag::ab), attributes);
-  return contract(call, description, Tag::ba, workspace, std::move(seed));
+  return run_with_weight(call, description, Tag::ba, workspace, std::move(seed));
 }
 
 Kernel conv(const Call& call, const Buffer& workspace) {
@@ -94,13 +94,13 @@ Kernel conv(const Call& call, const Buffer& workspace) {
   const Layout filters({op.output.shape[3], op.inputs[kInput].shape[3], op.attributes.side, op.attributes.side}, kFloat,
                        Tag::any);
   const Padding& padding = op.attributes.padding;
-  dnnl::primitive_attr attributes = portable();
+  dnnl::primitive_attr attributes = with_user_scratchpad();
   Kernel seed = seed_with_addend(call, attributes);
   const dnnl::convolution_forward::primitive_desc description(
       engine(), kInference, dnnl::algorithm::convolution_direct, layout(op.inputs[kInput]), filters,
       Layout({op.output.shape[-1]}, kFloat, Tag::a), layout(op.output), {op.attributes.stride, op.attributes.stride},
       {padding.top, padding.left}, {padding.bottom, padding.right}, attributes);
-  return contract(call, description, Tag::ohwi, workspace, std::move(seed));
+  return run_with_weight(call, description, Tag::ohwi, workspace, std::move(seed));
 }
 
 // The scores of a few queries of one head at a time, as many as stay in the cache.
@@ -122,17 +122,16 @@ Kernel attention(const Call& call, const Buffer& workspace) {
       for (int64_t head = 0; head < q.columns; head += width) {
         for (int64_t first = 0; first < q.rows; first += chunk) {
           const int64_t rows = std::min(chunk, q.rows - first);
-          multiply(true, rows, k.rows, width, 1 / std::sqrt(static_cast<float>(width)),
-                   call.inputs[0].as<float>() + n * q.batch_stride + first * q.row_stride + head, q.row_stride,
-                   call.inputs[1].as<float>() + n * k.batch_stride + head, k.row_stride, scores, k.rows);
+          sgemm(true, rows, k.rows, width, 1 / std::sqrt(static_cast<float>(width)),
+                call.inputs[0].as<float>() + n * q.batch_stride + first * q.row_stride + head, q.row_stride,
+                call.inputs[1].as<float>() + n * k.batch_stride + head, k.row_stride, scores, k.rows);
           for (int64_t row = 0; causal && row < rows; ++row) {
             std::fill(scores + row * k.rows + std::min(first + row + 1, k.rows), scores + (row + 1) * k.rows,
                       std::numeric_limits<float>::lowest());
           }
           (rows == chunk ? full : last)();
-          multiply(false, rows, width, k.rows, 1, scores, k.rows,
-                   call.inputs[2].as<float>() + n * v.batch_stride + head, v.row_stride,
-                   call.output.as<float>() + (n * q.rows + first) * q.columns + head, q.columns);
+          sgemm(false, rows, width, k.rows, 1, scores, k.rows, call.inputs[2].as<float>() + n * v.batch_stride + head,
+                v.row_stride, call.output.as<float>() + (n * q.rows + first) * q.columns + head, q.columns);
         }
       }
     }

@@ -1,6 +1,6 @@
-#include "backend/cpu/worker.h"
+#include "backend/cpu/cpu_stream.h"
 
-#include "backend/cpu/team.h"
+#include "backend/cpu/openmp.h"
 
 namespace tandem::cpu {
 namespace {
@@ -9,18 +9,18 @@ constexpr size_t kMaxQueued = 1024;
 
 }  // namespace
 
-Worker::Worker(int threads)
+CpuStream::CpuStream(int threads)
     : thread_([this, threads] {
         set_thread_count(threads);
         serve();
       }) {}
 
-Worker::~Worker() {
+CpuStream::~CpuStream() {
   enqueue({});
   thread_.join();
 }
 
-void Worker::push(std::function<void()> task) {
+void CpuStream::push(std::function<void()> task) {
   enqueue([this, task = std::move(task)] {
     try {
       if (!failure_) task();
@@ -30,21 +30,21 @@ void Worker::push(std::function<void()> task) {
   });
 }
 
-std::shared_future<void> Worker::mark() {
+std::shared_future<void> CpuStream::record_event() {
   const auto reached = std::make_shared<std::promise<void>>();
   std::shared_future<void> future = reached->get_future();
   enqueue([this, reached] { failure_ ? reached->set_exception(failure_) : reached->set_value(); });
   return future;
 }
 
-void Worker::enqueue(std::function<void()> task) {
+void CpuStream::enqueue(std::function<void()> task) {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return tasks_.size() < kMaxQueued; });
   tasks_.push_back(std::move(task));
   changed_.notify_all();
 }
 
-void Worker::serve() {
+void CpuStream::serve() {
   for (;;) {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return !tasks_.empty(); });

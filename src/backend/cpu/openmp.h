@@ -8,7 +8,7 @@ namespace tandem::cpu {
 
 /// Calls `body(begin, end)` on pieces of [0, count), each `grain` long but the last. The pieces do not depend on the
 /// number of threads. `body` must not throw.
-void share_loop(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& body);
+void omp_parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& body);
 
 /// How many threads a loop started from this thread uses.
 int thread_count();

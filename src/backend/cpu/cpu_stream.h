@@ -11,17 +11,17 @@
 
 namespace tandem::cpu {
 
-class Worker {
+class CpuStream {
  public:
   /// Its tasks share their loops among `threads` threads.
-  explicit Worker(int threads);
+  explicit CpuStream(int threads);
   /// Finishes what is queued.
-  ~Worker();
+  ~CpuStream();
 
   /// Blocks while the queue is full. As on a GPU, a failure is sticky: later tasks are dropped.
   void push(std::function<void()> task);
   /// Ready when all that is queued now has run. It holds the failure, if there was one.
-  std::shared_future<void> mark();
+  std::shared_future<void> record_event();
 
  private:
   void enqueue(std::function<void()> task);

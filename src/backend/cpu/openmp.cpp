@@ -1,4 +1,4 @@
-#include "backend/cpu/team.h"
+#include "backend/cpu/openmp.h"
 
 #include <omp.h>
 
@@ -6,7 +6,7 @@
 
 namespace tandem::cpu {
 
-void share_loop(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& body) {
+void omp_parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& body) {
   grain = std::max<int64_t>(grain, 1);
 #pragma omp parallel for schedule(dynamic) if (count > grain)
   for (int64_t begin = 0; begin < count; begin += grain) body(begin, std::min(begin + grain, count));
