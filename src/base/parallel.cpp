@@ -13,7 +13,7 @@
 namespace tandem {
 namespace {
 
-/// Reading fills the memory bus with fewer, but merging LoRAs is bound by arithmetic.
+/// Fewer threads would saturate memory bandwidth for reads, but merging LoRAs is compute-bound.
 constexpr int64_t kMaxThreads = 16;
 
 struct Loop {

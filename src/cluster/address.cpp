@@ -53,7 +53,7 @@ ValkeyAddress parse_valkey_address(const std::string& url) {
       .tls = scheme == "valkeys" || scheme == "rediss"};
   if (!address.tls && scheme != "valkey" && scheme != "redis") refuse("it does not begin with valkey://");
   const std::string secret = environment("TANDEM_QUEUE_PASSWORD").value_or("");
-  // A lone word is the password, unless that is given apart.
+  // In "WORD@HOST", the word is the password, unless TANDEM_QUEUE_PASSWORD gives one.
   if (!part(CURLUPART_PASSWORD) && secret.empty()) std::swap(address.user, address.password);
   if (address.user.empty()) address.user = "default";
   if (address.password.empty()) address.password = secret;

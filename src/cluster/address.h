@@ -1,4 +1,4 @@
-// Where a Valkey is, and how to be let in. It uses no network.
+// A Valkey server's address and credentials, parsed from a URL. It uses no network.
 #pragma once
 
 #include <string>
@@ -12,7 +12,7 @@ struct ValkeyAddress {
   std::string user;
   std::string password;
   bool tls = false;
-  /// PEM files: whom to trust in place of this host's authorities, and what to prove oneself with.
+  /// PEM files: the CA to trust in place of the system's, and the client's certificate and key.
   std::string cacert, cert, key;
 };
 

@@ -10,8 +10,9 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kPollInterval = 20ms;
+constexpr auto kAnswerPollInterval = 250ms;
 constexpr size_t kReportBatchSize = 32;
-/// Valkey may lose a question, and a worker may have a model to read first.
+/// The timeout for a plan query. Valkey may lose the query, and a worker may have to read a model first.
 constexpr double kMaxAnswerSeconds = 120;
 
 }  // namespace
@@ -65,14 +66,15 @@ void Cluster::run(const Condition& should_stop) {
   if (own_worker.valid()) own_worker.get();
 }
 
-// Reports come first: storing them is what frees a Valkey that is full.
+// Reads the workers' reports first, since storing and deleting them is what frees memory in a full Valkey.
 bool Cluster::poll() {
   if (const auto conflict = server_conflict()) throw ValkeyError("--queue: {}", *conflict);
   const std::vector<Message> reports = valkey_.read(kServerInbox, kReportBatchSize, kPollInterval);
   for (const Message& report : reports) on_message(report);
   valkey_.discard(kServerInbox, reports);
   valkey_.renew_server(name_);
-  // While it is behind, new orders would only fill Valkey with pictures, and a silence may be a report not yet read.
+  // A full batch means that more reports are waiting. Until they are read, new orders would only fill Valkey with
+  // images, and a worker that seems silent may not be.
   if (reports.size() == kReportBatchSize) return true;
 
   has_caught_up_ = true;
@@ -88,7 +90,7 @@ void Cluster::on_message(const Message& report) {
     const std::string type = report.head.at("type");
     if (type == "farewell") return registry_.remove(report.head.at("worker"));
     if (type != "pulse") return lease_table_.on_message(report);
-    if (!has_caught_up_) return;  // It may be from a worker that is long gone.
+    if (!has_caught_up_) return;  // An old heartbeat may be from a worker that has gone.
     EngineStatus status = from_heartbeat(report);
     for (const auto& [number, image] : status.running_images) lease_table_.note_start(image);
     registry_.on_message(report.head.at("worker"), report.head.at("name"), std::move(status));
@@ -124,7 +126,7 @@ std::optional<Json> Cluster::ask(ValkeyQueue& valkey, const std::string& worker,
   for (const Stopwatch watch;
        watch.seconds() < kMaxAnswerSeconds && std::ranges::count(registry_.serving(), worker) > 0;) {
     if (is_abandoned() || stopped_) throw ApiError(ErrorCode::Unavailable, "the server is stopping");
-    const std::vector<Message> answers = valkey.read(inbox, 1, 250ms);
+    const std::vector<Message> answers = valkey.read(inbox, 1, kAnswerPollInterval);
     valkey.discard(inbox, answers);
     if (!answers.empty()) return answers[0].head;
   }

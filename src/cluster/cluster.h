@@ -1,4 +1,4 @@
-// A server's workforce when its images are made by workers, which it meets in Valkey.
+// The server's Executor in a cluster: it hands images to workers through Valkey, and collects their results.
 #pragma once
 
 #include "cluster/lease_table.h"
@@ -8,21 +8,21 @@ namespace tandem {
 
 class Cluster final : public Executor {
  public:
-  /// With `has_devices`, this machine is one of the workers. A Valkey that will never let it in, or that another server
-  /// has, is an InputError. One that is not there yet is waited for.
+  /// With `has_devices`, this machine is also a worker. Throws an InputError if Valkey rejects the credentials or
+  /// another server is using it. A Valkey that is not up yet is waited for.
   Cluster(WorkerOptions options, bool has_devices, const std::filesystem::path& data_folder, Queue& queue,
           StatusStore& status_store);
 
   void run(const Condition& should_stop) override;
 
-  /// The answer of the roomiest worker that can make it.
+  /// Asks the workers, those with the most memory first, and returns the first plan that fits.
   std::string plan(Request request, const Condition& is_abandoned) override;
   void set_mode(std::string mode) override;
   void unload() override { broadcast("unload"); }
   void load() override { broadcast("load"); }
 
  private:
-  /// Whether any work is left.
+  /// One round of the main loop. Returns false once the server has drained.
   bool poll();
   std::optional<std::string> server_conflict();
   void on_message(const Message& report);
@@ -37,13 +37,13 @@ class Cluster final : public Executor {
   StatusStore& status_store_;
   RequestCodec codec_;
   WorkerRegistry registry_;
-  /// For `run` alone.
+  /// Only the thread in `run` uses these.
   ValkeyQueue valkey_;
   LeaseTable lease_table_;
   bool has_caught_up_ = false;
 
   std::mutex mutex_;
-  /// Empty while each worker keeps its own.
+  /// The placement mode for all workers. Empty if each worker keeps its own.
   std::string mode_;
 };
 

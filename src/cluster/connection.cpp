@@ -19,7 +19,7 @@ Connection::Connection(const ValkeyAddress& address)
     : endpoint_(address.endpoint), tls_(address.tls), curl_(curl_easy_init()) {
   if (!curl_) throw Error("cannot start libcurl");
   const auto set = [&](CURLoption option, auto value) { curl_easy_setopt(curl_.get(), option, value); };
-  // The scheme only says whether to shake hands. No HTTP is spoken.
+  // The scheme only selects whether there is a TLS handshake. No HTTP is sent.
   set(CURLOPT_URL, formatted("{}://{}", address.tls ? "https" : "http", endpoint_).c_str());
   set(CURLOPT_CONNECT_ONLY, 1L);
   set(CURLOPT_SSL_ENABLE_ALPN, 0L);
@@ -73,7 +73,7 @@ void Connection::wait_until(short event) const {
   if (TEMP_FAILURE_RETRY(poll(&descriptor, 1, kTimeoutMs)) <= 0) fail("it does not answer");
 }
 
-// A Valkey that is stopping looks the same as these mistakes, so they are not refusals.
+// A Valkey that is shutting down looks the same as these TLS mistakes, so none of them is a ValkeyAuthError.
 void Connection::fail_as_closed() const {
   fail(has_received_ ? "it closed the connection"
        : tls_ ? "it closed the connection at once; if it asks for a client's certificate, give one that it trusts as "

@@ -10,7 +10,7 @@
 
 namespace tandem {
 
-/// Valkey cannot be reached, or will not do as it is asked. It may pass.
+/// Valkey cannot be reached, or rejects a command. A retry may succeed.
 class ValkeyError : public ApiError {
  public:
   template <class... Args>
@@ -18,19 +18,19 @@ class ValkeyError : public ApiError {
       : ApiError(ErrorCode::Unavailable, message, std::forward<Args>(args)...) {}
 };
 
-/// It will not pass by itself: a password is wrong, or Valkey's certificate is not trusted.
+/// A retry will not help: the password is wrong, or Valkey's certificate is not trusted.
 class ValkeyAuthError : public ValkeyError {
  public:
   using ValkeyError::ValkeyError;
 };
 
-/// It is there, and will not run a command.
+/// Valkey is reachable, but answered a command with an error.
 class ValkeyCommandError : public ValkeyError {
  public:
   using ValkeyError::ValkeyError;
 };
 
-/// The command would take it past its `maxmemory`.
+/// The command would take Valkey past its `maxmemory`.
 class ValkeyFull : public ValkeyCommandError {
  public:
   using ValkeyCommandError::ValkeyCommandError;
@@ -42,7 +42,7 @@ class Connection {
   explicit Connection(const ValkeyAddress& address);
 
   void send(std::string_view bytes);
-  /// Waits for at least one byte, and says how many came.
+  /// Waits for at least one byte, and returns how many were received.
   size_t receive(std::span<char> target);
 
  private:

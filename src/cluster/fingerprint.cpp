@@ -18,8 +18,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// A smaller file is read as soon as its checksum would be.
+/// Hashing a smaller file is as quick as reading its cached checksum.
 constexpr int64_t kMinCachedFileBytes = kMiB;
+constexpr size_t kMaxKnownFiles = 4096;
 constexpr int64_t kChecksumDigits = 64;
 constexpr int64_t kSampleBytes = 4 * kKiB;
 
@@ -42,7 +43,7 @@ std::string cached_checksum(const File& file) {
 // Threads that want the same file wait for one reading of it, and others do not wait at all.
 std::string checksum_of(const fs::path& path) {
   static std::mutex mutex;
-  static LruCache<std::string, std::shared_future<std::string>> known(4096);
+  static LruCache<std::string, std::shared_future<std::string>> known(kMaxKnownFiles);
   const File file = File::open(path);
   std::packaged_task<std::string()> reading;
   std::unique_lock lock(mutex);
@@ -56,7 +57,7 @@ std::string checksum_of(const fs::path& path) {
     return checksum.get();
   } catch (const Error&) {
     lock.lock();
-    known.clear();  // The disk may do better next time.
+    known.clear();  // Failures are not cached.
     throw;
   }
 }

@@ -13,9 +13,11 @@ class Fingerprint {
   Fingerprint(const std::string& model, const std::string& variant);
 
   bool has_files() const { return !files_.empty(); }
-  /// Of the files' sizes and a little of their middles. Checkpoints mostly have one size, and few should be read whole.
+  /// A cheap digest of each file's size and a sample from its middle, which rules out most files without reading them.
+  /// Sizes alone would not, as most checkpoints have the same size.
   std::string quick() const;
-  /// Thread-safe. A file is read once: its SHA-256 is kept in the user's cache for as long as it is unchanged.
+  /// A digest of the whole content. Thread-safe. Each file's SHA-256 is cached on disk for as long as the file is
+  /// unchanged.
   std::string whole() const;
 
  private:

@@ -1,4 +1,4 @@
-// A worker's heartbeat: all that is on its board, as a letter.
+// A worker's heartbeat: its EngineStatus, as a message to the server.
 #pragma once
 
 #include "cluster/valkey_queue.h"

@@ -8,18 +8,21 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// Of the photos in all orders.
+/// The limit on the total size of the attachments in all posted orders.
 constexpr int64_t kMaxBytes = 512 * kMiB;
-/// An idle worker that refuses everything would otherwise draw the whole queue into Valkey, where nobody takes turns.
+/// Without these limits, an idle worker that refuses every order would pull the whole queue into Valkey, where there is
+/// no fair scheduling between clients.
 constexpr int kMaxHandedBackPerJob = 4;
 constexpr int kMaxHandedBackPerClient = 32;
-/// These delay nobody, but must leave room for other clients' orders.
+/// Orders that wait for an absent worker delay no one, but must leave room for other clients' orders.
 constexpr int kMaxWaitingForWorkerPerClient = kMaxOrders / 4;
-/// When so many workers find fault with a request, the fault is not theirs.
+/// An order fails once this many workers have rejected the request itself.
 constexpr int kMaxRejections = 3;
-/// Each has a thread that reads files.
+/// Each pending order has a thread that hashes files.
 constexpr size_t kMaxPendingOrders = 16;
 constexpr int kMaxPendingOrdersPerClient = 4;
+/// How long `post` waits for a new order to be encoded, before it moves on to another job's.
+constexpr auto kEncodeWait = 50ms;
 
 bool is_missing_resource(const ApiError& error) {
   return error.code == ErrorCode::DoesNotFit || error.code == ErrorCode::UnknownModel;
@@ -31,7 +34,7 @@ void LeaseTable::on_message(const Message& report) {
   const Json& head = report.head;
   const std::string type = head.at("type");
   const std::string name = registry_.name_of(head.at("worker")).value_or(head.at("name"));
-  // A picture is good even if its order has gone: its worker was cut off, or Valkey or the server has restarted.
+  // An image is kept even if its order has gone, because its worker was cut off or Valkey or the server restarted.
   if (type == "picture") {
     Json details = head.at("details");
     details["worker"] = name;
@@ -62,7 +65,7 @@ void LeaseTable::note_start(const RunningImage& image) {
   }
 }
 
-// If Valkey does not hear of this, the count in `reconcile` is out.
+// If the withdrawal fails, `reconcile` notices that Valkey's count of orders differs from ours.
 void LeaseTable::close(const std::string& id) {
   entries_.erase(id);
   valkey_.withdraw(id);
@@ -123,7 +126,7 @@ void LeaseTable::post(const std::string& mode) {
     const bool is_new = pending == pending_orders_.end();
     if (is_new && !prepare_next()) return;
     if (is_new) pending = std::prev(pending_orders_.end());
-    if (pending->order.wait_for(is_new ? 50ms : 0ms) != std::future_status::ready) {
+    if (pending->order.wait_for(is_new ? kEncodeWait : 0ms) != std::future_status::ready) {
       ++pending;
       continue;
     }
@@ -180,8 +183,8 @@ void LeaseTable::post_order(const PendingOrder& pending, const std::string& mode
   try {
     entries_.emplace(valkey_.post(order), entry);
   } catch (const ValkeyFull& full) {
-    const auto will_go = [](const auto& other) { return !other.second.waiting_for_worker; };
-    if (entry.bytes == 0 || std::ranges::any_of(entries_, will_go)) throw;
+    const auto will_free_memory = [](const auto& other) { return !other.second.waiting_for_worker; };
+    if (entry.bytes == 0 || std::ranges::any_of(entries_, will_free_memory)) throw;
     queue_.fail(entry.lease,
                 ApiError(ErrorCode::StorageFailed, "with {} of photos, {}", format_bytes(entry.bytes), full.what()));
   }

@@ -1,5 +1,5 @@
-// The server's account of the orders that it has in Valkey. The queue stays the only truth: it lends out a few images
-// at a time, in its own order, and gets back any that Valkey or a worker loses.
+// Tracks the orders that the server has in Valkey. An order is one image for a worker to make. The SQLite queue stays
+// the source of truth: it leases out a few images at a time, and gets back any that Valkey or a worker loses.
 #pragma once
 
 #include <future>
@@ -17,36 +17,37 @@ class LeaseTable {
   LeaseTable(Queue& queue, ValkeyQueue& valkey, RequestCodec& codec, const WorkerRegistry& registry)
       : queue_(queue), valkey_(valkey), codec_(codec), registry_(registry) {}
 
-  /// A worker's report on an order. Hearing it twice does no harm.
+  /// Handles a worker's report on an order. A duplicate report is harmless.
   void on_message(const Message& report);
   void note_start(const RunningImage& image);
-  /// Withdraws what is no longer wanted, and gives the queue back what has been lost.
+  /// Withdraws the orders of cancelled jobs, and requeues images whose orders were lost or whose leases have lapsed.
   void reconcile();
-  /// Keeps an unread order there for each worker. A `mode` that is not empty goes with them.
+  /// Posts orders until Valkey has an unread one for each worker. Each carries `mode`, the placement mode, which may be
+  /// empty.
   void post(const std::string& mode);
 
-  /// Gives the queue back those that no worker has started, and says whether any are left.
+  /// Requeues the images that no worker has started. Returns whether any orders remain.
   bool release_unstarted();
-  /// Gives the queue back all that are posted, without a word to Valkey.
+  /// Requeues every posted image, without contacting Valkey.
   void release_all();
 
  private:
   struct Entry {
     Lease lease;
     int64_t bytes = 0;
-    /// Absent until a worker reads it.
+    /// Absent until a worker reads the order.
     std::optional<ValkeyQueue::LeaseState> lease_state;
     bool started = false;
-    /// The workers that cannot make it, and why the last could not.
+    /// The workers that refused the order, and the latest reason.
     std::set<std::string> refusers;
     std::optional<ApiError> refusal;
     /// How many refusals blamed the request, and not a missing file or too little memory.
     int rejections = 0;
-    /// Only a worker that is away could make it.
+    /// Every present worker refused the order, but one that left recently may come back.
     bool waiting_for_worker = false;
   };
 
-  /// An image that is claimed, while its models are read for the first time.
+  /// A leased image whose order is still being encoded, which is slow the first time that a model's files are hashed.
   struct PendingOrder {
     Lease lease;
     Encoding encoding;

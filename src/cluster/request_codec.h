@@ -1,5 +1,5 @@
-// A request on its way between machines. The server names each model and adapter by content, and a worker finds its own
-// copies.
+// Encodes a request for another machine. The server identifies each model and adapter by a hash of its content, and the
+// worker finds its own copies.
 #pragma once
 
 #include <mutex>
@@ -9,20 +9,20 @@
 
 namespace tandem {
 
-/// Thread-safe. Either function may take as long as reading a model does, the first time that one is used.
+/// Thread-safe. `pack` and `unpack` read a whole model the first time that it is used.
 class RequestCodec {
  public:
   explicit RequestCodec(const EngineOptions& options) : variant_(options.checkpoint.variant), loader_(options) {}
 
   /// Throws what packing a request for this model would, without reading its weights.
   void check(const std::string& model);
-  /// Its head has "request", "needs" and "warnings", and its blobs are the attachments.
+  /// The message's head has "request", "needs" and "warnings", and its blobs are the attachments.
   Message pack(Request request);
-  /// With the files of this machine. One that it lacks is an UnknownName.
+  /// Returns the request with this machine's copies of its files. Throws UnknownName if one is missing.
   std::pair<Request, Aliases> unpack(const Message& message);
 
  private:
-  /// Every file that the request needs, which it also settles.
+  /// Resolves the names in `request`, and returns every file that it needs.
   Aliases files_for(Request& request, Warnings& warnings);
   /// "owner/name@commit". A branch is looked up once, so that every worker draws every image from one revision.
   std::string pinned(const std::string& hub_name);

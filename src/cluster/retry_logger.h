@@ -1,4 +1,4 @@
-// Says once that something has stopped working, and once that it works again.
+// Logs a repeated failure once, and logs once more when it has ended.
 #pragma once
 
 #include <exception>
@@ -14,7 +14,7 @@ class RetryLogger {
   /// Also waits a moment, before the caller tries again.
   void log_and_wait(const std::exception& error) {
     if (std::exchange(reason_, error.what()) != error.what()) log::warn("{}; trying again", reason_);
-    std::this_thread::sleep_for(std::chrono::milliseconds(250));
+    std::this_thread::sleep_for(kRetryPause);
   }
 
   void end() {
@@ -22,6 +22,8 @@ class RetryLogger {
   }
 
  private:
+  static constexpr std::chrono::milliseconds kRetryPause{250};
+
   std::string reason_;
 };
 

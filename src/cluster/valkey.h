@@ -18,7 +18,8 @@ class Valkey {
 
   explicit Valkey(ValkeyAddress address) : address_(std::move(address)) {}
 
-  /// Strings in the reply are bytes. An error is a ValkeyError, unless its code is `ignored_error`: that gives null.
+  /// Strings in the reply are bytes. An error reply throws a ValkeyError, unless it starts with `ignored_error`: then
+  /// the result is null.
   Json call(const Command& command, std::string_view ignored_error = {});
 
  private:

@@ -12,8 +12,9 @@ constexpr std::string_view kOrders = "tandem:2:orders";
 constexpr std::string_view kServer = "tandem:2:server";
 std::string key_of(std::string_view inbox) { return formatted("tandem:2:box:{}", inbox); }
 
+constexpr std::string_view kInboxExpirySeconds = "60";
 constexpr std::string_view kGroup = "workers";
-/// The consumer that orders are handed back to. A worker's has a prefix, so that none can be mistaken for it.
+/// The consumer that orders are handed back to. Workers' consumer names have a prefix, so none can collide with it.
 constexpr std::string_view kHandBackConsumer = "nobody";
 std::string consumer(const std::string& worker) { return "worker:" + worker; }
 
@@ -51,7 +52,7 @@ std::string ValkeyQueue::add(Valkey::Command command, const Message& message) {
 
 void ValkeyQueue::send(std::string_view inbox, const Message& message) {
   add({"XADD", key_of(inbox), "MAXLEN", max_entries}, message);
-  valkey_.call({"EXPIRE", key_of(inbox), "60"});
+  valkey_.call({"EXPIRE", key_of(inbox), kInboxExpirySeconds});
 }
 
 std::vector<Message> ValkeyQueue::read(std::string_view inbox, size_t max_count, std::chrono::milliseconds timeout) {
@@ -116,7 +117,7 @@ std::optional<Message> ValkeyQueue::take(const std::string& worker, const std::s
                                          std::chrono::milliseconds timeout) {
   const Json handed_back =
       valkey_.call({"XPENDING", kOrders, kGroup, "-", "+", max_entries, kHandBackConsumer}, "NOGROUP");
-  if (handed_back.is_null()) {  // The server has yet to come.
+  if (handed_back.is_null()) {  // The server has not created the group yet.
     std::this_thread::sleep_for(timeout);
     return std::nullopt;
   }

@@ -1,6 +1,7 @@
 // All that a cluster keeps in Valkey, and every command that it sends there. Valkey may lose any of it at any time.
-// docs/clusters.md lists the keys. Only the server adds and deletes orders. To be pending is to be leased: a worker
-// renews what it holds, and hands back what it cannot make.
+// docs/clusters.md lists the keys. An order is a stream entry that asks for one image, and only the server adds and
+// deletes orders. An order in the consumer group's pending list is leased: a worker renews the leases that it holds,
+// and hands back the orders that it cannot run.
 #pragma once
 
 #include <chrono>
@@ -11,20 +12,21 @@
 
 namespace tandem {
 
-/// A worker, its hold on an order, or a server's on the queue, is over when it has not been renewed for this long.
+/// A worker's heartbeat, its lease on an order and the server's lock on the queue all expire after this long.
 constexpr int kLeaseSeconds = 10;
-/// With their reports, they must fit in a box.
+/// Low enough that the reports on all orders fit in an inbox.
 constexpr size_t kMaxOrders = 1024;
-/// For reports: "pulse", "farewell", and of an order "picture", "failure", "crash", "refusal" and "return".
-/// A worker's box has its id for a name, and gets "load", "unload" and "question".
+/// The server's inbox gets "pulse" (a heartbeat) and "farewell" (a worker deregisters), and about an order "picture",
+/// "failure", "crash", "refusal" and "return". A worker's inbox is named by its id, and gets "load", "unload" and
+/// "question" (a plan query).
 constexpr std::string_view kServerInbox = "server";
 
 /// An entry of a stream.
 struct Message {
   Json head;
-  /// Files, which JSON would only slow.
+  /// Binary attachments, kept out of the JSON for speed.
   std::vector<std::string> blobs;
-  /// Valkey's name for it.
+  /// The stream entry's id.
   std::string id;
 };
 
@@ -38,12 +40,13 @@ class ValkeyQueue {
 
   explicit ValkeyQueue(ValkeyAddress address) : valkey_(std::move(address)) {}
 
-  /// For the start of a program: a wrong password or certificate is an InputError. Any other trouble may pass.
+  /// Called at start-up: a wrong password or certificate is an InputError. Other failures may be transient, and are
+  /// ignored.
   void check_auth();
 
-  /// A box keeps its latest letters, until a minute after the last.
+  /// An inbox keeps its latest messages, and expires a minute after the last was sent.
   void send(std::string_view inbox, const Message& message);
-  /// The oldest, which stay until they are discarded.
+  /// Returns the oldest messages, which stay in the inbox until they are discarded.
   std::vector<Message> read(std::string_view inbox, size_t max_count, std::chrono::milliseconds timeout = {});
   void discard(std::string_view inbox, const std::vector<Message>& messages);
 
@@ -51,22 +54,23 @@ class ValkeyQueue {
 
   std::optional<std::string> server();
   void renew_server(const std::string& name);
-  /// Gives its id.
+  /// Returns the order's id.
   std::string post(const Message& order);
   void withdraw(const std::string& id);
   void withdraw_all();
   size_t count_orders();
-  /// By order. One that no worker has yet read has none.
+  /// By order id. An order that no worker has read yet has no lease.
   std::map<std::string, LeaseState> leases();
-  /// Valkey would keep every name that a worker ever had. False if one took an order just then, which is lost.
+  /// Deletes idle consumers, which Valkey would keep for ever. Returns false if one had just taken an order, which is
+  /// lost.
   bool forget_idle_consumers();
 
   // For a worker.
 
-  /// One that another worker has handed back and that is not `unwanted`, or else the next that none has read.
+  /// Returns an order that was handed back and is not `unwanted`, or else the next unread order.
   std::optional<Message> take(const std::string& worker, const std::set<std::string>& unwanted,
                               std::chrono::milliseconds timeout);
-  /// Gives those that have not been withdrawn.
+  /// Renews the leases on these orders, and returns the ids of those that have not been withdrawn.
   std::set<std::string> renew(const std::string& worker, const std::vector<std::string>& ids);
   void hand_back(const std::string& id);
 

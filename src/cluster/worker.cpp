@@ -15,9 +15,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// How soon it notices a letter, a withdrawal, or an order that has been handed back.
+/// How often the worker checks for messages, withdrawn orders and orders that were handed back.
 constexpr auto kTick = 100ms;
-/// Between pulses, while there is news and while there is none.
+/// The time between heartbeats, while the status is changing and while it is not.
 constexpr double kBusyHeartbeatSeconds = 0.2;
 constexpr double kIdleHeartbeatSeconds = 1;
 
@@ -49,12 +49,16 @@ class Worker {
       if (!queue_.wait_for_room(kTick) || supervisor_.is_draining()) continue;
       try {
         const std::optional<Message> order = valkey.take(name_, queue_.refused(), kTick);
-        order ? accept_order(*order) : queue_.set_backlog(0);
+        if (order) {
+          accept_order(*order);
+        } else {
+          queue_.set_backlog(0);
+        }
         retries.end();
       } catch (const ValkeyCommandError& error) {
         retries.log_and_wait(error);
       } catch (const std::exception&) {
-        std::this_thread::sleep_for(kTick);  // The other thread says why.
+        std::this_thread::sleep_for(kTick);  // The reporting thread logs the reason.
       }
     }
   }
@@ -102,7 +106,7 @@ class Worker {
     const std::shared_ptr<const Message> report = queue_.next_report(kTick);
     if (!report) return false;
     send(valkey, *report);
-    // On the thread that renews, so that no renewal can undo it.
+    // Orders are handed back on the thread that renews leases, so that a renewal cannot undo it.
     if (report->head.at("type") == "refusal") valkey.hand_back(report->head.at("order"));
     queue_.sent();
     return true;

@@ -9,13 +9,14 @@ namespace tandem {
 struct WorkerOptions {
   std::optional<ValkeyAddress> valkey;
   std::string name;
-  /// The same as the engine's process has.
+  /// The options that the engine's process is started with.
   EngineOptions engine;
   SupervisorOptions supervisor;
 };
 
-/// Works until it should stop, finishes the images in hand, and returns once it has sent them. `on_drained` is called
-/// when only that is left. Any thread may ask `should_stop`. It outlasts any absence of Valkey or the server.
+/// Works until `should_stop`, finishes the running images, and returns once it has sent them. `on_drained` is called
+/// when only the sending is left. `should_stop` is called from several threads. The worker survives outages of Valkey
+/// and of the server.
 void run_worker(const WorkerOptions& options, const Condition& should_stop, const std::function<void()>& on_drained);
 
 }  // namespace tandem

@@ -7,15 +7,15 @@
 namespace tandem {
 namespace {
 
-/// Then it looks again, since a file may have come meanwhile.
+/// After this long a refused order is tried again, since a missing file may have been added.
 constexpr double kRefusalSeconds = 30;
-/// Past this, the network is slower than the devices.
+/// With this many unsent reports the network is the bottleneck, so the worker takes no more orders.
 constexpr size_t kMaxUnsent = 4;
 
 }  // namespace
 
-// One image beyond those that it is making keeps a device busy, but only a long queue has one to spare: in a short one,
-// it would wait here while another worker idles.
+// Prefetching one order keeps the devices busy, but is done only when the server has a backlog. With a short queue, the
+// order would wait here while another worker idles.
 bool WorkerQueue::has_room() const {
   if (reports_.size() >= kMaxUnsent) return false;
   if (std::ranges::any_of(held_, [](const auto& entry) { return !entry.second.started || entry.second.run_alone; }))
@@ -32,7 +32,7 @@ void WorkerQueue::note_change() {
 
 void WorkerQueue::report(const std::string& id, std::string_view type, Message message) {
   message.head.update({{"type", type}, {"order", id}});
-  // An order that was withdrawn is of no interest, unless its picture came of it.
+  // A withdrawn order is reported only if its image was made.
   if (held_.erase(id) > 0 || type == "picture") reports_.push_back(std::make_shared<Message>(std::move(message)));
   note_change();
 }

@@ -1,5 +1,5 @@
-// The orders that a worker holds, and what it has yet to report of them. The engine sees a queue. It never waits for
-// Valkey, which other threads speak to.
+// The orders that a worker holds, and its unsent reports on them. To the engine it is a JobSource. It never blocks on
+// Valkey, which other threads talk to.
 #pragma once
 
 #include <condition_variable>
@@ -11,31 +11,31 @@
 
 namespace tandem {
 
-/// Thread-safe. A ticket's id is its order's.
+/// Thread-safe. A lease's id is its order's id.
 class WorkerQueue final : public JobSource {
  public:
   explicit WorkerQueue(const StatusStore& status_store) : status_store_(status_store) {}
 
-  // For whoever takes orders.
+  // For the thread that fetches orders.
 
-  /// Whether the engine could use another.
+  /// Waits until the engine could use another order. Returns false on a timeout.
   bool wait_for_room(std::chrono::milliseconds timeout);
-  /// Those that it has lately found it cannot make.
+  /// The ids of the orders that this worker has refused recently.
   std::set<std::string> refused();
-  /// From here on its lease is renewed, until it has been reported on.
+  /// Starts renewing the order's lease, until the order is reported on.
   void hold(const std::string& id);
   void offer(LeasedImage leased);
   void refuse(const std::string& id, const ApiError& error);
-  /// How many more images there are for each worker.
+  /// Sets how many images the server has queued for each worker.
   void set_backlog(int images);
 
-  // For whoever reports.
+  // For the thread that sends reports.
 
-  /// The oldest, until it is `sent`.
+  /// Returns the oldest unsent report, which stays first until `sent` is called.
   std::shared_ptr<const Message> next_report(std::chrono::milliseconds timeout);
   void sent();
   std::vector<std::string> held();
-  /// For an order that the server has withdrawn.
+  /// Forgets an order that the server has withdrawn.
   void drop(const std::string& id);
   /// Gives up the order that the engine has not taken, if there is one.
   void return_offer();
@@ -45,7 +45,7 @@ class WorkerQueue final : public JobSource {
   std::optional<LeasedImage> claim(bool idle) override;
   void begin(const Lease& lease) override;
   void complete(const Lease& lease, std::string_view content, Json details) override;
-  /// Whatever may be this worker's own shortcoming is a refusal, and another may try.
+  /// An error that may be specific to this worker is reported as a refusal, so that another worker can try.
   void fail(const Lease& lease, const ApiError& error) override;
   void report_crash(const Lease& lease, std::string_view how) override;
   bool is_wanted(const Lease& lease) override;

@@ -10,9 +10,9 @@ namespace tandem {
 namespace {
 
 constexpr double kPublishIntervalSeconds = 0.1;
-/// Every worker that is there has been heard by then.
+/// This long after the server starts, every live worker has sent a heartbeat.
 constexpr double kStartupGraceSeconds = 3;
-/// Time for a machine to restart.
+/// How long a worker that left is expected back: enough for a machine to restart.
 constexpr double kRejoinSeconds = 600;
 
 int64_t memory_of(const EngineStatus& status) {

@@ -1,4 +1,5 @@
-// The workers that the server hears from, shown on its board as if they were one engine.
+// The workers that the server gets heartbeats from. Their statuses are merged into the StatusStore, as if of one
+// engine.
 #pragma once
 
 #include <set>
@@ -14,20 +15,21 @@ class WorkerRegistry {
 
   void on_message(const std::string& id, const std::string& name, EngineStatus status);
   void remove(const std::string& id);
-  /// Nobody can be heard, for this reason, until `refresh` is next called.
+  /// Removes every worker because Valkey is unreachable. `reason` is the status's error until the next `refresh`.
   void remove_all(const std::string& reason);
-  /// To be called often. It removes those that have fallen silent, and brings the board up to date.
+  /// Removes the workers whose heartbeats have stopped, and updates the StatusStore. Call it often.
   void refresh();
 
-  /// The ids of those that can take work, with the most memory first.
+  /// The ids of the workers that can take orders, with the most memory first.
   std::vector<std::string> serving() const;
-  /// What the board calls it, if it is here.
+  /// The worker's unique display name, if it is registered.
   std::optional<std::string> name_of(const std::string& id) const;
   /// Whether there are workers, and all whose engines have not failed are among `ids`.
   bool all_live_workers_in(const std::set<std::string>& ids) const;
-  /// Whether one has left so lately that it is likely to come back.
+  /// Whether a worker left so recently that it is likely to come back.
   bool has_recent_departure() const;
-  /// For when a worker may have been here lately, unheard.
+  /// Acts as if a worker had just left. For a server that restarts with queued jobs, and cannot know its earlier
+  /// workers.
   void assume_recent_departure();
 
  private:
@@ -45,7 +47,7 @@ class WorkerRegistry {
   StatusStore& status_store_;
   mutable std::mutex mutex_;
   std::map<std::string, Worker> workers_;
-  /// The board's number for each worker's drawings.
+  /// The StatusStore's number for each running image, by the worker's id and the worker's own number for the image.
   std::map<std::pair<std::string, int>, int> numbers_;
   int next_number_ = 0;
   int restarts_ = 0;
@@ -53,7 +55,7 @@ class WorkerRegistry {
   bool has_changed_ = true;
   Stopwatch since_published_;
   Stopwatch since_start_;
-  /// By name, since a worker that restarts has a new id.
+  /// When each worker left. By name, since a worker that restarts has a new id.
   std::map<std::string, Stopwatch> departures_;
 };
 

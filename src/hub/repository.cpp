@@ -36,7 +36,7 @@ HubRevision parse_listing(std::string_view text, std::string_view origin) {
   }
 }
 
-/// A large file's own ETag and size are on the hub's redirect. The store that it leads to has other ideas.
+/// A large file's ETag and size are those on the hub's redirect. The CDN that it leads to reports different ones.
 bool describes_file(const HttpResponse& response) {
   return response.headers.contains("x-linked-etag") ||
          (response.headers.contains("etag") && response.headers.contains("x-repo-commit"));

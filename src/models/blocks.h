@@ -21,15 +21,16 @@ Value resnet(const Scope& s, const Value& x, int64_t channels, const GroupNormCo
 /// What an IP-Adapter shows to every cross-attention, [batch, tokens, width].
 struct ImageTokens {
   Value tokens;
-  /// Times the adapter's scale. The values are projected from these, so that no step has to apply it.
+  /// The tokens times the adapter's scale. V is projected from these, so that no step has to apply the scale.
   Value scaled;
 };
 
-/// What the members of a batch attend to.
+/// The text embeddings that the cross-attentions attend to.
 struct TextContext {
-  /// [batch, tokens, width]. With `lengths` it is [1, tokens, width], and has each member's tokens in turn.
+  /// [batch, tokens, width]. With `lengths` it is [1, tokens, width], with the batch's sequences concatenated.
   Value tokens;
-  /// Only where they differ, as a prompt's and its negative's may. Padding the shorter would change its result.
+  /// Each sequence's length, only if they differ, as a prompt's and its negative's may. Padding would change the
+  /// result.
   std::vector<int64_t> lengths;
 
   TextContext members(int64_t first, int64_t end) const;

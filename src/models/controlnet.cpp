@@ -8,7 +8,7 @@ namespace {
 constexpr float kLayerNormEpsilon = 1e-5F;
 constexpr int64_t kMaxTypes = 64;
 
-// The authors' attention runs along the batch, whose members all have the same picture. So it returns its values.
+// The authors' attention runs along the batch axis, where every entry has the same image, so its output is just V.
 Value type_layer(const Scope& s, Value x) {
   const int64_t width = x.channels();
   const Value projected = packed_projections(s["attn"], layer_norm(s["ln_1"], x, kLayerNormEpsilon));

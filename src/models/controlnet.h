@@ -1,5 +1,5 @@
-// A copy of the UNet's way down that also sees a picture: diffusers' ControlNetModel, and its ControlNetUnionModel with
-// one condition.
+// A copy of the UNet's encoder that also sees a control image: diffusers' ControlNetModel, and its ControlNetUnionModel
+// with one condition.
 #pragma once
 
 #include <optional>
@@ -11,7 +11,7 @@ namespace tandem {
 
 struct ControlNetConfig {
   UNetConfig body;
-  /// Of the layers that bring the picture down to the latents' size. Each after the first halves it.
+  /// The channels of the layers that downsample the control image to the latents' size. Each after the first halves it.
   std::vector<int64_t> hint_channels;
   /// Whether it takes its colours as blue, green, red.
   bool bgr = false;
@@ -23,7 +23,7 @@ struct ControlNetConfig {
   static ControlNetConfig read(Config config, int64_t stored_types);
 };
 
-/// What a ControlNet makes of its picture, which is the same in every step and for both passes.
+/// The embedded control image, which is the same in every step and for both CFG branches.
 struct ControlEmbedding {
   Value features;
   /// A Union's addition to the time embedding.

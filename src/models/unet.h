@@ -28,7 +28,7 @@ struct UNetConfig {
   int64_t size_embedding_width = 0;  ///< Of each of the size conditions.
   int64_t conditions_width = 0;      ///< The pooled text and all the size conditions together.
   GroupNormConfig norm;
-  /// Only a small ControlNet lacks it, and then the second resnet too.
+  /// Only a small ControlNet has no attention in its middle block, and then no second resnet there either.
   bool attends_in_middle = true;
   bool linear_projection = false;
   bool cosines_first = true;
@@ -39,7 +39,7 @@ struct UNetConfig {
   static UNetConfig read_down_half(Config& config);
 };
 
-/// What the way down hands to the way up.
+/// The encoder's outputs: the skip connections and the middle block's result.
 struct Features {
   std::vector<Value> skips;
   Value middle;
@@ -63,7 +63,7 @@ Value unet(const Scope& s, const UNetConfig& config, const UNetInputs& inputs);
 
 /// TimestepEmbedding.
 Value embedding_mlp(const Scope& s, const Value& x, int64_t width);
-/// Before its activation.
+/// The time embedding, before its activation.
 Value time_embedding(const Scope& s, const UNetConfig& config, const UNetInputs& inputs);
 /// The down blocks and the middle block, from the output of conv_in. `time` has been activated.
 Features unet_down(const Scope& s, const UNetConfig& config, Value x, const Value& time, const UNetInputs& inputs);

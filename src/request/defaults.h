@@ -14,7 +14,7 @@ Request parse_defaults(std::string_view json, const std::string& source);
 /// Sets each field that `request` leaves open and `defaults` does not. A picture's shape outranks a default size.
 Request fill_defaults(Request request, const Request& defaults);
 
-/// Less every field that a model may have a default for.
+/// Returns the request without the fields that a model may have defaults for.
 Request without_open_fields(Request request);
 
 }  // namespace tandem

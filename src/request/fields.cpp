@@ -133,7 +133,7 @@ std::vector<Field> basic_fields() {
       assigned_by(field<&Request::sampler, parse_sampler>(
                       "sampler", "NAME", formatted("One of {} (default: the model's)", sampler_names())),
                   set_sampler),
-      // After the sampler, so that it outranks one in that name.
+      // After the sampler, so that this field overrides a schedule that is part of the sampler's name.
       field<&Request::schedule, parse_schedule>("schedule", "NAME",
                                                 formatted("One of {} (default: the model's)", schedule_names())),
       field<&Request::rng, parse_rng>("rng", "cpu|cuda",

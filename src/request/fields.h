@@ -42,13 +42,13 @@ struct Field {
   std::optional<std::string> (*show)(const Request&, size_t index) = nullptr;
   /// The length of its list, or 1.
   size_t (*count)(const Request&) = nullptr;
-  /// Empties its list. Null for other fields, as the next is for any that is no File.
+  /// Empties the field's list. Null for a field that is not in a list, as `attachment` is for one that is not a File.
   void (*clear)(Request&) = nullptr;
   std::optional<Attachment>& (*attachment)(Request&, size_t index) = nullptr;
 
   /// Sets the field from the command line: "--size 1001x768: each side must be a multiple of 8; try 1000x768".
   void parse(Request& request, std::string_view text, size_t index = 0) const;
-  /// The same from anywhere else, where the message has no dashes.
+  /// Like `parse`, for other front ends: the error message names the field without dashes.
   void set(Request& request, std::string_view text, size_t index = 0) const;
 };
 

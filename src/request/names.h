@@ -10,9 +10,9 @@ namespace tandem {
 
 enum class Sampler { Euler, EulerAncestral, Dpm2m, DpmSde, Dpm2mSde, Dpm3mSde, Ddim, UniPc, Lcm };
 enum class Schedule { Leading, Trailing, Linspace, Karras, Exponential, SgmUniform, Ays, Uniform, Simple, DdimUniform };
-/// Whose noise a seed stands for. It says nothing of the device that computes.
+/// Which random number generator turns a seed into noise. It is independent of the device that computes.
 enum class Rng { Cpu, Cuda };
-/// Whose meaning a request has where diffusers and A1111 give one setting two: docs/a1111.md lists them.
+/// Whose meaning applies to the settings that diffusers and A1111 interpret differently. docs/a1111.md lists them.
 enum class Conventions { Diffusers, A1111 };
 
 std::span<const Sampler> all_samplers();

@@ -9,7 +9,7 @@
 
 namespace tandem {
 
-/// Once every bracket has been counted in.
+/// The limit on a phrase's weight, after all its brackets are multiplied together.
 constexpr int kMaxPromptWeight = 100;
 
 /// A letter, a digit, "_" or a part of any character beyond ASCII.
@@ -21,7 +21,7 @@ inline bool is_lora_tag(std::string_view kind) { return kind == "lora" || kind =
 struct Phrase {
   std::string text;
   double weight = 1;
-  /// A BREAK, which has no text: what follows starts a new window of the text encoders.
+  /// A BREAK, which has no text: what follows starts a new chunk of tokens.
   bool is_break = false;
 
   bool operator==(const Phrase&) const = default;
@@ -42,7 +42,7 @@ Prompt parse_prompt(std::string_view text);
 /// Makes the prompts literal, after moving the prompt's LoRA tags to the request's list.
 void make_literal_but_for_loras(Request& request);
 
-/// Those of its prompt, and then those that it lists.
+/// The LoRAs tagged in the request's prompt, and then those in its list.
 std::vector<LoraUse> all_loras(const Request& request);
 
 }  // namespace tandem

@@ -24,7 +24,7 @@ constexpr int64_t kMaxSeed = std::numeric_limits<int64_t>::max();
 constexpr int64_t kMaxPromptBytes = 16 * kKiB;
 constexpr int kMaxClipSkip = 12;
 constexpr int kMaxHiresScale = 8;
-/// Either way from zero.
+/// The limit on the magnitude of an adapter's scale.
 constexpr int kMaxAdapterScale = 10;
 constexpr int kMaxLoras = 32;
 constexpr int kMaxEmbeddings = 32;
@@ -32,7 +32,7 @@ constexpr int kMaxControls = 4;
 constexpr int kMaxImagePrompts = 4;
 constexpr int kMaxMaskBlur = 256;
 
-/// For what neither the request nor the model says.
+/// The defaults for what neither the request nor the model sets.
 constexpr int kDefaultSteps = 30;
 constexpr double kDefaultGuidance = 7.5;
 constexpr double kDefaultStrength = 0.75;
@@ -122,7 +122,7 @@ struct ImagePrompt {
   std::string name;
   std::optional<Attachment> image;
   double scale = 1;
-  /// Empty for whichever one is at hand and fits.
+  /// Empty for any listed image encoder that fits the adapter.
   std::string encoder;
 
   bool operator==(const ImagePrompt&) const = default;
@@ -183,7 +183,8 @@ struct Request {
   std::optional<double> face_scale;
   std::optional<double> pose_scale;
 
-  // These follow diffusers' habits, for Python. They are no fields, so no other front end can ask for them.
+  // These match diffusers' behaviour, for the Python API. They are not in the table of fields, so no other front end
+  // can set them.
 
   /// Clip skip spares the negative prompt, an empty negative prompt is encoded, a single file keeps `leading` at any
   /// count of steps, and a LoRA's own embeddings are unused.

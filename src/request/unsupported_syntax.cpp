@@ -19,7 +19,7 @@ constexpr size_t kNone = std::string_view::npos;
 struct Syntax {
   std::string_view name;
   std::string_view text;
-  /// Where a backslash would undo it.
+  /// Where to insert a backslash to escape it.
   size_t position = 0;
 };
 

@@ -14,7 +14,7 @@ void check_prompt_syntax(const Request& request);
 /// The prompt, with as many backslashes as make all such syntax plain words.
 std::string escape_unsupported_syntax(std::string prompt, bool is_negative);
 
-/// Less A1111's comments, which run from a "#" to the end of its line.
+/// Returns the prompt without A1111's comments, which run from a "#" to the end of its line.
 std::string without_comments(std::string_view prompt);
 
 }  // namespace tandem

@@ -32,12 +32,12 @@ inline std::string_view name_of(MaskFill fill) { return kMaskFills.at(static_cas
 std::optional<double> as_number(std::string_view text);
 
 std::string parse_prose(std::string_view text);
-/// Blank is empty.
+/// Text that is only white space gives an empty string.
 std::string parse_negative(std::string_view text);
 Size parse_size(std::string_view text);
 int parse_whole_number(std::string_view text, int least, int most);
 double parse_number(std::string_view text, double least, double most);
-/// -1 is absent.
+/// A seed of -1, which asks for a random one, gives nothing.
 std::optional<uint64_t> parse_seed(std::string_view text);
 bool parse_flag(std::string_view text);
 std::string parse_name(std::string_view text);

@@ -143,7 +143,7 @@ int first_step_after(const SchedulerConfig& config, Sampler sampler, Schedule sc
   const std::vector<ModelCall> model_calls = plan_sampling(config, sampler, schedule, steps, {0, count}).model_calls;
   const auto before =
       std::ranges::count_if(model_calls, [&](const ModelCall& call) { return call.timestep >= cutoff; });
-  // A step of two turns is never split: the refiner takes all of it.
+  // A step with two model calls is never split: the refiner takes all of it.
   return static_cast<int>(sampler == Sampler::DpmSde ? before / 2 : before);
 }
 

@@ -9,7 +9,7 @@
 
 namespace tandem {
 
-/// x = signal * clean + noise * unit noise, in the sampler's own scaling of x.
+/// x = signal * x0 + noise * unit noise, in the sampler's own scaling of x.
 struct AlphaSigma {
   float signal;
   float noise;
@@ -23,18 +23,19 @@ struct ModelCall {
   /// Row by row. (1 + history) rows give the new x and each new history tensor from (3 + history) columns: x, the
   /// history, the model's output and fresh noise.
   std::vector<float> matrix;
-  /// Whether this turn takes the seed's next draw, so that draws come in diffusers' order.
+  /// Whether this call consumes the seed's next noise tensor, so that noise is drawn in diffusers' order.
   bool draws;
-  /// The level of the new x, to which inpainting re-noises the kept region. It is clean after the last of all steps.
+  /// The noise level of the new x, to which inpainting re-noises the kept region. It has no noise after the very last
+  /// step.
   AlphaSigma next_level;
-  /// The clean image is about estimate[0] * x + estimate[1] * output, with the x from before the turn. For previews.
+  /// For previews: x0 is about estimate[0] * x + estimate[1] * output, with the x from before this call.
   std::array<float, 2> estimate;
-  /// Counted from 0 within the range. dpm++sde takes two turns for a step.
+  /// The step, counted from 0 within the range. dpm++sde makes two model calls for a step.
   int step;
 };
 
 struct Sampling {
-  /// These two shape the graph, and depend on the sampler alone.
+  /// `history` and `adds_noise` shape the graph, and depend on the sampler alone.
   int history;
   bool adds_noise;
   /// From pure noise, the first x is unit noise times this: diffusers' `init_noise_sigma`.
@@ -44,8 +45,8 @@ struct Sampling {
   std::vector<ModelCall> model_calls;
 };
 
-/// Some of the steps: img2img begins late, and a base model that hands over to a refiner ends early. History starts
-/// afresh at `begin`, as in diffusers. An empty range gives no turns.
+/// A part of the schedule: img2img begins late, and a base model that hands over to a refiner ends early. History
+/// starts afresh at `begin`, as in diffusers. An empty range gives no model calls.
 struct StepRange {
   int begin;
   int end;

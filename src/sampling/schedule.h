@@ -53,7 +53,7 @@ struct SchedulerConfig {
   /// Leading, Trailing or Linspace. Euler's Karras and exponential sigmas span the range that this one would visit.
   Schedule spacing = Schedule::Linspace;
   int steps_offset = 0;
-  /// Replace the ends of that range.
+  /// If set, these replace the ends of the range of sigmas that `spacing` would visit.
   std::optional<double> sigma_min, sigma_max;
 
   bool follows_a1111 = false;
@@ -70,7 +70,8 @@ struct NoiseLevel {
   double sigma;
 };
 
-/// Leading, Trailing and Linspace do. The others choose sigmas, and find a timestep for each.
+/// True for Leading, Trailing and Linspace, which space timesteps. The others choose sigmas, and find a timestep for
+/// each.
 bool spaces_timesteps(Schedule schedule);
 
 /// Whether the sigmas are those that A1111 gets from k-diffusion. The others are diffusers'.

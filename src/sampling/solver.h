@@ -1,5 +1,5 @@
-// What a sampler's rule is written in: linear forms over the tensors of one turn, and the levels that a run visits.
-// It is private to the sampler*.cpp files. Weights stay in double until a whole row is known, so nothing cancels.
+// What solvers are written in: linear combinations of the tensors of one model call, and the schedule of noise levels.
+// It is private to sampling/. Weights stay in double until a whole row is known, to avoid cancellation.
 #pragma once
 
 #include <array>
@@ -30,9 +30,9 @@ constexpr LinearCombination kHistory[] = {{{0, 1, 0, 0, 0}}, {{0, 0, 1, 0, 0}}};
 constexpr LinearCombination kOutput{{0, 0, 0, 1, 0}};
 constexpr LinearCombination kNoise{{0, 0, 0, 0, 1}};
 
-/// At `timestep`, x = signal * clean + noise * unit noise.
+/// At `timestep`, x = signal * x0 + noise * unit noise.
 struct Level {
-  /// As k-diffusion scales x, and as DDPM does.
+  /// k-diffusion scales x to a signal of 1, and DDPM to a variance of 1.
   static Level with_unit_signal(NoiseLevel at) { return {at.timestep, 1, at.sigma}; }
   static Level with_unit_variance(NoiseLevel at) {
     const double deviation = std::hypot(at.sigma, 1);
@@ -49,10 +49,11 @@ struct SigmaSchedule {
   int steps() const { return static_cast<int>(levels.size()) - 1; }
   /// The length of step `i` in log sigma: the papers' h. It is infinite for a step that lands on a clean image.
   double length(int i) const { return std::log(levels[i].sigma() / levels[i + 1].sigma()); }
-  /// How many of the steps just before `i`, up to `most`, a slope can be taken over: those that were run, and moved.
+  /// How many steps just before `i`, up to `most`, a multistep solver can use: those that were run and had non-zero
+  /// length.
   int known_steps(int i, int most) const;
 
-  /// The two parts of x at a level, as the model's output tells them.
+  /// The predicted x0 and the predicted noise at a level, in terms of x and the model's output.
   LinearCombination denoised(Level at) const;
   LinearCombination noise(Level at) const;
 
@@ -62,7 +63,7 @@ struct SigmaSchedule {
   int begin;
 };
 
-/// The model is evaluated `at` a level, and these replace the state.
+/// One model call: the model is evaluated at level `at`, and then `x` and `history` replace the solver's state.
 struct SolverUpdate {
   Level at;
   LinearCombination x;
@@ -70,7 +71,7 @@ struct SolverUpdate {
   bool draws = false;
 };
 
-/// The turns of step `i`.
+/// Returns the model calls of step `i`.
 using SolverStep = std::vector<SolverUpdate>(const SigmaSchedule& run, int i);
 
 SolverStep euler, euler_ancestral, ddim, lcm;

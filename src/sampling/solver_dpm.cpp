@@ -12,7 +12,7 @@ int order_of_step(const SigmaSchedule& run, int i, int highest) {
   return 1 + run.known_steps(i, highest - 1);
 }
 
-/// The history is the clean images of the steps before, the latest first.
+/// The history is the x0 predictions of the previous steps, the latest first.
 SolverUpdate multistep(const SigmaSchedule& run, int i, int highest_order, bool stochastic) {
   const Level at = run.levels[i];
   const Level to = run.levels[i + 1];
@@ -51,8 +51,8 @@ std::vector<SolverUpdate> dpm_2m(const SigmaSchedule& run, int i) { return {mult
 std::vector<SolverUpdate> dpm_2m_sde(const SigmaSchedule& run, int i) { return {multistep(run, i, 2, true)}; }
 std::vector<SolverUpdate> dpm_3m_sde(const SigmaSchedule& run, int i) { return {multistep(run, i, 3, true)}; }
 
-/// An ancestral step to the midpoint, then the whole step from the start with the clean image found there. The history
-/// is the part of the whole step that the first turn knows.
+/// An ancestral step to the midpoint, then the whole step from the start with the x0 predicted there. The history is
+/// the part of the whole step that is known after the first model call.
 std::vector<SolverUpdate> dpm_sde(const SigmaSchedule& run, int i) {
   const Level at = run.levels[i];
   const double from = at.noise;

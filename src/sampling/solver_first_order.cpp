@@ -1,4 +1,4 @@
-// The samplers without history. Each splits x into a clean image and noise, and mixes them again at a lower level.
+// The samplers without history. Each splits x into x0 and noise, and mixes them again at a lower noise level.
 #include "sampling/solver.h"
 
 namespace tandem::sampling {

@@ -1,15 +1,17 @@
-// Zhao et al., "UniPC", of order 2 on the clean image. A turn corrects the step before it, then predicts its own.
+// Zhao et al., "UniPC", of order 2 with x0 prediction. Each model call corrects the previous step, then predicts its
+// own.
 #include "sampling/solver.h"
 
 namespace tandem::sampling {
 namespace {
 
-/// What a step adds to a first-order one, for each unit by which the clean image differs from that at its start.
+/// A step's second-order terms. Each weight multiplies the difference between another x0 and the x0 at the step's
+/// start.
 struct Weights {
-  /// Of the clean image of the step before.
+  /// For the previous step's x0.
   double predictor_before = 0;
   double corrector_before = 0;
-  /// Of the clean image where the step lands.
+  /// For the x0 at the step's end.
   double corrector_after = 0;
 };
 
@@ -22,7 +24,8 @@ Weights weights_of_step(const SigmaSchedule& run, int i) {
   const bool ends_gently = run.config.settings.lower_order_final && i + 1 == run.steps();
   if (ends_gently || run.known_steps(i, 1) == 0) return {.corrector_after = half};
 
-  // With the step before at r and the landing at 1, the corrector is exact for a parabola through the three.
+  // With the previous step at r and this step's end at 1, the corrector is exact for a parabola through the three
+  // points.
   const double r = -run.length(i - 1) / h;
   const double linear = 1 - phi1 / h;
   const double quadratic = 1 - 2 * linear / h;
@@ -32,7 +35,7 @@ Weights weights_of_step(const SigmaSchedule& run, int i) {
 
 }  // namespace
 
-/// The history is the corrected x but for its term in this turn's clean image, and the clean image of the step before.
+/// The history is the corrected x without its term in this call's x0, and the previous step's x0.
 std::vector<SolverUpdate> unipc(const SigmaSchedule& run, int i) {
   const Level at = run.levels[i];
   const Level to = run.levels[i + 1];

@@ -13,15 +13,15 @@ namespace {
 /// How a container on Docker Desktop reaches this machine's loopback. No public DNS can answer for it.
 constexpr std::string_view kDockerHost = "host.docker.internal";
 
-/// As long as OpenAI's own last.
+/// The lifetime of OpenAI's own image URLs.
 constexpr int64_t kSignedUrlSeconds = 3600;
 
-/// Of a Host header.
+/// The host name in a Host header.
 std::string_view without_port(std::string_view host) {
   return host.starts_with('[') ? host.substr(1, host.find(']') - 1) : host.substr(0, host.find(':'));
 }
 
-/// Comparing digests takes a time that says nothing of the secret.
+/// Compares digests, so that the time taken reveals nothing about the secret.
 bool same_secret(std::string_view a, std::string_view b) { return keyed_digest("", a) == keyed_digest("", b); }
 
 void check_origin(const HttpCall& call) {

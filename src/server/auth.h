@@ -13,7 +13,8 @@ class Auth {
   /// An empty key lets in any caller on this machine.
   explicit Auth(std::string key) : key_(std::move(key)) {}
 
-  /// Throws a ApiError. What `is_public` needs no key, because it is the same on every server.
+  /// Throws an ApiError unless the call is allowed. A public route needs no key, as its content is the same on every
+  /// server.
   void check(const HttpCall& call, bool is_public) const;
 
   /// The path, with a query that lets whoever has it fetch that one file without the key, for an hour.

@@ -10,10 +10,10 @@ namespace tandem {
 
 constexpr int kMaxJsonValues = 100'000;
 
-/// It must be an object.
+/// Parses JSON, which must be an object.
 Json parse_object(std::string_view text, std::string_view source = "the body");
 
-/// Null where `object` is none, or lacks the key.
+/// Null if `object` is not an object, or lacks the key.
 const Json& member(const Json& object, std::string_view key);
 /// Whether it is anything but null, false, zero or empty.
 bool is_set(const Json& value);
@@ -30,7 +30,7 @@ void take(Request& request, std::string_view field, const Json& object, std::str
 Attachment attachment_from(const Json& base64, std::string label);
 Attachment attachment_from(const Image& image, std::string label);
 
-/// The address, with the name that the client gives itself, or else its program's.
+/// Identifies a client for fair scheduling: its address, with its X-Client-Id or else its User-Agent.
 std::string client_of(const HttpCall& call);
 
 }  // namespace tandem

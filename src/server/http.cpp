@@ -18,7 +18,7 @@ using Outcome = httplib::Server::HandlerResponse;
 constexpr size_t kMaxParts = 64;
 constexpr int kIoTimeoutSeconds = 30;
 
-/// In the library's pool, a quick call can be left queued behind one that blocks for minutes.
+/// Replaces httplib's thread pool, in which a quick call can be left queued behind one that blocks for minutes.
 class ThreadPerConnection : public httplib::TaskQueue {
  public:
   bool enqueue(std::function<void()> task) override {
@@ -72,7 +72,7 @@ void send(Reply reply, httplib::Response& response) {
 
 std::atomic<int64_t> body_bytes_in_flight = 0;
 
-/// One call's part of those.
+/// One call's share of `body_bytes_in_flight`.
 class BodyBudget {
  public:
   BodyBudget() = default;
@@ -155,7 +155,7 @@ HttpServer::HttpServer(const std::string& host, int port, Responder& responder) 
   server.new_task_queue = [] { return new ThreadPerConnection; };
   server.set_payload_max_length(kMaxBodyBytes).set_tcp_nodelay(true);
   server.set_read_timeout(kIoTimeoutSeconds).set_write_timeout(kIoTimeoutSeconds);
-  // The default is SO_REUSEPORT, under which two servers would share a port without a word.
+  // The default is SO_REUSEPORT, under which two servers would silently share a port.
   server.set_socket_options([](socket_t socket) {
     const int on = 1;
     setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);

@@ -13,7 +13,7 @@
 namespace tandem {
 
 constexpr int64_t kMaxBodyBytes = 64 * kMiB;
-/// Of all the calls in hand together.
+/// The limit on the bodies of all calls in flight together.
 constexpr int64_t kMaxBodyBytesInFlight = 8 * kMaxBodyBytes;
 constexpr int kMaxConnections = 768;
 
@@ -36,7 +36,7 @@ struct HttpCall {
   std::vector<std::string> captures;
   std::function<bool()> is_abandoned;
 
-  /// Each is empty where there is none.
+  /// Each returns an empty string if the name is absent.
   std::string header(const std::string& name) const { return headers.contains(name) ? headers.at(name) : ""; }
   std::string parameter(const std::string& name) const { return query.contains(name) ? query.at(name) : ""; }
 };
@@ -50,14 +50,14 @@ struct Reply {
   std::function<std::optional<std::string>()> stream;
 };
 
-/// Both are called on many threads, and neither may throw.
+/// Its functions are called on many threads, and must not throw.
 class Responder {
  public:
   virtual ~Responder() = default;
   /// Sees a call before its body is read, and may refuse it.
   virtual std::optional<Reply> check_headers(const HttpCall& call) = 0;
   virtual Reply respond(HttpCall& call) = 0;
-  /// For what is not even well-formed HTTP, or is past a limit.
+  /// The reply to a call that is not well-formed HTTP, or is past a limit.
   virtual Reply malformed(const HttpCall& call, int status) = 0;
 };
 
@@ -65,7 +65,7 @@ class HttpServer {
  public:
   /// It is listening when this returns. A port of 0 takes any that is free.
   HttpServer(const std::string& host, int port, Responder& responder);
-  /// Waits for the calls in hand.
+  /// Waits for the calls in flight.
   ~HttpServer();
 
   int port() const { return port_; }

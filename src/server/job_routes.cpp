@@ -31,7 +31,11 @@ Json fields_of(const std::vector<HttpCall::Part>& parts) {
     } else if (file_field(name) == nullptr) {
       Json& value = fields[name];
       if (!value.is_null() && !value.is_array()) value = Json::array({value});
-      value.is_array() ? value.push_back(content) : void(value = content);
+      if (value.is_array()) {
+        value.push_back(content);
+      } else {
+        value = content;
+      }
     }
   }
   return fields;

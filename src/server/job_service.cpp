@@ -12,7 +12,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// How often a call that waits looks whether it still should.
+/// How often a blocking call checks whether its client has gone or the server has stopped.
 constexpr auto kPollInterval = 250ms;
 
 }  // namespace

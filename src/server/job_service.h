@@ -11,15 +11,17 @@
 
 namespace tandem {
 
-/// Each of these holds a thread for as long as it lasts.
+/// Each event stream and each blocking call holds a thread for as long as it lasts.
 constexpr int kMaxStreams = 128;
 constexpr int kMaxBlockingCalls = 256;
+/// How many calls may hold decoded images at once.
+constexpr int kMaxDecodingCalls = 2;
 
 /// A bound on how many of something there are at once.
 class Quota {
  public:
   Quota(int most, std::string_view what) : limit_(most), what_(what) {}
-  /// Counts for as long as the result lives. Past the bound it throws a ApiError.
+  /// Takes one unit for as long as the result lives. Past the limit it throws an ApiError.
   std::shared_ptr<void> take();
 
  private:
@@ -31,7 +33,7 @@ class Quota {
 /// Thread-safe.
 class JobService {
  public:
-  /// A job that has ended, and cannot expire while this lives. A private one is removed after that.
+  /// A job that has ended. It cannot expire while `hold` lives, and a private job is removed when `hold` is released.
   struct Outcome {
     Job job;
     std::shared_ptr<void> hold;
@@ -40,12 +42,12 @@ class JobService {
   JobService(EngineOptions engine, Request defaults, Queue& its_queue, Executor& its_executor,
              StatusStore& its_status_store);
 
-  /// What a request starts from. The server's defaults for what a model may have its own for are filled in later.
+  /// What a request starts from. Fields for which a model may have its own defaults are filled in later.
   const Request& defaults() const { return fixed_defaults_; }
   std::string default_model() const;
-  /// As they are now, with the default model among the checkpoints. No problem names a folder.
+  /// Scans for models now. The checkpoints include the default model. Paths are redacted from each `problem`.
   std::vector<ListedModel> models(ModelKind kind) const;
-  /// Of those that can run.
+  /// The names of the models that can run.
   std::vector<std::string> names(ModelKind kind) const;
   bool is_listed(ModelKind kind, const std::string& name) const;
 
@@ -54,11 +56,11 @@ class JobService {
   std::string plan(Request request, const HttpCall& call);
   /// Submits, and returns when the job has ended or `seconds` are up.
   Job submit_and_wait(Submission submission, double seconds, const HttpCall& call);
-  /// For the APIs that have no other way to collect a job: it throws the job's error, and cancels the job if the
-  /// caller hangs up or the engine stops for good.
+  /// Submits and waits, for the APIs whose clients cannot fetch a job later. Throws the job's error, and cancels the
+  /// job if the caller disconnects or the engine stops for good.
   Outcome generate(Submission submission, const HttpCall& call, const std::function<void(const Job&)>& on_queued = {});
 
-  /// Decoded pictures are large, so only a few calls may hold some. Others wait here.
+  /// Blocks until this call may decode images, which are large. The permission lasts as long as the result.
   std::shared_ptr<void> reserve_pixels();
 
   Queue& queue;
@@ -74,7 +76,7 @@ class JobService {
   Request fixed_defaults_;
   Catalog catalog_;
   Quota blocking_{kMaxBlockingCalls, "calls that wait"};
-  std::counting_semaphore<> pixels_{2};
+  std::counting_semaphore<> pixels_{kMaxDecodingCalls};
 };
 
 }  // namespace tandem

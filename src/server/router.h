@@ -13,7 +13,7 @@ class Router : public Responder {
   using Handler = std::function<Reply(const HttpCall&)>;
   enum class Access { Key, Public };
 
-  /// The guard must outlive it.
+  /// `auth` must outlive the router.
   Router(const Auth& auth, Redact redact) : auth_(auth), redact_(std::move(redact)) {}
 
   /// In a `pattern`, "{}" stands for any one segment. A route for GET serves HEAD too.

@@ -1,4 +1,4 @@
-// Puts the queue, the workforce and the routes together.
+// Puts the queue, the executor and the routes together.
 #pragma once
 
 #include "cluster/worker.h"
@@ -13,21 +13,21 @@ struct ServerOptions {
   /// What every request starts from.
   Request defaults;
   QueueOptions queue;
-  /// How this machine works. Without `valkey`, it does so straight from the queue.
+  /// This machine's engine. Without `valkey`, it takes jobs straight from the queue.
   WorkerOptions worker;
-  /// If not, it leaves all the work to a cluster's other workers.
+  /// If false, only a cluster's other workers make images.
   bool has_devices = true;
 };
 
 struct ServerHooks {
   std::function<void(const std::string& url)> on_listening;
-  /// Any thread may ask.
+  /// Called from several threads.
   Condition should_stop;
-  /// Only replies are left to send.
+  /// Called when the running images are finished, and only replies are left to send.
   std::function<void()> on_drained;
 };
 
-/// Serves until it should stop, finishes the images in hand, and returns. Jobs that are waiting stay in the queue.
+/// Serves until `should_stop`, finishes the running images, and returns. Jobs that are waiting stay in the queue.
 void run_server(const ServerOptions& options, const ServerHooks& hooks);
 
 }  // namespace tandem

@@ -43,7 +43,7 @@ Reply change_placement(JobService& service, const HttpCall& call) {
   try {
     if (service.status_store.read().state == EngineState::Ready) plan = service.plan(service.defaults(), call);
   } catch (const Error& error) {
-    // The mode holds all the same, for jobs that name another model.
+    // The mode is still set, for jobs that name another model.
     plan = to_text({{"fits", false}, {"message", error.what()}});
   }
   service.status_store.change([&](EngineStatus& status) { status.plan = plan; });

@@ -11,7 +11,7 @@ namespace {
 /// ComfyUI's users write it before the word.
 constexpr std::string_view kPrefix = "embedding:";
 
-/// How far from its end a full window may be cut at a comma: A1111's comma_padding_backtrack.
+/// How far from its end a full chunk may be cut at a comma: A1111's comma_padding_backtrack.
 constexpr int64_t kCommaBacktrack = 20;
 
 bool continues_a_word(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_' || c == '-'; }
@@ -62,7 +62,7 @@ class Chunks {
   }
 
  private:
-  /// Of two that start at the same place, the longer.
+  /// Finds the first embedding's word in `text`. Of two that start at the same place, it takes the longer.
   std::pair<size_t, const Embedding*> next_embedding(std::string_view text) const {
     std::pair<size_t, const Embedding*> next{text.size(), nullptr};
     for (const auto& embedding : embeddings_) {
@@ -82,7 +82,7 @@ class Chunks {
                      quote(text.substr(at, text.find_first_of(", ", at) - at)));
   }
 
-  /// Moves what follows a full window's last comma to the next window, so that a tag stays whole.
+  /// Moves what follows a full chunk's last comma to the next chunk, so that a tag stays whole.
   void cut_at_comma() {
     if (literal_ || open_.size() < kChunkTokens) return;
     const auto is_comma = [&](const Token& token) { return token.id == comma_ && token.vector.empty(); };
@@ -118,7 +118,7 @@ class Chunks {
   std::vector<Token> tokens_;
   std::vector<Token> open_;
   int64_t chunks_ = 0;
-  /// The windows that these end are not held against the limit, so any prompt within the limit on tokens fits.
+  /// Chunks that were cut at a comma do not count against kMaxChunks, so any prompt within the limit on tokens fits.
   int64_t comma_cuts_ = 0;
   int64_t count_ = 0;
 };

@@ -1,4 +1,4 @@
-// A prompt's phrases as the windows that one text encoder reads, with their weights and textual inversions.
+// A prompt's phrases as the chunks of tokens that one text encoder reads, with their weights and textual inversions.
 #pragma once
 
 #include <array>
@@ -10,7 +10,7 @@
 
 namespace tandem {
 
-/// A window has a start, an end and this many tokens between them.
+/// A chunk has a start token, an end token and this many tokens between them.
 constexpr int kChunkTokens = 75;
 constexpr int kEncoderPositions = kChunkTokens + 2;
 constexpr int kMaxChunks = 16;
@@ -36,9 +36,9 @@ struct Token {
   std::span<const float> vector;
 };
 
-/// Whole windows, one after another. `encoder` picks the embeddings' values, and `what` names the prompt in errors.
-/// Unless the prompt is `literal`, a full window ends at a comma among its last tokens, as in A1111, and ComfyUI's
-/// "embedding:" before a word that is none of the embeddings is an InputError.
+/// Returns whole chunks, one after another. `encoder` picks the embeddings' values, and `what` names the prompt in
+/// errors. Unless the prompt is `literal`, a full chunk ends at a comma among its last tokens, as in A1111, and
+/// ComfyUI's "embedding:" before a word that is none of the embeddings is an InputError.
 std::vector<Token> tokenize_prompt(std::span<const Phrase> phrases, const Tokenizer& tokenizer,
                                    const Embeddings& embeddings, size_t encoder, std::string_view what, bool literal);
 

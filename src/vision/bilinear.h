@@ -10,7 +10,7 @@ namespace tandem {
 /// Like `cv2.resize`.
 Image resize_bilinear(const Image& image, int width, int height);
 
-/// A turn, a scale and a shift of the plane, whose points are x + iy.
+/// A rotation, a scale and a translation of the plane, whose points are x + iy.
 struct Similarity {
   std::complex<double> factor;
   std::complex<double> shift;

@@ -16,7 +16,7 @@ enum class Fit { Stretch, Crop, Pad };
 Image fit(const Image& image, Size size, Fit how);
 
 struct InpaintOptions {
-  /// Of what the model draws. What it is shown is padded to these proportions, and never stretched or cropped.
+  /// The size that the model generates. Its input is padded to these proportions, and never stretched or cropped.
   Size size;
   /// About the standard deviation of the soft edge, in pixels. The edge lies outside the mask, and ends 2.5 times as
   /// far from it.

@@ -13,7 +13,8 @@ namespace {
 constexpr int kHalf = 128;
 /// Colours are counted in this many levels of each channel.
 constexpr size_t kLevels = 16;
-/// Paint is flat if so many colours cover this share of it. The rest is anti-aliasing and lossy compression.
+/// Strokes count as flat paint if this many colours cover this share of them. The rest is anti-aliasing and
+/// compression.
 constexpr size_t kMaxStrokeColours = 4;
 constexpr double kFlatShare = 0.95;
 /// In grey levels, on average. A photo that was resized or saved again stays within this of itself.

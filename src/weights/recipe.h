@@ -45,10 +45,10 @@ class Recipe {
   std::vector<Source> sources_;
   std::string identity_;
   DType dtype_;
-  int64_t source_bytes_;  // Of each, once made.
+  int64_t source_bytes_;  // Of each source tensor, after conversion.
   int64_t taps_;          // Height times width of a filter, else 1.
   int64_t row_elements_;  // As stored.
-  int64_t row_bytes_;     // Once made.
+  int64_t row_bytes_;     // After conversion.
   bool phases_;
 };
 

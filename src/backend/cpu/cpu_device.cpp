@@ -81,10 +81,11 @@ Device::Resized CpuDevice::do_resize(int64_t bytes) {
 }
 
 std::unique_ptr<Program> CpuDevice::do_compile(std::span<const Call> calls, const Buffer& workspace) {
-  // One slice at a time. It is quick, and ThreadSanitizer cannot see how oneDNN guards the cache that they share.
+  // Devices compile one at a time. Compiling is quick, and ThreadSanitizer cannot see the locks of oneDNN's shared
+  // cache.
   static std::mutex compiling;
   const std::scoped_lock lock(compiling);
-  // oneDNN divides a primitive's work when it is made, for as many threads as the maker has.
+  // oneDNN partitions a primitive's work when it is created, by the creating thread's OpenMP thread count.
   return std::async(std::launch::async,
                     [&] {
                       set_thread_count(threads_);

@@ -13,14 +13,14 @@ namespace tandem::cpu {
 
 class CpuStream {
  public:
-  /// Its tasks share their loops among `threads` threads.
+  /// The parallel loops in its tasks use `threads` threads.
   explicit CpuStream(int threads);
   /// Finishes what is queued.
   ~CpuStream();
 
   /// Blocks while the queue is full. As on a GPU, a failure is sticky: later tasks are dropped.
   void push(std::function<void()> task);
-  /// Ready when all that is queued now has run. It holds the failure, if there was one.
+  /// The future is ready once every task queued so far has run. It holds the stream's failure, if there was one.
   std::shared_future<void> record_event();
 
  private:

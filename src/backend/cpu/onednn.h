@@ -20,7 +20,7 @@ inline const dnnl::engine& engine() {
 
 inline dnnl::memory wrap(const Layout& layout, const Buffer& buffer) { return {layout, engine(), buffer.data}; }
 
-/// Every primitive needs these: with oneDNN's own scratch memory, it may run only on the thread that made it.
+/// Every primitive needs these attributes: with oneDNN's own scratchpad, it could run only on the thread that made it.
 inline dnnl::primitive_attr with_user_scratchpad() {
   dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);

@@ -1,4 +1,4 @@
-// Loops shared among the calling thread's OpenMP team, the same threads that oneDNN uses.
+// Parallel loops on the calling thread's OpenMP threads, which oneDNN uses too.
 #pragma once
 
 #include <cstdint>

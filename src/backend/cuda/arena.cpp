@@ -52,7 +52,7 @@ int64_t Arena::resize(int64_t bytes) {
 
 void Arena::map_piece(int64_t bytes) {
   const CUmemAllocationProp properties = on_card(users_.front());
-  Handle<CUmemGenericAllocationHandle, cuMemRelease> memory;  // The mapping alone keeps it.
+  Handle<CUmemGenericAllocationHandle, cuMemRelease> memory;  // The mapping keeps the memory alive.
   TANDEM_CHECK(cuMemCreate(memory.out(), bytes, &properties, 0));
   TANDEM_CHECK(cuMemMap(base_ + mapped_, bytes, 0, memory.get(), 0));
   pieces_.push_back(bytes);
@@ -71,7 +71,7 @@ void Arena::grant(int64_t offset, int64_t bytes) {
   for (const int ordinal : users_) {
     const CUmemAccessDesc access{.location = on_card(ordinal).location, .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     const CUresult status = cuMemSetAccess(base_ + offset, bytes, &access, 1);
-    // A peer that cannot be let in must not fail every later resize too.
+    // Drops a peer that cannot be given access, or every later resize would fail too.
     if (status != CUDA_SUCCESS && ordinal != users_.front()) std::erase(users_, ordinal);
     check(status, "cuMemSetAccess");
   }

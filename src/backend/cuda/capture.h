@@ -1,4 +1,4 @@
-// Launchers as one CUDA graph.
+// Captures launchers into a CUDA graph, and times them.
 #pragma once
 
 #include <span>
@@ -10,10 +10,10 @@ namespace tandem::cuda {
 
 using GraphHandle = Handle<cudaGraphExec_t, cudaGraphExecDestroy>;
 
-/// The launchers must outlive it: they own the library plans whose kernels it refers to.
+/// The launchers must outlive the graph: they own the library plans whose kernels it refers to.
 GraphHandle capture(std::span<const Launcher> launchers, cudaStream_t stream);
 
-/// What one launch takes among `repeats` in a row. The stream is idle afterwards.
+/// The mean time of `repeats` back-to-back launches, in the best of a few trials. The stream is idle afterwards.
 double measure_seconds(const Launcher& launcher, int repeats, cudaStream_t stream);
 
 }  // namespace tandem::cuda

@@ -83,7 +83,7 @@ class CudaBackend : public Backend {
   BackendOptions options_;
   std::optional<Partition> partition_;
   std::map<std::string, std::shared_ptr<TuningCache>> tuning_caches_;  // By the name of the device.
-  // One that is in use. A thread that names no card makes a context on the first, which may not be ours.
+  // The card to make current for pinning. Without one, CUDA would make a context on card 0, which we may not be using.
   std::optional<int> pinning_card_;
 };
 

@@ -15,7 +15,7 @@ namespace tandem::cuda {
 struct CardShare {
   int sms = 0;
   CUgreenCtx compute = nullptr;  ///< Null for the whole card.
-  CUgreenCtx spare = nullptr;    ///< Where a limited link waits, so that waiting takes no SM from any slice.
+  CUgreenCtx spare = nullptr;    ///< The SMs on which a simulated slow link waits, so that no slice loses any.
   double link_limit = 0;
 };
 

@@ -39,7 +39,7 @@ bool is_srgb(const Transform& transform, int channels) {
   return std::ranges::equal(colours, converted, [](int a, int b) { return std::abs(a - b) <= kRounding; });
 }
 
-/// Inks are stored inverted, as Photoshop began to, so each value is the share of light that is left.
+/// CMYK is stored inverted, following Photoshop, so each value is the share of light that the ink lets through.
 Raster from_cmyk(const Raster& cmyk, const Profile& profile) {
   const size_t count = cmyk.pixels.size() / 4;
   Raster rgb{cmyk.width, cmyk.height, 3, std::vector<uint8_t>(3 * count)};

@@ -5,8 +5,8 @@
 
 namespace tandem {
 
-/// The pixels of an sRGB file stay as they are, and so do those of one whose profile is damaged or does not suit it, as
-/// in a browser. Inks become RGB with or without a profile.
+/// The pixels of an sRGB file stay as they are, and so do those of a file whose profile is damaged or does not suit it,
+/// as in a browser. CMYK becomes RGB with or without a profile.
 Raster to_srgb(Raster raster);
 
 }  // namespace tandem

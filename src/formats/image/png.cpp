@@ -42,7 +42,7 @@ class Encoder {
     // NOLINTNEXTLINE(modernize-avoid-setjmp-longjmp)
     if (setjmp(png_jmpbuf(png_)) != 0) throw Error("cannot encode a PNG: {}", failure_);
     png_set_write_fn(png_, this, on_write, [](png_structp) {});
-    // Generated pictures are too noisy for a search for matches to pay. Only runs are looked for.
+    // Generated images are too noisy for zlib's search for matches to pay, so only run-length encoding is used.
     png_set_filter(png_, PNG_FILTER_TYPE_BASE, PNG_FILTER_UP);
     png_set_compression_strategy(png_, Z_RLE);
     png_set_compression_level(png_, Z_BEST_SPEED);

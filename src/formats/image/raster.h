@@ -12,10 +12,9 @@ namespace tandem {
 struct Raster {
   int width = 0;
   int height = 0;
-  /// 3, or 4 with alpha last or with inks.
+  /// 3 for RGB, or 4 for RGBA or CMYK.
   int channels = 0;
   std::vector<uint8_t> pixels;
-  /// CMYK.
   bool is_cmyk = false;
   /// The file's ICC profile, if it has one.
   std::string profile;

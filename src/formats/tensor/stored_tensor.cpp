@@ -15,7 +15,7 @@
 namespace tandem {
 namespace {
 
-/// What one read holds beside its target is a small multiple of these, however large or scattered the tensor.
+/// A read's temporary memory is a small multiple of these limits, however large or scattered the tensor is.
 constexpr int64_t kBatchElements = 256 * kKiB;
 constexpr int64_t kWindowElements = kMiB;
 

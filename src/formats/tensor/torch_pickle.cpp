@@ -21,7 +21,8 @@ constexpr size_t kMaxStorageKey = 64;
 constexpr int64_t kMaxElements = int64_t{1} << 48;
 /// A stride of 0 repeats an element, so a tiny file could otherwise ask for any amount of memory.
 constexpr int64_t kMaxRepeatedElements = int64_t{1} << 20;
-/// A few shared values can lead to exponentially many paths, so the walk pays for each, and for what it keeps.
+/// Shared values can make exponentially many paths, so the walk has a budget for the paths and the results that it
+/// keeps.
 constexpr int64_t kBudget = 64 * kMiB;
 constexpr int64_t kValueCost = 64;
 constexpr int64_t kTensorCost = 512;
@@ -153,7 +154,7 @@ class Walk {
   int64_t spent_ = 0;
 };
 
-/// Null if the whole file is that.
+/// The top-level "state_dict", or null if the root itself is the state dict.
 const PickleValue* state_dict_in(const PickleValue& root) {
   for (size_t i = 0; root.kind != Kind::Sequence && i < root.items.size(); i += 2) {
     if (root.items[i]->text == "state_dict" && !root.items[i + 1]->items.empty()) return &*root.items[i + 1];

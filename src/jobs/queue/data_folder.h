@@ -1,5 +1,5 @@
-// The files of --data-dir, beside the database: images/ID/N.png, and uploads/ID/N while a job lasts.
-// A failure to write is a ApiError with the code StorageFailed.
+// The files of --data-dir, beside the database: images/ID/N.png, and uploads/ID/N while a job lasts. A failure to write
+// is an ApiError with the code StorageFailed.
 #pragma once
 
 #include <functional>
@@ -10,8 +10,8 @@ namespace tandem {
 
 class DataFolder {
  public:
-  /// Makes it if need be, and takes it for this process. One that another server has is an InputError, and so is
-  /// one that has jobs' files and no database.
+  /// Creates the folder if needed, and locks it for this process. Throws an InputError if another server holds the
+  /// lock, or if the folder has jobs' files but no database.
   explicit DataFolder(std::filesystem::path root);
 
   static std::string new_id();
@@ -31,7 +31,7 @@ class DataFolder {
   void store(const std::filesystem::path& file, std::string_view content) const;
   void remove_images(const std::string& job) const;
   void remove_uploads(const std::string& job) const;
-  /// For what a server that was killed has left.
+  /// Cleans up the uploads that a killed server left behind.
   void remove_uploads_unless(const std::function<bool(const std::string& job)>& is_needed) const;
 
   /// Sets some space aside, so that the database can still say that a job failed once the disk is full.

@@ -1,4 +1,4 @@
-// The queue as clients use it. The engine's side is in queue_claims.cpp.
+// The queue as clients use it. The engine's side is in queue_leases.cpp.
 #include "jobs/queue/queue.h"
 
 #include "base/log.h"
@@ -10,10 +10,12 @@
 namespace tandem {
 namespace {
 
-/// A page ends early once it has this many.
+/// A page of jobs ends early once it has this many images.
 constexpr size_t kMaxImagesPerPage = 1024;
-/// So that clients never wait long for the mutex.
+/// Jobs expire in batches of this size, so that clients never wait long for the mutex.
 constexpr size_t kMaxExpiredAtOnce = 200;
+/// A tenth of the queue is kept for clients that have nothing in it, so that one client cannot shut the others out.
+constexpr int kNewClientReserveDivisor = 10;
 
 void add_new(std::vector<std::string>& known, const std::vector<std::string>& more) {
   for (const std::string& each : more) {
@@ -81,7 +83,7 @@ void Queue::check_room(const std::string& client, int count) {
   const int most = options_.max_images;
   if (count > most) throw InputError("count {}: the queue's limit is {} images", count, most);
   const bool has_some = database_.integer("SELECT 1 FROM jobs WHERE finished IS NULL AND client = ?", client) != 0;
-  const int limit = has_some ? most - most / 10 : most;  // So that no one client can shut the others out.
+  const int limit = has_some ? most - most / kNewClientReserveDivisor : most;
   const int64_t pending = database_.integer("SELECT count(*) FROM pending");
   if (pending + count <= limit) return;
   throw ApiError(ErrorCode::QueueFull,

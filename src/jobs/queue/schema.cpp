@@ -65,7 +65,8 @@ MaskMode mask_mode_of_version_1(const std::filesystem::path& file) {
   return least < most && least < kHalf ? MaskMode::Transparent : MaskMode::White;
 }
 
-/// Spells out what a waiting job of version 1 meant, where the same words are now refused or mean something else.
+/// Rewrites a waiting job of schema version 1 so that it keeps its meaning, where its fields would now be refused or
+/// read differently.
 void upgrade_request(Json& request, const std::filesystem::path& mask_file) {
   for (const std::string key : {"prompt", "negative"}) {
     if (!request.contains(key) || request.value("literal", false)) continue;
@@ -90,7 +91,7 @@ void upgrade_waiting_jobs(Database& database, const DataFolder& folder) {
       upgrade_request(request, folder.upload(id, 1));  // The mask comes after the image.
       database.run("UPDATE jobs SET request = ? WHERE id = ?", to_text(request), id);
     } catch (const InputError&) {
-      continue;  // Its upload is lost, and the job will say so in its turn.
+      continue;  // The upload is lost, which the job will report when it runs.
     }
   }
 }

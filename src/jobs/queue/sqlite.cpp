@@ -39,7 +39,7 @@ void Cursor::bind(double number) { check(database_, sqlite3_bind_double(statemen
 void Cursor::bind(int64_t number) { check(database_, sqlite3_bind_int64(statement_.get(), ++bound_, number)); }
 
 Database::Database(const std::filesystem::path& file) {
-  constexpr int kBusyTimeoutMs = 5000;  // With someone who is reading the file by hand.
+  constexpr int kBusyTimeoutMs = 5000;  // For when someone has the file open in sqlite3.
   const int status = sqlite3_open(file.c_str(), handle_.out());
   if (status != SQLITE_OK) throw ApiError(ErrorCode::StorageFailed, "{}: {}", file.string(), sqlite3_errstr(status));
   sqlite3_busy_timeout(handle_.get(), kBusyTimeoutMs);

@@ -1,4 +1,4 @@
-// SQLite's C API with owners and exceptions. It knows no table. A failure is a ApiError with the code StorageFailed.
+// SQLite's C API with RAII and exceptions. It knows no table. A failure is an ApiError with the code StorageFailed.
 #pragma once
 
 #include <sqlite3.h>
@@ -40,7 +40,7 @@ class Cursor {
 /// For one thread at a time.
 class Database {
  public:
-  /// It is made if absent.
+  /// Creates the file if it is absent.
   explicit Database(const std::filesystem::path& file);
 
   /// `values` take the places of the question marks.

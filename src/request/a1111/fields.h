@@ -1,5 +1,5 @@
 // Every field and setting of A1111 1.10, Forge and sd-webui-controlnet, and what Tandem does about each. The code that
-// obeys a field is elsewhere: server/a1111_*.cpp for the API, and parameters_reader.cpp for a picture's text.
+// obeys a field is elsewhere: server/a1111/ for the API, and parameters_reader.cpp for an image's infotext.
 #pragma once
 
 #include <string_view>
@@ -19,7 +19,7 @@ struct A1111Field {
     Obeyed,
     /// It cannot change the picture beyond rounding, or only together with something that is refused.
     Harmless,
-    /// Unless it has one of its neutral values.
+    /// Refused unless it has one of its neutral values.
     Refused,
   };
 

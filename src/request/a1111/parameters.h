@@ -13,7 +13,7 @@ namespace tandem {
 
 constexpr std::string_view kNegativePromptLabel = "Negative prompt:";
 
-/// `resolved` is the request for one image, with every default filled in, as a Picture has it.
+/// `resolved` is the request for one image, with every default filled in.
 std::string a1111_parameters(const Request& resolved, std::string_view model_name);
 
 /// The settings of such a text, in A1111's words: "Prompt", "Negative prompt", "Steps", "CFG scale" and so on.
@@ -29,8 +29,8 @@ struct RestoredSettings {
 /// Nothing for a text that holds no settings. Its strength is kept only for a caller that `has_image` to start from.
 std::optional<RestoredSettings> read_parameters(std::string_view text, bool has_image = false);
 
-/// Diffusers counts a second pass by its whole schedule, and the text by the steps that run. This is the shortest
-/// schedule of which `strength` runs so many.
+/// diffusers counts a hires pass by its whole schedule, and the infotext by the steps that run. Returns the length of
+/// the shortest schedule in which `strength` runs `steps_run` steps.
 int schedule_steps_for(int steps_run, double strength);
 
 }  // namespace tandem

@@ -17,7 +17,8 @@ using Settings = std::map<std::string, std::string>;
 
 /// As in A1111, a line with fewer is a part of the prompt.
 constexpr size_t kMinSettings = 3;
-/// Its "Hires steps" are those of the whole schedule, its "Uniform" is linspace, and its second pass stretched.
+/// In this version's infotext, "Hires steps" counts the whole schedule, "Uniform" is linspace, and the hires pass
+/// stretched the image.
 constexpr std::string_view kFirstVersion = "Tandem 0.1.0";
 
 /// A1111's keys, with the fields that they set. A schedule comes after the sampler whose name may hold one.
@@ -77,7 +78,7 @@ Settings settings_in(std::string_view line) {
   return has_steps && settings.size() >= kMinSettings ? settings : Settings();
 }
 
-/// It uses up the settings that it follows.
+/// Builds a request from an infotext's settings, and removes each setting that it applies.
 class Restorer {
  public:
   explicit Restorer(Settings settings) : settings_(std::move(settings)), version_(peek("Version")) {}
@@ -116,7 +117,7 @@ class Restorer {
       find_field(field)->set(request_, settings_.at(key));
       settings_.erase(key);
     } catch (const InputError&) {
-      return;  // It stays, and so is named among those left out.
+      return;  // The setting stays, and so is reported as left out.
     }
   }
 

@@ -13,7 +13,7 @@ namespace {
 
 constexpr double kDefaultHiresScale = 2;
 
-/// A field of the hires pass asks for nothing where it repeats the first pass's.
+/// Each hires field with its first-pass counterpart. A hires field that only repeats its counterpart is accepted.
 constexpr std::pair<std::string_view, std::string_view> kHiresRepeats[] = {{"hr_prompt", "prompt"},
                                                                            {"hr_negative_prompt", "negative_prompt"},
                                                                            {"hr_sampler_name", "sampler_name"},
@@ -31,7 +31,7 @@ std::optional<Size> size_in(const Json& body, std::string_view width_key, std::s
   return size == Size() ? std::nullopt : std::optional(size);
 }
 
-/// A picture's text gives whatever the body does not.
+/// Reads the infotext, whose settings apply wherever the body gives none.
 void read_infotext(const std::string& text, bool from_image, const JobService& service, Submission& submission) {
   std::optional<RestoredSettings> restored = read_parameters(text, from_image);
   if (!restored) throw InputError("infotext: its last line is not a picture's settings");

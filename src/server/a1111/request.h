@@ -1,4 +1,4 @@
-// The body of A1111's txt2img and img2img as a submission. request/a1111_fields.h says which fields are obeyed.
+// The body of A1111's txt2img and img2img as a submission. request/a1111/fields.h says which fields are obeyed.
 #pragma once
 
 #include "server/job_service.h"

@@ -1,4 +1,4 @@
-// A1111's routes that draw or that have state. Its lists are in a1111_lists.cpp.
+// A1111's routes that generate images or have state. Its lists are in lists.cpp.
 #include <thread>
 
 #include "base/text.h"
@@ -17,7 +17,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr double kMaxUnloadSeconds = 60;
-/// Enough for a call that waits to notice that its caller has gone.
+/// Long enough for a blocking call to notice that its client has disconnected.
 constexpr double kHangUpSeconds = 1;
 
 Json info_of(const Job& job, const std::vector<std::string>& texts, int batch_size) {
@@ -135,7 +135,7 @@ class A1111 {
     return {{"images", std::move(images)}, {"parameters", std::move(body)}, {"info", info}, {"warnings", job.warnings}};
   }
 
-  /// The caller's oldest.
+  /// The id of the caller's oldest unfinished job.
   std::optional<std::string> job_of(const HttpCall& call) {
     const std::scoped_lock lock(mutex_);
     const auto own = std::ranges::find(jobs_, client_of(call), &Listed::client);
@@ -199,7 +199,7 @@ class A1111 {
     std::string client;
   };
 
-  /// For as long as the result lives.
+  /// Lists the job as the caller's, for `progress` and `interrupt`, for as long as the result lives.
   std::shared_ptr<void> list(const std::string& id, const HttpCall& call) {
     const std::scoped_lock lock(mutex_);
     jobs_.push_back({id, client_of(call)});

@@ -1,4 +1,4 @@
-// A1111's settings, and the check of any of its objects against the table in request/a1111_fields.h.
+// A1111's settings, and the check of any of its objects against the table in request/a1111/fields.h.
 #pragma once
 
 #include <set>
@@ -19,10 +19,10 @@ void check_a1111_fields(const Json& object, A1111Scope scope, std::vector<std::s
 /// The settings that Tandem obeys, with their values at the start.
 Json default_a1111_settings();
 
-/// Sets what those of `settings` say of a submission. "Automatic" goes back to the server's `defaults`.
+/// Applies `settings` to a submission. "Automatic" goes back to the server's `defaults`.
 void apply_a1111_settings(const Json& settings, const Request& defaults, Submission& submission);
 
-/// A name, unless it is one of the ways to say "the usual".
+/// The name under `key`, or an empty string if it is one of A1111's spellings of "the default".
 std::string chosen_name(const Json& object, std::string_view key);
 
 }  // namespace tandem

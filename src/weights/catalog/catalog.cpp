@@ -42,7 +42,7 @@ class Scan {
       if (root.kind != kind_ && (root.kind != ModelKind::ControlNet || kind_ != ModelKind::IpAdapter)) continue;
       walk(root, "", kMaxDepth);
     }
-    // Beside shelves, other folders hold upscalers and the like.
+    // In a program's root, other subfolders hold upscalers and the like, so they are not searched for checkpoints.
     if (kind_ == ModelKind::Checkpoint) walk({normal_path(given), kind_}, "", roots.empty() ? kMaxDepth : 0);
   }
 
@@ -116,7 +116,7 @@ class Scan {
 
   ModelKind kind_;
   int64_t seen_ = 0;
-  /// A link to any of these is a loop.
+  /// The folders above the one being listed. A link to any of them is a loop.
   std::vector<fs::path> ancestors_;
   std::map<std::string, fs::path> found_;
 };

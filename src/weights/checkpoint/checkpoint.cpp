@@ -78,7 +78,7 @@ std::map<std::string, DType> stored_types(const TensorMap& tensors) {
   std::map<std::string, DType> types;
   for (const auto& [name, tensor] : tensors) {
     if (tensor.shape.size() < 2 || !tensor.dtype || tensor.dtype == DType::I32) continue;
-    // Neither 16-bit type holds the other.
+    // A component that mixes types needs fp32, since neither fp16 nor bf16 holds all of the other's values.
     DType& common = types.try_emplace(name.substr(0, name.find('.')), *tensor.dtype).first->second;
     if (common != tensor.dtype) common = DType::F32;
   }

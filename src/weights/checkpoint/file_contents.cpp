@@ -18,7 +18,7 @@ constexpr int64_t kSd2Width = 1024;
 struct Detected {
   Contents contents;
   std::string description;
-  /// The way out for someone who gave it as something else, where there is a better one than another file.
+  /// Advice for a user who passed this file as another kind, if there is better advice than to choose another file.
   std::string_view advice;
 };
 
@@ -33,7 +33,7 @@ Detected other(std::string description, std::string_view advice = {}) {
   return {Contents::Other, std::move(description), advice};
 }
 
-/// A piece of a tensor's name that gives a kind of file away.
+/// A substring of a tensor's name that identifies a kind of file.
 struct Signature {
   std::string_view piece;
   std::string_view description;
@@ -98,7 +98,7 @@ class KindDetector {
 
   std::optional<Detected> quantisation() const {
     if (auto found = match_signatures(kQuantised)) return found;
-    // Whatever their spelling. CLIP's own logit_scale is none.
+    // Detects fp8 weights with scale tensors, however the scales are named. CLIP's logit_scale is not such a scale.
     const auto is_fp8 = [](const auto& entry) { return entry.second.type.starts_with("F8"); };
     const auto is_a_scale = [](const auto& entry) {
       return entry.first.find("scale") != std::string::npos && !entry.first.ends_with("logit_scale");

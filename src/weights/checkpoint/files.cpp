@@ -161,7 +161,7 @@ CheckpointFiles download(HubRepository& hub, const HubRevision& revision, const 
                         .files = revision.files,
                         .fetch = [&](const std::string& file) { hub.download(revision, file); }};
 
-  // Every component is settled first, so that a fault shows before gigabytes have been fetched.
+  // Every component's files are chosen first, so that an error shows before gigabytes have been downloaded.
   CheckpointFiles found{.folder = revision.folder, .parts = layout.gather(listing)};
   const Listing snapshot = list_folder(revision.folder, layout);
   for (const Part& part : found.parts) {

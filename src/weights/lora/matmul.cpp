@@ -43,7 +43,8 @@ struct Product {
   int64_t columns;
 };
 
-/// Six rows by two vectors: twelve sums that stay in registers. Past an edge it computes as ever, and stores less.
+/// The microkernel: six rows by two vectors, so twelve accumulators that stay in registers. At an edge it computes the
+/// whole tile, and stores only a part.
 template <class Set>
 void add_tile(const Product& p, int64_t row, int64_t column) {
   using Vector = Set::Vector;

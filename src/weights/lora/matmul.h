@@ -1,4 +1,4 @@
-// The matrix product that merging spends its time in: a few rows by a low rank by many columns, in fp32, on one thread.
+// The matmul that merging spends its time in: [a few rows, rank] by [rank, many columns], in fp32, on one thread.
 #pragma once
 
 #include <cstdint>
@@ -12,13 +12,13 @@ enum class InstructionSet : uint8_t { Baseline, Avx2, Avx512 };
 /// The widest that this processor has.
 InstructionSet best_instruction_set();
 
-/// The right side of a product, laid out for the kernel.
+/// A matmul's right operand, packed into panels for the kernel.
 class PackedMatrix {
  public:
   /// The kernel is fastest on a multiple of this many rows.
   static constexpr int64_t kTileRows = 6;
 
-  /// Of zeros.
+  /// Starts as all zeros.
   PackedMatrix(int64_t depth, int64_t columns);
   PackedMatrix(PackedMatrix&&) = default;
 

@@ -12,7 +12,7 @@
 namespace tandem {
 namespace {
 
-/// With the same values as stored and a product's right side, a block fits a core's own cache.
+/// A block of this size fits in a core's own cache, together with its stored values and a matmul's right operand.
 constexpr int64_t kBlockElements = 48 << 10;
 /// The most partial sums that measuring columns keeps.
 constexpr int64_t kBands = 16;

@@ -19,7 +19,8 @@ class LoraMerge {
 
   LoraMerge(StoredTensor base, std::vector<ScaledPatch> patches);
 
-  /// Does what needs the whole tensor, once, on several threads. `make` does it otherwise, while other threads wait.
+  /// Runs the passes that need the whole tensor, once, on several threads. Otherwise the first `make` runs them, while
+  /// other threads wait.
   void prepare() const;
   /// Hands over these rows, in order, in blocks that stay in the cache.
   void make(int64_t first_row, int64_t rows, const Take& take) const;
@@ -28,7 +29,7 @@ class LoraMerge {
   using Changes = std::vector<LoraChange>;
 
   std::shared_ptr<const Changes> changes() const;
-  /// A block with the first `count` patches merged in. It is good until the thread's next.
+  /// Returns a block with the first `count` patches merged in. It is valid until this thread's next call.
   std::span<float> merge(const Changes& changes, size_t count, int64_t first_row, int64_t rows) const;
   void merge_dora(const LoraChange& change, size_t index, int64_t first_row, std::span<float> block) const;
   std::vector<float> measure_inputs(const Changes& changes, size_t index) const;

@@ -1,5 +1,5 @@
-// The instructions of Ampere and later that feed and run a warp's tensor cores. In a build for Turing they do nothing,
-// and the kernels that use them are never chosen.
+// Wrappers for the PTX instructions of Ampere and later: cp.async, ldmatrix and mma. In a build for Turing they are
+// empty, and the kernels that use them are never chosen.
 #pragma once
 
 #include <cuda_fp8.h>
@@ -20,7 +20,7 @@ __device__ inline void cp_async(uint32_t target, const void* source, bool valid)
                     "r"(valid ? 16 : 0) : "memory");
 }
 
-/// Only as far as the L2 cache, so it may come before `grid_dependency_wait`.
+/// Prefetches into the L2 cache only, so it is safe before `grid_dependency_wait`.
 __device__ inline void prefetch_line(const void* address) {
   TANDEM_AMPERE_ASM("prefetch.global.L2 [%0];" ::"l"(address));
 }
@@ -33,7 +33,7 @@ __device__ void cp_async_wait() {
   TANDEM_AMPERE_ASM("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
-/// Four matrices of 8 rows and 16 bytes. Each lane gives the address of one row.
+/// Loads four matrices of 8 rows by 16 bytes. Each lane gives the address of one row.
 template <bool Transposed = false>
 __device__ uint4 ldmatrix(uint32_t row) {
   uint4 m{};
@@ -53,7 +53,7 @@ __device__ uint4 ldmatrix(uint32_t row) {
                     "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3]) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), \
                     "r"(b1))
 
-/// Adds the product of 16 rows and 8 columns, 32 bytes deep, to four sums in each lane. FP8 needs Ada.
+/// A 16x8 matmul with a k of 32 bytes, added to four accumulators in each lane. FP8 needs Ada.
 template <class T>
 __device__ __forceinline__ void mma_m16n8(float* acc, const uint4& a, uint32_t b0, uint32_t b1) {
   if constexpr (std::is_same_v<T, __half>) TANDEM_MMA("m16n8k16", "f16");
@@ -63,14 +63,14 @@ __device__ __forceinline__ void mma_m16n8(float* acc, const uint4& a, uint32_t b
 #endif
 }
 
-/// The same for 16 columns and eight sums.
+/// Two `mma_m16n8` side by side, with eight accumulators in each lane.
 template <class T>
 __device__ __forceinline__ void mma_m16n16(float* acc, const uint4& a, const uint4& b) {
   mma_m16n8<T>(acc, a, b.x, b.y);
   mma_m16n8<T>(acc + 4, a, b.z, b.w);
 }
 
-/// A matrix in shared memory whose 16-byte chunks are shuffled, so that a column of them lies in different banks.
+/// A matrix in shared memory whose 16-byte chunks are swizzled, so that reading a column has no bank conflicts.
 template <int RowBytes>
 struct SharedMatrix {
   uint32_t base;
@@ -79,7 +79,7 @@ struct SharedMatrix {
     return base + row * RowBytes + (chunk ^ row / (128 / RowBytes) % (RowBytes / 16)) * 16;
   }
 
-  /// 16 rows of 32 bytes as the left operand, as the right one's columns, or as the right one's rows.
+  /// Each loads 16 rows of 32 bytes: `left` as operand A, `columns` as B stored [n, k], and `rows` as B stored [k, n].
   __device__ uint4 left(int row, int chunk) const { return ldmatrix(at(row + lane() % 16, chunk + lane() / 16)); }
   __device__ uint4 columns(int row, int chunk) const {
     return ldmatrix(at(row + lane() % 8 + lane() / 16 * 8, chunk + lane() / 8 % 2));

@@ -1,5 +1,5 @@
-// Division by a number that is known before a kernel starts. A GPU has no instruction for it, and its routine takes
-// a tenth of a microsecond, which a kernel of ten cannot spare a dozen times.
+// Fast division by a number that is known before a kernel starts. A GPU has no integer divide instruction. The software
+// routine takes 0.1 microseconds, and a dozen of them would be a tenth of a short kernel's time.
 #pragma once
 
 #include <bit>

@@ -55,7 +55,7 @@ __global__ __launch_bounds__(kMaxThreads, kBlocksOnSm) void sum_groups(const T* 
   for (int i = 0; i < V; ++i) sums[i][thread] = mine[i];
   __syncthreads();
 
-  // Down each channel, into the first pixel's place; then across each group.
+  // Reduces each channel over the block's pixels, and then each group over its channels.
   const auto add = [](float2 a, float2 b) { return float2{a.x + b.x, a.y + b.y}; };
   for (unsigned i = threadIdx.y; i < unsigned{V}; i += blockDim.y) {
     float2 total = {};

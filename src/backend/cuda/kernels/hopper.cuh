@@ -1,5 +1,5 @@
-// The instructions that Hopper alone has: barriers that count bytes, the tensor copy engine, and products of four warps
-// that read shared memory directly. In code for any other card they do nothing, and their kernels are never chosen.
+// Wrappers for the PTX instructions that only Hopper has: mbarrier, TMA (the tensor memory accelerator) and wgmma. In
+// code for any other architecture they are empty, and the kernels that use them are never chosen.
 #pragma once
 
 #include <cuda_fp8.h>
@@ -23,7 +23,7 @@ constexpr int kWarpGroup = kGroupWarps * kWarp;
 /// The rows of a tile in shared memory are this long, and swizzled in groups of eight.
 constexpr int kTileRowBytes = 128;
 
-/// In shared memory. A phase ends when all arrivals and all announced bytes have come.
+/// An mbarrier, in shared memory. A phase ends when every expected arrival and byte has come.
 class MBarrier {
  public:
   __device__ void init(int arrivals) {
@@ -35,7 +35,7 @@ class MBarrier {
   __device__ void arrive_and_expect(int bytes) {
     TANDEM_HOPPER_ASM("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
   }
-  /// Arrives at this barrier's twin in a block of the cluster.
+  /// Arrives at the barrier with the same address in block `block` of the cluster.
   __device__ void arrive_remote(int block) {
     TANDEM_HOPPER_ASM(
         "{ .reg .b32 a; mapa.shared::cluster.u32 a, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [a]; }" ::"r"(
@@ -55,7 +55,7 @@ class MBarrier {
   uint64_t state_;
 };
 
-/// A place in a ring of buffers, with the parity of its barriers.
+/// A stage of a circular pipeline of buffers, with the phase parity to wait for on its barriers.
 template <int Stages>
 struct PipelineState {
   int stage = 0;
@@ -73,13 +73,13 @@ struct PipelineState {
   }
 };
 
-/// Makes new barriers visible to the copy engine and to the cluster.
+/// Makes newly initialised barriers visible to TMA and to the cluster.
 __device__ inline void fence_barrier_init() { TANDEM_HOPPER_ASM("fence.mbarrier_init.release.cluster;" :: : "memory"); }
 
 __device__ inline void cluster_arrive() { TANDEM_HOPPER_ASM("barrier.cluster.arrive.relaxed;" :: : "memory"); }
 __device__ inline void cluster_wait() { TANDEM_HOPPER_ASM("barrier.cluster.wait;" :: : "memory"); }
 
-/// The block's numbered barriers, for a part of its threads. Number 0 is `__syncthreads`.
+/// Named barriers, for a subset of the block's threads. Barrier 0 is `__syncthreads`.
 __device__ inline void bar_sync(int number, int threads) {
   TANDEM_HOPPER_ASM("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory");
 }
@@ -87,15 +87,15 @@ __device__ inline void bar_arrive(int number, int threads) {
   TANDEM_HOPPER_ASM("bar.arrive %0, %1;" ::"r"(number), "r"(threads) : "memory");
 }
 
-/// True in one lane. All must ask. Unlike a test of the lane's number, it lets the compiler keep what that lane does,
-/// and the loop around it, in the registers that a warp has in common.
+/// True in one lane; every lane must call it. Unlike a test of the lane index, it lets the compiler keep that lane's
+/// work, and the loop around it, in uniform registers.
 __device__ inline bool elect_one() {
   uint32_t chosen = 0;
   TANDEM_HOPPER_ASM("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(chosen));
   return chosen != 0;
 }
 
-/// Sets the registers of each thread of a warp group. What one group gives up, the others may take.
+/// Sets the register count of each thread in a warp group. Registers that one group frees, another may take.
 template <int Count>
 __device__ void setmaxnreg_dec() {
   TANDEM_HOPPER_ASM("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
@@ -109,7 +109,7 @@ __device__ inline void prefetch_tensor_map(const CUtensorMap& map) {
   TANDEM_HOPPER_ASM("prefetch.tensormap [%0];" ::"l"(&map));
 }
 
-/// Only as far as the L2 cache.
+/// Prefetches a tile into the L2 cache.
 __device__ inline void tma_prefetch(const CUtensorMap& map, int byte, int row) {
   TANDEM_HOPPER_ASM("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(byte), "r"(row));
 }
@@ -128,7 +128,7 @@ __device__ inline void tma_load(void* target, MBarrier& barrier, const CUtensorM
       "l"(&map), "r"(barrier.address()), "r"(byte), "r"(row), "r"(image) : "memory");
 }
 
-/// A rectangle of pixels, line after line, from `corner`: x, y and the image.
+/// Loads a rectangle of pixels, row by row. `corner` is its top left: x, y and the image.
 __device__ inline void tma_load_patch(void* target, MBarrier& barrier, const CUtensorMap& map, int byte, int3 corner) {
   TANDEM_HOPPER_ASM(
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6}], "
@@ -136,7 +136,7 @@ __device__ inline void tma_load_patch(void* target, MBarrier& barrier, const CUt
       "l"(&map), "r"(barrier.address()), "r"(byte), "r"(corner.x), "r"(corner.y), "r"(corner.z) : "memory");
 }
 
-/// To the same place in both blocks of a cluster of two.
+/// Loads a tile to the same shared address in both blocks of a cluster of two.
 __device__ inline void tma_load_multicast(void* target, MBarrier& barrier, const CUtensorMap& map, int byte, int row) {
   TANDEM_HOPPER_ASM(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1, {%3, "
@@ -144,7 +144,7 @@ __device__ inline void tma_load_multicast(void* target, MBarrier& barrier, const
       "l"(&map), "r"(barrier.address()), "r"(byte), "r"(row), "h"(uint16_t{3}) : "memory");
 }
 
-/// One tap of a run of a filter's positions, from the one whose corner is at `corner`: x, y and the image.
+/// An im2col load: filter tap (dx, dy) for consecutive output pixels. `corner` is the first one's: x, y and the image.
 __device__ inline void tma_load_im2col(void* target, MBarrier& barrier, const CUtensorMap& map, int byte, int3 corner,
                                        uint16_t dx, uint16_t dy) {
   TANDEM_HOPPER_ASM(
@@ -154,11 +154,11 @@ __device__ inline void tma_load_im2col(void* target, MBarrier& barrier, const CU
       "h"(dy) : "memory");
 }
 
-/// How a product names an operand in shared memory, whose groups of eight rows start `GroupRows` rows apart. The
-/// swizzle follows the address, so an operand may start at any row of what the copy engine wrote.
+/// wgmma's descriptor of an operand in shared memory, whose groups of eight rows start `GroupRows` rows apart. The
+/// swizzle depends on the address, so an operand may start at any row of a tile that TMA wrote.
 template <int GroupRows = 8>
 struct SharedOperand {
-  /// A field for operands that are wider than a row.
+  /// The leading-dimension offset, which matters only for operands wider than one swizzled row.
   static constexpr uint32_t kUnusedStride = 8 * kTileRowBytes / 16 << 16;
 
   __device__ static SharedOperand at(const void* address) {
@@ -181,14 +181,14 @@ __device__ void wgmma_wait() {
   TANDEM_HOPPER_ASM("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 }
 
-/// Keeps the compiler from moving any use of these sums across this point, as it cannot see when products end.
+/// Keeps the compiler from moving uses of the accumulators across this point: it cannot see when a wgmma completes.
 template <int N>
 __device__ __forceinline__ void fence_regs(float (&acc)[N]) {
 #pragma unroll
   for (float& sum : acc) TANDEM_HOPPER_ASM("" : "+f"(sum) : : "memory");
 }
 
-// The instruction names each register of its sums.
+// wgmma lists every accumulator register as an operand.
 // clang-format off
 #define TANDEM_NAMES_32 \
   "%2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, %23, %24, " \
@@ -220,7 +220,8 @@ __device__ __forceinline__ void fence_regs(float (&acc)[N]) {
   TANDEM_WGMMA(64, 32, types, "{%34, %35, %36, %37}, %1, 1, 1, 1, 1", "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]))
 // clang-format on
 
-/// Starts on the product of 64 rows on the left and 2N rows on the right, 32 bytes deep, for a warp group's sums.
+/// Starts a 64 x 2N matmul with a k of 32 bytes, with both operands in shared memory. Without `Adds` it overwrites
+/// `acc`.
 template <class T, bool Adds = true, int N, int GroupRows>
 __device__ __forceinline__ void wgmma_ss(float (&acc)[N], SharedOperand<GroupRows> left, SharedOperand<> right) {
   [[maybe_unused]] uint64_t a = left.descriptor(), b = right.descriptor();
@@ -234,7 +235,7 @@ __device__ __forceinline__ void wgmma_ss(float (&acc)[N], SharedOperand<GroupRow
   }
 }
 
-/// Starts adding the product of 64x16 numbers, in four registers of each thread, and 16 whole rows on the right.
+/// Starts a 64x64 matmul with a k of 16, added to `acc`. A is in four registers of each thread, and B in shared memory.
 template <class T>
 __device__ __forceinline__ void wgmma_rs(float (&acc)[32], const uint32_t* left, SharedOperand<> right) {
   [[maybe_unused]] uint64_t a = 0, b = right.descriptor();

@@ -1,4 +1,4 @@
-// Tandem's own CUDA kernels, but for those of matmul/implicit_gemm.h. All of them compute in fp32.
+// Tandem's own CUDA kernels, except for the matmuls of matmul/implicit_gemm.h. All of them compute in fp32.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -22,11 +22,11 @@ inline Launcher sequence(std::vector<Launcher> launchers) {
 /// One way to run an op.
 struct Candidate {
   std::string name;
-  /// Empty where it turns out not to suit the op.
+  /// Returns an empty launcher if the kernel cannot run the op after all.
   std::function<Launcher()> make;
-  /// Whether it is worth measuring.
+  /// Whether the tuner measures this candidate. If not, it is only a fallback.
   bool benchmark = true;
-  /// What its measured time is multiplied by, for costs in a step that it does not have when it runs alone.
+  /// Multiplies the measured time, for costs that the kernel has within a step but not in a benchmark.
   double time_penalty = 1;
 };
 
@@ -43,7 +43,8 @@ Launcher sinusoid(const Call& call);
 Launcher quantise(const Call& call);
 Launcher unpack_int8(const View& weight, const Buffer& source, DType dtype, const Buffer& target);
 
-/// Both need heads of 64. The first is empty unless the keys are few, and the second unless the queries are many.
+/// Both need heads of 64, and return an empty launcher for a shape that they do not suit: `cross_attention` needs few
+/// keys, and `attention_sm90` many queries.
 Launcher cross_attention(const Call& call);
 Launcher attention_sm90(const Call& call);
 
@@ -62,7 +63,7 @@ struct Softmax {
 };
 void softmax(const Softmax& problem, cudaStream_t stream);
 
-/// These two hold a stream until some time has passed since a point in it.
+/// `await_clock` blocks the stream until `seconds` after `start_clock` ran in it. They simulate a slow link.
 void start_clock(uint64_t* clock, cudaStream_t stream);
 void await_clock(const uint64_t* clock, double seconds, cudaStream_t stream);
 

@@ -1,5 +1,5 @@
-// Launches Tandem's own kernels. A step has a thousand short ones, so from Hopper on each starts while the one before
-// it is still finishing. Every kernel launched here must therefore call `grid_dependency_wait`.
+// Launches Tandem's own kernels. A step has a thousand short kernels, so from Hopper on each starts while the previous
+// one is finishing (programmatic dependent launch). Every kernel launched here must call `grid_dependency_wait`.
 #pragma once
 
 #include <array>
@@ -18,7 +18,7 @@ __device__ inline void grid_dependency_wait() {
 #endif
 }
 
-/// The compute capability whose code this card runs for the kernel. It is below the card's in a build for older ones.
+/// The compute capability that the kernel's code was built for. In a build for older cards it is below the device's.
 template <class Kernel>
 int built_for(Kernel kernel) {
   cudaFuncAttributes attributes{};

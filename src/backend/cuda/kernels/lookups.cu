@@ -1,4 +1,4 @@
-// The kernels that make each output from a position alone.
+// Upsample, gather and the sinusoidal embedding: kernels whose outputs each depend on one index.
 #include "backend/cuda/kernels/vectors.cuh"
 #include "graph/subpixel.h"
 

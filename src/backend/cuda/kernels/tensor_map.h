@@ -1,5 +1,4 @@
-// Tells Hopper's copy engine where an operand is. Each map fetches swizzled rows of 128 bytes, with zeros past any
-// edge.
+// TMA descriptors (tensor maps) for Hopper's kernels. Each loads swizzled rows of 128 bytes, and zeros past any edge.
 #pragma once
 
 #include "backend/cuda/check.h"
@@ -10,9 +9,9 @@ namespace tandem::cuda {
 CUtensorMap map_matrix(const std::byte* data, int64_t rows, int64_t row_bytes, int64_t stride, unsigned tile_rows);
 /// [images, tokens, channels]
 CUtensorMap map_tokens(const View& view, const Buffer& buffer, unsigned tile_rows);
-/// The input of a convolution, with a row for each position of the filter.
+/// A convolution's input in im2col mode, with a row for each output pixel.
 CUtensorMap map_im2col(const ImplicitGemm& problem, unsigned tile_rows);
-/// The same in rectangles, with a row for each pixel.
+/// A convolution's input in rectangles, with a row for each input pixel.
 CUtensorMap map_patches(const ImplicitGemm& problem, unsigned width, unsigned height);
 
 }  // namespace tandem::cuda

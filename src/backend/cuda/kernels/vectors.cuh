@@ -84,7 +84,7 @@ inline bool allows_wide(const View& view, const Buffer& buffer) {
          reinterpret_cast<uintptr_t>(buffer.data) % 16 == 0;
 }
 
-/// Whether the output and the first input do. Weights always start on a boundary.
+/// Whether the output and the first input allow wide accesses. Weights are always aligned.
 inline bool allows_wide(const Call& call) {
   return allows_wide(call.op->inputs[0], call.inputs[0]) && allows_wide(call.op->output, call.output);
 }

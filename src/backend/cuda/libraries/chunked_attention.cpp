@@ -7,6 +7,7 @@ namespace tandem::cuda {
 
 Launcher chunked_attention(const Call& call, const Buffer& workspace, Gemm& gemm) {
   constexpr int64_t kAlignment = 256;
+  constexpr int64_t kTileRows = 128;  // A chunk is a whole number of matmul tiles where it can be.
   const Op& op = *call.op;
   const Rows q(op.inputs[0]);
   const Rows k(op.inputs[1]);
@@ -17,11 +18,12 @@ Launcher chunked_attention(const Call& call, const Buffer& workspace, Gemm& gemm
   const int64_t width = q.columns / all_heads;
   const int64_t stride = round_up(k.rows, 8);
 
-  // An eighth of the workspace is cuBLASLt's, which splits a long sum over the keys when there are few queries.
-  const Buffer reserve = workspace.slice(0, workspace.bytes / 8 / kAlignment * kAlignment);
+  // With few queries, cuBLASLt splits the sum over the keys, which needs workspace.
+  const Buffer reserve = cublas_workspace(workspace);
   const int64_t rows_that_fit =
       (workspace.bytes - reserve.bytes - kAlignment) / (stride * (size_of(DType::F32) + size));
-  const int64_t chunk = std::clamp<int64_t>(rows_that_fit > 128 ? rows_that_fit / 128 * 128 : rows_that_fit, 1, q.rows);
+  const int64_t rounded_rows = rows_that_fit > kTileRows ? rows_that_fit / kTileRows * kTileRows : rows_that_fit;
+  const int64_t chunk = std::clamp<int64_t>(rounded_rows, 1, q.rows);
   const int64_t max_heads = std::clamp<int64_t>(rows_that_fit / chunk, 1, all_heads);
   const int64_t cells = max_heads * chunk * stride;
   const Buffer scores = workspace.slice(reserve.bytes, round_up(cells * size_of(DType::F32), kAlignment));

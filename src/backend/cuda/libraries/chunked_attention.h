@@ -1,11 +1,11 @@
-// Attention from plain matrix products, for what fused kernels do not cover: Turing, fp32, and the VAE's one wide head.
+// Attention from plain matmuls, for what the fused kernels do not cover: Turing, fp32, and the VAE's one wide head.
 #pragma once
 
 #include "backend/cuda/libraries/gemm.h"
 
 namespace tandem::cuda {
 
-/// Takes as many queries at a time as have their fp32 scores fit in the workspace.
+/// Processes the queries in chunks, each as large as lets its fp32 scores fit in the workspace.
 Launcher chunked_attention(const Call& call, const Buffer& workspace, Gemm& gemm);
 
 }  // namespace tandem::cuda

@@ -13,7 +13,7 @@ class Cudnn {
   explicit Cudnn(int sms);
   ~Cudnn();
 
-  /// Each is empty where cuDNN has no kernel. A convolution is the products alone, without the bias or the addend.
+  /// Each is empty if cuDNN has no kernel. `conv` leaves out the bias and the addend, which `conv_epilogue` adds.
   Launcher conv(const Call& call, const Buffer& workspace);
   Launcher attention(const Call& call, const Buffer& workspace);
 

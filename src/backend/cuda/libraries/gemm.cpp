@@ -79,7 +79,7 @@ std::shared_ptr<Gemm::Choice> Gemm::choose(const Key& key, const GemmOperands& o
     set(cublasLtMatmulPreferenceSetAttribute, preference.get(), attribute, value);
   };
   prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, static_cast<uint64_t>(workspace_bytes));
-  // The other schemes add the parts of a split product in fp16.
+  // The other reduction schemes add up the parts of a split-K matmul in fp16.
   prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   for (const auto attribute :
        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,

@@ -1,4 +1,4 @@
-// Matrix products through cuBLASLt, in row-major terms and with fp32 accumulation.
+// Matmuls through cuBLASLt, in row-major terms and with fp32 accumulation.
 #pragma once
 
 #include <memory>
@@ -37,17 +37,25 @@ struct GemmOperands {
   const std::byte* addend = nullptr;  ///< Laid out as `out` is.
 };
 
+/// The front of `workspace`, for cuBLASLt's own use where the caller needs the rest. cuBLASLt uses it for split-K.
+inline Buffer cublas_workspace(const Buffer& workspace) {
+  constexpr int64_t kDivisor = 8;
+  constexpr int64_t kAlignment = 256;
+  return workspace.slice(0, workspace.bytes / kDivisor / kAlignment * kAlignment);
+}
+
 class Gemm {
  public:
   explicit Gemm(int sms);
   ~Gemm();
 
-  /// `rank` counts down the library's suggestions. Past the last one it is empty, and with none it throws.
+  /// `rank` is an index into cuBLASLt's suggested algorithms. Past the last, the result is empty. Throws if there are
+  /// none.
   Launcher prepare(const GemmProblem& problem, const GemmOperands& operands, const Buffer& workspace, int rank = 0);
 
  private:
   struct Choice;
-  /// The product, whether it has a bias and an addend, its alignment, its workspace and its rank.
+  /// The problem, whether it has a bias and an addend, its alignment, its workspace's size and the rank.
   using Key = std::tuple<GemmProblem, bool, bool, uint32_t, int64_t, int>;
 
   std::shared_ptr<Choice> choose(const Key& key, const GemmOperands& operands) const;

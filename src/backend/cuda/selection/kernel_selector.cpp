@@ -47,7 +47,9 @@ Launcher KernelSelector::prepare(const Call& call, const Buffer& workspace) {
 
 Launcher KernelSelector::matmul(const Call& call, const Buffer& workspace) {
   constexpr int kCublasCandidates = 2;
-  constexpr int kMinRows = 16;
+  constexpr int kMinRows = 16;  // One tensor-core fragment. Smaller problems are left to the libraries.
+  // On Hopper our kernels overlap with their neighbours in a step. A library's do not, which a benchmark cannot see.
+  constexpr double kLibraryPenalty = 1.06;
   const Op& op = *call.op;
   const DType dtype = op.inputs[kWeight].dtype;
   if (dtype == DType::I8) return matmul_int8(call, workspace);
@@ -74,8 +76,8 @@ Launcher KernelSelector::matmul(const Call& call, const Buffer& workspace) {
                                                        : linear(call, workspace, rank);
                           }});
   }
-  // A library's kernel does not overlap with its neighbours as ours do.
-  for (Candidate& each : candidates | std::views::drop(ours)) each.time_penalty = capability_ >= kHopper ? 1.06 : 1;
+  for (Candidate& each : candidates | std::views::drop(ours))
+    each.time_penalty = capability_ >= kHopper ? kLibraryPenalty : 1;
   if (Launcher launcher = tuner_.choose(op, candidates)) return launcher;
   throw Error("no kernel can run a {} of {} {} with {}; {}", name_of(op.kind), name_of(dtype),
               to_string(op.inputs[kInput].shape), to_string(op.inputs[kWeight].shape),
@@ -97,13 +99,13 @@ Launcher KernelSelector::matmul_int8(const Call& call, const Buffer& workspace) 
                    matmul(wide, workspace.slice(bytes, workspace.bytes - bytes))});
 }
 
-// Both halves go through the workspace, as many rows at a time as it holds.
+// GEGLU with cuBLASLt: the values and the gates go through the workspace, as many rows at a time as it holds.
 Launcher KernelSelector::gated_linear(const Call& call, const Buffer& workspace, int rank) {
   const Rows x(call.op->inputs[kInput]);
   const DType dtype = call.op->output.dtype;
   const int64_t width = call.op->output.shape[-1];
   const int64_t rows = x.batch * x.rows;
-  const Buffer reserve = workspace.slice(0, workspace.bytes / 8 / 256 * 256);
+  const Buffer reserve = cublas_workspace(workspace);
   const int64_t max_rows = (workspace.bytes - reserve.bytes) / (2 * width * size_of(dtype));
   const int64_t chunk = ceil_div(rows, ceil_div(rows, max_rows));
   const auto part = [](const Buffer& buffer, const View& view) {
@@ -161,7 +163,7 @@ Launcher KernelSelector::attention(const Call& call, const Buffer& workspace) {
   // Only the text encoders are causal. They are too small to repay the time that cuDNN takes to build a kernel.
   if (fuses_attention_ && op.output.dtype != DType::F32 && !op.attributes.causal && width % 8 == 0 &&
       width <= kMaxHead) {
-    // cuDNN compiles a kernel for each shape, which takes a third of a second. So it does not contend with ours.
+    // cuDNN takes a third of a second to compile a kernel for each shape, so it is a fallback and is not benchmarked.
     candidates.push_back({"cudnn", [&] { return cudnn_.attention(call, workspace); }, false});
   }
   candidates.push_back({"chunked", [&] { return chunked_attention(call, workspace, gemm_); }, false});

@@ -1,4 +1,4 @@
-// Finds the kernels that could run each op: cuBLASLt's, cuDNN's and our own.
+// Lists the kernels that could run each op (cuBLASLt's, cuDNN's and our own), and has the tuner choose among them.
 #pragma once
 
 #include "backend/cuda/card.h"
@@ -13,13 +13,13 @@ class KernelSelector {
  public:
   KernelSelector(const Card& card, int sms, Tuner tuner);
 
-  /// It may run the call.
+  /// May run the call, to benchmark its candidates.
   Launcher prepare(const Call& call, const Buffer& workspace);
 
  private:
   Launcher matmul(const Call& call, const Buffer& workspace);
   Launcher matmul_int8(const Call& call, const Buffer& workspace);
-  /// `rank` counts down cuBLASLt's suggestions.
+  /// `rank` is an index into cuBLASLt's suggested algorithms, with 0 for the best.
   Launcher linear(const Call& call, const Buffer& workspace, int rank);
   Launcher gated_linear(const Call& call, const Buffer& workspace, int rank);
   Launcher attention(const Call& call, const Buffer& workspace);

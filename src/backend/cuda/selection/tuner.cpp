@@ -11,7 +11,7 @@
 namespace tandem::cuda {
 namespace {
 
-/// About a microsecond of a large card.
+/// Smaller ops are not benchmarked. This is about a microsecond on a large card.
 constexpr double kMinFlops = 5e8;
 /// A measurement repeats a kernel until it has given each SM this much to do.
 constexpr double kFlopsOnSm = 5e8;
@@ -36,7 +36,7 @@ Launcher Tuner::choose(const Op& op, const std::vector<Candidate>& candidates) c
   auto chosen = find(forced_);
   if (chosen == candidates.end() && flops(op) >= kMinFlops &&
       std::ranges::count(candidates, true, &Candidate::benchmark) > 1) {
-    // With the contenders' names, so that a build with a new kernel measures again.
+    // The key includes the candidates' names, so that a build with a new kernel measures again.
     std::string key = shape_of(op);
     for (const Candidate& each : candidates) key += each.benchmark ? ", " + each.name : "";
     chosen = find(cache_->choose(key, is_offered, [&] { return fastest(op, candidates); }));

@@ -13,8 +13,8 @@ class Tuner {
   /// Measures in `stream`, which has these SMs.
   Tuner(std::shared_ptr<TuningCache> tuning, int sms, cudaStream_t stream);
 
-  /// An op too small to matter takes the first candidate that can be made. So does any op, unmeasured, the one that
-  /// TANDEM_CUDA_KERNEL names. Empty where none can be made.
+  /// Returns the fastest candidate. An op too small to matter takes the first candidate that can be made. A candidate
+  /// that TANDEM_CUDA_KERNEL names is taken without a benchmark. Empty if no candidate can be made.
   Launcher choose(const Op& op, const std::vector<Candidate>& candidates) const;
 
  private:

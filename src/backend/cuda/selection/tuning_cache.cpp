@@ -10,7 +10,7 @@
 namespace tandem::cuda {
 namespace {
 
-/// Some 200 sizes of image. Past it, the table starts again.
+/// Enough for about 200 image sizes. A full cache is cleared.
 constexpr size_t kMaxShapes = 16384;
 
 }  // namespace

@@ -10,7 +10,7 @@
 
 namespace tandem::cuda {
 
-/// Thread-safe. Equal devices share one, and so draw equal pictures.
+/// Thread-safe. Identical devices share one cache, so they pick the same kernels and make identical images.
 class TuningCache {
  public:
   /// `device` names the model, its share and the versions of its libraries. With `writable` false the file is only

@@ -1,4 +1,4 @@
-// What the two attention kernels share. Both take heads of 64 numbers of 16 bits, and give each warp 16 queries.
+// What the two fused attention kernels share. Both take 16-bit heads of width 64, and give each warp 16 queries.
 #pragma once
 
 #include "backend/cuda/kernels/ampere.cuh"
@@ -38,7 +38,7 @@ inline bool fits_fused_attention(const Call& call) {
   return suits;
 }
 
-/// Over the four lanes that share a row.
+/// These two reduce over the four lanes that share a row.
 __device__ inline float row_max(float value) {
   for (int distance = 1; distance < 4; distance *= 2) value = fmaxf(value, __shfl_xor_sync(~0U, value, distance));
   return value;
@@ -49,7 +49,7 @@ __device__ inline float row_sum(float value) {
   return value;
 }
 
-/// Hides the scores from key `keys` on.
+/// Sets the scores of key `keys` and later keys to minus infinity.
 template <int N>
 __device__ __forceinline__ void mask_keys(float (&scores)[N], int keys) {
   const int limit = keys - static_cast<int>(2 * (threadIdx.x % 4));
@@ -66,7 +66,8 @@ __device__ __forceinline__ float largest_exponent(const float (&scores)[N], int 
   return maximum * kScoreFactor;
 }
 
-/// Makes the left operand of the product with the values, and adds to this lane's share of its two rows' totals.
+/// Turns scores into unnormalised probabilities, packed as operand A of the matmul with V, and adds them to this lane's
+/// part of its two rows' totals.
 template <class T, int N>
 __device__ __forceinline__ void exponentiate(const float* scores, const float (&shifts)[2], uint32_t (&weights)[N],
                                              float (&totals)[2]) {
@@ -79,8 +80,8 @@ __device__ __forceinline__ void exponentiate(const float* scores, const float (&
   }
 }
 
-/// Divides a warp's sums by their totals and writes them from token `first` on. They pass through `scratch`, which
-/// is 16 rows of shared memory, to leave in whole rows.
+/// Divides a warp's accumulators by the rows' totals, and stores them from token `first` on. They are staged through
+/// `scratch`, which is 16 rows of shared memory, so that the stores are coalesced.
 template <class T>
 __device__ __forceinline__ void write_heads(const float (&acc)[kHeadWidth / 2], const float (&totals)[2],
                                             std::byte* scratch, const Tokens& out, int image, int head, int first) {

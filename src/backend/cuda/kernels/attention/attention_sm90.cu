@@ -1,10 +1,10 @@
-// Attention for Hopper, with heads of 64. There the exponentials take as long as the products, so five warp groups
-// share an SM, each with 64 queries, and while some multiply the others exponentiate. Five also divides SDXL's work
-// evenly: its 640 groups of queries make one wave of 128 blocks. The groups start on their exponentials in turn, or
-// they would fall into step and all want the same unit at once.
+// Flash attention for Hopper, with heads of 64. At that width the exponentials take as long as the matmuls, so five
+// warp groups share an SM, each with 64 queries, and some multiply while the others exponentiate. Five also divides
+// SDXL's work evenly: its 640 groups of queries make one wave of 128 blocks. Named barriers stagger the groups'
+// softmaxes, or they would run in lockstep and contend for the same unit.
 //
-// Scores are shifted by the largest of some earlier keys, not of all so far. That gives the same softmax, and the
-// shift is raised only where a weight would come near the end of fp16.
+// The online softmax rescales lazily: scores are shifted by an earlier maximum, not always the running one. The result
+// is the same, and the shift is raised only when a probability would come near fp16's largest value.
 #include "backend/cuda/kernels/attention/attention.cuh"
 #include "backend/cuda/kernels/divisor.h"
 #include "backend/cuda/kernels/hopper.cuh"
@@ -14,25 +14,26 @@ namespace tandem::cuda {
 namespace {
 
 constexpr int kGroups = 5;
-/// Of a group's queries, and of the keys that it takes at a time.
+/// The queries of one warp group, and the keys in one K/V tile.
 constexpr int kTokens = 64;
 constexpr int kTileBytes = kTokens * kHeadBytes;
 constexpr int kStages = 5;
 [[maybe_unused]] constexpr int kAhead = 3;
-/// One piece of the weights is multiplied by its 16 values while the next is made, from this many scores in each lane.
+/// The matmul with V runs in pieces of 16 keys, each overlapping the next piece's exponentials. A lane has 8 scores of
+/// each.
 [[maybe_unused]] constexpr int kPieces = kTokens / 16, kPieceScores = 8;
-/// The first of a numbered barrier for each group.
+/// The first of the named barriers that order the warp groups' softmaxes, one for each group.
 [[maybe_unused]] constexpr int kOrderBarrier = 1;
 [[maybe_unused]] constexpr float kMaxExponent = 12;
 
-/// The keys and values of one head, on their way to the groups that have its queries.
+/// The pipeline of one head's K/V tiles, shared by the warp groups that work on that head.
 struct Ring {
   struct KvTile {
     std::byte key[kTileBytes], value[kTileBytes];
   } kv_tiles[kStages];
 };
 
-/// A block's groups are of at most two heads.
+/// A block's warp groups work on at most two heads, so it has two pipelines.
 struct Shared {
   Ring rings[2];
   std::byte queries[kGroups][kTileBytes];
@@ -46,12 +47,12 @@ struct Problem {
   Divisor heads, groups_of_head;
 };
 
-/// For a lane's two rows.
+/// The online softmax's state for a lane's two rows.
 struct RunningSoftmax {
   float shifts[2] = {-INFINITY, -INFINITY};
   float totals[2] = {};
 
-  /// Readies the shifts for these scores. Where it has to raise them, it scales `acc` to match.
+  /// Raises the shifts if these scores need it, and then rescales `acc` and the totals to match.
   __device__ __forceinline__ void rescale_for(const float (&scores)[kTokens / 2], float (&acc)[kHeadWidth / 2]) {
     const float maximum[2] = {largest_exponent(scores, 0), largest_exponent(scores, 1)};
     if (__any_sync(~0U, fmaxf(maximum[0] - shifts[0], maximum[1] - shifts[1]) > kMaxExponent) != 0) {
@@ -94,7 +95,7 @@ __global__ __launch_bounds__(kGroups* kWarpGroup, 1) void attention_sm90_kernel(
   const int image = (first + group) / p.groups_of_head / p.heads;
   const int head = (first + group) / p.groups_of_head % p.heads;
   const int query = (first + group) % p.groups_of_head * kTokens;
-  // No warp can be spared to feed the ring, so its first group does that too.
+  // No warp is free to be a dedicated producer, so the first warp that reads each pipeline also loads it.
   const bool is_producer = warp == kGroupWarps * ring * split;
   PipelineState<kStages> write_state;
   const auto produce = [&](int key) {

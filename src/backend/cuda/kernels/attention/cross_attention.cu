@@ -8,7 +8,7 @@ namespace {
 constexpr int kMaxKeys = 80;
 constexpr int kQueries = 16 * kBlock / kWarp;
 
-/// Of this block's image and head. Rows past the last repeat it.
+/// Loads `Rows` tokens of this block's image and head. Rows past the last token repeat that token.
 template <int Rows>
 __device__ void load(HeadMatrix target, const Tokens& source, int first) {
 #pragma unroll
@@ -31,7 +31,7 @@ __global__ __launch_bounds__(kBlock, 3) void cross_attention_kernel(Tokens query
   const HeadMatrix v{k.base + kMaxKeys * kHeadBytes};
   const int first = blockIdx.x * kQueries;
   const int row = threadIdx.x / kWarp * 16;
-  // These were made before the first step, and have long left the cache.
+  // K and V were computed before the first step, so they are no longer in the L2 cache.
   if (const int token = threadIdx.x / 2; token < key.count) {
     prefetch_line((threadIdx.x % 2 == 0 ? key : value).at(blockIdx.z, blockIdx.y, token, 0));
   }

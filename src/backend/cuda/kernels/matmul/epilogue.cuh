@@ -1,5 +1,6 @@
-// From a warp's sums to the output: scales, bias, gate and addend. Ampere's and Hopper's tensor cores lay sums out
-// alike, in strips of 16 rows: of every 8 columns, lane 4r + c has columns 2c and 2c + 1 of row r, then of row r + 8.
+// The matmuls' epilogue: applies the scales, bias, gate and addend to a warp's accumulators, and stores them. mma and
+// wgmma lay out accumulators alike, in fragments of 16 rows: of every 8 columns, lane 4r + c has columns 2c and 2c + 1
+// of row r, and then the same of row r + 8.
 #pragma once
 
 #include "backend/cuda/kernels/ampere.cuh"
@@ -10,22 +11,23 @@ namespace tandem::cuda {
 using Fp8 = __nv_fp8_e4m3;
 
 constexpr int kFragmentRows = 16;
-/// A strip leaves in slabs, which pass through shared memory so that each lane has 16 bytes in a row to store.
+/// A fragment is stored in chunks of this many columns. Each is staged through shared memory, so that every lane stores
+/// 16 contiguous bytes.
 constexpr int kStoreChunkColumns = 32;
 
-/// A warp's own. The rows are padded to fall in different banks.
+/// One warp's staging buffer. Its rows are padded to avoid bank conflicts.
 struct alignas(16) StoreBuffer {
   uint32_t pairs[kFragmentRows][kStoreChunkColumns / 2 + 4];
 };
 
-/// Where a strip's rows go in the output: as two runs of eight, the second `gap` rows after the first. Only the first
-/// `run` rows of each are written, and none from `end` on.
+/// Where a fragment's rows go in the output: as two runs of eight, the second `gap` rows after the first. Only the
+/// first `run` rows of each are written, and none from row `end` on.
 struct Fragment {
   int row, end;
   int gap = 8, run = 8;
 };
 
-/// What one row of the weight brings to the sums.
+/// The scale and the bias of one output channel.
 struct Channel {
   float scale, bias;
 };
@@ -33,7 +35,7 @@ struct Channel {
 template <class In>
 using ResultOf = std::conditional_t<std::is_same_v<In, Fp8>, __half, In>;
 
-/// A Channel as it is stored. Converting it later keeps the load from holding up the products.
+/// A Channel in its stored types. Converting it only when it is needed keeps the load from stalling the main loop.
 template <class In>
 struct StoredChannel {
   float scale = 1;
@@ -49,8 +51,8 @@ struct StoredChannel {
   __device__ Channel get() const { return {scale, static_cast<float>(bias)}; }
 };
 
-/// The exact GELU to within 2e-6, in a quarter of erf's instructions, which would take longer than the products.
-/// The polynomial is a minimax fit to the logarithm of the normal distribution's tail.
+/// The exact GELU to within 2e-6, in a quarter of the instructions of erf, which would take longer than the matmul. The
+/// polynomial is a minimax fit to the logarithm of the normal distribution's tail.
 __device__ inline float fast_gelu(float x) {
   const float a = fabsf(x);
   const float tail =
@@ -58,7 +60,8 @@ __device__ inline float fast_gelu(float x) {
   return fmaxf(x, 0) - a * fast_exp2(tail * a - 1);
 }
 
-/// For strips of `Width` sums. Where they are gated, the second half are the gates of the first.
+/// For fragments that are `Width` columns wide. With `Gated`, the second half of the columns are the first half's
+/// gates.
 template <class In, int Width, bool Gated>
 class Epilogue {
  public:
@@ -71,8 +74,8 @@ class Epilogue {
         end_(lane_row() < fragment.run ? fragment.end : 0),
         column_(column) {}
 
-  /// Starts the loads that the first strip needs, so that they arrive while its sums are made. The strip `step` rows
-  /// down has no registers to wait in, and comes as far as the cache.
+  /// Starts the loads that the first fragment needs, so that they overlap the main loop. There are no registers to
+  /// spare for the fragment `step` rows down, so its addend is only prefetched into the L2 cache.
   __device__ __forceinline__ void fetch(int step) {
     fetch_scales(row_);
     if (!adds()) return;
@@ -88,8 +91,8 @@ class Epilogue {
     }
   }
 
-  /// Writes a strip. The next one starts `step` rows down, or there is none and it is zero. A slab is stored only once
-  /// the next has been computed, by when it has come back from shared memory.
+  /// Stores one fragment. The next starts `step` rows down; `step` is zero for the last. Each chunk is stored after the
+  /// next has been computed, which hides its round trip through shared memory.
   __device__ __forceinline__ void store_fragment(const float (&acc)[Width / 2], const Channel* channels,
                                                  StoreBuffer& buffer, int step) {
     const TwoRows next = addend_rows(row_ + step);
@@ -128,7 +131,7 @@ class Epilogue {
   static constexpr bool kScaled = std::is_same_v<In, Fp8>;
   static constexpr int kStoreChunks = (kColumns + kStoreChunkColumns - 1) / kStoreChunkColumns;
   static constexpr int kGroupsInChunk = kStoreChunkColumns / 8;
-  /// The numbers in a line of the cache.
+  /// The elements in a cache line.
   static constexpr int kLine = 64;
 
   __device__ static int lane_row() { return threadIdx.x % kWarp / 4; }
@@ -136,7 +139,7 @@ class Epilogue {
   __device__ int column_of(int chunk) const { return column_ + chunk * kStoreChunkColumns + kWide * lane_column(); }
   __device__ bool adds() const { return !Gated && c_.addend != nullptr; }
 
-  // Past an edge, these read what will not be used, as a load with a condition would be waited for at once.
+  // These loads clamp their indices at the matrix's edge. A conditional load would be waited for at once.
 
   __device__ const Out* addend_row(int row) const {
     return reinterpret_cast<const Out*>(c_.addend) + int64_t{min(row, c_.rows - 1) / c_.addend_run} * c_.columns;
@@ -166,7 +169,7 @@ class Epilogue {
     return {one(0, two.x, two.y), one(1, two.z, two.w), one(2, two.x, two.y), one(3, two.z, two.w)};
   }
 
-  /// A lane's pair of each of its rows, in a group of 8 columns.
+  /// This lane's two outputs in each of its two rows, within one group of 8 columns.
   __device__ __forceinline__ uint2 compute(const float (&acc)[Width / 2], const Channel* channels, int group) const {
     float4 values = affine(acc, channels, group);
     if constexpr (Gated) {

@@ -1,4 +1,4 @@
-// Which rows of a ImplicitGemm make a tile on Hopper, how their input is fetched, and where their results go.
+// The two tile shapes of matmul_sm90.cu: which output rows a tile has, how its input is loaded, and where it is stored.
 #pragma once
 
 #include "backend/cuda/kernels/hopper.cuh"
@@ -7,15 +7,15 @@
 
 namespace tandem::cuda {
 
-/// Of the filters that a Patch is for.
+/// The side of the filters that `PatchTile` supports.
 constexpr int kPatchSide = 3;
 
-/// A tile whose rows follow each other in the output. Each slice brings its own input.
+/// A tile of consecutive output rows. Each k-tile loads its own input.
 template <int Rows>
 struct RowTile {
   static constexpr const char* kName = "";
   static constexpr int kRows = Rows, kBytes = Rows * kTileRowBytes;
-  /// The slices that share one load, and the rows of that load for every eight of the tile.
+  /// How many k-tiles share one input load, and how many loaded rows there are for every eight rows of the tile.
   static constexpr int kTaps = 1, kPitch = 8;
 
   explicit RowTile(const ImplicitGemm& c) : count(static_cast<int>(ceil_div(c.rows, Rows))) {}
@@ -25,7 +25,7 @@ struct RowTile {
   }
   __device__ Fragment fragment(const ImplicitGemm& c, int tile, int row) const { return {tile * Rows + row, c.rows}; }
 
-  /// Calls `slice(weight_byte, load_input)` for each slice of a tile.
+  /// Calls `k_tile(weight_byte, load_input)` for each k-tile of a tile.
   template <class KTile>
   __device__ __forceinline__ void walk(const ImplicitGemm& c, const CUtensorMap& input, int tile, KTile k_tile) const {
     const int3 corner = c.corner(tile * Rows);
@@ -48,8 +48,8 @@ struct RowTile {
   int count;
 };
 
-/// A tile of a 3x3 convolution that is a rectangle eight pixels wide. Its input comes once, with a border, and all
-/// nine taps read it where it lies.
+/// A tile of a 3x3 convolution that is a rectangle eight pixels wide. Its input is loaded once, with a halo, and all
+/// nine taps read it in place.
 template <int Rows>
 struct PatchTile {
   static constexpr const char* kName = "-patch";

@@ -1,5 +1,5 @@
-// A Linear or a Conv as Tandem's own tensor-core kernels see it: one product, whose left matrix has a row for each
-// output pixel and is gathered from the image tap by tap. A Linear is an image of one line under a filter of one tap.
+// A Linear or a Conv as an implicit GEMM: one matmul, whose left matrix has a row for each output pixel and is gathered
+// from the image one filter tap at a time. A Linear is treated as a 1x1 convolution of an image with one row.
 #pragma once
 
 #include <optional>
@@ -16,11 +16,11 @@ struct ImplicitGemm {
 
   DType operands = DType::F16;
   DType result = DType::F16;
-  /// Of the output. A gated weight has twice as many rows as this has columns.
+  /// The output's size. A gated (GEGLU) weight has 2 * `columns` rows.
   int rows = 0, columns = 0;
   bool gated = false;
 
-  /// The bytes of one pixel's values, and from one pixel or one row of the weight to the next.
+  /// In bytes: one pixel's channels, the step between pixels, and the step between rows of the weight.
   int k_bytes = 0, input_stride = 0, weight_stride = 0;
   int images = 1, height = 1, width = 0;
   Divisor output_height, output_width;
@@ -31,11 +31,12 @@ struct ImplicitGemm {
   const std::byte* weight = nullptr;
   const std::byte* bias = nullptr;
   const std::byte* addend = nullptr;
-  /// How many rows in a run share one row of the addend.
+  /// How many consecutive output rows share one row of the addend.
   Divisor addend_run;
   std::byte* output = nullptr;
 
-  /// Tiles that run at once should cover all of the smaller operand, so that the larger one is read only once.
+  /// Whether tiles are ordered down the rows first. Tiles that run at the same time should cover all of the smaller
+  /// operand, so that the larger one is read only once.
   bool rows_first = false;
 
   /// Where the filter's first tap is, for a row of the output.
@@ -46,7 +47,7 @@ struct ImplicitGemm {
   }
 };
 
-/// Each is empty where this card, or this build, cannot run it. Hopper's are in the order of their promise.
+/// Each is empty if this device or this build cannot run the kernel. The sm90 candidates are sorted by estimated time.
 std::vector<Candidate> matmul_sm80_candidates(const ImplicitGemm& problem);
 std::vector<Candidate> matmul_sm90_candidates(const ImplicitGemm& problem, int sms);
 

@@ -1,5 +1,5 @@
-// A ImplicitGemm for any card from Ampere on. A block makes 128x128 sums, a quarter in each of its warps, while the
-// next two slices of both operands are on their way to shared memory.
+// The implicit GEMM for Ampere and later, on mma.sync. A block computes a 128x128 tile, a quarter in each of its warps,
+// while cp.async loads the next two k-tiles of both operands into shared memory.
 #include "backend/cuda/kernels/ampere.cuh"
 #include "backend/cuda/kernels/matmul/epilogue.cuh"
 
@@ -18,7 +18,7 @@ constexpr int kRowStep = kTile / kRowsOfThread;
 
 using KTile = SharedMatrix<kKTileBytes>;
 
-/// The row of the weight behind each column of the tile's sums. A warp has the gates of its own values.
+/// The weight's row for column `index` of the tile. With `Gated`, each warp gets both values and their gates.
 template <bool Gated>
 __device__ int weight_row(const ImplicitGemm& c, int column, int index) {
   constexpr int kHalf = kWarpTile / 2;
@@ -41,7 +41,7 @@ class Loader {
     }
   }
 
-  /// Starts on the next slice, if there is one.
+  /// Starts loading the next k-tile, or zeros past the last.
   __device__ void load(KTile a, KTile b) {
     const int chunk = threadIdx.x % 4;
     const int offset = k_offset_ + 16 * chunk;

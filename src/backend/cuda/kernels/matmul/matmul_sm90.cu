@@ -1,6 +1,6 @@
-// A ImplicitGemm for Hopper. One block stays on each SM and takes tile after tile. One thread feeds a ring of slices
-// through the copy engine, and two warp groups multiply them. Blocks may work in pairs on the same columns, and
-// then each fetches half of the weights for both.
+// The implicit GEMM for Hopper: a persistent, warp-specialised kernel with one block on each SM. A producer thread
+// loads k-tiles with TMA into a pipeline in shared memory, and two consumer warp groups multiply them with wgmma. In a
+// cluster of two, both blocks compute the same columns, and each multicasts half of the weights.
 #include <algorithm>
 
 #include "backend/cuda/kernels/matmul/hopper_tiles.cuh"
@@ -13,32 +13,46 @@ constexpr int kGroups = 2;
 constexpr int kGroupRows = 64;
 constexpr int kThreads = (kGroups + 1) * kWarpGroup;
 constexpr int kSharedBytes = 227 * 1024;
+/// The part of shared memory that is kept for the epilogue's buffers and the barriers.
+constexpr int kEpilogueBytes = 15 * 1024;
+constexpr int kMaxStages = 6;
 constexpr int kMaxTileColumns = 256;
-/// The first of two numbered barriers each.
+/// Registers for each thread. The producer's warp group gives up what the two consumers' accumulators need.
+[[maybe_unused]] constexpr int kProducerRegisters = 40, kConsumerRegisters = 232;
+/// The ids of named barriers. Each is the first of a pair, with one for each consumer warp group.
 constexpr int kChannelBarrier = 1, kOrderBarrier = 3;
-/// A whole step runs at the card's power limit, where traffic from the L2 cache lowers the clock. A measurement is too
-/// short to show that. This is the share of time for each byte that a slice fetches for a sum, beyond the usual number.
+/// A whole step runs at the card's power limit, where L2 traffic lowers the clock. A benchmark is too short to show
+/// that. So a tile's time is raised by the fraction `kFetchPenalty` for each byte that a k-tile loads per accumulator,
+/// beyond `kTypicalFetchBytes`.
 constexpr double kFetchPenalty = 0.06, kTypicalFetchBytes = 1.3;
+/// An epilogue that no other warp group's matmul hides takes about as long as this many k-tiles.
+constexpr double kEpilogueKTiles = 3;
+/// Only the tile shapes with the lowest estimated costs are benchmarked: at most this many, within this ratio of the
+/// best.
+constexpr size_t kMaxBenchmarked = 4;
+constexpr double kMaxCostRatio = 1.3;
 
-/// The two groups share each tile, or else take turns: then one finishes its tile while the other has the tensor cores.
+/// The two consumer groups either split each tile (cooperative), or take alternate tiles (ping-pong), so that one
+/// group's epilogue overlaps the other's matmul.
 template <class Shape, int Width, bool PingPong>
 struct Tile {
   using Rows = Shape;
   static constexpr int kWidth = Width;
   static constexpr bool kPingPong = PingPong;
-  /// The products of 64 rows that a group makes side by side.
+  /// How many wgmmas of 64 rows a warp group issues for one tile.
   static constexpr int kParts = Rows::kRows / kGroupRows / (PingPong ? 1 : kGroups);
 
   struct alignas(8 * kTileRowBytes) Input {
     std::byte bytes[Rows::kBytes];
   };
   using Weights = std::byte[2][Width / 2 * kTileRowBytes];
-  /// Two shared inputs are enough, as the ring is too short to reach from one past the next.
+  /// Whether several k-tiles read one input load. Two input buffers are then enough, since `kStages` is at most
+  /// `kTaps`.
   static constexpr bool kSharesInput = Rows::kTaps > 1;
-  static constexpr int kPipelineBytes = kSharedBytes - 15 * 1024;
+  static constexpr int kPipelineBytes = kSharedBytes - kEpilogueBytes;
   static constexpr int kStages =
       kSharesInput ? std::min<int>(Rows::kTaps, (kPipelineBytes - 2 * sizeof(Input)) / sizeof(Weights))
-                   : std::min<int>(6, kPipelineBytes / (sizeof(Input) + sizeof(Weights)));
+                   : std::min<int>(kMaxStages, kPipelineBytes / (sizeof(Input) + sizeof(Weights)));
 
   struct Shared {
     Input inputs[kSharesInput ? 2 : kStages];
@@ -49,7 +63,7 @@ struct Tile {
   };
   static_assert(sizeof(Shared) <= kSharedBytes);
 
-  /// A place in the ring, and among the taps of its input.
+  /// The current pipeline stage, and the current filter tap of the shared input.
   struct Position {
     PipelineState<kStages> ring;
     PipelineState<Rows::kTaps> taps;
@@ -67,14 +81,14 @@ struct Tile {
   };
 };
 
-/// A unit is the tiles that a cluster makes at once.
+/// The tile scheduler. A unit is the tiles that one cluster computes at the same time.
 struct Schedule {
-  /// Of one or two blocks.
+  /// The blocks in a cluster (1 or 2), and the number of clusters.
   int cluster, clusters;
   int units;
-  /// Along the side that they go down first.
+  /// The number of units along the dimension that is traversed first.
   Divisor units_in_line;
-  /// For each tile.
+  /// The k-tiles in each tile's main loop.
   int k_tiles;
   bool rows_first;
 
@@ -165,7 +179,7 @@ __device__ __forceinline__ void consume(const ImplicitGemm& c, const Schedule& s
       position.next();
     };
     for (auto& part : acc) fence_regs(part);
-    // What the epilogue reads is asked for once the first slices are in, so that it does not delay them.
+    // The epilogue's loads start after the first k-tiles have arrived, so that they do not delay the main loop.
     const int early = min(2, schedule.k_tiles);
 #pragma unroll 1
     for (int done = 0; done < early; ++done) consume_k_tile(done);
@@ -223,21 +237,21 @@ __global__ __launch_bounds__(kThreads, 1) void matmul_sm90(const __grid_constant
   cluster_wait();
 
   if (group == kGroups) {
-    setmaxnreg_dec<40>();
+    setmaxnreg_dec<kProducerRegisters>();
     if (is_producer && elect_one()) produce<T, Gated>(c, schedule, rows, input, weight, shared);
     __syncwarp();
   } else {
-    setmaxnreg_inc<232>();
+    setmaxnreg_inc<kConsumerRegisters>();
     consume<In, T, Gated>(c, schedule, rows, shared, group);
   }
-  // A block's memory must outlast its partner's last arrival.
+  // A block must not exit while the other block of its cluster may still arrive at its barriers.
   cluster_arrive();
   cluster_wait();
 #endif
 }
 
 struct Option {
-  /// In proportion to the time, roughly.
+  /// An estimate of the time, in arbitrary units.
   double cost;
   Candidate candidate;
 };
@@ -270,9 +284,9 @@ Option option(const ImplicitGemm& c, int sms) {
   };
   const double fetched = 1.0 * Rows::kBytes / Rows::kTaps + 1.0 * sizeof(typename T::Weights) / cluster;
   const double time_penalty = 1 + kFetchPenalty * (fetched / (Rows::kRows * T::kWidth) - kTypicalFetchBytes);
-  // An epilogue that nothing hides takes about as long as three slices.
   const int64_t waves = ceil_div(units, clusters);
-  const double cost = Rows::kRows * T::kWidth * (waves * schedule.k_tiles + 3.0 * (T::kPingPong ? 1 : waves));
+  const double cost =
+      Rows::kRows * T::kWidth * (waves * schedule.k_tiles + kEpilogueKTiles * (T::kPingPong ? 1 : waves));
   return {cost * time_penalty,
           {.name = formatted("hopper-{}x{}{}{}", Rows::kRows, T::kWidth, T::kPingPong ? "-turns" : "", Rows::kName),
            .make = make,
@@ -305,7 +319,7 @@ std::vector<Candidate> matmul_sm90_candidates(const ImplicitGemm& problem, int s
   std::ranges::stable_sort(all, {}, &Option::cost);
   std::vector<Candidate> candidates;
   for (Option& each : all) {
-    each.candidate.benchmark = candidates.size() < 4 && each.cost < 1.3 * all.front().cost;
+    each.candidate.benchmark = candidates.size() < kMaxBenchmarked && each.cost < kMaxCostRatio * all.front().cost;
     candidates.push_back(std::move(each.candidate));
   }
   return candidates;
