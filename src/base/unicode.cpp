@@ -1,6 +1,7 @@
 #include "base/unicode.h"
 
 #include <cstdint>
+#include <locale>
 
 namespace tandem {
 namespace {
@@ -12,13 +13,6 @@ constexpr char32_t kLowSurrogates = 0xdc00;
 bool among(char32_t code, char32_t first) { return (code & ~0x3ffU) == first; }
 
 int utf8_length(char32_t code) { return code < 0x80 ? 1 : code < 0x800 ? 2 : code < 0x10000 ? 3 : 4; }
-
-void append_utf8(std::string& text, char32_t code) {
-  constexpr uint8_t kLeads[] = {0x00, 0xc0, 0xe0, 0xf0};
-  int following = utf8_length(code) - 1;
-  text += static_cast<char>(kLeads[following] | code >> 6 * following);
-  while (following-- > 0) text += static_cast<char>(0x80 | (code >> 6 * following & 0x3f));
-}
 
 }  // namespace
 
@@ -46,20 +40,32 @@ std::string_view without_byte_order_mark(std::string_view utf8) {
 }
 
 std::string utf8_from_utf16(std::string_view bytes, std::endian order) {
-  const size_t units = bytes.size() / 2;
-  const size_t high = order == std::endian::little ? 1 : 0;
-  const auto unit = [&](size_t i) -> char32_t {
-    return static_cast<uint8_t>(bytes[2 * i + high]) << 8 | static_cast<uint8_t>(bytes[2 * i + 1 - high]);
-  };
-  std::string text;
-  for (size_t i = 0; i < units; ++i) {
-    char32_t code = unit(i);
-    if (among(code, kHighSurrogates) && i + 1 < units && among(unit(i + 1), kLowSurrogates)) {
-      code = 0x10000 + ((code - kHighSurrogates) << 10) + (unit(++i) - kLowSurrogates);
-    }
-    append_utf8(text, code);
+  constexpr char kInvalid = '\xff';
+  constexpr size_t kMaxBytesPerUnit = 3;
+
+  std::u16string units(bytes.size() / 2, u'\0');
+  bytes.copy(reinterpret_cast<char*>(units.data()), 2 * units.size());
+  if (order != std::endian::native) {
+    for (char16_t& unit : units) unit = __builtin_bswap16(unit);
   }
-  if (bytes.size() % 2 != 0) text += '\xff';
+
+  // The standard library's converter does not depend on the locale, or on iconv modules that a container may lack.
+  const auto& converter = std::use_facet<std::codecvt<char16_t, char8_t, std::mbstate_t>>(std::locale::classic());
+  std::u8string converted(kMaxBytesPerUnit * units.size(), u8'\0');
+  const char16_t* from = units.data();
+  const char16_t* const from_end = from + units.size();
+  char8_t* to = converted.data();
+  while (from != from_end) {
+    std::mbstate_t state{};
+    converter.out(state, from, from_end, from, to, converted.data() + converted.size(), to);
+    if (from == from_end) break;
+    // The converter has stopped at an unpaired surrogate.
+    *to++ = static_cast<char8_t>(kInvalid);
+    ++from;
+  }
+
+  std::string text(converted.data(), to);
+  if (bytes.size() % 2 != 0) text += kInvalid;
   return text;
 }
 

@@ -12,7 +12,7 @@ bool is_utf8(std::string_view text);
 
 std::string_view without_byte_order_mark(std::string_view utf8);
 
-/// What is broken in UTF-16, half a pair or half a unit, stays in its place as bytes that `is_utf8` refuses.
+/// Each unpaired surrogate, and an odd last byte, becomes the byte 0xff in its place, which `is_utf8` refuses.
 std::string utf8_from_utf16(std::string_view bytes, std::endian order);
 
 }  // namespace tandem

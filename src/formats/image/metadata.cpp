@@ -2,6 +2,8 @@
 
 #include <utf8proc.h>
 
+#include "base/unicode.h"
+
 namespace tandem {
 namespace {
 
@@ -47,17 +49,8 @@ std::string decode_utf8(std::string_view bytes) {
 }
 
 std::string decode_utf16(std::string_view bytes, std::endian order) {
-  std::string text;
-  for (size_t at = 0; at + 1 < bytes.size(); at += 2) {
-    auto code = static_cast<int32_t>(number_at(bytes, at, 2, order));
-    const auto next = static_cast<int32_t>(number_at(bytes, at + 2, 2, order));
-    if ((code & ~0x3ff) == kHighSurrogates && (next & ~0x3ff) == kLowSurrogates) {
-      code = kFirstPair + ((code - kHighSurrogates) << 10) + (next - kLowSurrogates);
-      at += 2;
-    }
-    append_utf8(text, code);
-  }
-  return text;
+  const std::string_view whole_units = bytes.substr(0, bytes.size() / 2 * 2);
+  return decode_utf8(utf8_from_utf16(whole_units, order));
 }
 
 std::string encode_utf16(std::string_view utf8) {
