@@ -18,8 +18,9 @@ class Valkey {
 
   explicit Valkey(ValkeyAddress address) : address_(std::move(address)) {}
 
-  /// Strings in the reply are bytes. An error is a ValkeyError, unless its code is `excused`: that gives null.
-  Json call(const Command& command, std::string_view excused = {});
+  /// Strings in the reply are bytes. An error reply throws a ValkeyError, unless it starts with `ignored_error`: then
+  /// the result is null.
+  Json call(const Command& command, std::string_view ignored_error = {});
 
  private:
   static void release(redisReader* reader);

@@ -7,15 +7,15 @@
 namespace tandem {
 namespace {
 
-/// Then it looks again, since a file may have come meanwhile.
+/// After this long a refused order is tried again, since a missing file may have been added.
 constexpr double kRefusalSeconds = 30;
-/// Past this, the network is slower than the devices.
+/// With this many unsent reports the network is the bottleneck, so the worker takes no more orders.
 constexpr size_t kMaxUnsent = 4;
 
 }  // namespace
 
-// One image beyond those that it is making keeps a device busy, but only a long queue has one to spare: in a short one,
-// it would wait here while another worker idles.
+// Prefetching one order keeps the devices busy, but is done only when the server has a backlog. With a short queue, the
+// order would wait here while another worker idles.
 bool WorkerQueue::has_room() const {
   if (reports_.size() >= kMaxUnsent) return false;
   if (std::ranges::any_of(held_, [](const auto& entry) { return !entry.second.started || entry.second.run_alone; }))
@@ -32,7 +32,7 @@ void WorkerQueue::note_change() {
 
 void WorkerQueue::report(const std::string& id, std::string_view type, Message message) {
   message.head.update({{"type", type}, {"order", id}});
-  // An order that was withdrawn is of no interest, unless its picture came of it.
+  // A withdrawn order is reported only if its image was made.
   if (held_.erase(id) > 0 || type == "picture") reports_.push_back(std::make_shared<Message>(std::move(message)));
   note_change();
 }
@@ -55,19 +55,19 @@ void WorkerQueue::hold(const std::string& id) {
   held_[id] = {};
 }
 
-void WorkerQueue::offer(LeasedImage claim) {
+void WorkerQueue::offer(LeasedImage leased) {
   const std::scoped_lock lock(mutex_);
-  if (!held_.contains(claim.lease.id)) return;
-  held_[claim.lease.id].run_alone = claim.lease.run_alone;
-  offer_ = std::move(claim);
+  if (!held_.contains(leased.lease.id)) return;
+  held_[leased.lease.id].run_alone = leased.lease.run_alone;
+  offer_ = std::move(leased);
   note_change();
 }
 
-void WorkerQueue::refuse(const std::string& id, const ApiError& fault) {
-  log::info("An image is left to other workers: {}", fault.what());
+void WorkerQueue::refuse(const std::string& id, const ApiError& error) {
+  log::info("An image is left to other workers: {}", error.what());
   const std::scoped_lock lock(mutex_);
   refused_[id] = {};
-  report(id, "refusal", {{{"error", to_json(fault)}}});
+  report(id, "refusal", {{{"error", to_json(error)}}});
 }
 
 void WorkerQueue::set_backlog(int images) {
@@ -123,10 +123,10 @@ void WorkerQueue::complete(const Lease& lease, std::string_view content, Json de
          {{{"job", lease.job}, {"position", lease.position}, {"details", std::move(details)}}, {std::string(content)}});
 }
 
-void WorkerQueue::fail(const Lease& lease, const ApiError& fault) {
-  if (fault.code != ErrorCode::NoFace && fault.code != ErrorCode::Cancelled) return refuse(lease.id, fault);
+void WorkerQueue::fail(const Lease& lease, const ApiError& error) {
+  if (error.code != ErrorCode::NoFace && error.code != ErrorCode::Cancelled) return refuse(lease.id, error);
   const std::scoped_lock lock(mutex_);
-  report(lease.id, "failure", {{{"error", to_json(fault)}}});
+  report(lease.id, "failure", {{{"error", to_json(error)}}});
 }
 
 void WorkerQueue::report_crash(const Lease& lease, std::string_view how) {

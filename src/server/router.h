@@ -13,7 +13,7 @@ class Router : public Responder {
   using Handler = std::function<Reply(const HttpCall&)>;
   enum class Access { Key, Public };
 
-  /// The guard must outlive it.
+  /// `auth` must outlive the router.
   Router(const Auth& auth, Redact redact) : auth_(auth), redact_(std::move(redact)) {}
 
   /// In a `pattern`, "{}" stands for any one segment. A route for GET serves HEAD too.
@@ -21,7 +21,7 @@ class Router : public Responder {
   void get(std::string pattern, Handler handler) { add("GET", std::move(pattern), std::move(handler)); }
   void post(std::string pattern, Handler handler) { add("POST", std::move(pattern), std::move(handler)); }
 
-  std::optional<Reply> screen(const HttpCall& call) override;
+  std::optional<Reply> check_headers(const HttpCall& call) override;
   Reply respond(HttpCall& call) override;
   Reply malformed(const HttpCall& call, int status) override;
 

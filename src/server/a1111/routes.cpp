@@ -1,4 +1,4 @@
-// A1111's routes that draw or that have state. Its lists are in a1111_lists.cpp.
+// A1111's routes that generate images or have state. Its lists are in lists.cpp.
 #include <thread>
 
 #include "base/text.h"
@@ -17,7 +17,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr double kMaxUnloadSeconds = 60;
-/// Enough for a call that waits to notice that its caller has gone.
+/// Long enough for a blocking call to notice that its client has disconnected.
 constexpr double kHangUpSeconds = 1;
 
 Json info_of(const Job& job, const std::vector<std::string>& texts, int batch_size) {
@@ -108,7 +108,7 @@ class A1111 {
     return trial.warnings;
   }
 
-  Json draw(const HttpCall& call, bool from_image) {
+  Json generate(const HttpCall& call, bool from_image) {
     Json body = parse_object(call.body);
     const bool has_pictures = from_image || is_set(member(body, "alwayson_scripts"));
     auto reservation = has_pictures ? service_.reserve_pixels() : nullptr;
@@ -121,7 +121,7 @@ class A1111 {
 
     std::shared_ptr<void> listing;
     const auto [job, hold] =
-        service_.draw(std::move(submission), call, [&](const Job& queued) { listing = list(queued.id, call); });
+        service_.generate(std::move(submission), call, [&](const Job& queued) { listing = list(queued.id, call); });
     listing = nullptr;
     Json images = Json::array();
     std::vector<std::string> texts;
@@ -135,7 +135,7 @@ class A1111 {
     return {{"images", std::move(images)}, {"parameters", std::move(body)}, {"info", info}, {"warnings", job.warnings}};
   }
 
-  /// The caller's oldest.
+  /// The id of the caller's oldest unfinished job.
   std::optional<std::string> job_of(const HttpCall& call) {
     const std::scoped_lock lock(mutex_);
     const auto own = std::ranges::find(jobs_, client_of(call), &Listed::client);
@@ -147,8 +147,8 @@ class A1111 {
     const Job job = id ? service_.queue.get(*id) : Job();
     const int count = id ? job.count() : 0;
     RunningImage now;
-    for (auto& [order, drawing] : service_.status_store.read().running_images) {
-      if (drawing.job == id && now.job.empty()) now = std::move(drawing);
+    for (auto& [order, image] : service_.status_store.read().running_images) {
+      if (image.job == id && now.job.empty()) now = std::move(image);
     }
     const double part = now.steps > 0 ? static_cast<double>(now.done) / now.steps : 0;
     const double images_done = static_cast<double>(job.images.size()) + part;
@@ -199,7 +199,7 @@ class A1111 {
     std::string client;
   };
 
-  /// For as long as the result lives.
+  /// Lists the job as the caller's, for `progress` and `interrupt`, for as long as the result lives.
   std::shared_ptr<void> list(const std::string& id, const HttpCall& call) {
     const std::scoped_lock lock(mutex_);
     jobs_.push_back({id, client_of(call)});
@@ -234,8 +234,8 @@ void add_a1111_routes(Router& router, JobService& service) {
       return Json::object();
     });
   };
-  answer("POST", "txt2img", [state](const HttpCall& call) { return state->draw(call, /*from_image=*/false); });
-  answer("POST", "img2img", [state](const HttpCall& call) { return state->draw(call, /*from_image=*/true); });
+  answer("POST", "txt2img", [state](const HttpCall& call) { return state->generate(call, /*from_image=*/false); });
+  answer("POST", "img2img", [state](const HttpCall& call) { return state->generate(call, /*from_image=*/true); });
   answer("POST", "png-info", [](const HttpCall& call) { return png_info(parse_object(call.body)); });
   answer("GET", "progress", [state](const HttpCall& call) { return state->progress(call); });
   answer("GET", "options", [state](const HttpCall&) { return state->options(); });

@@ -43,7 +43,8 @@ struct Product {
   int64_t columns;
 };
 
-/// Six rows by two vectors: twelve sums that stay in registers. Past an edge it computes as ever, and stores less.
+/// The microkernel: six rows by two vectors, so twelve accumulators that stay in registers. At an edge it computes the
+/// whole tile, and stores only a part.
 template <class Set>
 void add_tile(const Product& p, int64_t row, int64_t column) {
   using Vector = Set::Vector;
@@ -120,7 +121,7 @@ void PackedMatrix::set_rows(int64_t first, std::span<const float> values) {
   }
 }
 
-void PackedMatrix::add_product(const float* left, int64_t rows, float* target, InstructionSet set) const {
+void PackedMatrix::matmul_add(const float* left, int64_t rows, float* target, InstructionSet set) const {
   const Product product{left, &storage_[start()], target, rows, depth_, columns_};
   switch (set) {
     case InstructionSet::Baseline: return add_baseline(product);

@@ -1,0 +1,54 @@
+// A Linear or a Conv as an implicit GEMM: one matmul, whose left matrix has a row for each output pixel and is gathered
+// from the image one filter tap at a time. A Linear is treated as a 1x1 convolution of an image with one row.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "backend/cuda/kernels/divisor.h"
+#include "backend/cuda/kernels/kernels.h"
+
+namespace tandem::cuda {
+
+struct ImplicitGemm {
+  /// Empty where the types or the alignment are not for these kernels.
+  static std::optional<ImplicitGemm> of(const Call& call);
+
+  DType operands = DType::F16;
+  DType result = DType::F16;
+  /// The output's size. A gated (GEGLU) weight has 2 * `columns` rows.
+  int rows = 0, columns = 0;
+  bool gated = false;
+
+  /// In bytes: one pixel's channels, the step between pixels, and the step between rows of the weight.
+  int k_bytes = 0, input_stride = 0, weight_stride = 0;
+  int images = 1, height = 1, width = 0;
+  Divisor output_height, output_width;
+  int side = 1, stride = 1;
+  Padding padding;
+
+  const std::byte* input = nullptr;
+  const std::byte* weight = nullptr;
+  const std::byte* bias = nullptr;
+  const std::byte* addend = nullptr;
+  /// How many consecutive output rows share one row of the addend.
+  Divisor addend_run;
+  std::byte* output = nullptr;
+
+  /// Whether tiles are ordered down the rows first. Tiles that run at the same time should cover all of the smaller
+  /// operand, so that the larger one is read only once.
+  bool rows_first = false;
+
+  /// Where the filter's first tap is, for a row of the output.
+  constexpr int3 corner(int row) const {
+    const int line = row / output_width;
+    return {row % output_width * stride - padding.left, line % output_height * stride - padding.top,
+            line / output_height};
+  }
+};
+
+/// Each is empty if this device or this build cannot run the kernel. The sm90 candidates are sorted by estimated time.
+std::vector<Candidate> matmul_sm80_candidates(const ImplicitGemm& problem);
+std::vector<Candidate> matmul_sm90_candidates(const ImplicitGemm& problem, int sms);
+
+}  // namespace tandem::cuda
