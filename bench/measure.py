@@ -35,6 +35,10 @@ class Card:
     def used_bytes(self) -> int:
         return self._nvml.nvmlDeviceGetMemoryInfo(self._handle).used
 
+    def busy_percent(self) -> int:
+        """The share of the driver's latest sampling period in which a kernel was running."""
+        return self._nvml.nvmlDeviceGetUtilizationRates(self._handle).gpu
+
 
 @contextmanager
 def watch(card: Card | None) -> Iterator[list[int]]:

@@ -1,6 +1,7 @@
-"""Images a second through HTTP beside the command line, and /healthz under load. Prints JSON.
+"""Images a second through HTTP beside the command line and under plan queries, and /healthz under load. Prints JSON.
 
 python bench/server.py --tandem build/default/bin/tandem --model FOLDER throughput
+python bench/server.py --tandem build/default/bin/tandem --model FOLDER queries
 python bench/server.py --tandem build/default/bin/tandem --model miniature --size 64x64 --steps 1 health
 """
 
@@ -18,7 +19,7 @@ from pathlib import Path
 from typing import Any
 from urllib.request import ProxyHandler, Request, build_opener
 
-from measure import NEGATIVE, PROMPT, generate
+from measure import NEGATIVE, PROMPT, Card, generate
 
 HISTORY, STREAMS, BLOCKING, SAMPLES = 10_000, 64, 64, 500
 direct = build_opener(ProxyHandler({}))
@@ -64,6 +65,39 @@ def throughput(arguments: argparse.Namespace) -> dict[str, float]:
     return {"cli_images_per_second": arguments.images / alone, "http_images_per_second": arguments.images / served}
 
 
+def queries(arguments: argparse.Namespace) -> dict[str, float]:
+    """A full queue, first alone and then while another client asks for plans without pause, each for a new size."""
+    card, done = Card(), threading.Event()
+
+    def ask(url: str) -> int:
+        answered = 0
+        while not done.is_set():
+            call(f"{url}/api/v1/plan", {"prompt": PROMPT, "size": f"{512 + 8 * (answered % 400)}x1024"})
+            answered += 1
+        return answered
+
+    def measure(url: str, name: str) -> dict[str, float]:
+        start, busy = time.perf_counter(), []
+        drawing = threads.submit(draw, url, arguments.images)
+        time.sleep(1)  # The driver's figure is for the time just past.
+        while not drawing.done():
+            busy.append(card.busy_percent())
+            time.sleep(0.01)
+        drawing.result()
+        rate = arguments.images / (time.perf_counter() - start)
+        return {f"{name}_images_per_second": rate, f"{name}_busy_percent": statistics.mean(busy)}
+
+    with serving(arguments) as url, ThreadPoolExecutor(2) as threads:
+        draw(url, 2)
+        result = measure(url, "alone")
+        asking = threads.submit(ask, url)
+        try:
+            result |= measure(url, "queried")
+        finally:
+            done.set()
+        return result | {"plans": asking.result()}
+
+
 def health(arguments: argparse.Namespace) -> dict[str, float]:
     def until_killed(url: str, body: dict[str, Any] | None = None) -> None:
         with suppress(Exception):
@@ -95,14 +129,15 @@ def health(arguments: argparse.Namespace) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=("throughput", "health"))
+    parts = {"throughput": throughput, "queries": queries, "health": health}
+    parser.add_argument("part", choices=parts)
     parser.add_argument("--tandem", type=Path, required=True, help="the program")
     parser.add_argument("--model", type=Path, required=True)
     parser.add_argument("--size", default="1024x1024", metavar="WxH")
     parser.add_argument("--steps", type=int, default=30)
-    parser.add_argument("--images", type=int, default=20, help="for throughput")
+    parser.add_argument("--images", type=int, default=20, help="for throughput and queries")
     arguments = parser.parse_args()
-    print(json.dumps((throughput if arguments.part == "throughput" else health)(arguments), indent=2))
+    print(json.dumps(parts[arguments.part](arguments), indent=2))
 
 
 if __name__ == "__main__":

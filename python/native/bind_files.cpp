@@ -50,7 +50,7 @@ std::optional<std::string> cached(const std::string& name) {
 std::string find_face(const nb::bytes& content, const std::string& name, const std::string& instantid) {
   const std::string_view file = view_of(content);
   const WithoutGil no_gil;
-  const InstantIdFiles files = ModelLoader({}).instantid(instantid, /*needs_detection=*/true);
+  const InstantIdFiles files = ModelResolver({}).instantid(instantid, /*needs_detection=*/true);
   return to_json(FaceFinder(files.detector, files.recogniser).largest_face(decode_image(file, name).image, name));
 }
 

@@ -3,7 +3,7 @@
 #include <iostream>
 
 #include "cli/commands.h"
-#include "engine/loading/model_loader.h"
+#include "engine/loading/model_resolver.h"
 #include "formats/file.h"
 
 namespace tandem::cli {
@@ -11,7 +11,7 @@ namespace tandem::cli {
 void face(const Arguments& arguments) {
   const Image photo = decode_image(read_text(arguments.photo, kMaxImageFileBytes), arguments.photo).image;
   const InstantIdFiles files =
-      ModelLoader(arguments.engine).instantid(arguments.request.instantid, /*needs_detection=*/true);
+      ModelResolver(arguments.engine).instantid(arguments.request.instantid, /*needs_detection=*/true);
   std::cout << to_json(FaceFinder(files.detector, files.recogniser).largest_face(photo, arguments.photo)) << '\n';
 }
 

@@ -56,13 +56,13 @@ std::set<std::filesystem::path> inputs_of(const Arguments& arguments, const std:
   std::set<std::filesystem::path> files = {arguments.prompts_file == "-" ? "/dev/stdin" : arguments.prompts_file,
                                            arguments.engine.placement.device_map};
   std::set<std::string> models;
-  ModelLoader loader(arguments.engine);
+  ModelResolver resolver(arguments.engine);
   const std::string usual_model = default_model(arguments.engine);
   for (Request request : requests) {
     for (const auto& [field, file] : attachments_of(request)) files.insert(file->name);
     if (request.model.empty()) request.model = usual_model;
     try {
-      for (const auto& [key, path] : loader.named_files(request)) models.insert(path);
+      for (const auto& [key, path] : resolver.named_files(request)) models.insert(path);
     } catch (const InputError&) {
       continue;  // The engine says so, with the line, before anything is written.
     }

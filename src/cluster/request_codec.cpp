@@ -68,7 +68,7 @@ std::string RequestCodec::find(const Json& need) {
   const std::string name = need.at("name");
   std::unique_lock lock(mutex_);
   loader_.refresh();
-  std::vector<std::string> paths = loader_.list_paths(kind);
+  std::vector<std::string> paths = loader_.resolver().list_paths(kind);
   lock.unlock();
 
   if (need.contains("hub")) {

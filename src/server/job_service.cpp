@@ -75,7 +75,7 @@ Request JobService::checked(Request request) {
     request = fill_defaults(fill_defaults(request, loader.model_defaults(request.model)), defaults_);
   }
   check(request);
-  loader.named_files(request);
+  loader.resolver().named_files(request);
   if (attachments_of(request).empty()) return request;
 
   const auto reservation = reserve_pixels();

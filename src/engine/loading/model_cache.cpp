@@ -94,7 +94,8 @@ Task ModelCache::task(const Request& request, bool previews) {
   const auto mask_mode = request.mask ? std::optional(check_mask(request, decoded)) : std::nullopt;
   Task task;
   std::function<InstantIdFiles()> face_models;
-  if (need_weights_) face_models = [&] { return loader_.instantid(request.instantid, /*needs_detection=*/true); };
+  if (need_weights_)
+    face_models = [&] { return loader_.resolver().instantid(request.instantid, /*needs_detection=*/true); };
   image_cache_.add_faces(request, decoded, face_models);
 
   Request filled = loader_.with_defaults(request);

@@ -55,7 +55,7 @@ class Inspector {
       case ModelKind::ControlNet: open_controlnet(options); break;
       case ModelKind::IpAdapter: loader_.check_image_encoder({model.path}); break;
       case ModelKind::ImageEncoder: open_image_encoder(options); break;
-      case ModelKind::InstantId: loader_.instantid(model.path, /*needs_detection=*/false); break;
+      case ModelKind::InstantId: loader_.resolver().instantid(model.path, /*needs_detection=*/false); break;
       case ModelKind::Lora: {
         const TensorFile stored = read_tensor_file(model.path);
         model.alias = lora_alias(stored);

@@ -1,37 +1,32 @@
-// From the names in a request to opened files: checkpoints, adapters, LoRAs and embeddings. What it opened lately stays
+// Opens the files that a request names: checkpoints, adapters, LoRAs and embeddings. What it opened lately stays
 // open while its files are unchanged.
 #pragma once
 
 #include <map>
 
 #include "base/shared_cache.h"
-#include "engine/options.h"
+#include "engine/loading/model_resolver.h"
 #include "families/families.h"
 #include "weights/lora/lora.h"
 
 namespace tandem {
 
-/// "LoRA"
-std::string_view name_of(ModelKind kind);
-
 using Warnings = std::vector<std::string>;
 
 class ModelLoader {
  public:
-  explicit ModelLoader(const EngineOptions& options);
+  explicit ModelLoader(const EngineOptions& options) : options_(options.checkpoint), resolver_(options) {}
 
-  /// Names are looked up, and folders scanned, once between calls of this.
+  ModelResolver& resolver() { return resolver_; }
+
+  /// From here on it sees files that have been added or replaced.
   void refresh(const ResolvedFiles& files = {});
 
-  /// The path or hub name behind each name in the request. Throws UnknownName for any that cannot be found.
-  Aliases named_files(const Request& request);
   /// Throws an InputError unless an image encoder that fits the adapter is named or can be found.
   void check_image_encoder(const ImagePrompt& prompt) { image_encoder(prompt); }
   /// Fills in what the request leaves to this loader, and gives every file that it needs. With those, any other
   /// makes the same of it. Nothing is downloaded.
   Aliases resolve_files(Request& request, Warnings& warnings);
-  /// The paths, or names on the hub, of all that it has of a kind.
-  std::vector<std::string> list_paths(ModelKind kind);
 
   /// An empty name is the default model.
   std::shared_ptr<const Checkpoint> checkpoint(const std::string& name);
@@ -44,41 +39,18 @@ class ModelLoader {
   std::shared_ptr<const Lora> lora(const std::string& name, const std::shared_ptr<const Checkpoint>& checkpoint);
   /// Those that the request lists, and those under --models-dir that its prompts mention.
   Embeddings embeddings(const Request& request, Warnings& warnings);
-  const InstantIdFiles& instantid(const std::string& name, bool needs_detection);
 
  private:
-  /// A path, or a name on the hub, with a mark that changes when any of its files does.
-  struct ResolvedPath {
-    std::string path;
-    size_t version = 0;
-
-    auto operator<=>(const ResolvedPath&) const = default;
-  };
-
-  ResolvedPath resolve_path(std::string path) const;
-  const ResolvedPath& find(ModelKind kind, const std::string& name);
-  std::string look_up(ModelKind kind, std::string name);
-  const ResolvedPath& model_path_of(const std::string& name);
-  const std::vector<CatalogEntry>& listed(ModelKind kind);
-  ModelParts::Shared network(ModelKind kind, const ResolvedPath& place);
+  ModelParts::Shared component(ModelKind kind, const ResolvedPath& file);
   ResolvedPath image_encoder(const ImagePrompt& prompt);
-  std::shared_ptr<const Embedding> embedding(const ResolvedPath& place, const std::string& word);
+  std::shared_ptr<const Embedding> embedding(const ResolvedPath& file, const std::string& word);
 
-  EngineOptions engine_;
-  Catalog catalog_;
-
-  /// What `refresh` forgets.
-  struct LookupCache {
-    bool is_given = false;
-    std::map<std::pair<ModelKind, std::string>, ResolvedPath> places;
-    std::map<ModelKind, std::vector<CatalogEntry>> lists;
-    std::string default_model;
-    std::map<std::string, Request> defaults;
-    std::map<std::pair<std::string, bool>, InstantIdFiles> instantid;
-  } lookups_;
+  CheckpointOptions options_;
+  ModelResolver resolver_;
+  std::map<std::string, Request> defaults_;
 
   SharedCache<ResolvedPath, const Checkpoint> checkpoints_{4};
-  SharedCache<std::pair<ModelKind, ResolvedPath>, const Component> networks_{16};
+  SharedCache<std::pair<ModelKind, ResolvedPath>, const Component> components_{16};
   SharedCache<std::pair<ResolvedPath, std::shared_ptr<const Checkpoint>>, const Lora> loras_{2 * kMaxLoras};
   SharedCache<std::pair<ResolvedPath, std::string>, const Embedding> embeddings_{2 * kMaxEmbeddings};
 };
