@@ -8,6 +8,11 @@ target_include_directories(tandem_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR
 target_compile_definitions(tandem_test_support PRIVATE TANDEM_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(tandem_test_support PUBLIC tandem_graph GTest::gmock GTest::gtest_main)
 
+# The random weights of tests/data are made beside their listings. It takes a moment, and rewrites only what differs.
+find_program(TANDEM_TEST_PYTHON python3 REQUIRED DOC "A Python with NumPy and pytest")
+add_custom_target(tandem_test_weights ${TANDEM_TEST_PYTHON} -E -s -B ${CMAKE_CURRENT_SOURCE_DIR}/cli/random_weights.py)
+add_dependencies(tandem_test_support tandem_test_weights)
+
 # tandem_test(FOLDER library...) makes `FOLDER_test` from the sources of tests/FOLDER.
 function(tandem_test folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)

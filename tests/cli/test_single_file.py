@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 import pytest
-from checkpoints import MINIATURE, UNET, VAE, read_tensors, write_tensors
+from checkpoints import MINIATURE, UNET, VAE, read_tensors, write_archive, write_tensors
 from pictures import QUICK, TINY, Case, assert_near, read_picture
 from program import CPU
-from single_files import FOLDER, MARKERS, OPTIONS, PROMPT, random_checkpoint, write_archive
+from single_files import FOLDER, MARKERS, OPTIONS, PROMPT, random_checkpoint
 
 LEAST_DB = {"cpu": 50, "cuda": 40}
 # The reference for each file.
@@ -19,7 +19,7 @@ def files(tmp_path_factory):
     tensors = random_checkpoint()
     write_tensors(folder / "plain.safetensors", tensors)
     write_tensors(folder / "marked.safetensors", tensors | MARKERS)
-    write_archive(folder / "plain.ckpt", tensors)
+    write_archive(folder / "plain.ckpt", {"state_dict": tensors})
     return folder
 
 
@@ -49,7 +49,7 @@ def test_one_marker_without_the_other_draws_another_picture(tandem, files, tmp_p
 def test_folder_of_pytorch_archives(tandem, model):
     for file in sorted(model.glob("*/*.safetensors")):
         stem = "pytorch_model" if file.name.startswith("model") else "diffusion_pytorch_model"
-        write_archive(file.with_name(f"{stem}.bin"), read_tensors(file))
+        write_archive(file.with_name(f"{stem}.bin"), {"state_dict": read_tensors(file)})
         file.unlink()
     CPU.assert_matches_diffusers(tandem.draw(QUICK.but(model=model), CPU.single).picture, QUICK)
 

@@ -3,7 +3,7 @@
     python tools/references/adapters.py
 
 A network that is mostly the miniature's is stored as its config and `changes.safetensors`, the tensors that differ.
-`load_changed` here and tests/cli/features.py put it together again.
+`load_changed` here and tests/cli/features.py put it together again. Of the random weights, only listings are committed.
 """
 
 import json
@@ -16,11 +16,12 @@ import torch
 from clip_tokenizers import clip_merges, write_tokenizers
 from diffusers import AutoencoderKL, ControlNetModel, ControlNetUnionModel, UNet2DConditionModel
 from folders import DATA, MODELS, load_network
+from listings import Random, Shape, layer, near_miniature, randomise, write_listing
 from safetensors.torch import load_file, save_file
-from second_model import randomise
 from transformers import CLIPTokenizer, CLIPVisionConfig, CLIPVisionModelWithProjection
 
 type Tensors = dict[str, torch.Tensor]
+type Listing = dict[str, Random]
 
 ADAPTERS = DATA / "adapters"
 MINIATURE = MODELS["miniature"]
@@ -64,19 +65,20 @@ def load_changed(folder: Path) -> torch.nn.Module:
     return network.eval()
 
 
-def random_controlnet(kind: Any, **settings: object) -> torch.nn.Module:
+def build_controlnet(kind: Any, **settings: object) -> torch.nn.Module:
     config = read_json(MINIATURE / "unet/config.json") | {"conditioning_embedding_out_channels": [8, 16, 16, 24]}
-    known = kind.extract_init_dict(config | settings)[0]
-    network = kind(**known)
-    randomise(network)
-    for name, weight in network.named_parameters():
-        if name.startswith(("controlnet_down_blocks", "controlnet_mid_block")):
-            weight *= RESIDUAL_GAIN
-        elif name.startswith("controlnet_cond_embedding"):
-            weight *= 2 if weight.ndim > 1 else 0.2  # So that the control image outweighs eight layers' biases.
-        elif name.startswith(("task_embedding", "control_add_embedding")) and weight.ndim > 1:
-            weight *= 5  # So that the type of a Union's condition matters.
-    return network
+    return kind(**kind.extract_init_dict(config | settings)[0])
+
+
+def controlnet_layer(name: str, shape: Shape) -> Random:
+    tensor = layer(name, shape)
+    if name.startswith(("controlnet_down_blocks", "controlnet_mid_block")):
+        return tensor.times(RESIDUAL_GAIN)
+    if name.startswith("controlnet_cond_embedding"):
+        return tensor.times(2 if len(shape) > 1 else 0.2)  # So that the control image outweighs eight layers' biases.
+    if name.startswith(("task_embedding", "control_add_embedding")) and len(shape) > 1:
+        return tensor.times(5)  # So that the type of a Union's condition matters.
+    return tensor
 
 
 def write_controlnet(folder: Path, network: torch.nn.Module, unet: Tensors) -> None:
@@ -84,25 +86,26 @@ def write_controlnet(folder: Path, network: torch.nn.Module, unet: Tensors) -> N
     changes = {}
     for name, tensor in network.state_dict().items():
         if name not in unet:
-            changes[name] = tensor
+            changes[name] = controlnet_layer(name, tuple(tensor.shape))
         elif tensor.ndim == 1 or name.endswith(("attn2.to_k.weight", "attn2.to_v.weight")):
-            changes[name] = unet[name] + 0.1 * torch.randn_like(tensor)
+            changes[name] = near_miniature(tuple(tensor.shape), 0.1)
     config = json.loads(network.to_json_string()) | {"_class_name": "ControlNetModel"}
-    save_changes(folder, {key: value for key, value in config.items() if key not in UNION_SIZES}, changes)
+    write_json(folder / "config.json", {key: value for key, value in config.items() if key not in UNION_SIZES})
+    write_listing(folder / CHANGES, changes)
 
 
-def linear(name: str, outputs: int, inputs: int, gain: float = 1.0, bias: bool = False) -> Tensors:
-    weight = {f"{name}.weight": torch.randn(outputs, inputs) * gain * inputs**-0.5}
-    return weight | ({f"{name}.bias": 0.2 * torch.randn(outputs)} if bias else {})
+def linear(name: str, outputs: int, inputs: int, gain: float = 1.0, bias: bool = False) -> Listing:
+    weight = {f"{name}.weight": Random((outputs, inputs), gain * inputs**-0.5)}
+    return weight | ({f"{name}.bias": layer("bias", (outputs,))} if bias else {})
 
 
-def norm(name: str, width: int) -> Tensors:
-    return {f"{name}.weight": 0.5 + torch.rand(width), f"{name}.bias": 0.2 * torch.randn(width)}
+def norm(name: str, width: int) -> Listing:
+    return {f"{name}.{part}": layer(part, (width,)) for part in ("weight", "bias")}
 
 
-def resampler(inputs: int) -> Tensors:
+def resampler(inputs: int) -> Listing:
     width, inner = RESAMPLER["dim"], 64 * RESAMPLER["heads"]
-    tensors = {"latents": 0.5 * torch.randn(1, 16, width)} | linear("proj_in", width, inputs, bias=True)
+    tensors = {"latents": Random((1, 16, width), 0.5)} | linear("proj_in", width, inputs, bias=True)
     for i in range(4):
         attention, feed = f"layers.{i}.0", f"layers.{i}.1"
         tensors |= norm(f"{attention}.norm1", width) | norm(f"{attention}.norm2", width)
@@ -112,18 +115,14 @@ def resampler(inputs: int) -> Tensors:
     return tensors | linear("proj_out", CONTEXT, width, bias=True) | norm("norm_out", CONTEXT)
 
 
-def write_ip_adapter(path: Path, projection: Tensors, unet: torch.nn.Module) -> None:
-    layers: Tensors = {}
+def write_ip_adapter(path: Path, projection: Listing, unet: torch.nn.Module) -> None:
+    layers: Listing = {}
     for i, name in enumerate(unet.attn_processors):
         if name.endswith("attn2.processor"):
             width = unet.get_submodule(name.removesuffix(".processor")).inner_dim
             layers |= linear(f"{i}.to_k_ip", width, CONTEXT) | linear(f"{i}.to_v_ip", width, CONTEXT, IMAGE_PROMPT_GAIN)
-    parts = {"image_proj": halved(projection), "ip_adapter": halved(layers)}
-    path.parent.mkdir(exist_ok=True)
-    if path.suffix == ".bin":
-        torch.save(parts, path)
-    else:
-        save_file({f"{part}.{name}": tensor for part in parts for name, tensor in parts[part].items()}, path)
+    parts = {"image_proj": projection, "ip_adapter": layers}
+    write_listing(path, {f"{part}.{name}": tensor for part in parts for name, tensor in parts[part].items()})
 
 
 def write_image_encoder(folder: Path) -> None:
@@ -137,10 +136,8 @@ def write_image_encoder(folder: Path) -> None:
         patch_size=14,
         projection_dim=IMAGE_EMBEDDING,
     )
-    encoder = CLIPVisionModelWithProjection(config)
-    randomise(encoder)
-    encoder.vision_model.embeddings.patch_embedding.weight.mul_(0.15)
-    encoder.half().save_pretrained(folder)
+    CLIPVisionModelWithProjection(config).half().save_pretrained(folder)
+    randomise(folder, lambda name, shape: layer(name, shape).times(0.15 if "patch_embedding" in name else 1))
 
 
 def write_refiner(folder: Path) -> None:
@@ -160,9 +157,8 @@ def write_refiner(folder: Path) -> None:
         addition_time_embed_dim=8,
         projection_class_embeddings_input_dim=5 * 8 + 32,
     )
-    randomise(unet)
-    unet.conv_out.weight.mul_(0.3)
     unet.half().save_pretrained(folder / "unet", variant="fp16")
+    randomise(folder, lambda name, shape: layer(name, shape).times(0.3 if name == "conv_out.weight" else 1))
     index = read_json(MINIATURE / "model_index.json") | {
         "_class_name": "StableDiffusionXLImg2ImgPipeline",
         "force_zeros_for_empty_prompt": False,
@@ -201,16 +197,16 @@ def write_embedding(path: Path, words: str, tokenizer: CLIPTokenizer) -> None:
 @torch.no_grad()
 def main() -> None:
     shutil.rmtree(ADAPTERS, ignore_errors=True)
-    torch.manual_seed(0)
     unet = load_network(MINIATURE, "unet")
     weights = unet.state_dict()
 
-    write_controlnet(ADAPTERS / "controlnet", random_controlnet(ControlNetModel), weights)
-    write_controlnet(ADAPTERS / "instantid/ControlNetModel", random_controlnet(ControlNetModel), weights)
-    union = random_controlnet(ControlNetUnionModel, num_control_type=8, **UNION_SIZES)
+    write_controlnet(ADAPTERS / "controlnet", build_controlnet(ControlNetModel), weights)
+    write_controlnet(ADAPTERS / "instantid/ControlNetModel", build_controlnet(ControlNetModel), weights)
+    union = build_controlnet(ControlNetUnionModel, num_control_type=8, **UNION_SIZES)
     write_controlnet(ADAPTERS / "union", union, weights)
-    small = random_controlnet(ControlNetModel, down_block_types=["DownBlock2D"] * 3, mid_block_type="UNetMidBlock2D")
+    small = build_controlnet(ControlNetModel, down_block_types=["DownBlock2D"] * 3, mid_block_type="UNetMidBlock2D")
     small.half().save_pretrained(ADAPTERS / "controlnet-small")
+    randomise(ADAPTERS / "controlnet-small", controlnet_layer)
 
     plain = linear("proj", 4 * CONTEXT, IMAGE_EMBEDDING, bias=True) | norm("norm", CONTEXT)
     write_ip_adapter(ADAPTERS / "ip/plain.safetensors", plain, unet)
@@ -219,6 +215,7 @@ def main() -> None:
     write_image_encoder(ADAPTERS / "ip/image_encoder")
 
     write_refiner(ADAPTERS / "refiner")
+    torch.manual_seed(0)
     write_inpainting_unet(ADAPTERS / "inpainting/unet", weights)
     write_vae(ADAPTERS / "vae")
     with tempfile.TemporaryDirectory() as folder:

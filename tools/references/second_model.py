@@ -3,7 +3,7 @@
     python tools/references/second_model.py
 
 The trained miniature forgives mistakes. Here every bias, norm and attention moves the output, and the three ways
-to store weights all appear: bf16 shards, a plain fp32 file and fp16 variants.
+to store weights all appear: bf16 shards, a plain fp32 file and fp16 variants. Only their listings are committed.
 """
 
 import shutil
@@ -12,11 +12,10 @@ import torch
 from clip_tokenizers import PADDING, Merge, tokens, write_tokenizers
 from diffusers import AutoencoderKL, EulerAncestralDiscreteScheduler, StableDiffusionXLPipeline, UNet2DConditionModel
 from folders import MODELS
+from listings import randomise
 from transformers import CLIPTextConfig, CLIPTextModel, CLIPTextModelWithProjection, CLIPTokenizer
 
 WORDS = "the on and red green blue yellow purple circle square triangle background picture lighthouse storm over sea"
-# Sharper queries make attention pick tokens rather than average them. A quieter last layer keeps pixels unclipped.
-GAINS = {"to_q.weight": 2.0, "q_proj.weight": 2.0, "decoder.conv_out.weight": 0.6}
 
 
 def merges_for(words: list[str]) -> list[Merge]:
@@ -73,20 +72,6 @@ def build(vocabulary: int) -> dict[str, torch.nn.Module]:
     }
 
 
-def randomise(network: torch.nn.Module) -> None:
-    """Give each layer a gain of about one, so that a branch weighs as much as the residual beside it."""
-    for name, weight in network.named_parameters():
-        if name.endswith("bias"):
-            weight.normal_(0, 0.2)
-        elif weight.ndim == 1:
-            weight.uniform_(0.5, 1.5)
-        elif name.endswith("embedding.weight"):
-            weight.normal_(0, 1)
-        else:
-            gain = next((gain for suffix, gain in GAINS.items() if name.endswith(suffix)), 1.0)
-            weight.normal_(0, gain * weight[0].numel() ** -0.5)
-
-
 @torch.no_grad()
 def main() -> None:
     folder = MODELS["second"]
@@ -94,10 +79,7 @@ def main() -> None:
     merges = merges_for(WORDS.split())
     write_tokenizers(folder, merges)
 
-    torch.manual_seed(0)
     networks = build(len(tokens(merges)))
-    for network in networks.values():
-        randomise(network)
     scheduler = EulerAncestralDiscreteScheduler(
         beta_start=0.001,
         beta_end=0.01,
@@ -114,6 +96,7 @@ def main() -> None:
     networks["vae"].save_pretrained(folder / "vae")
     for name in ("text_encoder", "text_encoder_2"):
         networks[name].half().save_pretrained(folder / name, variant="fp16")
+    randomise(folder)
 
 
 if __name__ == "__main__":

@@ -125,7 +125,7 @@ def main() -> None:
         write_lists(described.text_encoder)
 
         tensors = shared.random_checkpoint()
-        shared.write_archive(folder / "model.ckpt", tensors)
+        checkpoints.write_archive(folder / "model.ckpt", {"state_dict": tensors})
         loaded = torch.load(folder / "model.ckpt")["state_dict"]
         assert all(torch.equal(loaded[name], torch.from_numpy(tensor)) for name, tensor in tensors.items())
 
