@@ -1,5 +1,6 @@
 """Runs the real valkey-server, with a Tandem server and workers around it."""
 
+import atexit
 import json
 import os
 import shutil
@@ -14,6 +15,8 @@ PASSWORD = "open sesame"
 ORDERS = "tandem:2:orders"
 # Several engines share the cores, so none may spin while it waits.
 SHARING = {"OMP_WAIT_POLICY": "passive"}
+RESERVATIONS = ExitStack()
+atexit.register(RESERVATIONS.close)
 
 
 def tool(name):
@@ -23,8 +26,11 @@ def tool(name):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """It stays bound without listening: no other test is given it, and a server can still listen there."""
+    reservation = RESERVATIONS.enter_context(socket.socket())
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    return reservation.getsockname()[1]
 
 
 class Valkey:
