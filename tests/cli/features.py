@@ -10,7 +10,9 @@ from pictures import Case, assert_near, decibels, read_picture
 INPUTS = DATA / "features/inputs"
 FACES = DATA / "faces"
 LISTED = json.loads((DATA / "features/cases.json").read_bytes())
-LEAST_DB = {"cpu": 50, "cuda": 40}
+LEAST_DB = {"cpu": 70, "cuda": 40}
+# The Python test of this case resizes its image with the pinned Pillow, whose Lanczos differs from the reference's.
+LEAST_DB_BY_NAME = {"union": LEAST_DB | {"cpu": 56}}
 MOST_DB_WITHOUT = 35
 
 TRUNK = ("conv_in.", "time_embedding.", "add_embedding.", "down_blocks.", "mid_block.")
@@ -41,7 +43,8 @@ class Feature(Case):
         for name in self.unlike:
             without = self.reference(name)
             assert without.shape != expected.shape or decibels(without, expected) < MOST_DB_WITHOUT, name
-        assert_near(picture, expected, LEAST_DB[processor.kind], f"{self.name} on {processor.kind}, from diffusers")
+        least_db = LEAST_DB_BY_NAME.get(self.name, LEAST_DB)[processor.kind]
+        assert_near(picture, expected, least_db, f"{self.name} on {processor.kind}, from diffusers")
 
 
 def assemble_adapters(folder):

@@ -71,7 +71,7 @@ class Processor:
             assert np.abs(picture - other).max() <= 1
 
 
-CPU = Processor("cpu", one_device="cpu", slice_format="cpu:{}", least_db=60)
+CPU = Processor("cpu", one_device="cpu", slice_format="cpu:{}", least_db=68)
 CUDA = Processor("cuda", one_device="0", slice_format="cuda:{}x16", least_db=45)
 
 

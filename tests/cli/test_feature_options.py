@@ -34,7 +34,7 @@ def test_a_photo_taken_sideways_is_turned_upright(tandem, features):
     case = features["img2img-own-size"].but(strength=0.35)
     picture = tandem.draw(case.but(image="sideways.jpg"), CPU.single).picture
     assert picture.shape == case.reference().shape
-    assert_near(picture, tandem.draw(case.but(image="upright.png"), CPU.single).picture, 50, "from the upright copy")
+    assert np.array_equal(picture, tandem.draw(case.but(image="upright.png"), CPU.single).picture)
 
 
 def test_transparency_is_flattened_onto_white(tandem, features):
@@ -61,7 +61,7 @@ def test_an_image_encoder_elsewhere(tandem, features, adapters):
 def test_clip_skips_that_mean_the_usual_layer(tandem, features, skip):
     case = features["clip-skip"]
     picture = tandem.draw(case.but(clip_skip=skip), CPU.single).picture
-    assert_near(picture, case.reference("negative"), 50, f"clip skip {skip}")
+    assert_near(picture, case.reference("negative"), 70, f"clip skip {skip}")
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,14 @@ import shutil
 import numpy as np
 import pytest
 from checkpoints import DATA, read_tensors, write_tensors
-from features import LEAST_DB, MOST_DB_WITHOUT
+from features import MOST_DB_WITHOUT
 from pictures import QUICK, TINY, assert_near, decibels, read_picture
 
 LORAS = DATA / "loras"
 USES = json.loads((LORAS / "cases.json").read_bytes())
 DRAWN = sorted(path.stem for path in LORAS.glob("*.png"))
 PLACED = ["several", "lokr", "dora-inputs"]
+LEAST_DB = {"cpu": 60, "cuda": 40}
 
 
 def loras(name):

@@ -7,15 +7,17 @@ from pictures import CASES, QUICK, assert_near, decibels
 from program import BAD_INPUT
 
 EIGHT = [CASES[f"eight-{i}"] for i in range(8)]
+LEAST_MEDIAN_DB = {"fp8": 46, "int8": 51}
+# For the one seed of QUICK, which loses more than most.
 LEAST_DB = {"fp8": 35, "int8": 45}
 
 
-@pytest.mark.parametrize("precision", LEAST_DB)
+@pytest.mark.parametrize("precision", LEAST_MEDIAN_DB)
 def test_the_median_of_eight_seeds_is_near_diffusers(tandem, processor, precision):
     drawing = tandem.draw(EIGHT[0], processor.single, "--count=8", f"--precision={precision}")
     figures = [decibels(picture, case.reference()) for picture, case in zip(drawing.pictures, EIGHT, strict=True)]
     print(f"{precision}: median {statistics.median(figures):.1f} dB of", *(f"{db:.1f}" for db in figures))
-    assert statistics.median(figures) >= LEAST_DB[precision]
+    assert statistics.median(figures) >= LEAST_MEDIAN_DB[precision]
 
 
 @pytest.mark.parametrize("precision", LEAST_DB)

@@ -57,7 +57,7 @@ def test_draws_what_k_diffusion_does(server, name):
     body, route = K_DIFFUSION[name]["body"] | {"override_settings": {"randn_source": "CPU"}}, "txt2img"
     if "init_images" in body:
         body["init_images"], route = [encoded(DATA / path) for path in body["init_images"]], "img2img"
-    assert_near(drawn(server, body, route), read_picture(DATA / f"a1111/{name}.png"), 60, name)
+    assert_near(drawn(server, body, route), read_picture(DATA / f"a1111/{name}.png"), 70, name)
     assert steps_run(server, body, route) == K_DIFFUSION[name]["steps_run"]
 
 

@@ -8,7 +8,7 @@ from pictures import QUICK, TINY, Case, assert_near, read_picture
 from program import CPU
 from single_files import FOLDER, MARKERS, OPTIONS, PROMPT, random_checkpoint
 
-LEAST_DB = {"cpu": 50, "cuda": 40}
+LEAST_DB = {"cpu": 70, "cuda": 40}
 # The reference for each file.
 PICTURES = {"plain.safetensors": "plain.png", "plain.ckpt": "plain.png", "marked.safetensors": "marked.png"}
 
