@@ -7,7 +7,7 @@ namespace tandem {
 DependencyTracker::DependencyTracker(const Plan& plan)
     : plan_(plan),
       places_(plan.devices.size() + 1),
-      seen_(plan.devices.size() * kStreams, std::vector<int64_t>(plan.devices.size() * kStreams)) {}
+      waited_for_(plan.devices.size() * kStreams, std::vector<int64_t>(plan.devices.size() * kStreams)) {}
 
 void DependencyTracker::run_stage(int stage, SlotMask slots, const Issue& issue) {
   for (int i = plan_.stage_starts[stage]; i < plan_.stage_starts[stage + 1]; ++i) {
@@ -19,52 +19,52 @@ void DependencyTracker::run_stage(int stage, SlotMask slots, const Issue& issue)
 void DependencyTracker::run(int index, const Issue& issue) {
   const Instruction& instruction = plan_.instructions[index];
   if (instruction.action == Action::LoadWeights && holds(instruction)) return;
-  // Noted only once it is under way: a fetch that throws must not count as done.
+  // Recorded only after it is issued: a load that throws must not count as done.
   issue(index, waits_of(instruction));
-  note(index);
+  record(index);
 }
 
-bool DependencyTracker::holds(const Instruction& fetch) {
+bool DependencyTracker::holds(const Instruction& load) {
   bool held = true;
-  memory(fetch.to.place).each(fetch.to.range, [&](ByteRange, const Cell& cell) {
-    held = held && cell.weight_group == fetch.weight_group && cell.weight_group_address == fetch.to.range.begin;
+  memory(load.to.place).each(load.to.range, [&](ByteRange, const Cell& cell) {
+    held = held && cell.weight_group == load.weight_group && cell.weight_group_address == load.to.range.begin;
   });
   return held;
 }
 
-void DependencyTracker::assume_held(const Instruction& fetch) {
-  memory(fetch.to.place)
-      .assign(fetch.to.range, {.weight_group = fetch.weight_group, .weight_group_address = fetch.to.range.begin});
+void DependencyTracker::assume_held(const Instruction& load) {
+  memory(load.to.place)
+      .assign(load.to.range, {.weight_group = load.weight_group, .weight_group_address = load.to.range.begin});
 }
 
 std::vector<int> DependencyTracker::waits_of(const Instruction& instruction) {
-  std::vector<Access> latest(seen_.size());
-  const auto follow = [&](const Access& access) {
+  std::vector<Access> latest(waited_for_.size());
+  const auto depend_on = [&](const Access& access) {
     if (access.instruction < 0) return;
     Access& known = latest[stream_index(plan_.instructions[access.instruction])];
     if (access.order > known.order) known = access;
   };
   for (const Region& region : instruction.reads) {
-    memory(region.place).each(region.range, [&](ByteRange, const Cell& cell) { follow(cell.write); });
+    memory(region.place).each(region.range, [&](ByteRange, const Cell& cell) { depend_on(cell.write); });
   }
   for (const Region& region : instruction.writes) {
     memory(region.place).each(region.range, [&](ByteRange, const Cell& cell) {
-      follow(cell.write);
-      std::ranges::for_each(cell.reads, follow);
+      depend_on(cell.write);
+      std::ranges::for_each(cell.reads, depend_on);
     });
   }
 
   std::vector<int> waits;
   const int own = stream_index(instruction);
   for (int stream = 0; stream < std::ssize(latest); ++stream) {
-    if (stream == own || latest[stream].order <= seen_[own][stream]) continue;
-    seen_[own][stream] = latest[stream].order;
+    if (stream == own || latest[stream].order <= waited_for_[own][stream]) continue;
+    waited_for_[own][stream] = latest[stream].order;
     waits.push_back(latest[stream].instruction);
   }
   return waits;
 }
 
-void DependencyTracker::note(int index) {
+void DependencyTracker::record(int index) {
   const Instruction& instruction = plan_.instructions[index];
   const Access access{index, ++issued_};
   const auto same_stream = [&](const Access& other) {

@@ -29,15 +29,15 @@ class DependencyTracker {
 
   explicit DependencyTracker(const Plan& plan);
 
-  /// Issues one run of a stage for these slots, less the fetches that are not needed.
+  /// Issues one run of a stage for these slots, without loading weights that are in place.
   void run_stage(int stage, SlotMask slots, const Issue& issue);
-  /// Issues one instruction, unless it is a fetch that is not needed.
+  /// Issues one instruction, unless it would load weights that are in place.
   void run(int instruction, const Issue& issue);
 
-  /// Whether a LoadWeights's weights are where it would put them.
-  bool holds(const Instruction& fetch);
-  /// Notes that they are, from before this plan.
-  void assume_held(const Instruction& fetch);
+  /// Whether the weights of a LoadWeights instruction are already at its target.
+  bool holds(const Instruction& load);
+  /// Records that an earlier plan left them there.
+  void assume_held(const Instruction& load);
 
  private:
   struct Access {
@@ -53,12 +53,12 @@ class DependencyTracker {
 
   RangeMap<Cell>& memory(int place) { return places_[place + 1]; }
   std::vector<int> waits_of(const Instruction& instruction);
-  void note(int index);
+  void record(int index);
 
   const Plan& plan_;
   std::vector<RangeMap<Cell>> places_;
   /// For each stream, the order of the latest instruction of each other stream that it has waited for.
-  std::vector<std::vector<int64_t>> seen_;
+  std::vector<std::vector<int64_t>> waited_for_;
   int64_t issued_ = 0;
 };
 

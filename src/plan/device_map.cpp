@@ -191,12 +191,13 @@ Placement DeviceMap::place(const Graph& graph, std::span<const int> group) const
       placement.modules[i] = {target->id < 0 ? -1 : index, target->storage};
     }
   }
-  // Modules are numbered in the order that the model runs them. Look back and then ahead, first within a component.
+  // Modules are numbered in the order that the model runs them. One without a device takes that of the module
+  // before it, or else after it: first within its component, and then across components.
   for (const bool across_components : {false, false, true, true}) {
     for (size_t i = 1; i < order.size(); ++i) {
-      const bool near = component_of(modules[order[i]].path) == component_of(modules[order[i - 1]].path);
+      const bool same_component = component_of(modules[order[i]].path) == component_of(modules[order[i - 1]].path);
       int& device = placement.modules[order[i]].device;
-      if (device < 0 && (near || across_components)) device = placement.modules[order[i - 1]].device;
+      if (device < 0 && (same_component || across_components)) device = placement.modules[order[i - 1]].device;
     }
     std::ranges::reverse(order);
   }

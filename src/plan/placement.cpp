@@ -12,7 +12,7 @@ class Units {
  public:
   struct Unit {
     int module = 0;
-    int stage = 0;  ///< Its loop if it is in one, else its first.
+    int stage = 0;  ///< The loop that it runs in, or else the first stage that uses it.
     double seconds = 0;
     double weight_bytes = 0;
     int device = 0;
@@ -61,7 +61,8 @@ class Units {
   std::vector<Unit> units_;
 };
 
-/// Deals runs of units to the devices in turn, `rounds` times over. A unit goes to the run that holds its middle.
+/// Cuts the units into `rounds` runs for each device, in proportion to its share of their `size`, and gives the runs to
+/// the devices round-robin. A unit belongs to the run that holds its middle.
 void partition(std::span<Units::Unit> units, double Units::Unit::* size, std::span<const double> shares, int rounds) {
   double total = 0;
   for (const auto& unit : units) total += unit.*size;
@@ -101,7 +102,7 @@ Placement interleave(const Graph& graph, const Rates& rates, const Interleaving&
       const auto device = std::ranges::max_element(how.shares) - how.shares.begin();
       for (auto& unit : units.of_stage(stage)) unit.device = static_cast<int>(device);
     } else {
-      // The text encoders are nearly all weights, so every device holds or fetches a part.
+      // The text encoders are nearly all weights, so every device holds or loads a part.
       partition(units.of_stage(stage), &Units::Unit::weight_bytes, how.shares, 1);
     }
   }

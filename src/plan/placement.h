@@ -21,7 +21,7 @@ struct Site {
 struct Placement {
   /// By module. Empty puts everything on the first device.
   std::vector<Site> modules;
-  /// Branch i runs on device i, whatever its modules say: the guidance split.
+  /// Branch i runs on device i, whatever its modules say: the guidance split, or CFG parallelism.
   bool splits_branches = false;
   /// Each slot runs the last stage one device further on, so that images that end together decode side by side.
   bool rotates_last_stage = false;
@@ -41,7 +41,7 @@ struct Interleaving {
   std::vector<std::string> no_split;
 };
 
-/// Cuts the loop into segments that alternate between the devices.
+/// Cuts the loop into segments that alternate between the devices: interleaved pipeline parallelism.
 Placement interleave(const Graph& graph, const Rates& rates, const Interleaving& how);
 
 /// Gives each device modules in the model's order until their weights reach its `capacity`. The last takes the rest.

@@ -10,7 +10,7 @@
 
 namespace tandem {
 
-/// Memory is in a place: a device's arena, by the device's index in the plan, or the plan's host buffer.
+/// A `place` is a memory space: a device's index in the plan for its arena, or kHost for the plan's host buffer.
 constexpr int kHost = -1;
 constexpr int64_t kAlignment = 256;
 
@@ -24,7 +24,7 @@ struct Region {
 /// Where weights come from when a device needs them.
 enum class WeightTier : uint8_t {
   Checkpoint,  ///< They are read once, and stay on the device.
-  Host,        ///< They are fetched again and again, from pinned memory.
+  Host,        ///< They are loaded repeatedly, from pinned memory.
   Disk,        ///< The same, from a file.
 };
 
@@ -49,11 +49,10 @@ enum class Action : uint8_t {
   Run,          ///< A segment: `launches`, which on a GPU are one CUDA graph.
   Copy,         ///< `from` to `to`, between the host and a device or between peers.
   Input,        ///< The caller's `tensor`, through `from` on the host, to `to`.
-  LoadWeights,  ///< `weight_group` to `to`. It is skipped while the weights are still there, so residence is no special
-                ///< case.
+  LoadWeights,  ///< `weight_group` to `to`. It is skipped while the weights are still there.
 };
 
-/// A slot is the memory of one image in flight. Fetches serve every slot.
+/// A slot is the memory of one image in flight. Weights are loaded for every slot.
 constexpr int kEverySlot = -1;
 
 struct Instruction {
@@ -66,7 +65,7 @@ struct Instruction {
   Region from, to;
   TensorId tensor = -1;
   int weight_group = -1;
-  /// A Fetch that nothing else ever overwrites, and that can therefore be done once, ahead of time.
+  /// A LoadWeights whose target nothing ever overwrites, so that it can be done once, ahead of time.
   bool permanent = false;
 
   /// All the memory that it touches, from which the DependencyTracker derives its waits.
@@ -78,7 +77,7 @@ struct DevicePlan {
   DeviceProfile profile;
   int64_t arena_bytes = 0;
   ByteRange workspace;
-  /// Weights that are on the device throughout a loop, and those that it fetches in every step.
+  /// Weights that are on the device throughout a loop, and those that it loads in every step.
   int64_t resident_weight_bytes = 0;
   int64_t streamed_bytes_per_step = 0;
 

@@ -10,7 +10,7 @@
 namespace tandem {
 
 struct Rates {
-  /// Operations a second, at SDXL's shapes.
+  /// Operations a second, at the shapes that a denoiser has.
   double linear = 1, conv = 1, attention = 1;
   /// Bytes a second: through a norm or an elementwise kernel, and over the link to the host.
   double memory = 1, upload = 1, download = 1;

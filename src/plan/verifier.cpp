@@ -19,7 +19,7 @@ struct Content {
   int64_t version = 0;
 };
 
-/// An instruction's turn in its stream.
+/// An instruction's position in its stream.
 struct Tick {
   int stream = 0;
   int64_t count = 0;
@@ -54,7 +54,7 @@ class Simulation {
   }
 
  private:
-  /// For each stream, how many of its turns are known to be over.
+  /// For each stream, how many of its instructions are known to have finished: a vector clock.
   using Clock = std::vector<int64_t>;
 
   [[noreturn]] void fail(std::string_view fault) const {
@@ -83,7 +83,7 @@ class Simulation {
       fail("copies another device's memory");
     }
     if (instruction.action == Action::Copy) copy(instruction);
-    if (instruction.action == Action::LoadWeights) fetch(instruction);
+    if (instruction.action == Action::LoadWeights) load_weights(instruction);
     if (instruction.action == Action::Input) {
       store(instruction.from, {});
       define(instruction.to, instruction.tensor, instruction.slot, 0);
@@ -117,7 +117,7 @@ class Simulation {
     }
   }
 
-  void fetch(const Instruction& instruction) {
+  void load_weights(const Instruction& instruction) {
     const WeightGroup& weight_group = plan_.weight_groups[instruction.weight_group];
     if (instruction.to.range.size() != weight_group.bytes) fail("fetches into a region of another size");
     store(instruction.to, {});
@@ -149,14 +149,14 @@ class Simulation {
     return places_[region.place + 1];
   }
 
-  void require_over(const Tick& tick) const {
+  void require_finished(const Tick& tick) const {
     if (clocks_[stream_][tick.stream] < tick.count) fail("races with another stream");
   }
 
   template <class Visit>
   void load(const Region& region, Visit visit) {
     memory(region).each(region.range, [&](ByteRange piece, Cell& cell) {
-      require_over(cell.written);
+      require_finished(cell.written);
       visit(piece, cell.content);
       std::erase_if(cell.reads, [&](const Tick& read) { return read.stream == stream_; });
       cell.reads.push_back({stream_, clocks_[stream_][stream_]});
@@ -165,8 +165,8 @@ class Simulation {
 
   void store(const Region& region, const Content& content) {
     memory(region).each(region.range, [&](ByteRange, const Cell& cell) {
-      require_over(cell.written);
-      for (const Tick& read : cell.reads) require_over(read);
+      require_finished(cell.written);
+      for (const Tick& read : cell.reads) require_finished(read);
     });
     memory(region).assign(region.range, {content, {stream_, clocks_[stream_][stream_]}, {}});
   }
@@ -191,17 +191,17 @@ void verify(const Plan& plan) {
       throw Error("internal error, the plan is unsafe: device {} is over its limit", device.profile.id);
     }
   }
-  Simulation rehearsal(plan);
+  Simulation simulation(plan);
   const int stages = static_cast<int>(plan.graph.stages.size());
   const SlotMask all = first_slots(plan.slots);
   const auto make_images = [&](SlotMask slots, const auto& between_steps) {
     for (int stage = 0; stage < stages; ++stage) {
-      rehearsal.run_stage(stage, slots);
+      simulation.run_stage(stage, slots);
       if (!plan.graph.stages[stage].loops) continue;
       between_steps();
-      rehearsal.run_stage(stage, slots);
+      simulation.run_stage(stage, slots);
     }
-    rehearsal.check_outputs(slots);
+    simulation.check_outputs(slots);
   };
   // The second round starts from what the first left behind. In it, the other slots come and go while the first waits.
   make_images(all, [] {});

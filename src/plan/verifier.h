@@ -1,4 +1,4 @@
-// Proves a plan safe by rehearsing it on symbols. It trusts nothing that assembly worked out: it goes by the graph's
+// Proves a plan safe by simulating it on symbols. It trusts nothing that lowering worked out: it goes by the graph's
 // own views, not by the reads and writes that instructions declare.
 #pragma once
 

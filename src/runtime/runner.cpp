@@ -10,11 +10,11 @@
 namespace tandem {
 namespace {
 
-/// Above it lie the activations of some stage, which compiling may overwrite.
+/// Above this address lie the activations of some stage, which compiling may overwrite.
 int64_t end_of_permanent_weights(const Plan& plan, int device) {
   int64_t end = 0;
-  for (const Instruction& fetch : plan.instructions) {
-    if (fetch.permanent && fetch.device == device) end = std::max(end, fetch.to.range.end);
+  for (const Instruction& instruction : plan.instructions) {
+    if (instruction.permanent && instruction.device == device) end = std::max(end, instruction.to.range.end);
   }
   return end;
 }
@@ -29,16 +29,16 @@ Runner::Runner(Executable& executable, const WeightSet& weights, std::vector<Ope
       store_(store),
       dependencies_(plan_),
       host_(backend, plan_.host_bytes),
-      supplies_(plan_.instructions.size()),
+      host_weights_(plan_.instructions.size()),
       loaded_(plan_.instructions.size()) {
   executable_.programs.resize(plan_.instructions.size());
   std::vector<std::map<ByteRange, std::string>> present;
   for (int i = 0; i < std::ssize(devices_); ++i) {
-    // Taken away, so that after a failure the device is known to hold nothing.
+    // The device's record is emptied, so that after a failure it claims to hold no weights.
     present.push_back(std::exchange(devices_[i]->weights, {}));
     const int64_t kept = device(i).resize_arena(plan_.devices[i].arena_bytes);
     const bool compiles = std::ranges::any_of(std::views::iota(size_t{0}, plan_.instructions.size()),
-                                              [&](size_t index) { return awaits_compiling(index, i); });
+                                              [&](size_t index) { return needs_compiling(index, i); });
     const int64_t safe = compiles ? std::min(kept, end_of_permanent_weights(plan_, i)) : kept;
     std::erase_if(present.back(), [&](const auto& entry) { return entry.first.end > safe; });
     uploaders_.push_back(std::make_unique<Uploader>(device(i), backend, plan_.staging_bytes));
@@ -62,23 +62,23 @@ Runner::Runner(Executable& executable, const WeightSet& weights, std::vector<Ope
 }
 
 bool Runner::drain() {
-  bool sound = true;
+  bool healthy = true;
   for (OpenDevice* each : devices_) {
     try {
       each->device->synchronize();
     } catch (const std::exception&) {
-      sound = false;  // Whoever waited for the work has been told.
+      healthy = false;  // The error has reached whoever waited for the work.
     }
   }
-  return sound;
+  return healthy;
 }
 
 Runner::~Runner() {
-  const bool sound = drain();
-  for (size_t i = 0; sound && i < supplies_.size(); ++i) {
-    const Instruction& fetch = plan_.instructions[i];
-    if (supplies_[i] && dependencies_.holds(fetch))
-      devices_[fetch.device]->weights[fetch.to.range] = supplies_[i]->key();
+  const bool healthy = drain();
+  for (size_t i = 0; healthy && i < host_weights_.size(); ++i) {
+    const Instruction& instruction = plan_.instructions[i];
+    if (host_weights_[i] && dependencies_.holds(instruction))
+      devices_[instruction.device]->weights[instruction.to.range] = host_weights_[i]->key();
   }
 }
 
@@ -87,7 +87,7 @@ Buffer Runner::buffer(const Region& region) const {
   return whole.slice(region.range.begin, region.range.size());
 }
 
-bool Runner::awaits_compiling(size_t index, int device_index) const {
+bool Runner::needs_compiling(size_t index, int device_index) const {
   const Instruction& run = plan_.instructions[index];
   return run.action == Action::Run && run.device == device_index && !executable_.programs[index];
 }
@@ -97,7 +97,7 @@ void Runner::compile(int device_index) {
     return view ? buffer({device_index, {address, address + view.range().size()}}) : Buffer();
   };
   for (size_t i = 0; i < plan_.instructions.size(); ++i) {
-    if (!awaits_compiling(i, device_index)) continue;
+    if (!needs_compiling(i, device_index)) continue;
     std::vector<Call> calls;
     for (const Launch& launch : plan_.instructions[i].launches) {
       const Op& op = plan_.graph.ops[launch.op];
@@ -114,18 +114,18 @@ void Runner::load(int device_index, const WeightSet& weights, const std::map<Byt
                   const OnLoad& on_load) {
   std::map<int, std::shared_ptr<const HostWeights>> prepared;
   for (size_t i = 0; i < plan_.instructions.size(); ++i) {
-    const Instruction& fetch = plan_.instructions[i];
-    if (fetch.action != Action::LoadWeights || fetch.device != device_index) continue;
-    const WeightGroup& weight_group = plan_.weight_groups[fetch.weight_group];
-    const auto [entry, is_new] = prepared.try_emplace(fetch.weight_group);
+    const Instruction& instruction = plan_.instructions[i];
+    if (instruction.action != Action::LoadWeights || instruction.device != device_index) continue;
+    const WeightGroup& weight_group = plan_.weight_groups[instruction.weight_group];
+    const auto [entry, is_new] = prepared.try_emplace(instruction.weight_group);
     if (is_new) entry->second = store_.prepare(weights, plan_.graph, weight_group);
-    supplies_[i] = entry->second;
+    host_weights_[i] = entry->second;
     if (!is_new) continue;
 
-    const auto found = present.find(fetch.to.range);
-    const bool in_place = found != present.end() && found->second == supplies_[i]->key();
-    if (!in_place && fetch.permanent) uploaders_[device_index]->upload(*supplies_[i], buffer(fetch.to));
-    loaded_[i] = static_cast<char>(in_place || fetch.permanent);
+    const auto found = present.find(instruction.to.range);
+    const bool in_place = found != present.end() && found->second == host_weights_[i]->key();
+    if (!in_place && instruction.permanent) uploaders_[device_index]->upload(*host_weights_[i], buffer(instruction.to));
+    loaded_[i] = static_cast<char>(in_place || instruction.permanent);
     on_load(weight_group.bytes);
   }
   device(device_index).synchronize();
@@ -142,9 +142,11 @@ void Runner::issue(int index, std::span<const int> waits, const Feed& feed) {
   for (const int other : waits) target.wait(instruction.stream, *events_[other]);
   switch (instruction.action) {
     case Action::Run: target.run(*executable_.programs[index]); break;
-    case Action::LoadWeights: uploaders_[instruction.device]->upload(*supplies_[index], buffer(instruction.to)); break;
+    case Action::LoadWeights:
+      uploaders_[instruction.device]->upload(*host_weights_[index], buffer(instruction.to));
+      break;
     case Action::Input: {
-      events_[index]->synchronize();  // Its last upload has left the staging memory.
+      events_[index]->synchronize();  // The previous upload must be done with the staging memory.
       const Buffer staging = buffer(instruction.from);
       feed(instruction.slot, plan_.graph.tensors[instruction.tensor], {staging.data, staging.data + staging.bytes});
       [[fallthrough]];

@@ -12,7 +12,7 @@ namespace tandem {
 /// A device, with what earlier plans left in its arena.
 struct OpenDevice {
   std::unique_ptr<Device> device;
-  /// The key of the weight group at each place.
+  /// The `HostWeights::key` of the weight group in each range of the arena.
   std::map<ByteRange, std::string> weights;
 };
 
@@ -30,7 +30,7 @@ class Runner {
   /// Fills an input for the image in a slot.
   using Feed = std::function<void(int slot, const Tensor& input, std::span<std::byte> target)>;
 
-  /// Sizes the arenas, compiles, and loads the weights that stay, less those that are in place already. After this
+  /// Sizes the arenas, compiles, and loads the weights that stay, except those that are in place already. After this
   /// nothing is allocated. `devices` are in the plan's order.
   Runner(Executable& executable, const WeightSet& weights, std::vector<OpenDevice*> devices, Backend& backend,
          WeightStore& store, const OnLoad& on_load);
@@ -52,9 +52,9 @@ class Runner {
  private:
   Device& device(int index) const { return *devices_[index]->device; }
   Buffer buffer(const Region& region) const;
-  /// Waits until nothing uses the host memory that it is about to free. False if a device has failed.
+  /// Waits for every device, so that the host buffers can be freed. False if a device has failed.
   bool drain();
-  bool awaits_compiling(size_t index, int device_index) const;
+  bool needs_compiling(size_t index, int device_index) const;
   void compile(int device_index);
   void load(int device_index, const WeightSet& weights, const std::map<ByteRange, std::string>& present,
             const OnLoad& on_load);
@@ -66,7 +66,7 @@ class Runner {
   WeightStore& store_;
   DependencyTracker dependencies_;
   HostBuffer host_;
-  std::vector<std::shared_ptr<const HostWeights>> supplies_;  // By instruction, as are the next two.
+  std::vector<std::shared_ptr<const HostWeights>> host_weights_;  // By instruction, as are the next two.
   std::vector<char> loaded_;
   std::vector<std::unique_ptr<Event>> events_;
   std::vector<std::unique_ptr<Uploader>> uploaders_;  // By device.

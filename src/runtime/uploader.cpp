@@ -8,12 +8,12 @@ Uploader::Uploader(Device& device, Backend& backend, int64_t buffer_bytes)
       buffers_(backend, 2 * buffer_bytes),
       sent_{device.make_event(), device.make_event()} {}
 
-void Uploader::upload(const HostWeights& supply, const Buffer& target) {
-  if (const Buffer* pinned = supply.pinned()) return device_.copy(Stream::Upload, *pinned, target);
+void Uploader::upload(const HostWeights& host_weights, const Buffer& target) {
+  if (const Buffer* pinned = host_weights.pinned()) return device_.copy(Stream::Upload, *pinned, target);
   for (int64_t offset = 0; offset < target.bytes; offset += buffer_bytes_, next_ = 1 - next_) {
     const Buffer piece = buffers_.buffer().slice(next_ * buffer_bytes_, std::min(buffer_bytes_, target.bytes - offset));
     sent_[next_]->synchronize();
-    supply.read(offset, piece);
+    host_weights.read(offset, piece);
     device_.copy(Stream::Upload, piece, target.slice(offset, piece.bytes));
     device_.record(Stream::Upload, *sent_[next_]);
   }

@@ -1,4 +1,4 @@
-// Puts a weight group of weights in a device's upload stream.
+// Puts a weight group in a device's upload stream.
 #pragma once
 
 #include "runtime/weight_store.h"
@@ -11,7 +11,7 @@ class Uploader {
  public:
   Uploader(Device& device, Backend& backend, int64_t buffer_bytes);
 
-  void upload(const HostWeights& supply, const Buffer& target);
+  void upload(const HostWeights& host_weights, const Buffer& target);
 
  private:
   Device& device_;

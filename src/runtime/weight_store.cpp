@@ -45,16 +45,16 @@ void HostWeights::read(int64_t offset, const Buffer& target) const {
 }
 
 void HostWeights::keep_in_memory(Backend& backend) {
-  const std::scoped_lock lock(making_);
-  if (made_) return;
+  const std::scoped_lock lock(fill_mutex_);
+  if (filled_) return;
   if (!memory_) memory_ = std::make_unique<HostBuffer>(backend, bytes_);
   read(0, memory_->buffer());
-  made_ = true;
+  filled_ = true;
 }
 
 void HostWeights::keep_in_file(const std::shared_ptr<File>& file) {
-  const std::scoped_lock lock(making_);
-  if (made_) return;
+  const std::scoped_lock lock(fill_mutex_);
+  if (filled_) return;
   prepare_recipes({0, bytes_});
   parallel_for(bytes_, kPieceBytes, [&](int64_t begin, int64_t end) {
     std::vector<std::byte> piece(end - begin);
@@ -62,7 +62,7 @@ void HostWeights::keep_in_file(const std::shared_ptr<File>& file) {
     file->write(file_offset_ + begin, piece);
   });
   file_ = file;
-  made_ = true;
+  filled_ = true;
 }
 
 WeightStore::WeightStore(Backend& backend, std::filesystem::path offload_folder)
@@ -85,51 +85,52 @@ bool WeightStore::make_room(int64_t bytes) {
 
 std::shared_ptr<const HostWeights> WeightStore::prepare(const WeightSet& weights, const Graph& graph,
                                                         const WeightGroup& weight_group) {
-  auto supply = std::make_shared<HostWeights>(weights, graph, weight_group);
-  if (weight_group.source == WeightTier::Checkpoint) return supply;
+  auto host_weights = std::make_shared<HostWeights>(weights, graph, weight_group);
+  if (weight_group.source == WeightTier::Checkpoint) return host_weights;
 
   // The place is claimed under the lock and filled outside it, so devices prepare different weight groups side by side.
   std::unique_lock lock(mutex_);
-  const bool is_in_memory = in_memory_.contains(supply->key());
-  if (weight_group.source == WeightTier::Host && !is_in_memory) drop_variants_in_memory(*supply);
-  if (weight_group.source == WeightTier::Host && (is_in_memory || make_room(supply->bytes()))) {
-    kept_bytes_ += is_in_memory ? 0 : supply->bytes();
-    supply = in_memory_.try_emplace(supply->key(), supply).first->second;
+  const bool is_in_memory = in_memory_.contains(host_weights->key());
+  if (weight_group.source == WeightTier::Host && !is_in_memory) drop_variants_in_memory(*host_weights);
+  if (weight_group.source == WeightTier::Host && (is_in_memory || make_room(host_weights->bytes()))) {
+    kept_bytes_ += is_in_memory ? 0 : host_weights->bytes();
+    host_weights = in_memory_.try_emplace(host_weights->key(), host_weights).first->second;
     lock.unlock();
-    supply->keep_in_memory(backend_);
-    return supply;
+    host_weights->keep_in_memory(backend_);
+    return host_weights;
   }
-  supply->memory_.reset();
-  if (std::ranges::all_of(supply->recipes_, &Recipe::verbatim)) return supply;
+  host_weights->memory_.reset();
+  if (std::ranges::all_of(host_weights->recipes_, &Recipe::verbatim)) return host_weights;
 
   if (!file_) file_ = std::make_shared<File>(File::scratch(offload_folder_));
-  if (!on_disk_.contains(supply->key())) {
+  if (!on_disk_.contains(host_weights->key())) {
     std::erase_if(on_disk_, [&](const auto& entry) {
-      return entry.second.use_count() == 1 && entry.second->names_ == supply->names_;
+      return entry.second.use_count() == 1 && entry.second->names_ == host_weights->names_;
     });
-    supply->file_offset_ = find_place_in_file(supply->bytes());
+    host_weights->file_offset_ = find_gap_in_file(host_weights->bytes());
   }
-  supply = on_disk_.try_emplace(supply->key(), supply).first->second;
+  host_weights = on_disk_.try_emplace(host_weights->key(), host_weights).first->second;
   lock.unlock();
-  supply->keep_in_file(file_);
-  return supply;
+  host_weights->keep_in_file(file_);
+  return host_weights;
 }
 
-void WeightStore::drop_variants_in_memory(HostWeights& supply) {
+void WeightStore::drop_variants_in_memory(HostWeights& host_weights) {
   std::erase_if(in_memory_, [&](const auto& entry) {
-    if (entry.second.use_count() > 1 || entry.second->names_ != supply.names_) return false;
+    if (entry.second.use_count() > 1 || entry.second->names_ != host_weights.names_) return false;
     HostWeights& variant = *entry.second;
-    const std::scoped_lock made(variant.making_);
+    const std::scoped_lock fill_lock(variant.fill_mutex_);
     kept_bytes_ -= variant.bytes();
     // Pinning new memory would take longer than filling it.
-    if (variant.bytes() == supply.bytes() && !supply.memory_) supply.memory_ = std::move(variant.memory_);
+    if (variant.bytes() == host_weights.bytes() && !host_weights.memory_)
+      host_weights.memory_ = std::move(variant.memory_);
     return true;
   });
 }
 
-int64_t WeightStore::find_place_in_file(int64_t bytes) const {
+int64_t WeightStore::find_gap_in_file(int64_t bytes) const {
   std::map<int64_t, int64_t> taken;
-  for (const auto& [key, supply] : on_disk_) taken.emplace(supply->file_offset_, supply->bytes());
+  for (const auto& [key, host_weights] : on_disk_) taken.emplace(host_weights->file_offset_, host_weights->bytes());
   int64_t place = 0;
   for (const auto& [offset, size] : taken) {
     if (place + bytes <= offset) break;

@@ -42,8 +42,8 @@ class HostWeights {
   std::vector<int64_t> offsets_;
 
   // Not a once_flag, which under ThreadSanitizer never recovers from a first try that throws.
-  std::mutex making_;
-  bool made_ = false;
+  std::mutex fill_mutex_;
+  bool filled_ = false;
   std::unique_ptr<HostBuffer> memory_;
   std::shared_ptr<File> file_;
   int64_t file_offset_ = 0;
@@ -58,18 +58,18 @@ class WeightStore {
   /// Bounds the memory that it keeps, and drops what is unused to get within that.
   void set_limit(int64_t bytes);
 
-  /// A supply where the weight group's `source` asks. Past the limit, Host becomes Disk. It takes the place of the
-  /// unused variants of its weight group, so that switching LoRAs or models grows neither the memory nor the file.
+  /// The weight group's bytes, kept where its `source` asks. Past the limit, Host becomes Disk. It takes the place of
+  /// the unused variants of its weight group, so that switching LoRAs or models grows neither the memory nor the file.
   std::shared_ptr<const HostWeights> prepare(const WeightSet& weights, const Graph& graph,
                                              const WeightGroup& weight_group);
 
  private:
-  using Supplies = std::map<std::string, std::shared_ptr<HostWeights>>;
+  using ByKey = std::map<std::string, std::shared_ptr<HostWeights>>;
 
   bool make_room(int64_t bytes);
-  /// Leaves `supply` with one's memory, if that is of its size.
-  void drop_variants_in_memory(HostWeights& supply);
-  int64_t find_place_in_file(int64_t bytes) const;
+  /// Drops the unused variants of a weight group. `host_weights` takes over the memory of one that has its size.
+  void drop_variants_in_memory(HostWeights& host_weights);
+  int64_t find_gap_in_file(int64_t bytes) const;
 
   Backend& backend_;
   std::filesystem::path offload_folder_;
@@ -77,8 +77,8 @@ class WeightStore {
   std::mutex mutex_;
   int64_t limit_ = 0;
   int64_t kept_bytes_ = 0;
-  Supplies in_memory_;
-  Supplies on_disk_;
+  ByKey in_memory_;
+  ByKey on_disk_;
   std::shared_ptr<File> file_;
 };
 

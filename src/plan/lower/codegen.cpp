@@ -22,7 +22,7 @@ void merge(std::vector<Region>& regions) {
   regions.resize(kept);
 }
 
-/// Streamed weight groups take their turns in a stage's ring, first in and first out.
+/// A stage's ring buffer for streamed weight groups. A new one evicts the oldest.
 struct Ring {
   ByteRange space;
   int64_t next = space.begin;
@@ -31,42 +31,48 @@ struct Ring {
 
   ByteRange admit(int weight_group, int64_t bytes) {
     if (next + bytes > space.end) next = space.begin;
-    const ByteRange slot{next, next + bytes};
-    next = slot.end;
+    const ByteRange range{next, next + bytes};
+    next = range.end;
     admitted += bytes;
-    std::erase_if(contents, [&](const auto& entry) { return entry.second.overlaps(slot); });
-    contents.emplace_back(weight_group, slot);
-    return slot;
+    std::erase_if(contents, [&](const auto& entry) { return entry.second.overlaps(range); });
+    contents.emplace_back(weight_group, range);
+    return range;
   }
 };
 
 class Emitter {
  public:
-  Emitter(Plan& plan, const LoweringState& draft, const HostProfile& host) : plan_(plan), draft_(draft), host_(host) {}
+  Emitter(Plan& plan, const LoweringState& state, const HostProfile& host) : plan_(plan), state_(state), host_(host) {}
 
   void emit_stage(int stage) {
     stage_ = stage;
     plan_.stage_starts.push_back(static_cast<int>(plan_.instructions.size()));
     rings_.clear();
     for (int device = 0; device < std::ssize(plan_.devices); ++device) {
-      rings_.push_back({draft_.rings[device][stage]});
-      for (const WeightUse& demand : draft_.weight_uses[device]) {
-        if (!demand.address || std::ranges::count(demand.stages, stage) == 0) continue;
-        fetch(device, demand.weight_group, {*demand.address, *demand.address + demand.bytes});
-        plan_.instructions.back().permanent = demand.permanent;
+      rings_.push_back({state_.rings[device][stage]});
+      for (const WeightUse& use : state_.weight_uses[device]) {
+        if (!use.address || std::ranges::count(use.stages, stage) == 0) continue;
+        load_weights(device, use.weight_group, {*use.address, *use.address + use.bytes});
+        plan_.instructions.back().permanent = use.permanent;
       }
     }
-    for (const ScheduledOp& step : draft_.timeline.stages[stage])
-      step.action == Action::Run ? launch(step) : copy(step);
+    for (const ScheduledOp& step : state_.schedule.stages[stage]) {
+      if (step.action == Action::Run) {
+        launch(step);
+      } else {
+        copy(step);
+      }
+    }
   }
 
  private:
-  Region region(const BufferOffset& spot, int64_t bytes) const {
-    const Allocation& block = draft_.timeline.blocks[spot.block];
-    return {block.place, {block.address + spot.offset, block.address + spot.offset + bytes}};
+  Region region(const BufferOffset& position, int64_t bytes) const {
+    const Allocation& allocation = state_.schedule.allocations[position.allocation];
+    return {allocation.memory_space,
+            {allocation.address + position.offset, allocation.address + position.offset + bytes}};
   }
 
-  void fetch(int device, int weight_group, const ByteRange& range) {
+  void load_weights(int device, int weight_group, const ByteRange& range) {
     const double link = plan_.devices[device].profile.rates.upload;
     const double rate =
         plan_.weight_groups[weight_group].source == WeightTier::Host ? link : std::min(link, host_.disk_rate);
@@ -100,19 +106,19 @@ class Emitter {
          .seconds = kInstructionSeconds + static_cast<double>(step.bytes) / (uploads ? rates.upload : rates.download)});
   }
 
-  /// Where a weight group is for the next op, after a fetch if it streams and has left the ring.
-  ByteRange bring(int device, int weight_group) {
-    const WeightUse& demand = draft_.weight_uses[device][draft_.demand_of[device][weight_group]];
-    if (demand.address) return {*demand.address, *demand.address + demand.bytes};
+  /// Where a weight group is for the next op, after loading it if it streams and has left the ring.
+  ByteRange locate_weights(int device, int weight_group) {
+    const WeightUse& use = state_.weight_uses[device][state_.use_index[device][weight_group]];
+    if (use.address) return {*use.address, *use.address + use.bytes};
     Ring& ring = rings_[device];
-    for (const auto& [held, slot] : ring.contents) {
-      if (held == weight_group) return slot;
+    for (const auto& [held, range] : ring.contents) {
+      if (held == weight_group) return range;
     }
-    const ByteRange slot = ring.admit(weight_group, demand.bytes);
-    fetch(device, weight_group, slot);
+    const ByteRange range = ring.admit(weight_group, use.bytes);
+    load_weights(device, weight_group, range);
     int64_t& most = plan_.devices[device].streamed_bytes_per_step;
     if (plan_.graph.stages[stage_].loops) most = std::max(most, ring.admitted);
-    return slot;
+    return range;
   }
 
   void launch(const ScheduledOp& step) {
@@ -123,16 +129,16 @@ class Emitter {
     for (size_t i = 0; i < op.inputs.size(); ++i) {
       const View& input = op.inputs[i];
       if (plan_.graph.is_weight(input)) {
-        const WeightHome& home = draft_.homes[input.tensor];
-        reads[i] = {step.device, bring(step.device, home.weight_group)};
-        launch.inputs[i] = reads[i].range.begin + home.offset + input.range().begin;
+        const WeightLocation& location = state_.weight_locations[input.tensor];
+        reads[i] = {step.device, locate_weights(step.device, location.weight_group)};
+        launch.inputs[i] = reads[i].range.begin + location.offset + input.range().begin;
       } else if (input) {
         reads[i] = region(step.inputs[i], input.range().size());
         launch.inputs[i] = reads[i].range.begin;
       }
     }
 
-    Instruction& run = open_run(step);
+    Instruction& run = run_for(step);
     run.launches.push_back(launch);
     run.seconds += plan_.devices[step.device].profile.rates.seconds(op);
     run.writes.push_back(output);
@@ -140,8 +146,8 @@ class Emitter {
                          [](const Region& read) { return read.range.size() > 0; });
   }
 
-  /// Ops join the Run before them unless something has come between.
-  Instruction& open_run(const ScheduledOp& step) {
+  /// The Run that an op joins: the latest instruction if that is one of its device and slot, or else a new one.
+  Instruction& run_for(const ScheduledOp& step) {
     std::vector<Instruction>& all = plan_.instructions;
     if (step.begins_run || std::ssize(all) == plan_.stage_starts.back() || all.back().action != Action::Run ||
         all.back().device != step.device || all.back().slot != step.slot) {
@@ -151,7 +157,7 @@ class Emitter {
   }
 
   Plan& plan_;
-  const LoweringState& draft_;
+  const LoweringState& state_;
   const HostProfile& host_;
   int stage_ = 0;
   std::vector<Ring> rings_;
@@ -159,21 +165,21 @@ class Emitter {
 
 }  // namespace
 
-void emit_instructions(Plan& plan, const LoweringState& draft, const HostProfile& host) {
-  Emitter emitter(plan, draft, host);
+void emit_instructions(Plan& plan, const LoweringState& state, const HostProfile& host) {
+  Emitter emitter(plan, state, host);
   for (int stage = 0; stage < std::ssize(plan.graph.stages); ++stage) emitter.emit_stage(stage);
   plan.stage_starts.push_back(static_cast<int>(plan.instructions.size()));
   for (Instruction& instruction : plan.instructions) {
     merge(instruction.reads);
     merge(instruction.writes);
   }
-  for (const OpSchedule::Result& result : draft.timeline.results) {
-    const Allocation& block = draft.timeline.blocks[result.block];
-    plan.outputs.push_back({result.tensor, result.slot, {block.address, block.address + block.bytes}});
+  for (const OpSchedule::Result& result : state.schedule.results) {
+    const Allocation& allocation = state.schedule.allocations[result.allocation];
+    plan.outputs.push_back({result.tensor, result.slot, {allocation.address, allocation.address + allocation.bytes}});
   }
   for (size_t device = 0; device < plan.devices.size(); ++device) {
-    for (const WeightUse& demand : draft.weight_uses[device]) {
-      plan.devices[device].resident_weight_bytes += demand.address ? demand.bytes : 0;
+    for (const WeightUse& use : state.weight_uses[device]) {
+      plan.devices[device].resident_weight_bytes += use.address ? use.bytes : 0;
     }
   }
 }

@@ -1,4 +1,4 @@
-// The last part of assembly: steps with addresses become instructions, with fetches where weights are needed.
+// The last part of lowering: scheduled ops with addresses become instructions, and weights are loaded where needed.
 #pragma once
 
 #include "plan/lower/op_schedule.h"
@@ -6,20 +6,20 @@
 
 namespace tandem {
 
-struct WeightHome {
+struct WeightLocation {
   int weight_group = -1;
   int64_t offset = 0;
 };
 
 struct LoweringState {
-  OpSchedule timeline;
-  std::vector<WeightHome> homes;                    ///< By tensor.
+  OpSchedule schedule;
+  std::vector<WeightLocation> weight_locations;     ///< By tensor.
   std::vector<std::vector<WeightUse>> weight_uses;  ///< By device.
-  std::vector<std::vector<int>> demand_of;          ///< By device and weight group.
+  std::vector<std::vector<int>> use_index;          ///< By device and weight group: into `weight_uses`.
   std::vector<std::vector<ByteRange>> rings;        ///< By device and stage.
 };
 
 /// Fills in the plan's instructions, its outputs, and each device's figures for weights.
-void emit_instructions(Plan& plan, const LoweringState& draft, const HostProfile& host);
+void emit_instructions(Plan& plan, const LoweringState& state, const HostProfile& host);
 
 }  // namespace tandem

@@ -1,4 +1,4 @@
-// Turns a graph and a set of choices into a Plan, or says how much memory that would take. It chooses nothing itself.
+// Turns a graph and a set of options into a Plan, or says how much memory that would take. It chooses nothing itself.
 #pragma once
 
 #include <optional>
@@ -16,7 +16,7 @@ struct PlanOptions {
   int ring_weight_groups = 4;
 };
 
-/// The least that a set of choices needs, with every weight streamed.
+/// The least memory that a set of options needs, with every weight streamed.
 struct MemoryNeeds {
   /// By device, context included.
   std::vector<int64_t> in_loops, elsewhere;
@@ -31,8 +31,8 @@ struct LoweringResult {
   std::optional<Plan> plan;
 };
 
-/// `graph` has been hoisted. This places it, fuses, bands, orders, and gives everything an address.
+/// `graph` has been hoisted. This places it, fuses, tiles, orders, and gives everything an address.
 LoweringResult lower(Graph graph, std::span<const DeviceProfile> devices, const HostProfile& host,
-                     const PlanOptions& choices);
+                     const PlanOptions& options);
 
 }  // namespace tandem

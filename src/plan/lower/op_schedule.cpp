@@ -8,36 +8,50 @@
 namespace tandem {
 namespace {
 
-/// Launching blocks once about a thousand kernels are queued on a device. So branches that run side by side are issued
-/// in turns of this many ops, or the second would start late in every step.
-constexpr int kOpsInTurn = 128;
+/// A launch blocks once about a thousand kernels are queued on a device. So branches that run side by side are issued
+/// alternately, this many ops at a time, or the second would start late in every step.
+constexpr int kOpsPerRound = 128;
+constexpr int kEveryStage = -1;
 
 /// Ops that run one after another on one device for one slot, with the copies to issue around them.
 struct Segment {
   int stage = 0;
   int device = 0;
   int slot = 0;
-  std::vector<ScheduledOp> before, runs, after;
+  std::vector<ScheduledOp> copies_before, ops, copies_after;
+  /// It reads or writes a tensor that lives in host memory.
   bool touches_host = false;
-  /// It has finished a band or a preview that travels, so what follows should start a segment and overlap the copy.
-  bool full = false;
+  /// It has finished a tile or a preview, so the next op starts a new segment, which overlaps the copy to the host.
+  bool closed = false;
 };
 
-/// Some of a tensor's bytes in one place.
+/// Some of a tensor's bytes in one memory space.
 struct TensorCopy {
-  int place = kHost;
+  int memory_space = kHost;
   ByteRange range;
-  int block = -1;
-  /// The one stage in which it is good, or -1 for all.
-  int stage = -1;
+  int allocation = -1;
+  int valid_in_stage = kEveryStage;
 
-  BufferOffset spot(const ByteRange& part) const { return {block, part.begin - range.begin}; }
+  BufferOffset offset_of(const ByteRange& part) const { return {allocation, part.begin - range.begin}; }
 };
 
 struct TensorState {
-  TensorCopy home;
+  /// The whole tensor, which every write reaches.
+  TensorCopy primary;
+  /// Parts of it on other devices, made since its latest write.
   std::vector<TensorCopy> copies;
-  int segment = -1;  // Of its latest write.
+  int writer_segment = -1;
+};
+
+/// An op of one slot. Sorting these gives a loop's order of issue.
+struct IssueKey {
+  int round, slot, branch, op;
+  auto operator<=>(const IssueKey&) const = default;
+};
+
+/// The indices, among a stage's scheduled ops, of a segment's first and last op.
+struct SegmentSpan {
+  int first, last;
 };
 
 class OpScheduler {
@@ -52,230 +66,274 @@ class OpScheduler {
         states_(graph.tensors.size() * slots) {}
 
   OpSchedule make() {
-    timeline_.stages.resize(graph_.stages.size());
-    for (int stage = 0; stage < std::ssize(graph_.stages); ++stage) {
-      const std::vector<IssueOrder> issue_order = order(stage);
-      for (size_t i = 0; i < issue_order.size(); ++i) {
-        add(issue_order[i].op, issue_order[i].slot,
-            i == 0 || issue_order[i].round != issue_order[i - 1].round ||
-                issue_order[i].branch != issue_order[i - 1].branch);
-      }
+    const int stages = static_cast<int>(graph_.stages.size());
+    for (int stage = 0; stage < stages; ++stage) make_segments(stage);
+    // Only now are the segments complete: a later stage's read can add a copy to an earlier stage's segment.
+    schedule_.stages.resize(stages);
+    for (int stage = 0; stage < stages; ++stage) {
+      const std::vector<std::vector<SegmentSpan>> spans = flatten_segments(stage);
+      set_lifetimes(stage, spans);
     }
-    for (int stage = 0; stage < std::ssize(graph_.stages); ++stage) flatten(stage);
-    return std::move(timeline_);
+    return std::move(schedule_);
   }
 
  private:
-  struct IssueOrder {
-    int round, slot, branch, op;
-    auto operator<=>(const IssueOrder&) const = default;
-  };
-
-  int device_of(const Op& op, int slot) const {
+  int device_of(const Op& op, int slot = 0) const {
     const bool rotates = placement_.rotates_last_stage && op.stage + 1 == std::ssize(graph_.stages);
     return (placement_.site_of(op).device + (rotates ? slot : 0)) % static_cast<int>(devices_.size());
   }
 
-  /// In a loop, a branch starts a new round at each change of device, and every branch of every slot takes one round
-  /// before any takes the next: so while one branch is on the second device, another is on the first. Elsewhere slots
-  /// take turns, to share their scratch memory, and branches keep together block by block, to share their fetches.
-  std::vector<IssueOrder> order(int stage) const {
-    struct Mark {
-      int round = 0;
-      const Op* latest = nullptr;
-    };
-    const bool loops = graph_.stages[stage].loops;
-    std::vector<Mark> branches;
-    std::vector<Mark> written(graph_.tensors.size());
-    std::vector<int> read(graph_.tensors.size());
-    std::vector<int> branch_ops(devices_.size());
-    std::vector<IssueOrder> issue_order;
-    for (int i = 0; i < std::ssize(graph_.ops); ++i) {
-      const Op& op = graph_.ops[i];
-      if (op.stage != stage) continue;
-      branches.resize(std::max<size_t>(branches.size(), op.branch + 1));
-      auto& [round, previous] = branches[op.branch];
-      if (previous != nullptr && (device_of(*previous, 0) != device_of(op, 0) ||
-                                  (!loops && unit_of_[previous->module] != unit_of_[op.module]))) {
-        ++round;
-      }
-      if (placement_.splits_branches && ++branch_ops[op.branch] % kOpsInTurn == 0) ++round;
-      previous = &op;
-      round = std::max(round, read[op.output.tensor]);
-      for (const View& input : op.inputs) {
-        if (!input || written[input.tensor].latest == nullptr) continue;
-        // A segment waits for all that is copied to it, so what needs another branch's result starts a new one.
-        const bool copied = device_of(*written[input.tensor].latest, 0) != device_of(op, 0);
-        round = std::max(round, written[input.tensor].round + (copied ? 1 : 0));
-      }
-      for (const View& input : op.inputs) {
-        if (input) read[input.tensor] = std::max(read[input.tensor], round);
-      }
-      written[op.output.tensor] = {round, &op};
-      for (int slot = 0; slot < slots_; ++slot) issue_order.push_back({round, slot, op.branch, i});
-    }
-    std::ranges::sort(issue_order);
-    if (!loops) std::ranges::stable_sort(issue_order, {}, &IssueOrder::slot);
-    return issue_order;
+  /// A branch starts a new round at each change of device. Outside a loop it also does so at each block, so that
+  /// branches stay together and share the loading of each block's weights.
+  bool starts_round(const Op& previous, const Op& op) const {
+    if (device_of(previous) != device_of(op)) return true;
+    return !graph_.stages[op.stage].loops && unit_of_[previous.module] != unit_of_[op.module];
   }
 
-  void add(int index, int slot, bool new_turn) {
+  /// In a loop, every branch of every slot issues one round before any issues the next: so while one branch is on the
+  /// second device, another is on the first. Elsewhere the slots go one after another, to share their scratch memory.
+  std::vector<IssueKey> issue_order(int stage) const {
+    struct LatestOp {
+      int round = 0;
+      const Op* op = nullptr;
+    };
+    std::vector<LatestOp> latest_in_branch;
+    std::vector<LatestOp> latest_write(graph_.tensors.size());
+    std::vector<int> latest_read_round(graph_.tensors.size());
+    std::vector<int> ops_in_branch(devices_.size());
+    std::vector<IssueKey> order;
+    for (int index = 0; index < std::ssize(graph_.ops); ++index) {
+      const Op& op = graph_.ops[index];
+      if (op.stage != stage) continue;
+      latest_in_branch.resize(std::max<size_t>(latest_in_branch.size(), op.branch + 1));
+      const LatestOp previous = latest_in_branch[op.branch];
+      int round = previous.round;
+      if (previous.op != nullptr && starts_round(*previous.op, op)) ++round;
+      if (placement_.splits_branches && ++ops_in_branch[op.branch] % kOpsPerRound == 0) ++round;
+
+      // A write comes after the reads of the old value, and a read after the write.
+      round = std::max(round, latest_read_round[op.output.tensor]);
+      for (const View& input : op.inputs) {
+        if (!input || latest_write[input.tensor].op == nullptr) continue;
+        const LatestOp& write = latest_write[input.tensor];
+        // A segment waits for all that is copied to it, so an op that needs a copy starts a new one.
+        const bool is_copied = device_of(*write.op) != device_of(op);
+        round = std::max(round, is_copied ? write.round + 1 : write.round);
+      }
+
+      for (const View& input : op.inputs) {
+        if (input) latest_read_round[input.tensor] = std::max(latest_read_round[input.tensor], round);
+      }
+      latest_in_branch[op.branch] = latest_write[op.output.tensor] = {round, &op};
+      for (int slot = 0; slot < slots_; ++slot) order.push_back({round, slot, op.branch, index});
+    }
+    std::ranges::sort(order);
+    if (!graph_.stages[stage].loops) std::ranges::stable_sort(order, {}, &IssueKey::slot);
+    return order;
+  }
+
+  void make_segments(int stage) {
+    const IssueKey* previous = nullptr;
+    for (const IssueKey& key : issue_order(stage)) {
+      const Op& op = graph_.ops[key.op];
+      const bool same_round = previous != nullptr && previous->round == key.round && previous->slot == key.slot &&
+                              previous->branch == key.branch;
+      // A tile's statistics are taken before the tile leaves the device.
+      if (!same_round || (segments_.back().closed && op.kind != OpKind::GroupStats)) {
+        segments_.push_back({.stage = stage, .device = device_of(op, key.slot), .slot = key.slot});
+      }
+      append_op(key.op);
+      previous = &key;
+    }
+  }
+
+  /// Adds an op to the current segment, with the copies that its operands need.
+  void append_op(int index) {
     const Op& op = graph_.ops[index];
-    const int device = device_of(op, slot);
-    if (new_turn || segments_.back().slot != slot || (segments_.back().full && op.kind != OpKind::GroupStats)) {
-      segments_.push_back({.stage = op.stage, .device = device, .slot = slot});
-    }
-    ScheduledOp step{.device = device, .slot = slot, .op = index};
-    const size_t blocks = timeline_.blocks.size();
-    for (size_t i = 0; i < op.inputs.size(); ++i) {
-      if (op.inputs[i] && !graph_.is_weight(op.inputs[i])) step.inputs.at(i) = read(op.inputs[i]);
-    }
     Segment& segment = segments_.back();
-    step.begins_run = segment.runs.empty() && timeline_.blocks.size() > blocks;
-    step.output = write(op.output);
-    segment.runs.push_back(step);
-    const Tensor& made = graph_.tensors[op.output.tensor];
-    segment.full |=
-        segment.touches_host && (op.output.range().size() < made.bytes() || made.role == TensorKind::Output);
+    ScheduledOp scheduled{.device = device_of(op, segment.slot), .slot = segment.slot, .op = index};
+    const size_t allocations_before = schedule_.allocations.size();
+    for (size_t i = 0; i < op.inputs.size(); ++i) {
+      if (op.inputs[i] && !graph_.is_weight(op.inputs[i])) scheduled.inputs.at(i) = read(op.inputs[i]);
+    }
+    const bool needs_copy = schedule_.allocations.size() > allocations_before;
+    scheduled.begins_run = segment.ops.empty() && needs_copy;
+    scheduled.output = write(op.output);
+    segment.ops.push_back(scheduled);
+
+    const Tensor& output = graph_.tensors[op.output.tensor];
+    const bool is_tile = op.output.range().size() < output.bytes();
+    if (segment.touches_host && (is_tile || output.role == TensorKind::Output)) segment.closed = true;
   }
 
   TensorState& state_of(TensorId tensor) { return states_[tensor * slots_ + segments_.back().slot]; }
 
-  TensorCopy make_copy(int place, const ByteRange& range, bool persistent = false) {
-    timeline_.blocks.push_back({.place = place, .bytes = range.size(), .persistent = persistent});
-    return {.place = place, .range = range, .block = static_cast<int>(timeline_.blocks.size()) - 1};
+  TensorCopy allocate(int memory_space, const ByteRange& range, bool persistent = false) {
+    const int index = static_cast<int>(schedule_.allocations.size());
+    schedule_.allocations.push_back({.memory_space = memory_space, .bytes = range.size(), .persistent = persistent});
+    return {.memory_space = memory_space, .range = range, .allocation = index};
   }
 
-  /// Where the current segment finds a view, after bringing it there if need be.
+  /// Where the current segment finds a view, after copying it to the segment's device if need be.
   BufferOffset read(const View& view) {
-    Segment& segment = segments_.back();
-    const Tensor& tensor = graph_.tensors[view.tensor];
+    const Segment& segment = segments_.back();
     TensorState& state = state_of(view.tensor);
     const ByteRange range = view.range();
-    if (state.home.place == segment.device) return state.home.spot(range);
+    if (state.primary.memory_space == segment.device) return state.primary.offset_of(range);
     for (const TensorCopy& copy : state.copies) {
-      const bool current = copy.stage < 0 || copy.stage == segment.stage;
-      if (copy.place == segment.device && copy.range.contains(range) && current) return copy.spot(range);
+      const bool is_valid = copy.valid_in_stage == kEveryStage || copy.valid_in_stage == segment.stage;
+      if (is_valid && copy.memory_space == segment.device && copy.range.contains(range)) return copy.offset_of(range);
     }
-
-    TensorCopy copy = make_copy(segment.device, tensor.is_input() ? ByteRange{0, tensor.bytes()} : range);
-    if (tensor.is_input()) {
-      copy.stage = segment.stage;
-      segment.before.push_back({.action = Action::Input,
-                                .device = segment.device,
-                                .slot = segment.slot,
-                                .tensor = view.tensor,
-                                .bytes = tensor.bytes(),
-                                .inputs = {BufferOffset{make_copy(kHost, copy.range, /*persistent=*/true).block}},
-                                .output = {copy.block}});
-    } else if (state.segment < 0) {
-      throw Error("{} reads a tensor that nothing has written", graph_.path(graph_.ops[uses_[view].reader]));
-    } else if (state.home.place == kHost) {
-      segment.touches_host = true;
-      state.copies.clear();  // Or every band would stay on the device.
-      transfer(state.home, copy, range, segment.before);
-    } else if (Segment& writer = segments_[state.segment];
-               writer.stage == segment.stage || (uses_[view].writes == 1 && !graph_.stages[writer.stage].loops)) {
-      transfer(state.home, copy, range, writer.after);  // As early as can be, to overlap what lies between.
-    } else {
-      copy.stage = segment.stage;  // A loop changes it.
-      transfer(state.home, copy, range, segment.before);
-    }
+    const TensorCopy copy = graph_.tensors[view.tensor].is_input() ? feed_input(view.tensor) : copy_to_reader(view);
     state.copies.push_back(copy);
-    return copy.spot(range);
+    return copy.offset_of(range);
   }
 
-  /// Where the current segment puts a view. If the tensor's home is elsewhere, it is sent there afterwards.
+  /// Uploads one of the caller's inputs, whole, before the current segment.
+  TensorCopy feed_input(TensorId tensor) {
+    Segment& segment = segments_.back();
+    const ByteRange whole{0, graph_.tensors[tensor].bytes()};
+    TensorCopy copy = allocate(segment.device, whole);
+    copy.valid_in_stage = segment.stage;
+    const TensorCopy staging = allocate(kHost, whole, /*persistent=*/true);
+    segment.copies_before.push_back({.action = Action::Input,
+                                     .device = segment.device,
+                                     .slot = segment.slot,
+                                     .tensor = tensor,
+                                     .bytes = whole.size(),
+                                     .inputs = {BufferOffset{staging.allocation}},
+                                     .output = {copy.allocation}});
+    return copy;
+  }
+
+  /// Copies a view of a computed tensor to the current segment's device.
+  TensorCopy copy_to_reader(const View& view) {
+    Segment& reader = segments_.back();
+    TensorState& state = state_of(view.tensor);
+    if (state.writer_segment < 0) {
+      throw Error("{} reads a tensor that nothing has written", graph_.path(graph_.ops[uses_[view].reader]));
+    }
+    Segment& writer = segments_[state.writer_segment];
+    const bool is_constant = uses_[view].writes == 1 && !graph_.stages[writer.stage].loops;
+    TensorCopy copy = allocate(reader.device, view.range());
+    if (state.primary.memory_space == kHost) {
+      reader.touches_host = true;
+      state.copies.clear();  // Otherwise every tile would stay on the device.
+      transfer(state.primary, copy, copy.range, reader.copies_before);
+    } else if (writer.stage == reader.stage || is_constant) {
+      transfer(state.primary, copy, copy.range, writer.copies_after);  // Early, to overlap the segments in between.
+    } else {
+      copy.valid_in_stage = reader.stage;  // A loop changes the tensor.
+      transfer(state.primary, copy, copy.range, reader.copies_before);
+    }
+    return copy;
+  }
+
+  /// A tensor lives on the device of its last writer, unless it belongs on the host.
+  TensorCopy allocate_primary(const View& view) {
+    const Tensor& tensor = graph_.tensors[view.tensor];
+    const int slot = segments_.back().slot;
+    const bool is_output = tensor.role == TensorKind::Output;
+    const bool on_host = is_output || tensor.role == TensorKind::Spilled;
+    const int memory_space = on_host ? kHost : device_of(graph_.ops[uses_[view].writer], slot);
+    const TensorCopy primary = allocate(memory_space, {0, tensor.bytes()}, /*persistent=*/is_output);
+    if (is_output) schedule_.results.push_back({view.tensor, slot, primary.allocation});
+    return primary;
+  }
+
+  /// Where the current segment writes a view. If the tensor lives elsewhere, the view is copied there afterwards.
   BufferOffset write(const View& view) {
     Segment& segment = segments_.back();
-    const Tensor& tensor = graph_.tensors[view.tensor];
     TensorState& state = state_of(view.tensor);
-    if (state.segment < 0) {
-      const bool on_host = tensor.role == TensorKind::Output || tensor.role == TensorKind::Spilled;
-      const int place = on_host ? kHost : device_of(graph_.ops[uses_[view].writer], segment.slot);
-      state.home = make_copy(place, {0, tensor.bytes()}, tensor.role == TensorKind::Output);
-      if (tensor.role == TensorKind::Output) timeline_.results.push_back({view.tensor, segment.slot, state.home.block});
-    }
-    state.segment = static_cast<int>(segments_.size()) - 1;
+    if (state.writer_segment < 0) state.primary = allocate_primary(view);
+    state.writer_segment = static_cast<int>(segments_.size()) - 1;
     state.copies.clear();
-    if (state.home.place == segment.device) return state.home.spot(view.range());
+    if (state.primary.memory_space == segment.device) return state.primary.offset_of(view.range());
 
-    TensorCopy local = make_copy(segment.device, view.range());
-    local.stage = segment.stage;
+    TensorCopy local = allocate(segment.device, view.range());
+    local.valid_in_stage = segment.stage;
     state.copies.push_back(local);
-    segment.touches_host |= state.home.place == kHost;
-    transfer(local, state.home, view.range(), segment.after);
-    return {local.block};
+    if (state.primary.memory_space == kHost) segment.touches_host = true;
+    transfer(local, state.primary, local.range, segment.copies_after);
+    return {local.allocation};
   }
 
-  void transfer(const TensorCopy& from, const TensorCopy& to, const ByteRange& range, std::vector<ScheduledOp>& steps) {
-    const bool direct = from.place == kHost || to.place == kHost ||
-                        std::ranges::count(devices_[from.place].peers, devices_[to.place].id) > 0;
-    if (!direct) {
-      const TensorCopy staged = make_copy(kHost, range, /*persistent=*/true);
-      transfer(from, staged, range, steps);
-      transfer(staged, to, range, steps);
+  /// Appends one copy, or two through the host between devices that are not peers.
+  void transfer(const TensorCopy& from, const TensorCopy& to, const ByteRange& range, std::vector<ScheduledOp>& list) {
+    const bool is_direct = from.memory_space == kHost || to.memory_space == kHost ||
+                           std::ranges::count(devices_[from.memory_space].peers, devices_[to.memory_space].id) > 0;
+    if (!is_direct) {
+      const TensorCopy staging = allocate(kHost, range, /*persistent=*/true);
+      transfer(from, staging, range, list);
+      transfer(staging, to, range, list);
       return;
     }
-    steps.push_back({.action = Action::Copy,
-                     .device = from.place == kHost ? to.place : from.place,
-                     .slot = segments_.back().slot,
-                     .bytes = range.size(),
-                     .inputs = {from.spot(range)},
-                     .output = to.spot(range)});
+    list.push_back({.action = Action::Copy,
+                    .device = from.memory_space == kHost ? to.memory_space : from.memory_space,
+                    .slot = segments_.back().slot,
+                    .bytes = range.size(),
+                    .inputs = {from.offset_of(range)},
+                    .output = to.offset_of(range)});
   }
 
-  /// The steps at which a segment's ops begin and end.
-  struct Span {
-    int first, last;
-  };
-
-  void flatten(int stage) {
-    std::vector<ScheduledOp>& steps = timeline_.stages[stage];
-    std::vector<std::vector<Span>> spans(devices_.size());
+  /// Lists a stage's segments as its scheduled ops. Returns where each device's segments lie among those.
+  std::vector<std::vector<SegmentSpan>> flatten_segments(int stage) {
+    std::vector<ScheduledOp>& ops = schedule_.stages[stage];
+    std::vector<std::vector<SegmentSpan>> spans(devices_.size());
     for (const Segment& segment : segments_) {
       if (segment.stage != stage) continue;
-      steps.insert(steps.end(), segment.before.begin(), segment.before.end());
-      const int first = static_cast<int>(steps.size());
-      steps.insert(steps.end(), segment.runs.begin(), segment.runs.end());
-      spans[segment.device].push_back({first, static_cast<int>(steps.size()) - 1});
-      steps.insert(steps.end(), segment.after.begin(), segment.after.end());
+      ops.insert(ops.end(), segment.copies_before.begin(), segment.copies_before.end());
+      const int first = static_cast<int>(ops.size());
+      ops.insert(ops.end(), segment.ops.begin(), segment.ops.end());
+      spans[segment.device].push_back({first, static_cast<int>(ops.size()) - 1});
+      ops.insert(ops.end(), segment.copies_after.begin(), segment.copies_after.end());
     }
-    const int count = static_cast<int>(steps.size());
-    for (std::vector<Span>& list : spans) {
-      if (list.empty() || !graph_.stages[stage].loops) continue;
-      list.insert(list.begin(), {list.back().first - count, list.back().last - count});
-      list.push_back({list[1].first + count, list[1].last + count});
-    }
+    if (!graph_.stages[stage].loops) return spans;
 
-    // A copy runs beside compute. If its memory were shared with the segment issued just before its arrival or just
-    // after its departure, the two would have to take turns.
-    for (int time = 0; time < count; ++time) {
-      const ScheduledOp& step = steps[time];
-      for (const BufferOffset& input : step.inputs) touch(input, stage, time);
-      touch(step.output, stage, time);
-      if (step.action != Action::Copy) continue;
-      if (const int place = timeline_.blocks[step.inputs[0].block].place; place != kHost) {
-        const auto next = std::ranges::upper_bound(spans[place], time, {}, &Span::first);
-        if (next != spans[place].end()) touch(step.inputs[0], stage, next->last);
+    // In a loop, a device's segments also have neighbours in the previous and the next step.
+    const int period = static_cast<int>(ops.size());
+    for (std::vector<SegmentSpan>& list : spans) {
+      if (list.empty()) continue;
+      const SegmentSpan in_previous_step{list.back().first - period, list.back().last - period};
+      const SegmentSpan in_next_step{list.front().first + period, list.front().last + period};
+      list.insert(list.begin(), in_previous_step);
+      list.push_back(in_next_step);
+    }
+    return spans;
+  }
+
+  void set_lifetimes(int stage, const std::vector<std::vector<SegmentSpan>>& spans) {
+    const std::vector<ScheduledOp>& ops = schedule_.stages[stage];
+    for (int time = 0; time < std::ssize(ops); ++time) {
+      const ScheduledOp& op = ops[time];
+      for (const BufferOffset& input : op.inputs) keep_alive(input, stage, time);
+      keep_alive(op.output, stage, time);
+      if (op.action != Action::Copy) continue;
+
+      // A copy runs beside compute, but only beside a segment that shares no memory with it. So its source stays alive
+      // through the sender's next segment, and its target is alive from the start of the receiver's previous one.
+      if (const int sender = schedule_.allocations[op.inputs[0].allocation].memory_space; sender != kHost) {
+        const auto next = std::ranges::upper_bound(spans[sender], time, {}, &SegmentSpan::first);
+        if (next != spans[sender].end()) keep_alive(op.inputs[0], stage, next->last);
       }
-      if (const int place = timeline_.blocks[step.output.block].place; place != kHost) {
-        const auto next = std::ranges::upper_bound(spans[place], time, {}, &Span::first);
-        if (next != spans[place].begin()) touch(step.output, stage, std::prev(next)->first);
+      if (const int receiver = schedule_.allocations[op.output.allocation].memory_space; receiver != kHost) {
+        const auto next = std::ranges::upper_bound(spans[receiver], time, {}, &SegmentSpan::first);
+        if (next != spans[receiver].begin()) keep_alive(op.output, stage, std::prev(next)->first);
       }
     }
   }
 
-  void touch(const BufferOffset& spot, int stage, int time) {
-    if (spot.block < 0) return;
-    Allocation& block = timeline_.blocks[spot.block];
-    if (block.stage < 0) {
-      block.stage = stage;
-      block.first = block.last = time;
+  /// Extends the lifetime of an operand's allocation to include `time`.
+  void keep_alive(const BufferOffset& operand, int stage, int time) {
+    if (operand.allocation < 0) return;
+    Allocation& allocation = schedule_.allocations[operand.allocation];
+    if (allocation.stage < 0) {
+      allocation.stage = stage;
+      allocation.first = allocation.last = time;
     }
-    block.persistent |= block.stage != stage;
-    block.first = std::min(block.first, time);
-    block.last = std::max(block.last, time);
+    if (allocation.stage != stage) allocation.persistent = true;
+    allocation.first = std::min(allocation.first, time);
+    allocation.last = std::max(allocation.last, time);
   }
 
   const Graph& graph_;
@@ -283,10 +341,10 @@ class OpScheduler {
   std::span<const DeviceProfile> devices_;
   int slots_;
   const Uses uses_;
-  const std::vector<int> unit_of_;
-  std::vector<TensorState> states_;
-  std::vector<Segment> segments_;
-  OpSchedule timeline_;
+  const std::vector<int> unit_of_;   // By module.
+  std::vector<TensorState> states_;  // By tensor and slot.
+  std::vector<Segment> segments_;    // The last is the current one.
+  OpSchedule schedule_;
 };
 
 }  // namespace

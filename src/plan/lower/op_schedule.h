@@ -1,5 +1,5 @@
-// The first half of a plan: a placed graph as steps in their order of issue, with the copies that its cuts need.
-// Memory is still blocks without addresses, and weights are taken to be at hand.
+// The first half of lowering: puts the ops of a placed graph in their order of issue, with the copies that cuts between
+// devices need. Allocations have no addresses yet, and every weight is assumed to be on its device.
 #pragma once
 
 #include <span>
@@ -9,19 +9,20 @@
 
 namespace tandem {
 
-/// A position in a block. Weights and absent operands have none.
+/// A position in an allocation. Weights and absent operands have no allocation.
 struct BufferOffset {
-  int block = -1;
+  int allocation = -1;
   int64_t offset = 0;
 };
 
 struct Allocation {
-  int place = kHost;
+  /// A device's index in the plan, or kHost.
+  int memory_space = kHost;
   int64_t bytes = 0;
   /// It outlives a stage, or the host touches it outside the order of the streams, so it shares memory with nothing.
   bool persistent = false;
   int stage = -1;
-  /// The steps of its stage between which it needs its memory. In a loop they may reach into the turns on either side.
+  /// Its lifetime, as indices into its stage's ops. In a loop they may reach into the previous and the next step.
   int first = 0, last = 0;
   int64_t address = 0;
 };
@@ -31,7 +32,7 @@ struct ScheduledOp {
   int device = 0;
   int slot = 0;
   int op = -1;
-  /// It waits for a copy, which the ops before it need not do.
+  /// It waits for a copy, so it must not join the ops before it, which need not wait.
   bool begins_run = false;
   TensorId tensor = -1;
   int64_t bytes = 0;
@@ -42,12 +43,13 @@ struct ScheduledOp {
 
 struct OpSchedule {
   std::vector<std::vector<ScheduledOp>> stages;
-  std::vector<Allocation> blocks;
+  std::vector<Allocation> allocations;
 
+  /// An output of the graph, in host memory.
   struct Result {
     TensorId tensor = -1;
     int slot = 0;
-    int block = 0;
+    int allocation = 0;
   };
   std::vector<Result> results;
 };

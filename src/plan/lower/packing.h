@@ -1,4 +1,4 @@
-// Gives blocks offsets so that no two that are live at once overlap.
+// Gives allocations offsets so that no two that are live at once overlap.
 #pragma once
 
 #include <span>
@@ -7,7 +7,7 @@
 
 namespace tandem {
 
-/// Sets each block's address, from 0, and returns the bytes that they span. Lifetimes wrap around at `steps`.
-int64_t pack(std::span<Allocation*> blocks, int steps);
+/// Sets each allocation's address, from 0, and returns the bytes that they span. Lifetimes wrap around at `steps`.
+int64_t pack(std::span<Allocation*> allocations, int steps);
 
 }  // namespace tandem

@@ -7,11 +7,10 @@
 namespace tandem {
 
 double predict_seconds(const Plan& plan, std::span<const int> model_calls_by_loop, int images) {
-  constexpr int kStepsToSettle = 3;
   DependencyTracker dependencies(plan);
   const SlotMask slots = first_slots(images);
   const int stages = static_cast<int>(plan.graph.stages.size());
-  // A first image, for free, leaves the weights where every later one finds them.
+  // A first image, which is not timed, leaves the weights where every later one finds them.
   for (int stage = 0; stage < stages; ++stage) dependencies.run_stage(stage, slots, [](int, std::span<const int>) {});
 
   std::vector<double> clocks(plan.devices.size() * kStreams);
@@ -21,19 +20,19 @@ double predict_seconds(const Plan& plan, std::span<const int> model_calls_by_loo
     for (const int other : waits) clock = std::max(clock, ends[other]);
     ends[index] = clock += plan.instructions[index].seconds;
   };
-  double unplayed = 0;
+  double extrapolated = 0;
   size_t loops = 0;
   for (int stage = 0; stage < stages; ++stage) {
     const int model_calls = plan.graph.stages[stage].loops ? model_calls_by_loop[loops++] : 1;
-    double latest_turn = 0;
-    for (int turn = 0; turn < std::min(model_calls, kStepsToSettle); ++turn) {
+    double latest_call_seconds = 0;
+    for (int call = 0; call < std::min(model_calls, kStepsToSettle); ++call) {
       const double before = std::ranges::max(clocks);
       dependencies.run_stage(stage, slots, play);
-      latest_turn = std::ranges::max(clocks) - before;
+      latest_call_seconds = std::ranges::max(clocks) - before;
     }
-    unplayed += std::max(0, model_calls - kStepsToSettle) * latest_turn;
+    extrapolated += std::max(0, model_calls - kStepsToSettle) * latest_call_seconds;
   }
-  return std::ranges::max(clocks) + unplayed;
+  return std::ranges::max(clocks) + extrapolated;
 }
 
 }  // namespace tandem

@@ -5,6 +5,10 @@
 
 namespace tandem {
 
+/// A loop is simulated for this many steps, by when its pipeline is full. Later steps take as long as the last of
+/// those.
+constexpr int kStepsToSettle = 3;
+
 /// The seconds that `images` take side by side, at most one for each slot, once the devices have made images before.
 double predict_seconds(const Plan& plan, std::span<const int> model_calls, int images);
 

@@ -29,18 +29,18 @@ int count_segments(const Plan& plan) {
 }
 
 std::string describe_strategy(const Group& group) {
-  const std::string flight = group.plan->slots > 1 ? formatted(", with {} images in flight", group.plan->slots) : "";
+  const std::string in_flight = group.plan->slots > 1 ? formatted(", with {} images in flight", group.plan->slots) : "";
   switch (group.plan->devices.size() == 1 ? Strategy::Whole : group.strategy) {
     case Strategy::Whole: return "the whole model";
     case Strategy::GuidanceSplit: return "one guidance pass each, side by side";
     case Strategy::Interleaved:
-      return formatted("the UNet in {} segments that alternate between them{}", count_segments(*group.plan), flight);
+      return formatted("the UNet in {} segments that alternate between them{}", count_segments(*group.plan), in_flight);
     case Strategy::Placed: break;
   }
-  return "each its own part of the model" + flight;
+  return "each its own part of the model" + in_flight;
 }
 
-std::string describe_economies(const Plan& plan) {
+std::string describe_memory_savings(const Plan& plan) {
   std::string text;
   int64_t streamed = 0;
   for (const DevicePlan& device : plan.devices) streamed += device.streamed_bytes_per_step;
@@ -52,10 +52,10 @@ std::string describe_economies(const Plan& plan) {
                                   [](const WeightGroup& b) { return b.source == WeightTier::Checkpoint; })) {
     text += " The stages share memory, so some weights are fetched once for each image.";
   }
-  const auto is_band = [&](const Op& op) {
+  const auto is_tile = [&](const Op& op) {
     return op.output.range().size() < plan.graph.tensors[op.output.tensor].bytes();
   };
-  if (std::ranges::any_of(plan.graph.ops, is_band)) {
+  if (std::ranges::any_of(plan.graph.ops, is_tile)) {
     const bool spills = std::ranges::count(plan.graph.tensors, TensorKind::Spilled, &Tensor::role) > 0;
     text +=
         spills ? " The decoder works in bands, and keeps its largest tensors in RAM." : " The decoder works in bands.";
@@ -78,8 +78,8 @@ std::vector<std::string> explain(const Deployment& deployment, std::span<const D
     if (wave.groups.size() > 1)
       reasons.push_back(formatted("{} replicas share {} images.", wave.groups.size(), wave.images));
     for (const Group& group : wave.groups) {
-      reasons.push_back(
-          formatted("{}: {}.{}", name_devices(group.ids()), describe_strategy(group), describe_economies(*group.plan)));
+      reasons.push_back(formatted("{}: {}.{}", name_devices(group.ids()), describe_strategy(group),
+                                  describe_memory_savings(*group.plan)));
       for (const int id : group.ids()) used.insert(id);
     }
     images += wave.images;
