@@ -41,6 +41,32 @@ struct Interleaving {
   std::vector<std::string> no_split;
 };
 
+/// The units of a graph, which are its modules that must not be cut, weighed once for any number of placements.
+class Partitioner {
+ public:
+  Partitioner(const Graph& graph, const Rates& rates, std::span<const std::string> no_split);
+
+  /// As the functions of these names below.
+  Placement interleave(std::span<const double> shares, int rounds);
+  Placement fill_in_order(std::span<const int64_t> capacity);
+
+ private:
+  struct Unit {
+    int module = 0;
+    int stage = 0;  ///< The loop that it runs in, or else the first stage that uses it.
+    double seconds = 0;
+    double weight_bytes = 0;
+    int device = 0;
+  };
+
+  static void partition(std::span<Unit> units, double Unit::* size, std::span<const double> shares, int rounds);
+  Placement placement() const;
+
+  std::vector<Stage> stages_;
+  std::vector<int> unit_of_;  // By module.
+  std::vector<Unit> units_;   // By stage, and then in the order of their first ops.
+};
+
 /// Cuts the loop into segments that alternate between the devices: interleaved pipeline parallelism.
 Placement interleave(const Graph& graph, const Rates& rates, const Interleaving& how);
 

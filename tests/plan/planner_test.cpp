@@ -188,6 +188,27 @@ TEST(Planner, TheLeastCapDoesNotDependOnMeasuredRates) {
   EXPECT_EQ(least("2x3070:600MiB"), least("3070:600MiB,4070:600MiB"));
 }
 
+TEST(Planner, TheCapThatUnequalCardsAreToldIsEnoughOnEach) {
+  const auto with = [](std::array<int64_t, 4> caps) {
+    const std::string cards = formatted("3060:{},4090:{},2060:{},3080:{}", caps[0], caps[1], caps[2], caps[3]);
+    return Case{cards, 1, {2048, 2048}}.choose();
+  };
+  const int64_t least = std::get<Infeasible>(with({500 * kMiB, 900 * kMiB, 550 * kMiB, 700 * kMiB})).minimum_bytes;
+  EXPECT_TRUE(std::holds_alternative<Deployment>(with({least, least, least, least})));
+}
+
+TEST(Planner, SixteenUnequalCappedCardsAllShareALongQueue) {
+  std::vector<std::string> cards;
+  for (int i = 0; i < 16; ++i) cards.push_back(formatted("{}:{}MiB", i % 2 == 0 ? "3060" : "3070", 2800 + 50 * i));
+  const Case sixteen{join(cards, ","), 1000};
+  const Deployment deployment = sixteen.plan();
+  size_t used = 0;
+  for (const Group& group : deployment.waves.at(0).groups) used += group.ids().size();
+  EXPECT_EQ(used, 16);
+  // Eight of the cards are as fast as the one that this compares with, and eight are 1.5 times as fast.
+  EXPECT_GT(sixteen.speedup(), 0.8 * 20);
+}
+
 // choose_plan runs the verifier on whatever it returns.
 TEST(Planner, DrawnCasesAreRefusedOrSafeAndWithinTheirLimits) {
   std::mt19937 random(1);

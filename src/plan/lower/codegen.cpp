@@ -5,9 +5,6 @@
 namespace tandem {
 namespace {
 
-/// What the driver and the streams take for each instruction, whatever its size.
-constexpr double kInstructionSeconds = 15e-6;
-
 /// Sorts regions, and joins those that touch.
 void merge(std::vector<Region>& regions) {
   std::ranges::sort(regions);

@@ -3,13 +3,12 @@
 
 #include "plan/lower/op_schedule.h"
 #include "plan/lower/residency.h"
+#include "plan/lower/weight_groups.h"
 
 namespace tandem {
 
-struct WeightLocation {
-  int weight_group = -1;
-  int64_t offset = 0;
-};
+/// What the driver and the streams take for each instruction, whatever its size.
+constexpr double kInstructionSeconds = 15e-6;
 
 struct LoweringState {
   OpSchedule schedule;

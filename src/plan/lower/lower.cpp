@@ -1,9 +1,7 @@
 #include "plan/lower/lower.h"
 
 #include <algorithm>
-#include <map>
 
-#include "graph/subpixel.h"
 #include "plan/lower/codegen.h"
 #include "plan/lower/packing.h"
 
@@ -15,48 +13,6 @@ constexpr int64_t kMaxStagingBytes = 32 * kMiB;
 /// A staging buffer takes at most this part of the host's spare memory. Other groups and streamed weights need the
 /// rest.
 constexpr int64_t kStagingDivisor = 32;
-
-void fuse_and_tile(Graph& graph, std::span<const DeviceProfile> devices, const PlanOptions& options) {
-  std::vector<Site> sites;
-  for (Op& op : graph.ops) {
-    const Site site = options.placement.site_of(op);
-    op.site = static_cast<int>(std::ranges::find(sites, site) - sites.begin());
-    if (op.site == std::ssize(sites)) sites.push_back(site);
-  }
-  fuse(graph, [&](int site) { return devices[sites[site].device].capabilities.fusions; });
-  if (options.tiling) tile_rows(graph, *options.tiling);
-}
-
-/// Groups the weights by the block that first uses them. A block's hoisted weights form a group of their own.
-std::vector<WeightLocation> make_weight_groups(Plan& plan, const Placement& placement) {
-  const Graph& graph = plan.graph;
-  const std::vector<int> unit_of = graph.units(block_types());
-  std::vector<WeightLocation> weight_locations(graph.tensors.size());
-  std::map<std::tuple<int, int, Site>, int> weight_group_of;
-  for (const Op& op : graph.ops) {
-    for (const View& input : op.inputs) {
-      if (!graph.is_weight(input) || weight_locations[input.tensor].weight_group >= 0) continue;
-      const Site site = placement.site_of(op);
-      const auto [entry, is_new] =
-          weight_group_of.try_emplace({op.stage, unit_of[op.module], site}, plan.weight_groups.size());
-      if (is_new) plan.weight_groups.push_back({.source = site.storage});
-      WeightGroup& weight_group = plan.weight_groups[entry->second];
-      weight_locations[input.tensor] = {entry->second, weight_group.bytes};
-      weight_group.weights.push_back(input.tensor);
-      weight_group.offsets.push_back(weight_group.bytes);
-      const Tensor& weight = graph.tensors[input.tensor];
-      weight_group.bytes += round_up(std::max(weight.bytes(), weight.reserved_bytes), kAlignment);
-    }
-  }
-  return weight_locations;
-}
-
-/// The rows that an op multiplies by its weight. A sub-pixel convolution counts as the one that it replaces, so that
-/// weights rank alike at every size.
-int64_t rows_of(const Op& op) {
-  const Shape& shape = op.output.shape;
-  return op.attributes.side == 2 ? kPhases * shape[0] * (shape[1] - 1) * (shape[2] - 1) : shape.elements() / shape[-1];
-}
 
 /// Finds the weight groups that each device uses, in the order of first use, and the workspace that it needs.
 void collect_weight_uses(Plan& plan, LoweringState& state) {
@@ -85,25 +41,6 @@ void collect_weight_uses(Plan& plan, LoweringState& state) {
       }
     }
   }
-}
-
-/// Packs a memory space's allocations: the persistent ones side by side, and each stage's others among themselves.
-ArenaBudget pack_memory_space(OpSchedule& schedule, int memory_space) {
-  ArenaBudget budget;
-  std::vector<std::vector<Allocation*>> by_stage(schedule.stages.size());
-  for (Allocation& allocation : schedule.allocations) {
-    if (allocation.memory_space != memory_space) continue;
-    if (allocation.persistent) {
-      allocation.address = budget.fixed_bytes;
-      budget.fixed_bytes += round_up(allocation.bytes, kAlignment);
-    } else {
-      by_stage[allocation.stage].push_back(&allocation);
-    }
-  }
-  for (size_t stage = 0; stage < by_stage.size(); ++stage) {
-    budget.activation_bytes.push_back(pack(by_stage[stage], static_cast<int>(schedule.stages[stage].size())));
-  }
-  return budget;
 }
 
 /// Moves a memory space's allocations from their relative addresses to the top of its `bytes`.
@@ -136,13 +73,26 @@ void choose_sources(Plan& plan, const LoweringState& state, int64_t host_bytes) 
 
 }  // namespace
 
+Graph fuse_and_tile(Graph graph, std::span<const DeviceProfile> devices, const PlanOptions& options) {
+  std::vector<Site> sites;
+  for (Op& op : graph.ops) {
+    const Site site = options.placement.site_of(op);
+    op.site = static_cast<int>(std::ranges::find(sites, site) - sites.begin());
+    if (op.site == std::ssize(sites)) sites.push_back(site);
+  }
+  fuse(graph, [&](int site) { return devices[sites[site].device].capabilities.fusions; });
+  if (options.tiling) tile_rows(graph, *options.tiling);
+  return graph;
+}
+
 LoweringResult lower(Graph graph, std::span<const DeviceProfile> devices, const HostProfile& host,
                      const PlanOptions& options) {
-  fuse_and_tile(graph, devices, options);
-  Plan plan{.graph = std::move(graph), .slots = options.slots};
+  Plan plan{.graph = fuse_and_tile(std::move(graph), devices, options), .slots = options.slots};
+  GroupedWeights weights = group_weights(plan.graph, options.placement);
+  plan.weight_groups = std::move(weights.groups);
   for (const DeviceProfile& device : devices) plan.devices.push_back({.profile = device});
   LoweringState state{.schedule = make_op_schedule(plan.graph, options.placement, devices, options.slots),
-                      .weight_locations = make_weight_groups(plan, options.placement)};
+                      .weight_locations = std::move(weights.locations)};
   collect_weight_uses(plan, state);
 
   const ArenaBudget host_budget = pack_memory_space(state.schedule, kHost);

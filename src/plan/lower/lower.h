@@ -31,6 +31,9 @@ struct LoweringResult {
   std::optional<Plan> plan;
 };
 
+/// The first step of `lower`: the graph whose ops a plan runs.
+Graph fuse_and_tile(Graph graph, std::span<const DeviceProfile> devices, const PlanOptions& options);
+
 /// `graph` has been hoisted. This places it, fuses, tiles, orders, and gives everything an address.
 LoweringResult lower(Graph graph, std::span<const DeviceProfile> devices, const HostProfile& host,
                      const PlanOptions& options);

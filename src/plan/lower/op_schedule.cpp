@@ -8,9 +8,6 @@
 namespace tandem {
 namespace {
 
-/// A launch blocks once about a thousand kernels are queued on a device. So branches that run side by side are issued
-/// alternately, this many ops at a time, or the second would start late in every step.
-constexpr int kOpsPerRound = 128;
 constexpr int kEveryStage = -1;
 
 /// Ops that run one after another on one device for one slot, with the copies to issue around them.

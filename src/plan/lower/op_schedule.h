@@ -9,6 +9,10 @@
 
 namespace tandem {
 
+/// A launch blocks once about a thousand kernels are queued on a device. So branches that run side by side are issued
+/// alternately, this many ops at a time, or the second would start late in every step.
+constexpr int kOpsPerRound = 128;
+
 /// A position in an allocation. Weights and absent operands have no allocation.
 struct BufferOffset {
   int allocation = -1;

@@ -4,36 +4,90 @@
 #include <utility>
 
 namespace tandem {
+namespace {
 
-// Largest first, each at the lowest address that is free for its whole life. On these graphs that comes within a few
-// percent of the peak of live bytes, which no packing can beat.
-int64_t pack(std::span<Allocation*> allocations, int steps) {
+/// Allocations are indexed by the windows of this many ops in which they are live. Shorter windows make a long-lived
+/// allocation slow to enter, and longer ones make every allocation meet more that it does not overlap.
+constexpr int kOpsPerWindow = 16;
+
+/// The ops at which an allocation is live, on a circle: a loop's last op is followed by its first.
+struct Lifetime {
+  int start = 0;
+  int length = 0;
+
+  bool contains(int time, int period) const { return (time < start ? time + period : time) - start < length; }
+  bool overlaps(const Lifetime& other, int period) const {
+    return contains(other.start, period) || other.contains(start, period);
+  }
+};
+
+/// The lowest address at which `bytes` overlap none of the ranges. It sorts them.
+int64_t first_gap(std::vector<ByteRange>& taken, int64_t bytes) {
+  std::ranges::sort(taken, {}, &ByteRange::begin);
+  int64_t address = 0;
+  for (const ByteRange& range : taken) {
+    if (address + bytes <= range.begin) break;
+    address = std::max(address, range.end);
+  }
+  return address;
+}
+
+/// Largest first, each at the lowest address that is free for its whole life. On these graphs that comes within a few
+/// percent of the peak of live bytes, which no packing can beat. `period` is the number of ops in the stage.
+int64_t pack_stage(std::span<Allocation*> allocations, int period) {
+  struct Placed {
+    Lifetime lifetime;
+    ByteRange range;
+    int last_compared_with = -1;
+  };
   std::ranges::stable_sort(allocations, std::greater<>(), &Allocation::bytes);
-  std::vector<std::vector<int>> live(steps);
-  std::vector<int> met_by(allocations.size(), -1);
+  std::vector<Placed> placed;
+  std::vector<std::vector<int>> windows(ceil_div(period, kOpsPerWindow));
   std::vector<ByteRange> taken;
   int64_t total = 0;
-  for (int index = 0; index < std::ssize(allocations); ++index) {
-    Allocation& allocation = *allocations[index];
+  for (Allocation* allocation : allocations) {
+    const int index = static_cast<int>(placed.size());
+    const Lifetime lifetime{(allocation->first + period) % period,
+                            std::min(allocation->last - allocation->first + 1, period)};
     taken.clear();
-    for (int time = allocation.first; time <= std::min(allocation.last, allocation.first + steps - 1); ++time) {
-      std::vector<int>& others = live[(time + steps) % steps];
-      for (const int other : others) {
-        if (std::exchange(met_by[other], index) == index) continue;
-        taken.push_back({allocations[other]->address,
-                         allocations[other]->address + round_up(allocations[other]->bytes, kAlignment)});
+    const auto enter_windows = [&](int first_op, int end_op) {
+      for (int window = first_op / kOpsPerWindow; window * kOpsPerWindow < end_op; ++window) {
+        for (const int other : windows[window]) {
+          if (other == index || std::exchange(placed[other].last_compared_with, index) == index) continue;
+          if (lifetime.overlaps(placed[other].lifetime, period)) taken.push_back(placed[other].range);
+        }
+        windows[window].push_back(index);
       }
-      others.push_back(index);
-    }
-    std::ranges::sort(taken);
-    allocation.address = 0;
-    for (const ByteRange& range : taken) {
-      if (allocation.address + allocation.bytes <= range.begin) break;
-      allocation.address = std::max(allocation.address, range.end);
-    }
-    total = std::max(total, allocation.address + round_up(allocation.bytes, kAlignment));
+    };
+    const int end = lifetime.start + lifetime.length;
+    enter_windows(lifetime.start, std::min(end, period));
+    enter_windows(0, end - period);  // The part that wraps around, if any.
+
+    allocation->address = first_gap(taken, allocation->bytes);
+    placed.push_back({lifetime, {allocation->address, allocation->address + round_up(allocation->bytes, kAlignment)}});
+    total = std::max(total, placed.back().range.end);
   }
   return total;
+}
+
+}  // namespace
+
+ArenaBudget pack_memory_space(OpSchedule& schedule, int memory_space) {
+  ArenaBudget budget;
+  std::vector<std::vector<Allocation*>> by_stage(schedule.stages.size());
+  for (Allocation& allocation : schedule.allocations) {
+    if (allocation.memory_space != memory_space) continue;
+    if (allocation.persistent) {
+      allocation.address = budget.fixed_bytes;
+      budget.fixed_bytes += round_up(allocation.bytes, kAlignment);
+    } else {
+      by_stage[allocation.stage].push_back(&allocation);
+    }
+  }
+  for (size_t stage = 0; stage < by_stage.size(); ++stage) {
+    budget.activation_bytes.push_back(pack_stage(by_stage[stage], static_cast<int>(schedule.stages[stage].size())));
+  }
+  return budget;
 }
 
 }  // namespace tandem

@@ -1,13 +1,13 @@
 // Gives allocations offsets so that no two that are live at once overlap.
 #pragma once
 
-#include <span>
-
 #include "plan/lower/op_schedule.h"
+#include "plan/lower/residency.h"
 
 namespace tandem {
 
-/// Sets each allocation's address, from 0, and returns the bytes that they span. Lifetimes wrap around at `steps`.
-int64_t pack(std::span<Allocation*> allocations, int steps);
+/// Packs a memory space's allocations: the persistent ones side by side, and each stage's others among themselves.
+/// Each of those sets gets addresses from 0. Returns the bytes that they span.
+ArenaBudget pack_memory_space(OpSchedule& schedule, int memory_space);
 
 }  // namespace tandem

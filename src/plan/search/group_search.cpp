@@ -1,234 +1,445 @@
 #include "plan/search/group_search.h"
 
 #include <algorithm>
+#include <utility>
 
-#include "base/bytes.h"
 #include "plan/search/cost.h"
 
 namespace tandem {
 namespace {
 
-/// A later, less simple candidate must beat the best by this much, which is about the cost model's noise.
+/// A later, less simple candidate must take at most this share of the best one's time. The rest is the cost model's
+/// noise.
 constexpr double kClearlyFaster = 0.98;
-/// Kernels index an image with 32 bits.
-constexpr int64_t kMaxWholeImage = 2 * kGiB;
-constexpr int64_t kMaxBand = 512 * kMiB;
-constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
-
-std::vector<std::optional<RowTiling>> tilings_for(const Graph& graph) {
-  int64_t largest = 0;
-  for (const Op& op : graph.ops) {
-    if (!graph.stages[op.stage].loops) largest = std::max(largest, op.output.range().size());
-  }
-  const auto part = [&](int64_t divisor) { return std::min(largest / divisor, kMaxBand); };
-  std::vector<std::optional<RowTiling>> tilings = {RowTiling{part(8), kNever}, RowTiling{part(16), largest / 2},
-                                                   RowTiling{part(32), largest / 16}};
-  if (largest <= kMaxWholeImage) tilings.insert(tilings.begin(), std::nullopt);
-  return tilings;
-}
+/// Estimated times count as this share of themselves, so that a candidate that may be as fast as the best is lowered.
+constexpr double kOptimism = 0.98;
+/// The guidance split waits for its slower card. Beyond this ratio of speeds, uneven shards may beat it.
+constexpr double kUnequalSpeedRatio = 1.25;
+/// A longer ring hides more of the loading, and leaves less room for weights to stay.
+constexpr int kLongRingWeightGroups = 8;
+/// Before a refusal, this many of the candidates that are estimated to need least are lowered.
+constexpr size_t kFrugalCandidatesToLower = 3;
+/// Measured rates move the cuts, and the cuts move the memory needed. So whether shards fit at all is settled on cuts
+/// for these rates: the least cap that a refusal names then still holds after the devices are measured again.
+constexpr Rates kFixedRates{.linear = 1e13, .conv = 1e13, .attention = 1e13, .memory = 1e11};
 
 double loop_seconds(const Graph& graph, const Rates& rates) {
   double seconds = 0;
-  for (const Op& op : graph.ops) seconds += graph.stages[op.stage].loops ? rates.seconds(op) : 0;
+  for (const Op& op : graph.ops) {
+    if (graph.stages[op.stage].loops) seconds += rates.seconds(op);
+  }
   return seconds;
 }
 
-/// The devices that a placement gives work to. It renumbers the placement to match.
-std::vector<DeviceProfile> drop_idle(const std::vector<DeviceProfile>& devices, const Graph& graph,
-                                     Placement& placement) {
-  std::vector<bool> works(devices.size());
+bool give_same_plans(const DeviceProfile& a, const DeviceProfile& b) {
+  return a.capabilities == b.capabilities && a.rates == b.rates && a.limit_bytes == b.limit_bytes &&
+         (a.id == b.id || (a.peers.empty() && b.peers.empty()));
+}
+
+/// Renumbers a placement over `devices` so that it leaves none idle. Returns the former numbers of those that it keeps.
+std::vector<int> drop_idle(const Graph& graph, size_t devices, Placement& placement) {
+  std::vector<bool> works(devices);
   for (const Op& op : graph.ops) works[placement.site_of(op).device] = true;
-  std::vector<DeviceProfile> kept;
-  std::vector<int> index;
-  for (size_t i = 0; i < devices.size(); ++i) {
-    index.push_back(works[i] ? static_cast<int>(kept.size()) : 0);
-    if (works[i]) kept.push_back(devices[i]);
+  std::vector<int> kept;
+  std::vector<int> renumbered(devices);
+  for (size_t device = 0; device < devices; ++device) {
+    if (!works[device]) continue;
+    renumbered[device] = static_cast<int>(kept.size());
+    kept.push_back(static_cast<int>(device));
   }
-  for (Site& site : placement.modules) site.device = index[site.device];
+  for (Site& site : placement.modules) site.device = renumbered[site.device];
   return kept;
 }
 
-std::vector<int> ids_of(const std::vector<DeviceProfile>& group) {
-  std::vector<int> ids;
-  for (const DeviceProfile& device : group) ids.push_back(device.id);
-  return ids;
+std::vector<std::vector<ByteRange>> permanent_ranges(const Plan& plan) {
+  std::vector<std::vector<ByteRange>> by_device(plan.devices.size());
+  for (const Instruction& load : plan.instructions) {
+    if (load.permanent) by_device[load.device].push_back(load.to.range);
+  }
+  for (std::vector<ByteRange>& ranges : by_device) std::ranges::sort(ranges);
+  return by_device;
 }
 
-bool alike(const DeviceProfile& a, const DeviceProfile& b) {
-  return a.capabilities == b.capabilities && a.rates == b.rates && a.limit_bytes == b.limit_bytes &&
-         (a.id == b.id || (a.peers.empty() && b.peers.empty()));
+Forecast forecast_of(const Candidate::Lowered& lowered, std::span<const int> model_calls) {
+  const Plan& plan = *lowered.plan;
+  Forecast forecast{.streams = Group{.plan = lowered.plan}.streams(), .host_bytes = plan.fixed_host_bytes()};
+  for (int images = 1; images <= plan.slots; ++images) {
+    forecast.seconds.push_back(predict_seconds(plan, model_calls, images));
+  }
+  for (const std::vector<ByteRange>& ranges : lowered.permanent_ranges) {
+    for (const ByteRange& range : ranges) forecast.permanent_bytes += range.size();
+  }
+  return forecast;
+}
+
+Forecast with_optimism(Forecast estimated) {
+  for (double& seconds : estimated.seconds) seconds *= kOptimism;
+  return estimated;
+}
+
+Candidate* fastest(std::deque<Candidate>& candidates, Candidates among) {
+  Candidate* best = nullptr;
+  for (Candidate& candidate : candidates) {
+    if (!candidate.forecast || (among == Candidates::LoweredOnly && !candidate.lowered)) continue;
+    if (best == nullptr || candidate.forecast->seconds.back() < kClearlyFaster * best->forecast->seconds.back()) {
+      best = &candidate;
+    }
+  }
+  return best;
+}
+
+/// Keeps in `least` the smallest needs among the lowerings that did not fit.
+void record_needs(const MemoryNeeds& needs, std::span<const DeviceProfile> group, const HostProfile& host,
+                  Infeasible& least) {
+  bool devices_suffice = true;
+  int64_t device_bytes = 0;
+  for (size_t i = 0; i < group.size(); ++i) {
+    device_bytes = std::max(device_bytes, needs.device_bytes(i));
+    if (needs.device_bytes(i) > group[i].limit_bytes) devices_suffice = false;
+  }
+  if (needs.host_bytes > host.limit_bytes) {
+    const Infeasible::WithMoreHost way{devices_suffice ? 0 : device_bytes, needs.host_bytes};
+    least.with_more_host = std::min(least.with_more_host.value_or(way), way);
+  } else if (least.minimum_bytes == 0 || device_bytes < least.minimum_bytes) {
+    least.minimum_bytes = device_bytes;
+  }
+}
+
+/// Only the stages outside the loops are tiled.
+bool finer_tiling_would_help(const MemoryNeeds& needs, std::span<const DeviceProfile> group) {
+  for (size_t i = 0; i < group.size(); ++i) {
+    if (needs.elsewhere[i] > std::max(needs.in_loops[i], group[i].limit_bytes)) return true;
+  }
+  return false;
 }
 
 }  // namespace
 
 GroupSearch::GroupSearch(const Workload& work, std::span<const DeviceProfile> devices, const HostProfile& host,
                          const Policy& policy)
-    : work_(work), devices_(devices), host_(host), policy_(policy), tilings_(tilings_for(work.graph(false))) {
-  for (const DeviceProfile& device : devices) step_seconds_.push_back(loop_seconds(work.graph(false), device.rates));
-}
-
-std::optional<Group> GroupSearch::best(const std::vector<int>& members, int slots) {
-  Profiles group;
-  for (const int member : members) group.push_back(devices_[member]);
-  for (const auto& [profiles, searched_slots, found] : searched_) {
-    if (searched_slots != slots || !std::ranges::equal(profiles, group, alike)) continue;
-    if (!found || std::ranges::equal(profiles, group, {}, &DeviceProfile::id, &DeviceProfile::id)) return found;
-    auto plan = std::make_shared<Plan>(*found->plan);
-    for (DevicePlan& device : plan->devices) {
-      device.profile = group[std::ranges::find(profiles, device.profile.id, &DeviceProfile::id) - profiles.begin()];
-    }
-    return Group{found->strategy, found->placement, plan, found->seconds};
+    : work_(work), devices_(devices), host_(host), policy_(policy), estimator_(work, devices, host) {
+  for (const DeviceProfile& device : devices) {
+    step_seconds_.push_back(loop_seconds(work.graph(false), device.rates));
+    const auto alike =
+        std::ranges::find_if(devices, [&](const DeviceProfile& other) { return give_same_plans(device, other); });
+    first_alike_.push_back(static_cast<int>(alike - devices.begin()));
   }
-  return std::get<2>(searched_.emplace_back(group, slots, search(group, slots)));
 }
 
-bool GroupSearch::is_placed(const Profiles& group) const {
-  return policy_.mode == Mode::Sequential || (policy_.map && policy_.map->describes(ids_of(group)));
-}
-
-std::optional<Group> GroupSearch::search(const Profiles& group, int slots) {
-  std::optional<Group> best;
-  if (is_placed(group)) {
-    try_placed(group, slots, best);
-  } else if (group.size() == 1) {
-    try_whole(group, best);
-  } else {
-    const bool must_shard =
-        policy_.mode == Mode::Shard || policy_.mode == Mode::BalancedLow0 || (policy_.map && policy_.map->is_sharded());
-    const bool may_split = !must_shard && group.size() == 2 && work_.cfg_branches == 2 && slots == 1;
-    const bool resident =
-        may_split && consider(group, {Strategy::GuidanceSplit, true, {{.splits_branches = true}}}, best);
-    // On equal cards that hold everything, nothing can beat the guidance split.
-    const auto [fast, slow] = std::minmax(group[0].rates.linear, group[1].rates.linear, std::greater<>());
-    if (!resident || fast > 1.25 * slow) try_interleaved(group, slots, best);
+std::optional<GroupChoice> GroupSearch::best(const Members& members, int slots, Candidates among) {
+  Pool& pool = pool_for(members, slots);
+  if (among == Candidates::LoweredOnly) {
+    Candidate* lowered = fastest(pool.candidates, among);
+    return lowered != nullptr ? std::optional(GroupChoice{members, lowered}) : std::nullopt;
   }
-  return best;
-}
+  if (pool.candidates.empty()) add_candidates(pool, members, slots);
+  if (!pool.has_last_resorts && fastest(pool.candidates, among) == nullptr) add_last_resorts(pool, members, slots);
+  Candidate* candidate = fastest(pool.candidates, among);
+  if (candidate == nullptr) return std::nullopt;
 
-void GroupSearch::try_whole(const Profiles& group, std::optional<Group>& best) {
-  consider(group, {}, best);
-  // One pass after the other halves the activations, and streams the weights twice.
-  if (!best && work_.cfg_branches == 2) consider(group, {.cfg_parallel = true}, best);
-}
-
-// Measured rates move the cuts, and the cuts move the memory needed. So whether shards fit at all is settled on cuts
-// for fixed rates: the least cap that a refusal names then still holds after the devices are measured again.
-void GroupSearch::try_interleaved(const Profiles& group, int slots, std::optional<Group>& best) {
-  constexpr Rates kFixed{.linear = 1e13, .conv = 1e13, .attention = 1e13, .memory = 1e11};
-  std::optional<Group> fallback;
-  if (!best) try_cuttings(group, std::vector(group.size(), kFixed), slots, /*until_one_fits=*/true, fallback);
-  if (!best && !fallback) return;
-
-  std::vector<Rates> measured;
-  for (const DeviceProfile& device : group) measured.push_back(device.rates);
-  if (!policy_.any_plan) try_cuttings(group, measured, slots, /*until_one_fits=*/false, best);
-  if (!best) best = std::move(fallback);
-}
-
-void GroupSearch::try_cuttings(const Profiles& group, const std::vector<Rates>& rates, int slots, bool until_one_fits,
-                               std::optional<Group>& best) {
-  std::vector<double> by_speed;
-  for (const Rates& each : rates) by_speed.push_back(1 / loop_seconds(work_.graph(false), each));
-  std::vector<std::vector<double>> sharings = {by_speed};
-  if (policy_.mode == Mode::BalancedLow0) {
-    sharings.insert(sharings.begin(), 2, by_speed);
-    sharings[0][0] = 0;
-    sharings[1][0] /= 2;
+  // Candidates are compared with every slot in use, so only the winner needs the times of fewer images.
+  if (candidate->forecast->seconds.front() == 0) {
+    const PlanOptions options = options_for(members, *candidate);
+    candidate->forecast =
+        with_optimism(estimator_.estimate(members, candidate->cfg_parallel, options, /*every_count=*/true)->forecast);
   }
-  if (!std::ranges::all_of(group, [&](const DeviceProfile& d) { return d.limit_bytes == group[0].limit_bytes; })) {
-    const std::vector<int64_t> room = room_for_weights(group);
-    sharings.emplace_back(room.begin(), room.end());
-  }
+  return GroupChoice{members, candidate};
+}
 
-  // With one image, only more segments can hide the start and end of each step. With several, the others hide it.
-  struct PipelineSplit {
-    bool cfg_parallel;
-    int rounds;
+bool GroupSearch::lower_choice(const GroupChoice& choice) {
+  Candidate& candidate = *choice.candidate;
+  if (candidate.lowered || !candidate.forecast) return true;  // A group of equal cards has had it lowered.
+  Infeasible ignored;
+  candidate.lowered = try_lower(choice.members, candidate, ignored);
+  candidate.forecast.reset();
+  if (!candidate.lowered) return false;
+  candidate.forecast = forecast_of(*candidate.lowered, work_.model_calls);
+
+  // A plan takes megabytes, so each pool keeps only its fastest.
+  Pool& pool = pool_for(choice.members, candidate.slots);
+  const Candidate* winner = fastest(pool.candidates, Candidates::LoweredOnly);
+  for (Candidate& other : pool.candidates) {
+    if (!other.lowered || &other == winner) continue;
+    other.lowered.reset();
+    other.forecast.reset();
+  }
+  return true;
+}
+
+Group GroupSearch::make_group(const GroupChoice& choice) const {
+  const Candidate::Lowered& lowered = *choice.candidate->lowered;
+  Group group{choice.candidate->strategy, lowered.placement, lowered.plan, choice.forecast().seconds};
+  Members working;
+  for (const int position : lowered.positions) working.push_back(choice.members[position]);
+  if (ids_of(working) == group.ids()) return group;
+
+  // The plan was lowered for other cards that are just like these.
+  auto plan = std::make_shared<Plan>(*lowered.plan);
+  for (size_t i = 0; i < working.size(); ++i) plan->devices[i].profile = devices_[working[i]];
+  group.plan = std::move(plan);
+  return group;
+}
+
+// Under equal caps, which candidates are lowered here depends on neither the cap nor the measured rates. That is why
+// the least cap that a refusal names is accepted, and one byte less is not.
+std::variant<GroupChoice, Infeasible> GroupSearch::any_that_fits(std::span<const Members> groups) {
+  Infeasible least_needs;
+  const auto fits = [&](const Members& members, const Candidate& candidate) {
+    fitting_ = candidate;
+    fitting_.lowered = try_lower(members, candidate, least_needs);
+    return fitting_.lowered.has_value();
   };
-  const bool guided = work_.cfg_branches == 2;
-  const std::vector<PipelineSplit> cuttings =
-      slots > 1 ? std::vector<PipelineSplit>{{false, 1}, {false, 2}, {guided, 1}, {guided, 3}}
-      : guided  ? std::vector<PipelineSplit>{{true, 2}, {true, 4}, {true, 6}, {true, 8}}
-                : std::vector<PipelineSplit>{{false, 1}, {false, 3}};
-  for (const std::vector<double>& shares : sharings) {
-    bool resident = false;
-    for (const auto [cfg_parallel, rounds] : cuttings) {
-      if (until_one_fits && best) return;
-      Placement placement = interleave(work_.graph(cfg_parallel), rates[0], {shares, rounds, policy_.no_split});
-      placement.rotates_last_stage = slots > 1 && policy_.mode != Mode::BalancedLow0;
-      resident |= consider(group, {Strategy::Interleaved, cfg_parallel, {std::move(placement), slots}}, best);
+
+  struct Ranked {
+    int64_t shortfall;
+    const Members* members;
+    Candidate candidate;
+  };
+  std::vector<Ranked> ranked;
+  for (const Members& members : groups) {
+    // The first group's plainest candidate nearly always fits, and a map's placement has no estimate.
+    bool lowers_at_once = &members == &groups.front();
+    for (Candidate& candidate : frugal_candidates(members)) {
+      if (std::exchange(lowers_at_once, false) || candidate.strategy == Strategy::Placed) {
+        if (fits(members, candidate)) return GroupChoice{members, &fitting_};
+        continue;
+      }
+      candidate.first_tiling = estimator_.finest_tiling_for_host();
+      const int64_t shortfall = estimator_.shortfall(members, candidate.cfg_parallel, options_for(members, candidate),
+                                                     candidate.first_tiling);
+      ranked.push_back({shortfall, &members, std::move(candidate)});
     }
-    if (resident) return;
+  }
+  std::ranges::stable_sort(ranked, {}, &Ranked::shortfall);
+  for (size_t i = 0; i < ranked.size(); ++i) {
+    // One device asks least of the host, so the first group is tried wherever it ranks.
+    const bool is_first_single = ranked[i].members == &groups.front() && groups.front().size() == 1;
+    if (i >= kFrugalCandidatesToLower && !is_first_single) continue;
+    if (fits(*ranked[i].members, ranked[i].candidate)) return GroupChoice{*ranked[i].members, &fitting_};
+  }
+  return least_needs;
+}
+
+void GroupSearch::finish(const GroupChoice& fitting) {
+  Candidate& candidate = *fitting.candidate;
+  if (std::exchange(candidate.first_tiling, 0) > 0) {
+    Infeasible ignored;
+    if (auto coarser = try_lower(fitting.members, candidate, ignored)) candidate.lowered = std::move(coarser);
+  }
+  candidate.forecast = forecast_of(*candidate.lowered, work_.model_calls);
+}
+
+GroupSearch::Pool& GroupSearch::pool_for(const Members& members, int slots) {
+  Members kinds;
+  // A map names particular devices, so under one no two are interchangeable.
+  for (const int member : members) kinds.push_back(policy_.map ? member : first_alike_[member]);
+  return pools_[{std::move(kinds), slots}];
+}
+
+void GroupSearch::add_candidates(Pool& pool, const Members& members, int slots) {
+  if (is_placed(members)) {
+    add(pool, members, {.strategy = Strategy::Placed, .slots = slots});
+    if (work_.cfg_branches == 2 && members.size() > 1) {
+      add(pool, members, {.strategy = Strategy::Placed, .cfg_parallel = true, .slots = slots});
+    }
+    return;
+  }
+  if (members.size() == 1) {
+    add(pool, members, {});
+    return;
+  }
+  if (may_split_guidance(members, slots)) {
+    const bool is_resident = add(pool, members, {.strategy = Strategy::GuidanceSplit, .cfg_parallel = true});
+    const auto [slow, fast] = std::minmax(devices_[members[0]].rates.linear, devices_[members[1]].rates.linear);
+    // On equal cards that hold everything, nothing can beat the guidance split.
+    if (is_resident && fast <= kUnequalSpeedRatio * slow) return;
+  }
+  add_interleaved(pool, members, slots, /*at_fixed_rates=*/false);
+}
+
+void GroupSearch::add_last_resorts(Pool& pool, const Members& members, int slots) {
+  pool.has_last_resorts = true;
+  const bool placed = is_placed(members);
+  if (members.size() > 1) {
+    if (!placed) add_interleaved(pool, members, slots, /*at_fixed_rates=*/true);
+  } else if (work_.cfg_branches == 2) {
+    // One CFG branch after the other halves the activations, and streams the weights twice.
+    add(pool, members, {.strategy = placed ? Strategy::Placed : Strategy::Whole, .cfg_parallel = true});
   }
 }
 
-void GroupSearch::try_placed(const Profiles& group, int slots, std::optional<Group>& best) {
-  const Graph& graph = work_.graph(false);
-  const Placement placement = policy_.map ? policy_.map->place(graph, ids_of(group))
-                                          : fill_in_order(graph, room_for_weights(group), policy_.no_split);
-  consider(group, {Strategy::Placed, false, {placement, slots}}, best);
-  if (work_.cfg_branches == 2 && (group.size() > 1 || !best))
-    consider(group, {Strategy::Placed, true, {placement, slots}}, best);
+void GroupSearch::add_interleaved(Pool& pool, const Members& members, int slots, bool at_fixed_rates) {
+  for (const std::vector<double>& shares : sharings(members, at_fixed_rates)) {
+    bool is_resident = false;
+    for (Candidate& candidate : pipelines(shares, slots, at_fixed_rates)) {
+      if (add(pool, members, std::move(candidate))) is_resident = true;
+    }
+    if (is_resident) return;
+  }
 }
 
-// What each device has left beside the activations of the whole pipeline, decoded in the plainest way that it can.
-std::vector<int64_t> GroupSearch::room_for_weights(const Profiles& group) {
+bool GroupSearch::add(Pool& pool, const Members& members, Candidate candidate) {
+  // Returns the forecast, which for a placed candidate is the lowered one: a map may cut inside a block or keep weights
+  // on the host, of which the estimator knows nothing.
+  const auto evaluate = [&]() -> std::optional<Forecast> {
+    Candidate& added = pool.candidates.emplace_back(candidate);
+    if (added.strategy == Strategy::Placed) {
+      Infeasible ignored;
+      added.lowered = try_lower(members, added, ignored);
+      if (added.lowered) added.forecast = forecast_of(*added.lowered, work_.model_calls);
+    } else if (const auto estimate = estimator_.estimate(members, added.cfg_parallel, options_for(members, added),
+                                                         /*every_count=*/false)) {
+      added.forecast = with_optimism(estimate->forecast);
+      added.first_tiling = estimate->tiling;
+    }
+    return added.forecast;
+  };
+  const std::optional<Forecast> forecast = evaluate();
+  if (!forecast) return false;
+  if (!forecast->streams) return true;
+  candidate.ring_weight_groups = kLongRingWeightGroups;
+  evaluate();
+  return false;
+}
+
+bool GroupSearch::is_placed(const Members& members) const {
+  return policy_.mode == Mode::Sequential || (policy_.map && policy_.map->describes(ids_of(members)));
+}
+
+bool GroupSearch::may_split_guidance(const Members& members, int slots) const {
+  const bool must_shard =
+      policy_.mode == Mode::Shard || policy_.mode == Mode::BalancedLow0 || (policy_.map && policy_.map->is_sharded());
+  return !must_shard && members.size() == 2 && work_.cfg_branches == 2 && slots == 1;
+}
+
+/// The ways to share a step among the members, in order of preference.
+std::vector<std::vector<double>> GroupSearch::sharings(const Members& members, bool at_fixed_rates) {
+  std::vector<double> by_speed;
+  for (const int member : members) by_speed.push_back(at_fixed_rates ? 1 : 1 / step_seconds_[member]);
+  std::vector<std::vector<double>> result;
+  if (policy_.mode == Mode::BalancedLow0) {
+    for (const double part_for_first : {0.0, 0.5}) result.emplace_back(by_speed).front() *= part_for_first;
+  }
+  result.push_back(by_speed);
+  const auto has_other_limit = [&](int member) {
+    return devices_[member].limit_bytes != devices_[members.front()].limit_bytes;
+  };
+  if (std::ranges::any_of(members, has_other_limit)) {
+    const std::vector<int64_t> room = room_for_weights(members);
+    result.emplace_back(room.begin(), room.end());
+  }
+  return result;
+}
+
+/// The pipelines worth trying for one sharing. With one image in flight, only CFG branches and more virtual stages can
+/// hide the bubble at the start and end of each step. With several images, the others hide it.
+std::vector<Candidate> GroupSearch::pipelines(const std::vector<double>& shares, int slots, bool at_fixed_rates) const {
+  std::vector<Candidate> result;
+  const auto add_each = [&](bool cfg_parallel, std::initializer_list<int> virtual_stages) {
+    for (const int count : virtual_stages) {
+      result.push_back({.strategy = Strategy::Interleaved,
+                        .cfg_parallel = cfg_parallel,
+                        .slots = slots,
+                        .shares = shares,
+                        .virtual_stages = count,
+                        .at_fixed_rates = at_fixed_rates});
+    }
+  };
+  const bool is_guided = work_.cfg_branches == 2;
+  if (slots > 1) {
+    add_each(/*cfg_parallel=*/false, {1, 2});
+    if (is_guided) add_each(/*cfg_parallel=*/true, {1});
+    add_each(is_guided, {3});
+  } else if (is_guided) {
+    add_each(/*cfg_parallel=*/true, {2, 4, 6, 8});
+  } else {
+    add_each(/*cfg_parallel=*/false, {1, 3});
+  }
+  return result;
+}
+
+/// The candidates for one image whose memory does not depend on the measured rates.
+std::vector<Candidate> GroupSearch::frugal_candidates(const Members& members) {
+  std::vector<Candidate> result;
+  if (is_placed(members) || members.size() == 1) {
+    const Strategy strategy = is_placed(members) ? Strategy::Placed : Strategy::Whole;
+    result.push_back({.strategy = strategy});
+    if (work_.cfg_branches == 2) result.push_back({.strategy = strategy, .cfg_parallel = true});
+    return result;
+  }
+  if (may_split_guidance(members, 1)) result.push_back({.strategy = Strategy::GuidanceSplit, .cfg_parallel = true});
+  for (const std::vector<double>& shares : sharings(members, /*at_fixed_rates=*/true)) {
+    std::ranges::move(pipelines(shares, 1, /*at_fixed_rates=*/true), std::back_inserter(result));
+  }
+  return result;
+}
+
+/// What each member has left beside the activations of the whole pipeline with the first tiling. Where those alone
+/// exceed its limit, the decoder will be tiled more finely, so only the loops count.
+std::vector<int64_t> GroupSearch::room_for_weights(const Members& members) {
   std::vector<int64_t> room;
-  for (const DeviceProfile& device : group) {
-    DeviceProfile empty = device;
-    empty.limit_bytes = 0;  // So that it stops at the needs.
-    const MemoryNeeds needs = lower(work_.graph(false), {&empty, 1}, host_, {.tiling = tilings_.front()}).needs;
-    const int64_t taken = needs.device_bytes(0) < device.limit_bytes ? needs.device_bytes(0) : needs.in_loops[0];
-    room.push_back(std::max<int64_t>(1, device.limit_bytes - taken));
+  for (const int member : members) {
+    const DeviceProfile& device = devices_[member];
+    // With no memory at all, lowering stops once it knows the needs.
+    DeviceProfile empty{.capabilities = device.capabilities};
+    empty.capabilities.context_bytes = 0;
+    const auto [entry, is_new] = needs_alone_.try_emplace(empty.capabilities);
+    MemoryNeeds& needs = entry->second;
+    if (is_new) needs = lower(work_.graph(false), {&empty, 1}, host_, {.tiling = estimator_.tilings().front()}).needs;
+
+    const int64_t capacity = device.limit_bytes - device.capabilities.context_bytes;
+    const int64_t taken = needs.device_bytes(0) < capacity ? needs.device_bytes(0) : needs.in_loops[0];
+    room.push_back(std::max<int64_t>(1, capacity - taken));
   }
   return room;
 }
 
-bool GroupSearch::consider(const Profiles& offered, Candidate candidate, std::optional<Group>& best) {
-  const Profiles group = drop_idle(offered, work_.graph(candidate.cfg_parallel), candidate.choices.placement);
-  bool resident = false;
-  // A longer ring hides more of the fetching, and leaves less room for weights to stay.
-  for (const int ring_weight_groups : {4, 8}) {
-    candidate.choices.ring_weight_groups = ring_weight_groups;
-    std::optional<Plan> plan = fit(group, candidate);
-    if (!plan) break;
-    Group tried{candidate.strategy, candidate.choices.placement, std::make_shared<Plan>(std::move(*plan))};
-    const int slots = candidate.choices.slots;
-    const double seconds = policy_.any_plan ? 1 : predict_seconds(*tried.plan, work_.model_calls, slots);
-    resident = !tried.streams();
-    const bool faster = !best || seconds < kClearlyFaster * best->seconds.back();
-    if (faster) {
-      for (int images = 1; images < slots; ++images)
-        tried.seconds.push_back(predict_seconds(*tried.plan, work_.model_calls, images));
-      tried.seconds.push_back(seconds);
-      best = std::move(tried);
-    }
-    if (resident || !faster || policy_.any_plan) break;
-  }
-  return resident;
+std::vector<int> GroupSearch::ids_of(const Members& members) const {
+  std::vector<int> ids;
+  for (const int member : members) ids.push_back(devices_[member].id);
+  return ids;
 }
 
-std::optional<Plan> GroupSearch::fit(const Profiles& group, Candidate& candidate) {
-  for (const std::optional<RowTiling>& tiling : tilings_) {
-    candidate.choices.tiling = tiling;
-    auto [needs, plan] = lower(work_.graph(candidate.cfg_parallel), group, host_, candidate.choices);
-    if (plan) return std::move(plan);
+PlanOptions GroupSearch::options_for(const Members& members, const Candidate& candidate) {
+  PlanOptions options{.slots = candidate.slots, .ring_weight_groups = candidate.ring_weight_groups};
+  Placement& placement = options.placement;
+  switch (candidate.strategy) {
+    case Strategy::Whole: break;
+    case Strategy::GuidanceSplit: placement.splits_branches = true; break;
+    case Strategy::Placed:
+      placement = policy_.map ? policy_.map->place(work_.graph(false), ids_of(members))
+                              : fill_in_order(work_.graph(false), room_for_weights(members), policy_.no_split);
+      break;
+    case Strategy::Interleaved: {
+      const int device = candidate.at_fixed_rates ? -1 : first_alike_[members.front()];
+      const Rates& rates = candidate.at_fixed_rates ? kFixedRates : devices_[device].rates;
+      const auto entry = partitioners_.try_emplace({candidate.cfg_parallel, device},
+                                                   work_.graph(candidate.cfg_parallel), rates, policy_.no_split);
+      placement = entry.first->second.interleave(candidate.shares, candidate.virtual_stages);
+      placement.rotates_last_stage = candidate.slots > 1 && policy_.mode != Mode::BalancedLow0;
+    }
+  }
+  return options;
+}
 
-    bool devices_suffice = true;
-    bool bands_would_help = false;
-    int64_t most = 0;
-    for (size_t i = 0; i < group.size(); ++i) {
-      most = std::max(most, needs.device_bytes(i));
-      devices_suffice = devices_suffice && needs.device_bytes(i) <= group[i].limit_bytes;
-      bands_would_help |= needs.elsewhere[i] > std::max(needs.in_loops[i], group[i].limit_bytes);
+std::optional<Candidate::Lowered> GroupSearch::try_lower(const Members& members, const Candidate& candidate,
+                                                         Infeasible& least_needs) {
+  PlanOptions options = options_for(members, candidate);
+  const Graph& graph = work_.graph(candidate.cfg_parallel);
+  std::vector<int> positions = drop_idle(graph, members.size(), options.placement);
+  std::vector<DeviceProfile> group;
+  for (const int position : positions) group.push_back(devices_[members[position]]);
+
+  for (const std::optional<RowTiling>& tiling : estimator_.tilings().subspan(candidate.first_tiling)) {
+    options.tiling = tiling;
+    lowered_ops_ += std::ssize(graph.ops) * (1 + candidate.slots);
+    LoweringResult result = lower(graph, group, host_, options);
+    if (result.plan) {
+      auto plan = std::make_shared<const Plan>(std::move(*result.plan));
+      return Candidate::Lowered{plan, std::move(options.placement), std::move(positions), permanent_ranges(*plan)};
     }
-    if (needs.host_bytes > host_.limit_bytes) {
-      const Infeasible::WithMoreHost way{devices_suffice ? 0 : most, needs.host_bytes};
-      least_.with_more_host = std::min(least_.with_more_host.value_or(way), way);
-    } else if (least_.minimum_bytes == 0 || most < least_.minimum_bytes) {
-      least_.minimum_bytes = most;
-    }
-    if (!bands_would_help) break;
+    record_needs(result.needs, group, host_, least_needs);
+    if (!finer_tiling_would_help(result.needs, group)) break;
   }
   return std::nullopt;
 }

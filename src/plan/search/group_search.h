@@ -1,14 +1,55 @@
-// The fastest plan for one given group of devices. Which devices form groups is the planner's question.
+// The candidate plans for a given group of devices, and which of them is fastest. Which devices form groups is the
+// planner's question. A candidate is known by its estimate until the planner asks for it to be lowered.
 #pragma once
 
-#include <limits>
+#include <deque>
+#include <map>
 #include <optional>
-#include <tuple>
 
-#include "plan/lower/lower.h"
-#include "plan/search/planner.h"
+#include "plan/search/estimator.h"
 
 namespace tandem {
+
+/// Indices into the devices.
+using Members = std::vector<int>;
+
+/// One way for a group to make images.
+struct Candidate {
+  Strategy strategy = Strategy::Whole;
+  bool cfg_parallel = false;
+  int slots = 1;
+  /// For Interleaved, as in `Interleaving`.
+  std::vector<double> shares;
+  int virtual_stages = 1;
+  /// For Interleaved: blocks are weighed by fixed rates, and not by those measured on the group's first device.
+  bool at_fixed_rates = false;
+  int ring_weight_groups = PlanOptions().ring_weight_groups;
+  /// Lowering tries `Estimator::tilings` from this one on.
+  size_t first_tiling = 0;
+
+  /// Empty once it is known not to fit, or to be slower than another that has been lowered.
+  std::optional<Forecast> forecast;
+
+  struct Lowered {
+    std::shared_ptr<const Plan> plan;
+    Placement placement;
+    /// For each device of the plan, its position among the members. Those without work are left out.
+    std::vector<int> positions;
+    /// For each device of the plan, where its permanent weights lie, in order.
+    std::vector<std::vector<ByteRange>> permanent_ranges;
+  };
+  std::optional<Lowered> lowered;
+};
+
+/// A candidate on some devices. Groups of equal cards share their candidates.
+struct GroupChoice {
+  Members members;
+  Candidate* candidate = nullptr;
+
+  const Forecast& forecast() const { return *candidate->forecast; }
+};
+
+enum class Candidates { All, LoweredOnly };
 
 class GroupSearch {
  public:
@@ -16,44 +57,67 @@ class GroupSearch {
   GroupSearch(const Workload& work, std::span<const DeviceProfile> devices, const HostProfile& host,
               const Policy& policy);
 
-  /// `members` are indices into the devices, and `slots` is how many images are in flight. Empty where nothing fits.
-  std::optional<Group> best(const std::vector<int>& members, int slots);
-
   /// The predicted seconds of one step of the loop on a device that holds every weight.
   double step_seconds(int device) const { return step_seconds_[device]; }
-  /// The least needs among all that it has tried.
-  const Infeasible& least_needs() const { return least_; }
+
+  /// The candidate that looks fastest with `slots` images in flight. Empty where none may fit.
+  std::optional<GroupChoice> best(const Members& members, int slots, Candidates among);
+  /// Replaces a candidate's estimate by its plan and that plan's prediction. Returns whether it fits. The slower of two
+  /// lowered candidates is dropped, so earlier choices may no longer be valid.
+  bool lower_choice(const GroupChoice& choice);
+  /// The ops lowered so far, counted once and then once for each slot. Lowering takes about as long for each.
+  int64_t lowered_ops() const { return lowered_ops_; }
+  /// The candidate must have been lowered.
+  Group make_group(const GroupChoice& choice) const;
+
+  /// A lowered candidate that fits one of these groups, however slow, or else the least that any would need.
+  std::variant<GroupChoice, Infeasible> any_that_fits(std::span<const Members> groups);
+  /// Gives the candidate from `any_that_fits` the coarsest tiling that fits, and its forecast.
+  void finish(const GroupChoice& fitting);
 
  private:
-  struct Candidate {
-    Strategy strategy = Strategy::Whole;
-    bool cfg_parallel = false;
-    PlanOptions choices;
+  /// The candidates of one kind of group, simplest first.
+  struct Pool {
+    std::deque<Candidate> candidates;
+    bool has_last_resorts = false;
   };
-  using Profiles = std::vector<DeviceProfile>;
 
-  bool is_placed(const Profiles& group) const;
-  std::optional<Group> search(const Profiles& group, int slots);
-  void try_whole(const Profiles& group, std::optional<Group>& best);
-  void try_interleaved(const Profiles& group, int slots, std::optional<Group>& best);
-  void try_cuttings(const Profiles& group, const std::vector<Rates>& rates, int slots, bool until_one_fits,
-                    std::optional<Group>& best);
-  void try_placed(const Profiles& group, int slots, std::optional<Group>& best);
-  /// Keeps the candidate in `best` if it fits and is clearly faster. Returns whether it fits without streaming.
-  bool consider(const Profiles& offered, Candidate candidate, std::optional<Group>& best);
-  std::optional<Plan> fit(const Profiles& group, Candidate& candidate);
-  std::vector<int64_t> room_for_weights(const Profiles& group);
+  Pool& pool_for(const Members& members, int slots);
+  void add_candidates(Pool& pool, const Members& members, int slots);
+  void add_last_resorts(Pool& pool, const Members& members, int slots);
+  void add_interleaved(Pool& pool, const Members& members, int slots, bool at_fixed_rates);
+  /// Returns whether it is expected to fit without streaming.
+  bool add(Pool& pool, const Members& members, Candidate candidate);
+
+  bool is_placed(const Members& members) const;
+  bool may_split_guidance(const Members& members, int slots) const;
+  std::vector<std::vector<double>> sharings(const Members& members, bool at_fixed_rates);
+  std::vector<Candidate> pipelines(const std::vector<double>& shares, int slots, bool at_fixed_rates) const;
+  std::vector<Candidate> frugal_candidates(const Members& members);
+  std::vector<int64_t> room_for_weights(const Members& members);
+
+  std::vector<int> ids_of(const Members& members) const;
+  PlanOptions options_for(const Members& members, const Candidate& candidate);
+  /// Lowers with the first tiling that fits. What those that do not fit would need goes into `least_needs`.
+  std::optional<Candidate::Lowered> try_lower(const Members& members, const Candidate& candidate,
+                                              Infeasible& least_needs);
 
   const Workload& work_;
   std::span<const DeviceProfile> devices_;
   const HostProfile& host_;
   const Policy& policy_;
+  Estimator estimator_;
   std::vector<double> step_seconds_;
-  /// Ever more frugal ways to decode.
-  std::vector<std::optional<RowTiling>> tilings_;
-  Infeasible least_;
-  /// Equal cards give equal plans, so each kind of group is searched once.
-  std::vector<std::tuple<Profiles, int, std::optional<Group>>> searched_;
+  /// For each device, the first that gives the same plans.
+  std::vector<int> first_alike_;
+  /// By the members' `first_alike_` and the slots.
+  std::map<std::pair<Members, int>, Pool> pools_;
+  /// By `cfg_parallel` and the device whose rates weigh the blocks, which is -1 for the fixed rates.
+  std::map<std::pair<bool, int>, Partitioner> partitioners_;
+  /// Of the whole pipeline on one device, by that device's capabilities without its context.
+  std::map<Capabilities, MemoryNeeds> needs_alone_;
+  Candidate fitting_;
+  int64_t lowered_ops_ = 0;
 };
 
 }  // namespace tandem

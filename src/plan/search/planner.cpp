@@ -1,3 +1,6 @@
+// The search runs in passes. Each pass finds the fastest schedule by what is known of the groups' candidates, which at
+// first is only estimates, and then lowers the candidates that the schedule uses. It ends when a pass needs no more
+// lowering, or when its budget is spent.
 #include "plan/search/planner.h"
 
 #include <algorithm>
@@ -7,6 +10,7 @@
 #include <set>
 #include <utility>
 
+#include "base/bytes.h"
 #include "base/error.h"
 #include "plan/search/explanation.h"
 #include "plan/search/group_search.h"
@@ -15,7 +19,7 @@
 namespace tandem {
 namespace {
 
-/// More devices, or a change of plan, must save at least this much to be worth it.
+/// More devices, or a change of plan, must bring the time down to this share to be worth it.
 constexpr double kWorthwhile = 0.97;
 constexpr int kMaxSlots = 4;
 /// Compiling a further plan.
@@ -23,50 +27,136 @@ constexpr double kSwitchSeconds = 0.5;
 /// Links are measured one at a time, but groups that stream at once share the host's memory and often a link. Each
 /// after the first is taken to add this share to the time.
 constexpr double kSharedStreaming = 0.05;
+/// Equal cards never measure quite the same, so devices are sorted by classes of speed and of memory. A class of speed
+/// spans this much in the logarithm of a step's time, which is 22%.
+constexpr double kSpeedClassWidth = 0.2;
+constexpr int64_t kMemoryClassBytes = 512 * kMiB;
+/// A device with this many times another's memory has clearly more.
+constexpr double kClearlyMoreMemory = 1.25;
+/// No pass begins after this much lowering, as `GroupSearch::lowered_ops` counts it: under a second's worth. It is
+/// a count and not a time so that the same question always has the same answer.
+constexpr int64_t kLoweringBudget = 400'000;
+constexpr int kMaxPasses = 32;
 
-double seconds_for(const Group& group, int images) {
-  const int slots = static_cast<int>(group.seconds.size());
-  const int full_waves = images / slots;
-  return full_waves * group.seconds.back() + (images % slots > 0 ? group.seconds[images % slots - 1] : 0);
+/// A Wave whose groups may not have been lowered yet.
+struct WaveChoice {
+  std::vector<GroupChoice> groups;
+  int images = 0;
+  double seconds = 0;
+};
+
+using Schedule = std::vector<WaveChoice>;
+
+double seconds_of(const Schedule& schedule) {
+  double seconds = 0;
+  for (const WaveChoice& wave : schedule) seconds += wave.seconds;
+  return seconds;
 }
 
-/// Hands out the images as the dispatcher will. Groups that get none are dropped.
-Wave share_out(const std::vector<Group>& groups, int images, Balance balance) {
-  std::vector<int> counts(groups.size());
-  // The group that would finish one more image first, or else the one that is free first.
-  const int ahead = balance == Balance::SoonestFinish ? 1 : 0;
-  Wave wave{.images = images};
-  for (size_t image = 0; std::cmp_less(image, images); ++image) {
-    size_t first = 0;
-    for (size_t i = 1; i < groups.size(); ++i) {
-      if (seconds_for(groups[i], counts[i] + ahead) < seconds_for(groups[first], counts[first] + ahead)) first = i;
+std::vector<GroupChoice> not_yet_lowered(const Schedule& schedule) {
+  std::vector<GroupChoice> groups;
+  for (const WaveChoice& wave : schedule) {
+    for (const GroupChoice& group : wave.groups) {
+      if (!group.candidate->lowered) groups.push_back(group);
     }
-    if (balance == Balance::RoundRobin) first = image % groups.size();
-    wave.seconds = std::max(wave.seconds, seconds_for(groups[first], ++counts[first]));
   }
+  return groups;
+}
+
+double seconds_for(const GroupChoice& group, int images) {
+  const std::vector<double>& seconds = group.forecast().seconds;
+  const int slots = static_cast<int>(seconds.size());
+  const int full_batches = images / slots;
+  const int rest = images % slots;
+  return full_batches * seconds.back() + (rest > 0 ? seconds[rest - 1] : 0);
+}
+
+/// How many of the images each group gets from the scheduler.
+std::vector<int> count_images(const std::vector<GroupChoice>& groups, int images, Balance balance) {
+  const int size = static_cast<int>(groups.size());
+  std::vector<int> counts(size);
+  if (balance == Balance::RoundRobin) {
+    for (int i = 0; i < size; ++i) counts[i] = images / size + (i < images % size ? 1 : 0);
+    return counts;
+  }
+
+  // Every group is busy until near the end. So the batches that end well before it are counted at once, and only the
+  // last images are handed out one by one.
+  double images_per_second = 0;
+  int all_slots = 0;
+  for (const GroupChoice& group : groups) {
+    const std::vector<double>& seconds = group.forecast().seconds;
+    images_per_second += static_cast<double>(seconds.size()) / seconds.back();
+    all_slots += static_cast<int>(seconds.size());
+  }
+  const double all_busy_seconds = std::max(0, images - all_slots) / images_per_second;
+  int left = images;
+  for (int i = 0; i < size; ++i) {
+    const std::vector<double>& seconds = groups[i].forecast().seconds;
+    counts[i] = static_cast<int>(all_busy_seconds / seconds.back()) * static_cast<int>(seconds.size());
+    left -= counts[i];
+  }
+
+  // The next image goes to the group that would finish it first, or else to the one that is free first.
+  const int lookahead = balance == Balance::SoonestFinish ? 1 : 0;
+  std::vector<double> times(size);
+  for (int i = 0; i < size; ++i) times[i] = seconds_for(groups[i], counts[i] + lookahead);
+  for (; left > 0; --left) {
+    const auto first = std::ranges::min_element(times) - times.begin();
+    times[first] = seconds_for(groups[first], ++counts[first] + lookahead);
+  }
+  return counts;
+}
+
+/// Groups that get no image are dropped.
+WaveChoice share_out(const std::vector<GroupChoice>& groups, int images, Balance balance) {
+  const std::vector<int> counts = count_images(groups, images, balance);
+  WaveChoice wave{.images = images};
+  int streaming = 0;
   for (size_t i = 0; i < groups.size(); ++i) {
-    if (counts[i] > 0) wave.groups.push_back(groups[i]);
+    if (counts[i] == 0) continue;
+    wave.groups.push_back(groups[i]);
+    wave.seconds = std::max(wave.seconds, seconds_for(groups[i], counts[i]));
+    if (groups[i].forecast().streams) ++streaming;
   }
-  const auto streaming = std::ranges::count_if(wave.groups, &Group::streams);
-  if (streaming > 1) wave.seconds *= 1 + kSharedStreaming * static_cast<double>(streaming - 1);
+  if (streaming > 1) wave.seconds *= 1 + kSharedStreaming * (streaming - 1);
   return wave;
 }
 
-/// The time to load the weights that `to` keeps and `from` has not left in the same place.
-double switch_seconds(const Wave& from, const Wave& to, const HostProfile& host) {
-  const auto each_kept = [](const Wave& wave, const auto& visit) {
-    for (const Group& group : wave.groups) {
-      for (const Instruction& fetch : group.plan->instructions) {
-        if (fetch.permanent) visit(std::pair(group.plan->devices[fetch.device].profile.id, fetch.to.range));
+/// The bytes of permanent weights that `to` finds where `from` has left them.
+int64_t bytes_in_place(const GroupChoice& from, const GroupChoice& to) {
+  const std::optional<Candidate::Lowered>& before = from.candidate->lowered;
+  const std::optional<Candidate::Lowered>& after = to.candidate->lowered;
+  if (!before || !after) {
+    // Devices that hold the whole model hold it in the same order. Shards seldom have anything in common.
+    const auto holds_whole = [](const GroupChoice& group) {
+      return group.candidate->strategy != Strategy::Interleaved;
+    };
+    if (!holds_whole(from) || !holds_whole(to)) return 0;
+    const auto shared = std::ranges::count_if(
+        to.members, [&](int member) { return std::ranges::find(from.members, member) != from.members.end(); });
+    return to.forecast().permanent_bytes * shared / std::ssize(to.members);
+  }
+  int64_t bytes = 0;
+  for (size_t i = 0; i < before->positions.size(); ++i) {
+    for (size_t k = 0; k < after->positions.size(); ++k) {
+      if (from.members[before->positions[i]] != to.members[after->positions[k]]) continue;
+      for (const ByteRange& range : after->permanent_ranges[k]) {
+        if (std::ranges::binary_search(before->permanent_ranges[i], range)) bytes += range.size();
       }
     }
-  };
-  std::set<std::pair<int, ByteRange>> present;
-  double bytes = 0;
-  each_kept(from, [&](const auto& place) { present.insert(place); });
-  each_kept(
-      to, [&](const auto& place) { bytes += present.contains(place) ? 0 : static_cast<double>(place.second.size()); });
-  return kSwitchSeconds + bytes / host.disk_rate;
+  }
+  return bytes;
+}
+
+/// The time to compile the plans of `to`, and to load the weights that they do not find in place.
+double switch_seconds(const WaveChoice& from, const WaveChoice& to, const HostProfile& host) {
+  int64_t bytes = 0;
+  for (const GroupChoice& group : to.groups) {
+    bytes += group.forecast().permanent_bytes;
+    for (const GroupChoice& earlier : from.groups) bytes -= bytes_in_place(earlier, group);
+  }
+  return kSwitchSeconds + static_cast<double>(bytes) / host.disk_rate;
 }
 
 class Planner {
@@ -77,79 +167,59 @@ class Planner {
       throw InputError("--group-size {}: there are only {} devices in use", policy.group_size, devices.size());
     }
     std::iota(order_.begin(), order_.end(), 0);
-    if (policy.map) keep_those_mapped();
-    if (policy.mode != Mode::Auto && policy.mode != Mode::Replicate) return;
-    // Fastest first, so that neighbours are alike. Equal cards never measure quite the same.
-    const double fastest =
-        search_.step_seconds(std::ranges::min(order_, {}, [&](int i) { return search_.step_seconds(i); }));
-    std::ranges::stable_sort(order_, {}, [&](int i) {
-      return std::pair(std::floor(5 * std::log(search_.step_seconds(i) / fastest)), -(devices[i].limit_bytes >> 29));
-    });
+    if (policy.map) keep_mapped_devices();
+    if (policy.mode == Mode::Auto || policy.mode == Mode::Replicate) sort_fastest_first();
   }
 
-  const Infeasible& refusal() const { return search_.least_needs(); }
-
-  /// The fastest way to make these images. Simpler arrangements are tried first, and win ties.
-  std::optional<Deployment> best(int images) {
-    std::optional<Deployment> best;
-    const int count = static_cast<int>(order_.size());
-    const int fixed = policy_.group_size > 0 ? policy_.group_size : policy_.mode == Mode::Replicate ? 1 : count;
-    const bool is_free = policy_.mode == Mode::Auto && policy_.group_size == 0;
-    bool short_of_memory = true;
-    for (int size = is_free ? 1 : fixed; size <= (is_free ? count : fixed); ++size) {
-      // Beyond two, for the guidance passes, a larger group gains only memory.
-      const bool memory_suffices = is_free && !short_of_memory;
-      if (memory_suffices && size > 2) break;
-      short_of_memory = false;
-      for (const int slots : std::set{1, std::min(2, size), std::min(size, kMaxSlots)}) {
-        if (slots > 1 && (memory_suffices || slots > images)) continue;
-        // A fast card with little memory would hold back any group that it leads, so try without it too.
-        for (int skipped = 0; skipped == 0 || (is_free && skipped + size <= count && is_memory_bound(skipped - 1));
-             ++skipped) {
-          const std::optional<Wave> wave =
-              arrange(std::span(order_).subspan(skipped), size, slots, images, short_of_memory);
-          if (!wave) continue;
-          Deployment tried = with_tail(*wave);
-          if (!best || tried.seconds() < kWorthwhile * best->seconds()) best = std::move(tried);
-          if (policy_.any_plan) return best;
-        }
-      }
+  /// This alone decides whether the work fits.
+  std::variant<GroupChoice, Infeasible> any_that_fits() {
+    if (!chooses_group_size() || !mapped_groups_.empty()) {
+      return search_.any_that_fits(groups_of(order_, given_group_size()));
     }
-    return best;
+    // The device with the most room, then the two with the most, and so on.
+    Members by_room = order_;
+    std::ranges::sort(by_room, {}, [&](int device) {
+      return std::pair(devices_[device].capabilities.context_bytes - devices_[device].limit_bytes, device);
+    });
+    std::vector<Members> groups;
+    for (auto last = by_room.begin(); last != by_room.end(); ++last) groups.emplace_back(by_room.begin(), last + 1);
+    return search_.any_that_fits(groups);
   }
 
-  /// The best single device, to compare with.
-  std::optional<Group> alone() { return policy_.mode == Mode::Auto ? search_.best({order_.front()}, 1) : std::nullopt; }
+  /// `fitting` is from `any_that_fits`, and does the work if nothing better is found.
+  Deployment deploy(int images, const GroupChoice& fitting) {
+    std::optional<Schedule> schedule = policy_.any_plan ? std::nullopt : search(images);
+    if (!schedule) {
+      search_.finish(fitting);
+      schedule = {share_out({fitting}, images, policy_.balance)};
+    }
+    Deployment deployment;
+    for (const WaveChoice& chosen : *schedule) {
+      Wave& wave = deployment.waves.emplace_back(Wave{.images = chosen.images, .seconds = chosen.seconds});
+      for (const GroupChoice& group : chosen.groups) wave.groups.push_back(search_.make_group(group));
+    }
+    return deployment;
+  }
+
+  /// What the fastest device would do by itself, to compare with.
+  std::optional<Group> alone() {
+    if (policy_.mode != Mode::Auto) return std::nullopt;
+    while (const std::optional<GroupChoice> choice = search_.best({order_.front()}, 1, Candidates::All)) {
+      if (choice->candidate->lowered) return search_.make_group(*choice);
+      search_.lower_choice(*choice);
+    }
+    return std::nullopt;
+  }
 
  private:
-  /// Hands the last few images, which would leave groups idle, to another arrangement if that is quicker.
-  Deployment with_tail(const Wave& whole) {
-    Deployment quickest{{whole}};
-    const int groups = static_cast<int>(whole.groups.size());
-    for (int last = 1; last < groups && last < whole.images && policy_.mode == Mode::Auto; ++last) {
-      const Wave bulk = share_out(whole.groups, whole.images - last, policy_.balance);
-      if (bulk.seconds + kSwitchSeconds >= kWorthwhile * quickest.seconds()) continue;
-      auto [entry, is_new] = tails_.try_emplace(last);
-      if (is_new) entry->second = best(last).value();
-      Deployment tried = entry->second;
-      tried.waves.front().seconds += switch_seconds(bulk, tried.waves.front(), host_);
-      tried.waves.insert(tried.waves.begin(), bulk);
-      if (tried.seconds() < kWorthwhile * quickest.seconds()) quickest = std::move(tried);
-    }
-    return quickest;
+  bool chooses_group_size() const { return policy_.mode == Mode::Auto && policy_.group_size == 0; }
+
+  int given_group_size() const {
+    if (policy_.group_size > 0) return policy_.group_size;
+    return policy_.mode == Mode::Replicate ? 1 : static_cast<int>(order_.size());
   }
 
-  /// Whether the device at this place in the order cannot hold the loop's weights, and a slower one has clearly more.
-  bool is_memory_bound(int place) {
-    const auto limit = [&](int device) { return devices_[device].limit_bytes; };
-    if (std::ranges::none_of(std::span(order_).subspan(place),
-                             [&](int other) { return limit(other) > 5 * limit(order_[place]) / 4; }))
-      return false;
-    const std::optional<Group> alone = search_.best({order_[place]}, 1);
-    return !alone || alone->streams();
-  }
-
-  void keep_those_mapped() {
+  void keep_mapped_devices() {
     std::vector<int> ids;
     for (const DeviceProfile& device : devices_) ids.push_back(device.id);
     order_.clear();
@@ -160,39 +230,182 @@ class Planner {
     }
   }
 
-  /// Neighbours form groups of `size`, and those left over a smaller one, unless a map says which there are.
-  std::vector<std::vector<int>> groups_of(std::span<const int> order, int size) const {
+  /// Within a class of speed, those with more memory come first. So neighbours, which form groups, are alike.
+  void sort_fastest_first() {
+    const auto step_seconds = [&](int device) { return search_.step_seconds(device); };
+    const double fastest = step_seconds(std::ranges::min(order_, {}, step_seconds));
+    std::ranges::stable_sort(order_, {}, [&](int device) {
+      const double speed_class = std::floor(std::log(step_seconds(device) / fastest) / kSpeedClassWidth);
+      const int64_t memory_class = devices_[device].limit_bytes / kMemoryClassBytes;
+      return std::pair(speed_class, -memory_class);
+    });
+  }
+
+  /// The fastest schedule whose groups have all been lowered.
+  std::optional<Schedule> search(int images) {
+    const int64_t ops_before = search_.lowered_ops();
+    std::optional<Schedule> settled;
+    bool some_schedule_fits = false;
+    for (int pass = 0; pass < kMaxPasses; ++pass) {
+      std::optional<Schedule> schedule = run_pass(images, Candidates::All);
+      if (!schedule) break;
+      const std::vector<GroupChoice> estimated = not_yet_lowered(*schedule);
+      if (estimated.empty()) {
+        settled = std::move(schedule);
+        break;
+      }
+      bool all_fit = true;
+      for (const GroupChoice& group : estimated) {
+        if (!search_.lower_choice(group)) all_fit = false;
+      }
+      if (all_fit) some_schedule_fits = true;
+      // Stopping before any whole schedule fits would leave devices idle, so that is worth a second budget.
+      const int64_t budget = some_schedule_fits ? kLoweringBudget : 2 * kLoweringBudget;
+      if (search_.lowered_ops() - ops_before > budget) break;
+    }
+    // A group's candidates are ranked with every slot in use. So one that was lowered and then passed over may still be
+    // the faster for the few images that the group gets.
+    std::optional<Schedule> lowered = run_pass(images, Candidates::LoweredOnly);
+    if (settled && !(lowered && seconds_of(*lowered) < kWorthwhile * seconds_of(*settled))) return settled;
+    return lowered;
+  }
+
+  std::optional<Schedule> run_pass(int images, Candidates among) {
+    among_ = among;
+    tails_.clear();
+    return fastest_schedule(images);
+  }
+
+  /// Smaller groups and fewer slots are tried first, and win ties.
+  std::optional<Schedule> fastest_schedule(int images) {
+    const int count = static_cast<int>(order_.size());
+    const int smallest = chooses_group_size() ? 1 : given_group_size();
+    const int largest = chooses_group_size() ? count : given_group_size();
+    std::optional<Schedule> best;
+    bool smaller_groups_suffice = false;
+    for (int size = smallest; size <= largest; ++size) {
+      // A second device gains speed from the CFG branches. Further devices, and further slots, pay only where smaller
+      // groups are short of memory.
+      if (smaller_groups_suffice && size > 2) break;
+      for (const int slots : std::set{1, std::min(2, size), std::min(size, kMaxSlots)}) {
+        if (slots > 1 && (smaller_groups_suffice || slots > images)) continue;
+        for (const std::span<const int> order : orders_for(size)) try_arrangement(order, size, slots, images, best);
+      }
+      smaller_groups_suffice = chooses_group_size() && !is_short_of_memory(size, images);
+    }
+    return best;
+  }
+
+  /// All the devices in order. A fast card with little memory would hold back any group that it leads, so the order is
+  /// also tried without each such card at its front.
+  std::vector<std::span<const int>> orders_for(int size) {
+    std::vector<std::span<const int>> orders = {order_};
+    while (chooses_group_size() && std::ssize(orders.back()) > size && is_led_by_small_card(orders.back())) {
+      orders.push_back(orders.back().subspan(1));
+    }
+    return orders;
+  }
+
+  /// Whether the first device cannot hold the loop's weights, while a slower one has clearly more memory.
+  bool is_led_by_small_card(std::span<const int> order) {
+    const auto limit = [&](int device) { return static_cast<double>(devices_[device].limit_bytes); };
+    const bool another_has_more =
+        std::ranges::any_of(order, [&](int other) { return limit(other) > kClearlyMoreMemory * limit(order.front()); });
+    return another_has_more && !holds_loop_weights({order.front()});
+  }
+
+  bool holds_loop_weights(const Members& members) {
+    const std::optional<GroupChoice> group = search_.best(members, 1, Candidates::All);
+    return group && !group->forecast().streams;
+  }
+
+  /// Whether any group of this size that the images would use streams weights or does not fit.
+  bool is_short_of_memory(int size, int images) {
+    for (const std::span<const int> order : orders_for(size)) {
+      int used = 0;
+      for (const Members& members : groups_of(order, size)) {
+        if (used++ == images) break;
+        if (std::ssize(members) == size && !holds_loop_weights(members)) return true;
+      }
+    }
+    return false;
+  }
+
+  /// Neighbours form groups of `size`, and those left over a smaller one, unless a map says which groups there are.
+  std::vector<Members> groups_of(std::span<const int> order, int size) const {
     if (!mapped_groups_.empty()) return mapped_groups_;
-    std::vector<std::vector<int>> groups;
+    std::vector<Members> groups;
     for (size_t first = 0; first < order.size(); first += size) {
       groups.emplace_back(order.begin() + first, order.begin() + std::min(first + size, order.size()));
     }
     return groups;
   }
 
-  std::optional<Wave> arrange(std::span<const int> order, int size, int slots, int images, bool& short_of_memory) {
-    std::vector<Group> groups;
+  /// Shares the images among the groups that fit, and keeps that schedule in `best` if it is worth the change.
+  void try_arrangement(std::span<const int> order, int size, int slots, int images, std::optional<Schedule>& best) {
+    std::vector<GroupChoice> groups;
     int64_t host_bytes = 0;
-    for (const std::vector<int>& members : groups_of(order, size)) {
+    for (const Members& members : groups_of(order, size)) {
       if (std::ssize(groups) == images) break;
-      const std::optional<Group> group = search_.best(members, std::min(slots, static_cast<int>(members.size())));
-      if (std::ssize(members) == size && slots == 1) short_of_memory |= !group || group->streams();
-      if (!group || host_bytes + group->plan->fixed_host_bytes() > host_.limit_bytes) continue;
-      host_bytes += group->plan->fixed_host_bytes();
-      groups.push_back(*group);
+      std::optional<GroupChoice> group = search_.best(members, std::min<int>(slots, members.size()), among_);
+      if (!group || host_bytes + group->forecast().host_bytes > host_.limit_bytes) continue;
+      host_bytes += group->forecast().host_bytes;
+      groups.push_back(std::move(*group));
     }
-    if (groups.empty()) return std::nullopt;
-    return share_out(groups, images, policy_.balance);
+    if (groups.empty()) return;
+    Schedule schedule = with_tail(share_out(groups, images, policy_.balance));
+    if (!best || seconds_of(schedule) < kWorthwhile * seconds_of(*best)) best = std::move(schedule);
+  }
+
+  /// Hands the last few images, which would leave groups idle, to another arrangement if that is quicker.
+  Schedule with_tail(const WaveChoice& whole) {
+    Schedule quickest = {whole};
+    if (policy_.mode != Mode::Auto) return quickest;
+    const int max_tail_images = std::min(static_cast<int>(whole.groups.size()), whole.images) - 1;
+    for (int tail_images = 1; tail_images <= max_tail_images; ++tail_images) {
+      const WaveChoice bulk = share_out(whole.groups, whole.images - tail_images, policy_.balance);
+      const double seconds_to_beat = kWorthwhile * seconds_of(quickest) - bulk.seconds;
+      if (kSwitchSeconds >= seconds_to_beat) continue;
+      const std::optional<Schedule>& tail = tail_for(tail_images);
+      if (!tail || kSwitchSeconds + seconds_of(*tail) >= seconds_to_beat) continue;
+      const double switching = switch_seconds(bulk, tail->front(), host_);
+      if (switching + seconds_of(*tail) >= seconds_to_beat) continue;
+      quickest = *tail;
+      quickest.front().seconds += switching;
+      quickest.insert(quickest.begin(), bulk);
+    }
+    return quickest;
+  }
+
+  const std::optional<Schedule>& tail_for(int images) {
+    const auto [entry, is_new] = tails_.try_emplace(images);
+    if (is_new) entry->second = fastest_schedule(images);
+    return entry->second;
   }
 
   std::span<const DeviceProfile> devices_;
   const HostProfile& host_;
   const Policy& policy_;
   GroupSearch search_;
-  std::vector<int> order_;
-  std::vector<std::vector<int>> mapped_groups_;
-  std::map<int, Deployment> tails_;  // By the number of images.
+  Members order_;
+  std::vector<Members> mapped_groups_;
+  // Of the current pass.
+  Candidates among_ = Candidates::All;
+  std::map<int, std::optional<Schedule>> tails_;  // By the number of images.
 };
+
+/// A refusal names one cap for all devices, and equal caps lead to other candidates than unequal ones do. So the cap is
+/// taken from a refusal under equal caps.
+Infeasible for_equal_caps(Infeasible refusal, const Workload& work, std::span<const DeviceProfile> devices,
+                          const HostProfile& host, const Policy& policy) {
+  const auto [smallest, largest] = std::ranges::minmax_element(devices, {}, &DeviceProfile::limit_bytes);
+  if (smallest->limit_bytes == largest->limit_bytes) return refusal;
+  std::vector<DeviceProfile> equal(devices.begin(), devices.end());
+  for (DeviceProfile& device : equal) device.limit_bytes = smallest->limit_bytes;
+  const auto outcome = Planner(work, equal, host, policy).any_that_fits();
+  if (const auto* other = std::get_if<Infeasible>(&outcome)) refusal.minimum_bytes = other->minimum_bytes;
+  return refusal;
+}
 
 }  // namespace
 
@@ -202,15 +415,19 @@ bool Group::streams() const {
 }
 
 double Deployment::seconds() const {
-  return std::accumulate(waves.begin(), waves.end(), 0.0, [](double sum, const Wave& p) { return sum + p.seconds; });
+  double total = 0;
+  for (const Wave& wave : waves) total += wave.seconds;
+  return total;
 }
 
 std::variant<Deployment, Infeasible> choose_plan(const Workload& work, std::span<const DeviceProfile> devices,
                                                  const HostProfile& host, const Policy& policy) {
   Planner planner(work, devices, host, policy);
-  std::optional<Deployment> found = planner.best(work.images);
-  if (!found) return planner.refusal();
-  Deployment deployment = std::move(*found);
+  const std::variant<GroupChoice, Infeasible> outcome = planner.any_that_fits();
+  if (const auto* refusal = std::get_if<Infeasible>(&outcome)) {
+    return for_equal_caps(*refusal, work, devices, host, policy);
+  }
+  Deployment deployment = planner.deploy(work.images, std::get<GroupChoice>(outcome));
   for (const Wave& wave : deployment.waves) {
     for (const Group& group : wave.groups) verify(*group.plan);
   }
@@ -219,9 +436,7 @@ std::variant<Deployment, Infeasible> choose_plan(const Workload& work, std::span
 }
 
 bool fits(const Workload& work, std::span<const DeviceProfile> devices, const HostProfile& host, const Policy& policy) {
-  Policy hasty = policy;
-  hasty.any_plan = true;
-  return Planner(work, devices, host, hasty).best(1).has_value();
+  return std::holds_alternative<GroupChoice>(Planner(work, devices, host, policy).any_that_fits());
 }
 
 }  // namespace tandem

@@ -13,10 +13,10 @@
 namespace tandem {
 
 struct Workload {
-  /// The hoisted graph of one image, with its guidance passes as one batch or as a branch each.
+  /// The hoisted graph of one image, with its CFG branches as one batch or apart.
   std::function<const Graph&(bool cfg_parallel)> graph;
   int cfg_branches = 1;
-  /// Of each loop.
+  /// How many steps each loop takes.
   std::vector<int> model_calls = {1};
   int images = 1;
 };
@@ -66,7 +66,7 @@ struct Group {
   double images_per_second() const { return static_cast<double>(seconds.size()) / seconds.back(); }
 };
 
-/// Groups that share out some of the images. The next phase begins when they have all finished.
+/// Groups that share out some of the images. The next wave begins when they have all finished.
 struct Wave {
   std::vector<Group> groups;
   int images = 0;

@@ -1,0 +1,38 @@
+#include "plan/lower/weight_groups.h"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "graph/subpixel.h"
+
+namespace tandem {
+
+GroupedWeights group_weights(const Graph& graph, const Placement& placement) {
+  const std::vector<int> unit_of = graph.units(block_types());
+  GroupedWeights grouped{.locations = std::vector<WeightLocation>(graph.tensors.size())};
+  std::map<std::tuple<int, int, Site>, int> group_of;
+  for (const Op& op : graph.ops) {
+    for (const View& input : op.inputs) {
+      if (!graph.is_weight(input) || grouped.locations[input.tensor].weight_group >= 0) continue;
+      const Site site = placement.site_of(op);
+      const auto [entry, is_new] = group_of.try_emplace({op.stage, unit_of[op.module], site}, grouped.groups.size());
+      if (is_new) grouped.groups.push_back({.source = site.storage});
+      WeightGroup& group = grouped.groups[entry->second];
+      grouped.locations[input.tensor] = {entry->second, group.bytes};
+      group.weights.push_back(input.tensor);
+      group.offsets.push_back(group.bytes);
+      const Tensor& weight = graph.tensors[input.tensor];
+      group.bytes += round_up(std::max(weight.bytes(), weight.reserved_bytes), kAlignment);
+    }
+  }
+  return grouped;
+}
+
+int64_t rows_of(const Op& op) {
+  const Shape& shape = op.output.shape;
+  const bool is_subpixel = op.attributes.side == 2;
+  return is_subpixel ? kPhases * shape[0] * (shape[1] - 1) * (shape[2] - 1) : shape.elements() / shape[-1];
+}
+
+}  // namespace tandem
