@@ -27,6 +27,13 @@ Scope Scope::as(std::string_view type) const {
   return *this;
 }
 
+Scope Scope::as_block(std::string_view type) const {
+  builder->modules_[module].is_block = true;
+  return as(type);
+}
+
+void Scope::declare(std::string_view child) const { builder->child_module(module, child); }
+
 Value Scope::weight(std::string_view name, const Shape& stored, DType dtype) const {
   Graph& graph = builder->graph_;
   const auto [entry, is_new] = builder->weight_by_name_.try_emplace(

@@ -47,6 +47,10 @@ struct Scope {
   Scope operator[](int64_t child) const { return (*this)[std::string_view(std::to_string(child))]; }
   /// Notes the module's class in diffusers. `type` must be a literal.
   Scope as(std::string_view type) const;
+  /// The same, for a module that is a block: see `Module::is_block`.
+  Scope as_block(std::string_view type) const;
+  /// Adds a child that has neither weights nor ops of its own, so that a device map may name it as accelerate's do.
+  void declare(std::string_view child) const;
   Scope in(Precision other) const { return {builder, module, other}; }
 
   /// The checkpoint's tensor `name`, of shape `stored`. A convolution's weight becomes [out, height, width, in],

@@ -15,7 +15,8 @@ std::vector<int> Graph::units(std::span<const std::string> types) const {
   for (int i = 0; i < std::ssize(unit); ++i) {
     const Module& module = (*modules)[i];
     const bool inherited = module.parent >= 0 && inside[module.parent];
-    inside[i] = inherited || (!module.type.empty() && std::ranges::find(types, module.type) != types.end());
+    const bool is_named = !module.type.empty() && std::ranges::find(types, module.type) != types.end();
+    inside[i] = inherited || module.is_block || is_named;
     unit[i] = inherited ? unit[module.parent] : i;
   }
   return unit;

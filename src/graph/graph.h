@@ -47,6 +47,8 @@ struct Module {
   std::string path;       ///< "unet.up_blocks.0.attentions.1"
   std::string_view type;  ///< Its class in diffusers, where people name it: "ResnetBlock2D".
   int parent = -1;
+  /// The planner never cuts a block between devices, and its weights move as one.
+  bool is_block = false;
 };
 
 struct Stage {
@@ -71,8 +73,8 @@ struct Graph {
   const std::string& path(const Op& op) const { return (*modules)[op.module].path; }
   bool is_weight(const View& view) const { return view && tensors[view.tensor].role == TensorKind::Weight; }
 
-  /// For each module, its outermost ancestor of one of these types, or else itself.
-  std::vector<int> units(std::span<const std::string> types) const;
+  /// For each module, its outermost ancestor that is a block or of one of these types, or else itself.
+  std::vector<int> units(std::span<const std::string> types = {}) const;
 };
 
 /// Who writes and reads each tensor, by op index.

@@ -34,7 +34,7 @@ TextContext TextContext::members(int64_t first, int64_t end) const {
 
 Value resnet(const Scope& s, const Value& x, int64_t channels, const GroupNormConfig& norm,
              const std::optional<Value>& time) {
-  s.as("ResnetBlock2D");
+  s.as_block("ResnetBlock2D");
   Value h = conv(s["conv1"], silu(group_norm(s["norm1"], x, norm.groups, norm.epsilon)), channels);
   if (time) h = h + linear(s["time_emb_proj"], *time, channels).reshape({x.batch(), 1, 1, channels});
   h = conv(s["conv2"], silu(group_norm(s["norm2"], h, norm.groups, norm.epsilon)), channels);
@@ -43,7 +43,7 @@ Value resnet(const Scope& s, const Value& x, int64_t channels, const GroupNormCo
 
 Value attend(const Scope& s, const Value& x, const TextContext& context, int64_t heads, bool bias,
              std::span<const ImageTokens> images) {
-  s.as("Attention");
+  s.as_block("Attention");
   const Value query = linear(s["to_q"], x, x.channels(), bias);
   const Value key = linear(s["to_k"], context.tokens, x.channels(), bias);
   const Value value = linear(s["to_v"], context.tokens, x.channels(), bias);

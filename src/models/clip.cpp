@@ -18,7 +18,7 @@ Value mlp(const Scope& s, const ClipConfig& c, const Value& x) {
 }
 
 Value layer(const Scope& model, const ClipConfig& c, int64_t index, Value x, bool causal) {
-  const Scope s = model["encoder"]["layers"][index].as("CLIPEncoderLayer");
+  const Scope s = model["encoder"]["layers"][index].as_block("CLIPEncoderLayer");
   x = x + self_attention(s["self_attn"], c, layer_norm(s["layer_norm1"], x, c.epsilon), causal);
   return x + mlp(s["mlp"], c, layer_norm(s["layer_norm2"], x, c.epsilon));
 }

@@ -36,7 +36,7 @@ ControlNetConfig ControlNetConfig::read(Config config, int64_t stored_types) {
 }
 
 ControlEmbedding controlnet_hint(const Scope& s, const ControlNetConfig& c, const Value& picture) {
-  const Scope layers = s["controlnet_cond_embedding"].as("ControlNetConditioningEmbedding");
+  const Scope layers = s["controlnet_cond_embedding"].as_block("ControlNetConditioningEmbedding");
   Value x = silu(conv(layers["conv_in"], cast(picture, s.precision.compute), c.hint_channels.front()));
   for (int64_t i = 1; i < std::ssize(c.hint_channels); ++i) {
     x = silu(conv(layers["blocks"][2 * i - 2], x, x.channels()));

@@ -27,7 +27,7 @@ Value resample(const Scope& s, const ImageProjectionConfig& c, const Value& embe
   const Value learnt = s.weight("latents", {1, c.tokens, c.width}, s.precision.compute);
   Value x = s.builder->variable(learnt.broadcast({picture.batch(), c.tokens, c.width}));
   for (int64_t i = 0; i < c.depth; ++i) {
-    x = x + perceiver_attention(s["layers"][i][0].as("Attention"), c, picture, x);
+    x = x + perceiver_attention(s["layers"][i][0].as_block("Attention"), c, picture, x);
     x = x + feed_forward(s["layers"][i][1], c, x);
   }
   return layer_norm(s["norm_out"], linear(s["proj_out"], x, c.context_width), kEpsilon);

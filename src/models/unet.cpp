@@ -18,7 +18,7 @@ Value feed_forward(const Scope& s, const Value& x) {
 }
 
 Value transformer_block(const Scope& s, Value x, const UNetInputs& in, int64_t heads) {
-  s.as("BasicTransformerBlock");
+  s.as_block("BasicTransformerBlock");
   const Value h = layer_norm(s["norm1"], x, kLayerNormEpsilon);
   x = x + attend(s["attn1"], h, {h}, heads, /*bias=*/false);
   x = x +
@@ -98,6 +98,7 @@ Value unet(const Scope& s, const UNetConfig& c, const UNetInputs& in) {
     if (i + 1 < levels) x = upsampler(block, x, skips.back().shape()[1], skips.back().shape()[2]);
   }
 
+  s.declare("conv_act");
   return conv(s["conv_out"], silu(group_norm(s["conv_norm_out"], x, c.norm.groups, c.norm.epsilon)), c.out_channels);
 }
 

@@ -14,9 +14,6 @@ namespace {
 
 constexpr int64_t kMaxId = 1023;
 
-/// Modules without weights, which accelerate's own maps list.
-constexpr std::array kWeightless = {"unet.time_proj", "unet.add_time_proj", "unet.conv_act"};
-
 /// Python's dictionary as JSON: without `name =` in front, comments or a last comma, and with double quotes.
 std::string as_json(std::string_view text) {
   std::string json;
@@ -94,7 +91,7 @@ DeviceMap DeviceMap::parse(std::string_view text, std::string source) {
   const nlohmann::json given = parse_json(as_json(text), source);
   const nlohmann::json& json = given.contains("device_map") ? given.at("device_map") : given;
   if (!json.is_object() || json.empty()) {
-    throw InputError(R"({}: expected modules and their devices, like {{"unet": 0, "vae": 1}})", source);
+    throw InputError(R"({}: expected modules and their devices, like {{"text_encoder": 0, "vae": 1}})", source);
   }
   DeviceMap map;
   for (const auto& [key, value] : json.items()) {
@@ -120,11 +117,9 @@ DeviceMap DeviceMap::parse(std::string_view text, std::string source) {
 
 void DeviceMap::check_keys(std::span<const std::string> names, std::span<const std::string> absent) const {
   std::set<std::string_view> known = {""};
-  const auto learn = [&](std::string_view path) {
+  for (std::string_view path : names) {
     for (; !path.empty(); path = parent_of(path)) known.insert({path, without_component(path)});
-  };
-  std::ranges::for_each(names, learn);
-  std::ranges::for_each(kWeightless, learn);
+  }
   for (const auto& [key, target] : targets_) {
     if (known.contains(key) || std::ranges::count(absent, component_of(key)) > 0) continue;
     throw InputError("{}: {} matches no module of the model{}", source_, quote(key),

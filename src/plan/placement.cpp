@@ -1,7 +1,6 @@
 #include "plan/placement.h"
 
 #include <algorithm>
-#include <array>
 #include <numeric>
 
 namespace tandem {
@@ -12,17 +11,8 @@ Site Placement::site_of(const Op& op) const {
   return site;
 }
 
-std::span<const std::string> block_types() {
-  static const std::array<std::string, 5> types = {"ResnetBlock2D", "BasicTransformerBlock", "CLIPEncoderLayer",
-                                                   "Attention", "ControlNetConditioningEmbedding"};
-  return types;
-}
-
 Partitioner::Partitioner(const Graph& graph, const Rates& rates, std::span<const std::string> no_split)
-    : stages_(graph.stages) {
-  std::vector<std::string> types(no_split.begin(), no_split.end());
-  types.insert(types.end(), block_types().begin(), block_types().end());
-  unit_of_ = graph.units(types);
+    : stages_(graph.stages), unit_of_(graph.units(no_split)) {
   std::vector<int> index_of(unit_of_.size(), -1);
   // Loops first, so that a block with hoisted ops has its place in the loop's order.
   for (const bool loops : {true, false}) {

@@ -29,15 +29,12 @@ struct Placement {
   Site site_of(const Op& op) const;
 };
 
-/// The classes of module that are never cut, and whose weights move as one.
-std::span<const std::string> block_types();
-
 struct Interleaving {
   /// Each device's part of a step's time.
   std::vector<double> shares;
   /// How many times a branch passes through all the devices in a step.
   int rounds = 1;
-  /// Further classes of module to keep whole.
+  /// Classes of module to keep whole, besides the blocks.
   std::vector<std::string> no_split;
 };
 

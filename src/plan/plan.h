@@ -28,7 +28,7 @@ enum class WeightTier : uint8_t {
   Disk,        ///< The same, from a file.
 };
 
-/// Weights that move as one, such as those of a transformer block.
+/// Weights that move as one, such as those of a block.
 struct WeightGroup {
   std::vector<TensorId> weights;
   std::vector<int64_t> offsets;

@@ -70,7 +70,7 @@ def test_plan_needs_no_weights(tandem, configs):
 def test_plan_shows_a_bar_for_each_card_and_its_reason(tandem, configs):
     text = tandem.run("plan", *configs.arguments(), "--hardware=rtx3060,rtx4090", "--mode=shard").stdout
     assert re.findall(r"^Device \d: (.*)\n +[█▓░]{10,} .* of .*GiB", text, re.MULTILINE) == ["RTX 3060", "RTX 4090"]
-    assert "Devices 0, 1: the UNet in" in text
+    assert "Devices 0, 1: the denoiser in" in text
 
 
 def test_plan_names_an_unknown_card(tandem):

@@ -58,12 +58,19 @@ TEST_F(DeviceMaps, ReadPythonAsPeopleWriteIt) {
 
 TEST_F(DeviceMaps, NameWhatIsWrong) {
   const std::vector<std::string> names = {"unet.mid_block.resnets.0.conv1.weight", "vae.encoder.conv_in.weight"};
-  EXPECT_NO_THROW(DeviceMap::parse(R"({"encoder": 0, "conv_act": 0})", "map").check_keys(names));
+  EXPECT_NO_THROW(DeviceMap::parse(R"({"encoder": 0})", "map").check_keys(names));
   EXPECT_THROWS(InputError, DeviceMap::parse(R"({"mid_blocks": 0})", "map").check_keys(names),
                 "did you mean 'mid_block'?");
   EXPECT_THROWS(InputError, DeviceMap::parse(R"({"unet": "gpu"})", "map"), "'unet' goes to 'gpu'");
   EXPECT_THROWS(InputError, DeviceMap::parse(R"({"unet": 1.5})", "map"), "'1.5'");
   EXPECT_THROWS(InputError, DeviceMap::parse(R"({"unet": 3})", "map").devices(kGroup), "device 3");
+}
+
+TEST_F(DeviceMaps, MayNameTheWeightlessModulesThatAccelerateLists) {
+  std::vector<std::string> names;
+  for (const Module& module : *graph.modules) names.push_back(module.path);
+  constexpr std::string_view kMap = R"({"conv_act": 0, "unet.time_proj": 0, "add_time_proj": 0})";
+  EXPECT_NO_THROW(DeviceMap::parse(kMap, "map").check_keys(names));
 }
 
 TEST_F(DeviceMaps, ADescriptionGivesTheSamePlacementAgain) {

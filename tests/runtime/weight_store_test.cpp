@@ -22,7 +22,7 @@ class Switching : public ::testing::Test {
     b.begin_stage("only");
     const Scope unet = b.component("unet", {});
     Value x = b.input("x", DType::F32, {1, kSide});
-    for (const char* name : {"a", "b"}) x = linear(unet[name].as("BasicTransformerBlock"), x, kSide, false);
+    for (const char* name : {"a", "b"}) x = linear(unet[name].as_block("BasicTransformerBlock"), x, kSide, false);
     b.output("y", x);
     const DeviceInfo info = backend.devices().front();
     const std::vector<DeviceProfile> profiles{{.capabilities = info.capabilities, .limit_bytes = info.free_bytes}};

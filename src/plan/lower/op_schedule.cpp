@@ -59,7 +59,7 @@ class OpScheduler {
         devices_(devices),
         slots_(slots),
         uses_(graph),
-        unit_of_(graph.units(block_types())),
+        unit_of_(graph.units()),
         states_(graph.tensors.size() * slots) {}
 
   OpSchedule make() {

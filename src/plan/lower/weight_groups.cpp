@@ -9,7 +9,7 @@
 namespace tandem {
 
 GroupedWeights group_weights(const Graph& graph, const Placement& placement) {
-  const std::vector<int> unit_of = graph.units(block_types());
+  const std::vector<int> unit_of = graph.units();
   GroupedWeights grouped{.locations = std::vector<WeightLocation>(graph.tensors.size())};
   std::map<std::tuple<int, int, Site>, int> group_of;
   for (const Op& op : graph.ops) {

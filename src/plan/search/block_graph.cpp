@@ -12,7 +12,7 @@ void add_once(std::vector<int>& list, int value) {
 }
 
 std::vector<BlockGraph::Block> cut_into_blocks(const Graph& graph) {
-  const std::vector<int> unit_of = graph.units(block_types());
+  const std::vector<int> unit_of = graph.units();
   std::vector<BlockGraph::Block> blocks;
   for (int index = 0; index < std::ssize(graph.ops); ++index) {
     const Op& op = graph.ops[index];

@@ -34,7 +34,8 @@ std::string describe_strategy(const Group& group) {
     case Strategy::Whole: return "the whole model";
     case Strategy::GuidanceSplit: return "one guidance pass each, side by side";
     case Strategy::Interleaved:
-      return formatted("the UNet in {} segments that alternate between them{}", count_segments(*group.plan), in_flight);
+      return formatted("the denoiser in {} segments that alternate between them{}", count_segments(*group.plan),
+                       in_flight);
     case Strategy::Placed: break;
   }
   return "each its own part of the model" + in_flight;
