@@ -21,7 +21,7 @@ struct Site {
 struct Placement {
   /// By module. Empty puts everything on the first device.
   std::vector<Site> modules;
-  /// Branch i runs on device i, whatever its modules say: the guidance split.
+  /// Branch i runs on device i, whatever its modules say: the guidance split, or CFG parallelism.
   bool splits_branches = false;
   /// Each slot runs the last stage one device further on, so that images that end together decode side by side.
   bool rotates_last_stage = false;
@@ -29,19 +29,42 @@ struct Placement {
   Site site_of(const Op& op) const;
 };
 
-/// The classes of module that are never cut, and whose weights move as one.
-std::span<const std::string> block_types();
-
 struct Interleaving {
   /// Each device's part of a step's time.
   std::vector<double> shares;
   /// How many times a branch passes through all the devices in a step.
   int rounds = 1;
-  /// Further classes of module to keep whole.
+  /// Classes of module to keep whole, besides the blocks.
   std::vector<std::string> no_split;
 };
 
-/// Cuts the loop into segments that alternate between the devices.
+/// The units of a graph, which are its modules that must not be cut, weighed once for any number of placements.
+class Partitioner {
+ public:
+  Partitioner(const Graph& graph, const Rates& rates, std::span<const std::string> no_split);
+
+  /// As the functions of these names below.
+  Placement interleave(std::span<const double> shares, int rounds);
+  Placement fill_in_order(std::span<const int64_t> capacity);
+
+ private:
+  struct Unit {
+    int module = 0;
+    int stage = 0;  ///< The loop that it runs in, or else the first stage that uses it.
+    double seconds = 0;
+    double weight_bytes = 0;
+    int device = 0;
+  };
+
+  static void partition(std::span<Unit> units, double Unit::* size, std::span<const double> shares, int rounds);
+  Placement placement() const;
+
+  std::vector<Stage> stages_;
+  std::vector<int> unit_of_;  // By module.
+  std::vector<Unit> units_;   // By stage, and then in the order of their first ops.
+};
+
+/// Cuts the loop into segments that alternate between the devices: interleaved pipeline parallelism.
 Placement interleave(const Graph& graph, const Rates& rates, const Interleaving& how);
 
 /// Gives each device modules in the model's order until their weights reach its `capacity`. The last takes the rest.
