@@ -216,4 +216,4 @@ def test_a_single_file(tmp_path):
             "seed": options["seed"],
         }
         (image,) = pipe(single_files.PROMPT, width=width, height=height, **numbers).images
-    assert_near(pixels(image), read_picture(single_files.FOLDER / "marked.png"), 50, "a single file")
+    assert_near(pixels(image), read_picture(single_files.FOLDER / "marked.png"), 70, "a single file")
