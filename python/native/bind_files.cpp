@@ -1,5 +1,6 @@
 // What needs files and no device: opening models and adapters, the hub, and faces.
 #include "engine/loading/model_loader.h"
+#include "formats/image/image_file.h"
 #include "hub/repository.h"
 #include "native/bindings.h"
 #include "request/prompt.h"

@@ -18,7 +18,7 @@ namespace {
 
 constexpr int kPreviewQuality = 80;
 constexpr double kSecondsBetweenHeartbeats = 0.25;
-/// Planning for a question yields the processor to the threads that feed devices.
+/// Planning for a query yields the processor to the threads that feed devices. On Linux each thread has its own value.
 constexpr int kQueryNiceness = 10;
 
 /// Tells the watchdog that a download or a load is moving. Thread-safe.
@@ -75,7 +75,7 @@ class EngineServer {
  public:
   EngineServer(EngineOptions options, bool only_probe) : options_(std::move(options)) {
     post(control_thread_, [this, only_probe] { start(only_probe); });
-    post(query_thread_, [] { setpriority(PRIO_PROCESS, gettid(), kQueryNiceness); });
+    post(query_thread_, [] { setpriority(PRIO_PROCESS, 0, kQueryNiceness); });
   }
 
   /// Always reading, so that the server never waits to send, and so that this process does not outlive it.
