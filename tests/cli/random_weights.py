@@ -40,7 +40,7 @@ def listed_tensors(listing):
 def write_listed(listing):
     """A file that is already right is left alone, since a running test may have it open."""
     path, tensors = listing.with_suffix(""), listed_tensors(listing)
-    draft = path.with_name(f".{os.getpid()}{path.suffix}")
+    draft = DATA / f".{os.getpid()}{path.suffix}"  # Not in a folder that a running test may be copying.
     if path.suffix == ".bin":
         groups = {}
         for name, tensor in tensors.items():
