@@ -23,12 +23,12 @@ class GraphCheck : public OnTarget {
     return s.precision.compute == DType::F32 ? 1e-5 : s.precision.compute == DType::F16 ? 1e-3 : 8e-3;
   }
 
-  void expect_right(const Value& result, const std::optional<Banding>& banding = std::nullopt) {
+  void expect_right(const Value& result, const std::optional<RowTiling>& tiling = std::nullopt) {
     builder.output("result", result);
     Graph graph = builder.finish();
     const Values expected = evaluate(graph).at("result");
     fuse(graph, [fusions = backend->devices().front().capabilities.fusions](int) { return fusions; });
-    if (banding) band(graph, *banding);
+    if (tiling) tile_rows(graph, *tiling);
     EXPECT_LT(relative_error(run(graph), expected), tolerance());
   }
 
@@ -47,7 +47,8 @@ class GraphCheck : public OnTarget {
     std::fill_n(host.buffer().data, bytes, std::byte{0xff});
     for (size_t id = 0; id < graph.tensors.size(); ++id) {
       const Tensor& tensor = graph.tensors[id];
-      if (tensor.is_input() || tensor.role == Role::Weight) write_content(tensor, host.buffer().data + offsets[id]);
+      if (tensor.is_input() || tensor.role == TensorKind::Weight)
+        write_content(tensor, host.buffer().data + offsets[id]);
     }
 
     int64_t workspace = 0;

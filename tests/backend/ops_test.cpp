@@ -34,7 +34,7 @@ TEST_P(Ops, StatisticsOfWideTokens) {
 TEST_P(Ops, HalvingConv) { expect_right(halving_conv(s, input("x", {1, 12, 6, 16}), 24)); }
 
 TEST_P(Ops, HalvingConvInBands) {
-  expect_right(halving_conv(s["b"], conv(s["a"], input("x", {1, 20, 6, 3}), 16), 24), Banding{kKiB, kGiB});
+  expect_right(halving_conv(s["b"], conv(s["a"], input("x", {1, 20, 6, 3}), 16), 24), RowTiling{kKiB, kGiB});
 }
 
 TEST_P(Ops, PatchConv) { expect_right(patch_conv(s, input("x", {2, 9, 14 * 14 * 3}), 14, 32)); }
@@ -159,7 +159,7 @@ TEST_P(Ops, GroupNormOfFewChannels) { expect_right(group_norm(s, input("x", {1, 
 
 TEST_P(Ops, BandsOfRows) {
   const Value x = conv(s["up"], upsample(input("x", {1, 11, 5, 16}), 22, 10), 16);
-  expect_right(x + conv(s["conv"], silu(group_norm(s["norm"], x, 4, 1e-6F)), 16), Banding{1500, kGiB});
+  expect_right(x + conv(s["conv"], silu(group_norm(s["norm"], x, 4, 1e-6F)), 16), RowTiling{1500, kGiB});
 }
 
 INSTANTIATE_TEST_SUITE_P(, Ops, ::testing::ValuesIn(test::all_targets()), ::testing::PrintToStringParamName());

@@ -123,10 +123,10 @@ class LeaseTables : public RequestCodecs {
 
   /// One round of the server's loop.
   void poll() {
-    const std::vector<Message> reports = valkey.read(kServersBox, kMaxOrders);
+    const std::vector<Message> reports = valkey.read(kServerInbox, kMaxOrders);
     for (const Message& report : reports) table.on_message(report);
-    valkey.discard(kServersBox, reports);
-    table.audit();
+    valkey.discard(kServerInbox, reports);
+    table.reconcile();
     table.post("");
   }
 
@@ -153,7 +153,7 @@ class LeaseTables : public RequestCodecs {
     if (!next) return;
     Message report = *next;
     report.head.update({{"worker", worker}, {"name", worker}});
-    link.send(kServersBox, report);
+    link.send(kServerInbox, report);
     held.sent();
   }
 

@@ -40,7 +40,7 @@ class Switching : public ::testing::Test {
     if (!fs::exists(folder / name))
       test::write_tensors(folder / name, {{"a.lora_up.weight", {{kSide, 2}}}, {"a.lora_down.weight", {{2, kSide}}}});
     WeightSet weights = model;
-    weights.add(std::make_shared<Lora>(folder / name, model.tensors()), {.unet = scale});
+    weights.add(std::make_shared<Lora>(folder / name, model.tensors()), {.denoiser = scale});
     return weights;
   }
 

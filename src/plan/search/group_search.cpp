@@ -347,9 +347,10 @@ std::vector<Candidate> GroupSearch::pipelines(const std::vector<double>& shares,
   };
   const bool is_guided = work_.cfg_branches == 2;
   if (slots > 1) {
+    // The earlier candidate wins a near tie. Short segments come first, since they lose least when a device is late.
+    add_each(is_guided, {3});
     add_each(/*cfg_parallel=*/false, {1, 2});
     if (is_guided) add_each(/*cfg_parallel=*/true, {1});
-    add_each(is_guided, {3});
   } else if (is_guided) {
     add_each(/*cfg_parallel=*/true, {2, 4, 6, 8});
   } else {

@@ -1,7 +1,7 @@
 // The UNet's two rows as two branches over segments that alternate between two slices, against diffusers.
 #include <algorithm>
 
-#include "pipeline/pipeline.h"
+#include "models/unet.h"
 #include "support/references.h"
 #include "support/rig.h"
 #include "support/targets.h"

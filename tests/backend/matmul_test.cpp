@@ -65,7 +65,7 @@ TEST_P(Products, ConvOfADoubledImageThatIsCropped) {
 
 TEST_P(Products, ConvOfADoubledImageInBands) {
   const Value x = conv(s["up"], upsample(input("x", {1, 13, 10, 16}), 26, 20), 16);
-  expect_right(conv(s["next"], x, 16), Banding{4 * kKiB, kGiB});
+  expect_right(conv(s["next"], x, 16), RowTiling{4 * kKiB, kGiB});
 }
 
 std::vector<test::Target> every_kernel() {
