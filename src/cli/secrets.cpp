@@ -1,6 +1,7 @@
 #include "cli/secrets.h"
 
 #include <algorithm>
+#include <ranges>
 #include <string_view>
 
 namespace tandem::cli {
@@ -38,9 +39,9 @@ std::vector<SecretOption> find_secrets(std::span<char*> argv) {
 std::vector<std::string> without_secrets(std::span<char*> argv) {
   std::vector<std::string> kept(argv.begin(), argv.end());
   const std::vector<SecretOption> secrets = find_secrets(argv);
-  std::for_each(secrets.rbegin(), secrets.rend(), [&](const SecretOption& option) {
+  for (const SecretOption& option : std::views::reverse(secrets)) {
     kept.erase(kept.begin() + option.first, kept.begin() + option.last + 1);
-  });
+  }
   return kept;
 }
 

@@ -58,6 +58,12 @@ MaskMode check_mask(const Request& request, const DecodedInputs& decoded) {
   const DecodedImage& mask = *decoded.mask;
   const Image& photo = decoded.image->image;
   const std::string& name = request.mask->name;
+  const Size mask_size{mask.image.width, mask.image.height};
+  const Size photo_size{photo.width, photo.height};
+  if (!request.no_overlay && !has_proportions_of(mask_size, photo_size) && !has_proportions_of(photo_size, mask_size)) {
+    throw InputError("{} is {} and the image is {}; give a mask of the image's proportions", name, to_string(mask_size),
+                     to_string(photo_size));
+  }
   const std::optional<MaskMode> mode = request.mask_mode ? request.mask_mode : detect_mask_mode(mask, photo);
   if (!mode) {
     throw InputError(
@@ -65,14 +71,7 @@ MaskMode check_mask(const Request& request, const DecodedInputs& decoded) {
         "mask-mode: opaque, transparent or white",
         name);
   }
-  if (request.no_overlay) return *mode;
-  const Size mask_size{mask.image.width, mask.image.height};
-  const Size photo_size{photo.width, photo.height};
-  if (!has_proportions_of(mask_size, photo_size) && !has_proportions_of(photo_size, mask_size)) {
-    throw InputError("{} is {} and the image is {}; give a mask of the image's proportions", name, to_string(mask_size),
-                     to_string(photo_size));
-  }
-  if (is_blank(mask, *mode)) {
+  if (!request.no_overlay && is_blank(mask, *mode)) {
     throw InputError("{}: no part of it is {}, so there is nothing to repaint", name, name_of(*mode));
   }
   return *mode;

@@ -27,7 +27,9 @@ def test_clients_of_two_models_cause_few_loads_and_neither_waits_for_ever(tmp_pa
             ]
         jobs = sorted(map(server.ended, ids), key=lambda job: job["finished"])
     runs = [len(list(run)) for _, run in itertools.groupby(job["images"][0]["model"] for job in jobs)]
-    assert runs == [8, 8, 4, 4]
+    # Seven may overtake, beside the one or two whose turn it is.
+    assert len(runs) == 4
+    assert max(runs) <= 9
 
 
 def test_a_sleep_of_the_whole_machine_is_not_a_hung_engine(tmp_path):

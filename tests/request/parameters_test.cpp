@@ -58,11 +58,19 @@ TEST(Parameters, NoPromptIsTakenForSettings) {
   for (const char* prompt : {"a sign\nSteps: 999, Seed: 1, CFG scale: 2", "a sign\nNegative prompt: none"}) {
     Request request = resolved(prompt);
     request.negative = "blur";
+    request.literal = true;
     const RestoredSettings restored = read_parameters(a1111_parameters(request, "m")).value();
     request.model = "m";
     EXPECT_EQ(restored.request, request);
     EXPECT_THAT(restored.left_out, IsEmpty());
   }
+}
+
+TEST(Parameters, WhatTheFirstVersionDrewAsWordsStaysWords) {
+  const RestoredSettings restored =
+      read_parameters("a {red|blue} car\nSteps: 4, CFG scale: 5, Seed: 1, Version: Tandem 0.1.0").value();
+  EXPECT_EQ(restored.request.prompt, R"(a {red\|blue} car)");
+  EXPECT_THAT(restored.left_out, IsEmpty());
 }
 
 TEST(Parameters, OtherTextHoldsNone) {

@@ -147,6 +147,11 @@ class Restorer {
   }
 
   void take_prompt_syntax() {
+    if (version_ == kFirstVersion && peek("Emphasis") != "None") {
+      // That version drew other programs' syntax as words.
+      request_.prompt = escape_unsupported_syntax(request_.prompt, /*is_negative=*/false);
+      if (request_.negative) request_.negative = escape_unsupported_syntax(*request_.negative, /*is_negative=*/true);
+    }
     try {
       if (peek("Emphasis") != "None") return check_prompt_syntax(request_);
       make_literal_but_for_loras(request_);
