@@ -42,7 +42,7 @@ std::string plan(EngineOptions given, const Request& request, nb::handle on_down
   given.checkpoint.need_weights = false;
   std::string json;
   with_downloads(std::move(given), on_download,
-                 [&](const EngineOptions& options) { json = plan_as_json(Engine(options).plan({expand(request)})); });
+                 [&](const EngineOptions& options) { json = plan_as_json(Engine(options).plan({{request}})); });
   return json;
 }
 
@@ -61,15 +61,13 @@ class PythonEngine {
   }
 
   std::shared_ptr<Call> submit(const std::vector<Request>& requests, bool previews) {
-    BatchRequest batch{.previews = previews};
-    for (const Request& request : requests) std::ranges::move(expand(request), std::back_inserter(batch.requests));
     const std::shared_lock lock = lock_open();
-    return Call::submit(*engine_, std::move(batch));
+    return Call::submit(*engine_, {.requests = requests, .previews = previews});
   }
 
   std::string plan(const Request& request) {
     const std::shared_lock lock = lock_open();
-    return plan_as_json(engine_->plan({expand(request)}));
+    return plan_as_json(engine_->plan({{request}}));
   }
 
   /// Whether it has been closed, or a device has failed.

@@ -41,12 +41,12 @@ void Call::check() {
 void Call::post(Event event) {
   const std::scoped_lock lock(mutex_);
   if (error_) return;
-  if (auto* steps = std::get_if<ImageProgress>(&event)) {
+  if (auto* progress = std::get_if<ImageProgress>(&event)) {
     const auto earlier = std::ranges::find_if(events_, [&](const Event& other) {
-      return std::holds_alternative<ImageProgress>(other) && std::get<ImageProgress>(other).index == steps->index;
+      return std::holds_alternative<ImageProgress>(other) && std::get<ImageProgress>(other).index == progress->index;
     });
     if (earlier != events_.end()) {
-      if (!steps->preview) steps->preview = std::move(std::get<ImageProgress>(*earlier).preview);
+      if (!progress->preview) progress->preview = std::move(std::get<ImageProgress>(*earlier).preview);
       events_.erase(earlier);
     }
   }

@@ -30,7 +30,10 @@ void Arguments::read_request_options() {
 
 std::vector<Request> Arguments::requests(std::vector<std::string>& origins) const {
   constexpr int64_t kMaxFile = 64 * kMiB;
-  if (prompts_file.empty()) return expand(request);
+  if (prompts_file.empty()) {
+    check(request);
+    return {request};
+  }
   if (has_prompt) throw InputError("give a prompt or --prompts, not both");
   return parse_prompts(read_text(prompts_file == "-" ? "/dev/stdin" : prompts_file, kMaxFile), prompts_file, request,
                        &origins);

@@ -30,12 +30,12 @@ Row measure(std::string name, const EngineOptions& options, Request request) {
   Engine engine(bar.showing_downloads(options));
   Row row{.name = std::move(name), .devices = engine.hardware().ids()};
   request.count = 1;
-  row.largest = engine.largest_square(expand(request).front());
+  row.largest = engine.largest_square(request);
   try {
     // The first run of each compiles its plans, and its time is replaced by the second's.
     for (const int count : {1, 1, kBatch, kBatch}) {
       request.count = count;
-      const BatchReport summary = run_batch(engine, {expand(request)}, bar, [](const ImageResult&) {});
+      const BatchReport summary = run_batch(engine, {{request}}, bar, [](const ImageResult&) {});
       (count == 1 ? row.one_seconds : row.batch_seconds) = summary.seconds;
       for (const Usage& device : summary.devices) row.peak_bytes = std::max(row.peak_bytes, device.peak_bytes);
     }

@@ -94,7 +94,8 @@ void generate(const Arguments& arguments) {
   }
   std::vector<std::string> origins;
   std::vector<Request> requests = arguments.requests(origins);
-  const int count = static_cast<int>(requests.size());
+  int count = 0;
+  for (const Request& request : requests) count += request.count;
   Destination destination(arguments.output, count);
   const std::filesystem::path report = arguments.report;
   check_report_path(report, destination.file(), arguments.overwrite);

@@ -39,7 +39,7 @@ bool offer_paths(EngineOptions& options, Request& defaults) {
   if (!defaults.model.empty()) return true;
   if (default_model(options) == kDefaultModel)
     aliases[{ModelKind::Checkpoint, std::string(kDefaultModel)}] = kDefaultModel;
-  // A folder's checkpoints may change while it serves.
+  // A folder's checkpoints may change while the server runs, so none of them has to load at the start.
   return options.catalog().list(ModelKind::Checkpoint).empty();
 }
 

@@ -6,7 +6,7 @@
 namespace tandem {
 namespace {
 
-/// Null for imagined hardware.
+/// Null for simulated hardware.
 std::shared_ptr<WeightStore> make_weight_store(const EngineOptions& options, Hardware& hardware) {
   if (hardware.devices().empty()) return nullptr;
   const auto make = [&] {

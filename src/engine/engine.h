@@ -46,7 +46,7 @@ class Engine {
   /// The batch on the loading thread. Its failure stops a download.
   Batch* loading_ = nullptr;
   ModelCache models_;
-  /// Questions have a cache of their own, so that they neither wait for batches nor evict their models.
+  /// Plan queries have a cache of their own, so that they neither wait for batches nor evict their models.
   std::mutex query_mutex_;
   ModelCache query_models_;
   // Each of these posts to those above it, and so ends before them.

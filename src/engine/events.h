@@ -72,7 +72,7 @@ struct ImageResult {
 };
 
 /// All are optional. An engine calls them one at a time, on a thread that feeds no device. One that throws fails its
-/// batch. They may submit and cancel, but must not wait for a batch.
+/// batch. They must not wait for a batch, nor submit one while the engine is being destroyed.
 struct Callbacks {
   /// Every request has been checked, and they come to so many steps.
   std::function<void(int64_t steps)> on_accept;

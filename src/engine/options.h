@@ -20,7 +20,7 @@ struct HardwareOptions {
   std::string link_limit;
   /// "6GiB", or "0=10GiB,1=6GiB,cpu=16GiB".
   std::string max_memory;
-  /// Imagined cards in place of real ones, for planning only.
+  /// Simulated cards in place of real ones, for planning only.
   std::string simulated;
   /// Devices that have failed, to be left out whatever the rest says.
   std::vector<int> without;
@@ -43,11 +43,11 @@ constexpr std::string_view kDefaultModel = "stabilityai/stable-diffusion-xl-base
 /// Names that stand for a path, or for a name on the hub.
 using Aliases = std::map<std::pair<ModelKind, std::string>, std::string>;
 
-/// All the files of a request that has been settled elsewhere. The engine then looks for no others.
+/// All the files of a request that the server has resolved. The engine then looks for no others.
 using ResolvedFiles = std::optional<Aliases>;
 
 struct BatchRequest {
-  /// Each is for one image, as from `expand`.
+  /// Their images are numbered through, each request having `count` of them.
   std::vector<Request> requests;
   /// Where each was written, such as "prompts.txt:3", for errors. It may be empty.
   std::vector<std::string> origins;

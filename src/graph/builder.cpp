@@ -41,7 +41,7 @@ Value Scope::weight(std::string_view name, const Shape& stored, DType dtype) con
   if (is_new) {
     graph.add({.dtype = dtype,
                .shape = held_shape(stored, dtype),
-               .role = TensorKind::Weight,
+               .kind = TensorKind::Weight,
                .source = std::make_shared<WeightSource>(WeightSource{{entry->first}, stored})});
   }
   return {builder, graph.view(entry->second)};
@@ -63,18 +63,18 @@ int Builder::child_module(int parent, std::string_view name) {
   return entry->second;
 }
 
-Value Builder::input(std::string name, DType dtype, const Shape& shape, TensorKind role,
+Value Builder::input(std::string name, DType dtype, const Shape& shape, TensorKind kind,
                      std::shared_ptr<const InputFiller> filler) {
   return {
       this,
-      graph_.add({.dtype = dtype, .shape = shape, .role = role, .name = std::move(name), .filler = std::move(filler)})};
+      graph_.add({.dtype = dtype, .shape = shape, .kind = kind, .name = std::move(name), .filler = std::move(filler)})};
 }
 
 void Builder::output(std::string name, const Value& value) {
   const bool is_fresh = !graph_.ops.empty() && value.view == graph_.ops.back().output &&
-                        graph_.tensors[value.view.tensor].role == TensorKind::Computed;
+                        graph_.tensors[value.view.tensor].kind == TensorKind::Computed;
   Tensor& tensor = graph_.tensors[(is_fresh ? value : variable(value)).view.tensor];
-  tensor.role = TensorKind::Output;
+  tensor.kind = TensorKind::Output;
   tensor.name = std::move(name);
 }
 

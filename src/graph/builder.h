@@ -67,7 +67,7 @@ class Builder {
   void begin_branch(int branch) { branch_ = branch; }
 
   Scope component(std::string_view name, Precision precision);
-  Value input(std::string name, DType dtype, const Shape& shape, TensorKind role = TensorKind::Input,
+  Value input(std::string name, DType dtype, const Shape& shape, TensorKind kind = TensorKind::Input,
               std::shared_ptr<const InputFiller> filler = nullptr);
   void output(std::string name, const Value& value);
 

@@ -39,7 +39,7 @@ class Fuser {
     const Uses::Use& use = uses_[view];
     const Tensor& tensor = graph_.tensors[view.tensor];
     const bool whole = view.dense() && view.range().size() == tensor.bytes();
-    const bool sole = use.writes == 1 && use.reads == 1 && tensor.role == TensorKind::Computed;
+    const bool sole = use.writes == 1 && use.reads == 1 && tensor.kind == TensorKind::Computed;
     return whole && sole && graph_.ops[use.writer].kind == kind ? use.writer : -1;
   }
 
@@ -99,7 +99,7 @@ class Fuser {
     Op& op = graph_.ops[use.writer];
     const int64_t width = halves[0].shape[-1];
     if (op.kind != OpKind::Linear || op.inputs[kAddend] || op.output.shape[-1] != 2 * width ||
-        graph_.tensors[op.output.tensor].role != TensorKind::Computed || halves[0] != op.output.slice(-1, 0, width) ||
+        graph_.tensors[op.output.tensor].kind != TensorKind::Computed || halves[0] != op.output.slice(-1, 0, width) ||
         halves[1] != op.output.slice(-1, width, 2 * width)) {
       return;
     }
@@ -108,7 +108,7 @@ class Fuser {
     absorb(use.writer, gate);
   }
 
-  /// The two change places: all phases are made from the small image, and then dealt out. A cropped image would see
+  /// The small image is convolved once for each phase, and the results interleaved. A cropped image would see
   /// zeros where the folded filters expect a repeat, and folding would undo what int8 saves.
   void fuse_phases(int conv) {
     const int upsample = sole_producer(graph_.ops[conv].inputs[kInput], OpKind::Upsample);
@@ -145,7 +145,7 @@ class Fuser {
     WeightSource source{std::vector(kPhases, plain.names.front()), plain.stored, /*phases=*/true};
     folded = graph_.add({.dtype = dtype,
                          .shape = {kPhases * filters.shape[0], 2, 2, filters.shape[3]},
-                         .role = TensorKind::Weight,
+                         .kind = TensorKind::Weight,
                          .source = std::make_shared<WeightSource>(std::move(source))});
     return folded;
   }
@@ -192,7 +192,7 @@ class Fuser {
     const View first = graph_.ops[ops.front()].inputs[operand];
     stacked = graph_.add({.dtype = first.dtype,
                           .shape = first.shape.with(0, first.shape[0] * std::ssize(parts)),
-                          .role = TensorKind::Weight,
+                          .kind = TensorKind::Weight,
                           .source = std::make_shared<WeightSource>(std::move(source))});
     return stacked;
   }
@@ -214,7 +214,7 @@ void quantise_inputs(Graph& graph, const std::function<Fusions(int)>& allowed) {
       const View rows = graph.add({.dtype = DType::F8, .shape = x.shape.with(-1, x.shape[-1] + tail_bytes(DType::F8))});
       Op* before = graph.ops.empty() ? nullptr : &graph.ops.back();
       if (before != nullptr && before->kind == OpKind::LayerNorm && before->output == x && uses[x].reads == 1 &&
-          graph.tensors[x.tensor].role == TensorKind::Computed && before->site == op.site &&
+          graph.tensors[x.tensor].kind == TensorKind::Computed && before->site == op.site &&
           allowed(op.site).norm_fp8) {
         before->output = rows;
       } else {

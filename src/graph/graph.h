@@ -35,7 +35,7 @@ struct InputFiller;
 struct Tensor {
   DType dtype = DType::F32;
   Shape shape;
-  TensorKind role = TensorKind::Computed;
+  TensorKind kind = TensorKind::Computed;
   std::string name;                            ///< Inputs and outputs.
   std::shared_ptr<const WeightSource> source;  ///< Weights.
   std::shared_ptr<const InputFiller> filler;   ///< Inputs.
@@ -43,7 +43,7 @@ struct Tensor {
   int64_t reserved_bytes = 0;
 
   int64_t bytes() const { return shape.elements() * size_of(dtype); }
-  bool is_input() const { return role == TensorKind::Input || role == TensorKind::StepInput; }
+  bool is_input() const { return kind == TensorKind::Input || kind == TensorKind::StepInput; }
 };
 
 /// A node of diffusers' module tree.
@@ -75,7 +75,7 @@ struct Graph {
   View add(Tensor tensor);
   View view(TensorId id) const { return View::whole(id, tensors[id].dtype, tensors[id].shape); }
   const std::string& path(const Op& op) const { return (*modules)[op.module].path; }
-  bool is_weight(const View& view) const { return view && tensors[view.tensor].role == TensorKind::Weight; }
+  bool is_weight(const View& view) const { return view && tensors[view.tensor].kind == TensorKind::Weight; }
 
   /// For each module, its outermost ancestor that is a block or of one of these types, or else itself.
   std::vector<int> units(std::span<const std::string> types = {}) const;

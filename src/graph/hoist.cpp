@@ -12,7 +12,7 @@ void hoist(Graph& graph) {
     const auto varies = [&](const View& view) {
       if (!view) return false;
       const Uses::Use& use = uses[view];
-      return graph.tensors[view.tensor].role == TensorKind::StepInput || use.writes > 1 ||
+      return graph.tensors[view.tensor].kind == TensorKind::StepInput || use.writes > 1 ||
              (use.writes == 1 && graph.ops[use.writer].stage == stage);
     };
     for (Op& op : graph.ops) {

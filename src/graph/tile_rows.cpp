@@ -36,13 +36,13 @@ class RowTiler {
  public:
   RowTiler(Graph& graph, const RowTiling& tiling)
       : graph_(graph),
-        banding_(tiling),
+        tiling_(tiling),
         ops_(graph.ops),
         uses_(graph),
-        banded_(ops_.size()),
+        tiled_(ops_.size()),
         whole_readers_(graph.tensors.size()),
         stats_of_(graph.tensors.size()) {
-    for (size_t i = 0; i < ops_.size(); ++i) banded_[i] = worth_banding(ops_[i]);
+    for (size_t i = 0; i < ops_.size(); ++i) tiled_[i] = worth_tiling(ops_[i]);
     for (int i = 0; i < std::ssize(ops_); ++i) note_reads(i);
   }
 
@@ -50,7 +50,7 @@ class RowTiler {
     graph_.ops.clear();
     for (int i = 0; i < std::ssize(ops_); ++i) {
       if (gathered_with_its_image(i)) continue;
-      if (!banded_[i]) {
+      if (!tiled_[i]) {
         emit(ops_[i]);
       } else if (is_kept(ops_[i].output)) {
         write_in_bands(i);
@@ -61,15 +61,15 @@ class RowTiler {
  private:
   bool is_whole_image(const View& view) const { return is_image(view) && view == graph_.view(view.tensor); }
 
-  bool worth_banding(const Op& op) const {
+  bool worth_tiling(const Op& op) const {
     if (graph_.stages[op.stage].loops || op.kind == OpKind::GroupStats || !follows_rows(op, 0) ||
         !is_whole_image(op.output) || uses_[op.output].writes > 1) {
       return false;
     }
-    return std::max(op.output.range().size(), op.inputs[0].range().size()) > banding_.tile_bytes;
+    return std::max(op.output.range().size(), op.inputs[0].range().size()) > tiling_.tile_bytes;
   }
 
-  bool made_in_bands(const View& view) const { return uses_[view].writes == 1 && banded_[uses_[view].writer]; }
+  bool made_in_bands(const View& view) const { return uses_[view].writes == 1 && tiled_[uses_[view].writer]; }
 
   bool gathered_with_its_image(int op) const {
     // Only a GroupNorm can merge the statistics of bands.
@@ -86,7 +86,7 @@ class RowTiler {
     }
     for (int i = 0; i < std::ssize(op.inputs); ++i) {
       const View& input = op.inputs[i];
-      if (input && !(banded_[reader] && follows_rows(op, i) && is_whole_image(input))) ++whole_readers_[input.tensor];
+      if (input && !(tiled_[reader] && follows_rows(op, i) && is_whole_image(input))) ++whole_readers_[input.tensor];
     }
   }
 
@@ -95,7 +95,7 @@ class RowTiler {
     if (!made_in_bands(view)) return true;
     const Uses::Use& use = uses_[view];
     return use.reads != 1 || whole_readers_[view.tensor] > 0 || !stats_of_[view.tensor].empty() ||
-           graph_.tensors[view.tensor].role != TensorKind::Computed || ops_[use.reader].stage != ops_[use.writer].stage;
+           graph_.tensors[view.tensor].kind != TensorKind::Computed || ops_[use.reader].stage != ops_[use.writer].stage;
   }
 
   /// The most bytes that any image on the way to this op's output takes for each row of that output.
@@ -114,13 +114,13 @@ class RowTiler {
     const Op& op = ops_[writer];
     const TensorId image = op.output.tensor;
     const int64_t height = op.output.shape[kRowAxis];
-    const int64_t most_rows = std::max<int64_t>(1, banding_.tile_bytes / row_bytes(op, height));
+    const int64_t most_rows = std::max<int64_t>(1, tiling_.tile_bytes / row_bytes(op, height));
     const int64_t rows = round_up(ceil_div(height, ceil_div(height, most_rows)), 2);
     const int64_t bands = ceil_div(height, rows);
 
     Tensor& tensor = graph_.tensors[image];
-    if (tensor.role == TensorKind::Computed && whole_readers_[image] == 0 && tensor.bytes() > banding_.spill_bytes) {
-      tensor.role = TensorKind::Spilled;
+    if (tensor.kind == TensorKind::Computed && whole_readers_[image] == 0 && tensor.bytes() > tiling_.spill_bytes) {
+      tensor.kind = TensorKind::Spilled;
     }
     for (const int stats : stats_of_[image]) {
       const View& before = ops_[stats].output;
@@ -183,10 +183,10 @@ class RowTiler {
   }
 
   Graph& graph_;
-  const RowTiling banding_;
+  const RowTiling tiling_;
   const std::vector<Op> ops_;
   const Uses uses_;
-  std::vector<bool> banded_;                      // By op.
+  std::vector<bool> tiled_;                       // By op.
   std::vector<int> whole_readers_;                // By tensor: the reads that need all of it at once.
   std::vector<std::vector<int>> stats_of_;        // By tensor: its GroupStats ops.
   std::unordered_map<TensorId, View> all_stats_;  // From a whole image's statistics to those of its bands.

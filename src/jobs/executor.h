@@ -16,7 +16,7 @@ class Executor {
  public:
   virtual ~Executor() = default;
 
-  /// Once `should_stop` says so, it finishes the images in hand and returns.
+  /// Once `should_stop` says so, it finishes the images in flight and returns.
   virtual void run(const Condition& should_stop) = 0;
   bool is_draining() const { return draining_; }
   bool has_stopped() const { return stopped_; }
@@ -25,7 +25,7 @@ class Executor {
   virtual std::string plan(Request request, const Condition& is_abandoned) = 0;
   /// Holds from the next image on, and through restarts of an engine.
   virtual void set_mode(std::string mode) = 0;
-  /// Ends each engine's process once its images in hand are made, which gives back all its memory.
+  /// Ends each engine's process once its images in flight are made, which gives back all its memory.
   virtual void unload() = 0;
   virtual void load() = 0;
 

@@ -11,7 +11,7 @@ namespace tandem {
 struct Lease {
   std::string job;
   int position = 0;
-  /// An earlier attempt did not end. It must now be made alone, so that a crash can be laid at its door.
+  /// An earlier attempt did not end. It must now be made alone, so that a crash can be attributed to it.
   bool run_alone = false;
   /// What the source calls this attempt, if it needs a name for it.
   std::string id;
@@ -32,7 +32,7 @@ class JobSource {
  public:
   virtual ~JobSource() = default;
 
-  /// The next image. A suspect is given only to a caller that is `idle`, and nothing overtakes it.
+  /// The next image. An image that is being retried is given only to a caller that is `idle`, and nothing overtakes it.
   virtual std::optional<LeasedImage> claim(bool idle) = 0;
   virtual void begin(const Lease& lease) = 0;
   virtual void complete(const Lease& lease, std::string_view content, Json details) = 0;

@@ -1,4 +1,4 @@
-// What the engine is doing, for anyone to read at any time. The workforce writes it.
+// What the engine is doing, for anyone to read at any time. The Executor writes it.
 #pragma once
 
 #include <bitset>
@@ -54,7 +54,7 @@ struct EngineStatus {
   /// As JSON.
   std::string plan = "null";
   std::map<int, DeviceState> devices;
-  /// By the number of their order, so the oldest comes first.
+  /// By their index, so the oldest comes first.
   std::map<int, RunningImage> running_images;
   std::vector<WorkerState> workers;
 

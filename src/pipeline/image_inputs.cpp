@@ -67,7 +67,7 @@ void ImageInputs::prefill(const Graph& graph) {
     for (const View& view : op.inputs) {
       if (!view) continue;
       const Tensor& input = graph.tensors[view.tensor];
-      if (input.role != TensorKind::Input || input.filler->needs_encoded_text) continue;
+      if (input.kind != TensorKind::Input || input.filler->needs_encoded_text) continue;
       const auto [entry, is_new] = prefilled_.try_emplace(input.name, input.bytes());
       if (is_new) input.filler->write(*this, 0, entry->second);
     }
@@ -76,7 +76,7 @@ void ImageInputs::prefill(const Graph& graph) {
 
 void ImageInputs::fill(const Tensor& input, int call, std::span<std::byte> target) {
   // The first loop has begun, so those stages are over.
-  if (input.role == TensorKind::StepInput) prefilled_.clear();
+  if (input.kind == TensorKind::StepInput) prefilled_.clear();
   if (const auto ready = prefilled_.find(input.name); ready != prefilled_.end())
     return copy_input(ready->second, target);
   input.filler->write(*this, call, target);

@@ -14,14 +14,14 @@ class PipelineBuilder : public Builder {
   /// An input that is given once for each image. `fill(ImageInputs&)` returns a vector of float or of int32_t. The
   /// name must be unique in the graph.
   template <class Fill>
-  Value input(std::string name, const Shape& shape, Fill fill) {
+  Value input(std::string name, const Shape& shape, const Fill& fill) {
     const auto for_any_call = [fill](ImageInputs& image, int /*call*/) { return fill(image); };
     return typed_input(std::move(name), shape, TensorKind::Input, for_any_call);
   }
 
   /// An input that is given anew for each model call of a loop, by `fill(ImageInputs&, int call)`.
   template <class Fill>
-  Value step_input(std::string name, const Shape& shape, Fill fill) {
+  Value step_input(std::string name, const Shape& shape, const Fill& fill) {
     return typed_input(std::move(name), shape, TensorKind::StepInput, fill);
   }
 
@@ -38,8 +38,8 @@ class PipelineBuilder : public Builder {
 
  private:
   template <class Fill>
-  Value typed_input(std::string name, const Shape& shape, TensorKind kind, Fill fill) {
-    using Element = typename std::invoke_result_t<Fill, ImageInputs&, int>::value_type;
+  Value typed_input(std::string name, const Shape& shape, TensorKind kind, const Fill& fill) {
+    using Element = std::invoke_result_t<Fill, ImageInputs&, int>::value_type;
     static_assert(std::is_same_v<Element, float> || std::is_same_v<Element, int32_t>);
     const auto write = [fill](ImageInputs& image, int call, std::span<std::byte> target) {
       const std::vector<Element> values = fill(image, call);

@@ -54,8 +54,8 @@ void resolve_hires(Request& request) {
     if (std::max(width, height) > kMaxSide) {
       throw InputError("hires-scale {}: {} would grow past {} on a side", *scale, to_string(*request.size), kMaxSide);
     }
-    const auto side = [&](double wish) {
-      return request.follows_a1111() ? std::floor(wish / kSideMultiple) * kSideMultiple : wish;
+    const auto side = [&](double wanted) {
+      return request.follows_a1111() ? std::floor(wanted / kSideMultiple) * kSideMultiple : wanted;
     };
     request.hires_size = nearest_size(side(width), side(height));
   }

@@ -77,8 +77,9 @@ void check_combinations(const Request& r) {
 std::string to_string(Size size) { return formatted("{}x{}", size.width, size.height); }
 
 Size nearest_size(double width, double height) {
-  const auto side = [](double wish) {
-    return static_cast<int>(std::lround(std::clamp<double>(wish, kMinSide, kMaxSide) / kSideMultiple)) * kSideMultiple;
+  const auto side = [](double wanted) {
+    return static_cast<int>(std::lround(std::clamp<double>(wanted, kMinSide, kMaxSide) / kSideMultiple)) *
+           kSideMultiple;
   };
   return {side(width), side(height)};
 }
@@ -104,9 +105,11 @@ void check(const Request& request) {
   }
 }
 
+uint64_t first_seed(const Request& request) { return request.seed ? *request.seed : random_first_seed(request.count); }
+
 std::vector<Request> expand(const Request& request) {
   check(request);
-  uint64_t seed = request.seed ? *request.seed : random_first_seed(request.count);
+  uint64_t seed = first_seed(request);
   std::vector<Request> images(request.count, request);
   for (Request& image : images) {
     image.count = 1;

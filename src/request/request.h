@@ -214,8 +214,10 @@ inline int steps_at_strength(int steps, double strength) { return static_cast<in
 /// Throws an InputError for the first field that is outside its limits, or that lacks another which it needs.
 void check(const Request& request);
 
-/// Checks the request, and makes one for each of its images: image i has a count of 1 and seed N+i. A missing N is
-/// drawn at random, such that every seed is below 2^32.
+/// The seed of the request's first image. If it has none, one is drawn at random such that every seed is below 2^32.
+uint64_t first_seed(const Request& request);
+
+/// Checks the request, and makes one for each of its images: image i has a count of 1 and the first seed plus i.
 std::vector<Request> expand(const Request& request);
 
 }  // namespace tandem

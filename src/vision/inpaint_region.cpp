@@ -176,7 +176,7 @@ Image InpaintRegion::image() const {
   return part;
 }
 
-Image InpaintRegion::lay_back(const Image& drawn) const {
+Image InpaintRegion::composite(const Image& drawn) const {
   const auto across = [&](double x) { return placed_.left + (x - shown_.left) * placed_.width / shown_.width; };
   const auto down = [&](double y) { return placed_.top + (y - shown_.top) * placed_.height / shown_.height; };
   const Box box{across(changed_.left), down(changed_.top), across(changed_.left + changed_.width),

@@ -39,7 +39,7 @@ class InpaintRegion {
   Image cut(const Image& image) const;
 
   /// The photo, with what the model drew in place of what the mask covers.
-  Image lay_back(const Image& drawn) const;
+  Image composite(const Image& drawn) const;
 
   struct Region {
     int left = 0;

@@ -72,7 +72,7 @@ Paint paint_of(const DecodedImage& mask, const Image& photo, int least_alpha) {
 bool has_a_clear_border(const DecodedImage& mask, int least_alpha) {
   const int64_t width = mask.image.width;
   const int64_t height = mask.image.height;
-  const auto clear = [&](int64_t x, int64_t y) { return mask.alpha[y * width + x] < least_alpha ? 1 : 0; };
+  const auto clear = [&](int64_t x, int64_t y) { return int{mask.alpha[y * width + x]} < least_alpha ? 1 : 0; };
   int64_t count = 0;
   for (int64_t x = 0; x < width; ++x) count += clear(x, 0) + clear(x, height - 1);
   for (int64_t y = 0; y < height; ++y) count += clear(0, y) + clear(width - 1, y);

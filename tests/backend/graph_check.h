@@ -47,7 +47,7 @@ class GraphCheck : public OnTarget {
     std::fill_n(host.buffer().data, bytes, std::byte{0xff});
     for (size_t id = 0; id < graph.tensors.size(); ++id) {
       const Tensor& tensor = graph.tensors[id];
-      if (tensor.is_input() || tensor.role == TensorKind::Weight)
+      if (tensor.is_input() || tensor.kind == TensorKind::Weight)
         write_content(tensor, host.buffer().data + offsets[id]);
     }
 

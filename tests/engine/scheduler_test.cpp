@@ -140,6 +140,27 @@ TEST_F(Schedulers, APromptIsEncodedOnceAndNeverStandsInForAnother) {
   }
 }
 
+TEST_F(Schedulers, APhotoThatIsReplacedMeanwhileIsNeverDrawnFrom) {
+  const std::filesystem::path photo = cache / "photo.png";
+  test::write_file(photo, test::read_file(test::data_file("features/inputs/photo.png")));
+  std::vector<Request> asked = requests(1);
+  asked[0].image = Attachment{photo};
+  asked[0].count = 20;
+  asked.push_back(asked[0]);
+  asked[1].prompt = "a green square";
+  start(1).hardware().profiles();
+  hold(0);
+  Gallery gallery;
+  const auto on_start = [&](const ImageStarted& image) {
+    if (image.index != 0) return;
+    test::write_file(photo, test::read_file(test::data_file("features/inputs/mask.png")));
+    release();
+  };
+  EXPECT_THROWS(InputError, gallery.submit(*engine, asked, {.on_start = on_start})->wait(), "has changed");
+  EXPECT_GT(gallery.pictures.size(), 10);
+  EXPECT_LT(gallery.pictures.rbegin()->first, 20);
+}
+
 TEST_F(Schedulers, PreviewsDoNotChangeThePicture) {
   options.placement.mode = "shard";
   std::vector<Request> asked = requests(1, {128, 64});

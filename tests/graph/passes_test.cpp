@@ -112,7 +112,7 @@ TEST(Band, LeavesNoSeamAtAnyHeight) {
     const size_t before = graph.ops.size();
     tile_rows(graph, {tile_bytes, 2000});
     EXPECT_GT(graph.ops.size(), before);
-    EXPECT_GT(std::ranges::count(graph.tensors, TensorKind::Spilled, &Tensor::role), 0);
+    EXPECT_GT(std::ranges::count(graph.tensors, TensorKind::Spilled, &Tensor::kind), 0);
     // Both are in doubles, and differ only in the order of the norms' sums.
     EXPECT_THAT(test::evaluate(graph).at("y"), ::testing::Pointwise(::testing::DoubleNear(1e-9), expected))
         << tile_bytes;

@@ -27,8 +27,8 @@ class Branches : public ::testing::TestWithParam<BackendKind> {
   Graph build() const {
     const UNetConfig config = UNetConfig::read(rig->checkpoint().config("unet"));
     Builder b;
-    const auto input = [&](const char* name, TensorKind role = TensorKind::Input) {
-      return references.input(b, name, DType::F32, role);
+    const auto input = [&](const char* name, TensorKind kind = TensorKind::Input) {
+      return references.input(b, name, DType::F32, kind);
     };
     b.begin_stage("prepare");
     const Value sum = b.variable(input("unet.output") - input("unet.output"));

@@ -167,7 +167,7 @@ Values compute(const Operands& x) {
 }
 
 Values content_of(const Tensor& tensor) {
-  if (tensor.role != TensorKind::Weight) {
+  if (tensor.kind != TensorKind::Weight) {
     Values values = draw(tensor.name, tensor.shape.elements(), 1);
     for (double& value : values) value = tensor.dtype == DType::I32 ? std::floor(std::abs(value) * 4) : value;
     return values;
@@ -239,7 +239,7 @@ void write_content(const Tensor& tensor, std::byte* target) {
 std::map<std::string, Values> evaluate(const Graph& graph) {
   std::vector<Values> tensors;
   for (const Tensor& tensor : graph.tensors) {
-    const bool given = tensor.is_input() || tensor.role == TensorKind::Weight;
+    const bool given = tensor.is_input() || tensor.kind == TensorKind::Weight;
     tensors.push_back(given ? content_of(tensor) : Values(tensor.shape.elements(), std::nan("")));
   }
   std::map<std::string, Values> outputs;
@@ -247,7 +247,7 @@ std::map<std::string, Values> evaluate(const Graph& graph) {
     const Operands operands = read_operands(op, tensors);
     Values& target = tensors[op.output.tensor];
     std::ranges::copy(compute(operands), target.begin() + op.output.offset);
-    if (const Tensor& tensor = graph.tensors[op.output.tensor]; tensor.role == TensorKind::Output)
+    if (const Tensor& tensor = graph.tensors[op.output.tensor]; tensor.kind == TensorKind::Output)
       outputs[tensor.name] = target;
   }
   return outputs;

@@ -13,9 +13,9 @@ class References {
   explicit References(const std::filesystem::path& file) : file_(read_safetensors(file)) {}
 
   /// An input of the graph that `fill` will know, cast to `dtype` if it is not made of integers.
-  Value input(Builder& builder, const std::string& name, DType dtype, TensorKind role = TensorKind::Input) const {
+  Value input(Builder& builder, const std::string& name, DType dtype, TensorKind kind = TensorKind::Input) const {
     const StoredTensor& stored = file_.tensors.at(name);
-    const Value value = builder.input(name, stored.dtype.value(), Shape(stored.shape), role);
+    const Value value = builder.input(name, stored.dtype.value(), Shape(stored.shape), kind);
     return stored.dtype == DType::I32 ? value : cast(value, dtype);
   }
 

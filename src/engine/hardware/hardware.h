@@ -15,7 +15,7 @@ class Hardware {
   /// Loads the back end that the options call for, unless one is given. It opens no device yet.
   explicit Hardware(const HardwareOptions& options, std::unique_ptr<Backend> backend = nullptr);
 
-  /// As they were at the start. Empty for imagined cards.
+  /// As they were at the start. Empty for simulated cards.
   const std::vector<DeviceInfo>& devices() const { return devices_; }
   std::vector<int> ids() const;
   int64_t limit_bytes(int id) const;

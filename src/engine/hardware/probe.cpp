@@ -151,7 +151,7 @@ std::optional<Rates> measure(Device& device, Backend& backend, int64_t limit_byt
   return rates;
 }
 
-/// Reads as a fetch does: a buffer at a time, each in pieces on several threads.
+/// Reads as loading weights does: a buffer at a time, each in pieces on several threads.
 double measure_disk(const File& file) {
   constexpr int64_t kBuffer = 32 * kMiB;
   file.drop_from_cache(0, kDiskSampleBytes);

@@ -7,7 +7,7 @@
 namespace tandem {
 namespace {
 
-/// Beside the latest picture, however large that is.
+/// Beside the pictures that are in use and the latest, however large those are.
 constexpr int64_t kKeptBytes = 32 * kMiB;
 
 std::shared_ptr<const std::string> content_of(const Attachment& file) {
@@ -28,7 +28,7 @@ ImageCache::Key ImageCache::key_of(const Attachment& file) {
 SharedImage ImageCache::picture(const std::optional<Attachment>& file) {
   if (!file) return nullptr;
   const Key key = key_of(*file);
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (const auto known = std::ranges::find(pictures_, key, &decltype(pictures_)::value_type::first);
       known != pictures_.end()) {
     pictures_.splice(pictures_.begin(), pictures_, known);
@@ -36,13 +36,15 @@ SharedImage ImageCache::picture(const std::optional<Attachment>& file) {
   }
   int64_t bytes = 0;
   pictures_.remove_if([&](const auto& entry) {
+    if (entry.second.use_count() > 1) return false;
     bytes += std::ssize(entry.second->image.rgb) + std::ssize(entry.second->alpha) +
              (entry.first.second ? std::ssize(*entry.first.second) : 0);
     return bytes > kKeptBytes;
   });
-  return pictures_
-      .emplace_front(key, std::make_shared<const DecodedImage>(decode_image(*content_of(*file), file->name)))
-      .second;
+  lock.unlock();
+  auto decoded = std::make_shared<const DecodedImage>(decode_image(*content_of(*file), file->name));
+  lock.lock();
+  return pictures_.emplace_front(key, std::move(decoded)).second;
 }
 
 void ImageCache::add_pictures(const Request& request, DecodedInputs& decoded) {

@@ -7,7 +7,7 @@ namespace tandem {
 void Model::check_weights() const {
   const auto graph = spec->smallest_graph(weights.tensors().contains("vae.encoder.conv_in.weight"));
   for (const Tensor& tensor : graph->tensors) {
-    if (tensor.role == TensorKind::Weight) Recipe::check(weights, tensor);
+    if (tensor.kind == TensorKind::Weight) Recipe::check(weights, tensor);
   }
 }
 
@@ -17,7 +17,7 @@ std::vector<std::string> Model::names() const {
   const auto graph = spec->smallest_graph(/*from_image=*/true);
   for (const Module& module : *graph->modules) all.push_back(module.path);
   for (const Tensor& tensor : graph->tensors) {
-    if (tensor.role == TensorKind::Weight) all.push_back(tensor.source->names.front());
+    if (tensor.kind == TensorKind::Weight) all.push_back(tensor.source->names.front());
   }
   return all;
 }

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "engine/loading/precisions.h"
 #include "engine/planning/policy.h"
+#include "request/fields.h"
 #include "vision/mask.h"
 
 namespace tandem {
@@ -28,6 +29,14 @@ void add_bundled_embeddings(const Lora& lora, const Request& request, Embeddings
     embeddings.push_back(std::make_shared<const Embedding>(
         Embedding{word, "a LoRA's embedding " + word, embedding.vectors, embedding.values}));
   }
+}
+
+std::map<std::string, std::string> file_identities(Request request) {
+  std::map<std::string, std::string> identities;
+  for (const auto& [field, file] : attachments_of(request)) {
+    if (!file->content) identities[file->name] = File::open(file->name).identity();
+  }
+  return identities;
 }
 
 void warn_of_unused_inputs(const Request& request, const DecodedInputs& decoded, Warnings& warnings) {
@@ -87,12 +96,11 @@ std::shared_ptr<const WeightSet> ModelCache::weights(const Loras& loras, const s
 }
 
 Task ModelCache::task(const Request& request, bool previews) {
-  check(request);
+  Task task{.file_identities = file_identities(request)};
   // The quickest to fail come first.
   DecodedInputs decoded;
   image_cache_.add_pictures(request, decoded);
   const auto mask_mode = request.mask ? std::optional(check_mask(request, decoded)) : std::nullopt;
-  Task task;
   std::function<InstantIdFiles()> face_models;
   if (need_weights_)
     face_models = [&] { return loader_.resolver().instantid(request.instantid, /*needs_detection=*/true); };
@@ -130,35 +138,38 @@ std::vector<ImageTask> ModelCache::load(BatchRequest batch, const Policy& policy
   std::set<std::shared_ptr<const Model>> checked_models;
   std::set<std::string> logged;
   Request previous;
-  for (Request& request : batch.requests) {
+  std::shared_ptr<const Task> latest;
+  for (size_t i = 0; i < batch.requests.size(); ++i) {
     check_cancelled();
-    ImageTask image{static_cast<int>(images.size()), request.seed.value()};
-    previous.seed = request.seed;
+    Request request = std::move(batch.requests[i]);
+    const int count = request.count;
     try {
-      const bool repeats = !images.empty() && request == previous;
-      image.task = repeats ? images.back().task : std::make_shared<const Task>(task(request, batch.previews));
-      if (checked_models.insert(image.task->model).second) check_policy(policy, *image.task->model);
+      check(request);
+      previous.seed = request.seed = first_seed(request);
+      request.count = 1;
+      if (!latest || request != previous) latest = std::make_shared<const Task>(task(request, batch.previews));
+      if (checked_models.insert(latest->model).second) check_policy(policy, *latest->model);
     } catch (const InputError& error) {
       if (batch.origins.empty()) throw;
-      throw InputError("{}: {}", batch.origins[image.index], error.what());
+      throw InputError("{}: {}", batch.origins[i], error.what());
     }
-    for (const std::string& warning : image.task->notes.warnings) {
+    for (const std::string& warning : latest->notes.warnings) {
       if (logged.insert(warning).second) log::warn("{}", warning);
     }
-    previous = std::exchange(request, {});
-    images.push_back(std::move(image));
+    for (int image = 0; image < count; ++image)
+      images.push_back({static_cast<int>(images.size()), *request.seed + image, latest});
+    previous = std::move(request);
   }
   return images;
 }
 
-std::unique_ptr<ImageInputs> ModelCache::inputs(const ImageTask& image) {
-  const Task& task = *image.task;
+DecodedInputs ModelCache::decode(const Task& task) {
   DecodedInputs decoded = task.decoded;
   image_cache_.add_pictures(task.request, decoded);
-  Request request = task.request;
-  request.seed = image.seed;
-  return std::make_unique<ImageInputs>(task.key.spec->family(), task.model->tokenizers, std::move(request),
-                                       std::move(decoded), task.key.graph.previews);
+  for (const auto& [name, identity] : file_identities(task.request)) {
+    if (identity != task.file_identities.at(name)) throw InputError("{} has changed since the run began", name);
+  }
+  return decoded;
 }
 
 }  // namespace tandem

@@ -18,8 +18,8 @@ class ModelCache {
   /// replaced since the last call. `check_cancelled` is called between requests, and may throw. For one thread.
   std::vector<ImageTask> load(BatchRequest batch, const Policy& policy, const std::function<void()>& check_cancelled);
 
-  /// Thread-safe.
-  std::unique_ptr<ImageInputs> inputs(const ImageTask& image);
+  /// The task's inputs with their pictures. A file that has changed since `load` is an InputError. Thread-safe.
+  DecodedInputs decode(const Task& task);
 
  private:
   using Loras = std::vector<std::tuple<std::shared_ptr<const Lora>, double, double>>;

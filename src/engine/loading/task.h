@@ -20,6 +20,8 @@ struct Task {
   std::shared_ptr<const WeightSet> weights;
   /// Less the pictures, which a long queue could not hold.
   DecodedInputs decoded;
+  /// Of the files that those are read from again, by name.
+  std::map<std::string, std::string> file_identities;
   Notes notes;
 };
 

@@ -25,7 +25,7 @@ Json device_map(const Wave& wave) {
     map[module] = target.storage == WeightTier::Checkpoint ? Json(target.id)
                                                            : Json(target.storage == WeightTier::Host ? "cpu" : "disk");
   }
-  // Modules alone cannot say that other devices hold them too.
+  // A map of modules cannot express replicas, so the groups are listed too.
   if (wave.groups.size() > 1 || group.strategy == Strategy::GuidanceSplit) map[DeviceMap::kGroupsKey] = groups_of(wave);
   return map;
 }

@@ -167,7 +167,7 @@ void Replica::deliver() {
       continue;
     }
     const auto hand_over = [result, region = slot.image.inputs->pictures().inpaint_region()](Callbacks& callbacks) {
-      if (region) result->image = region->lay_back(result->image);
+      if (region) result->image = region->composite(result->image);
       if (callbacks.on_result) callbacks.on_result(std::move(*result));
     };
     batch.post(hand_over, Batch::kResultCost);

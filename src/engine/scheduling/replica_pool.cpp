@@ -36,10 +36,10 @@ ReplicaPool::Status ReplicaPool::status() {
   const std::scoped_lock lock(mutex_);
   dispatch();
   Status status{.waiting_images = static_cast<int>(waiting_.size()), .out_of_memory = out_of_memory_};
-  for (const auto& worker : workers_) {
-    if (worker->images == 0) continue;
+  for (const auto& thread : threads_) {
+    if (thread->images == 0) continue;
     ++status.busy_replicas;
-    status.busy_devices += static_cast<int>(worker->devices.size());
+    status.busy_devices += static_cast<int>(thread->devices.size());
   }
   return status;
 }
@@ -47,10 +47,10 @@ ReplicaPool::Status ReplicaPool::status() {
 std::deque<PreparedImage> ReplicaPool::drain() {
   std::unique_lock lock(mutex_);
   is_draining_ = true;
-  retire_if([](const Worker&) { return true; });
-  const std::vector<std::shared_future<void>> threads = std::exchange(retiring_, {});
+  retire_if([](const ReplicaThread&) { return true; });
+  const std::vector<std::shared_future<void>> exits = std::exchange(retiring_, {});
   lock.unlock();
-  for (const std::shared_future<void>& thread : threads) thread.wait();
+  for (const std::shared_future<void>& exit : exits) exit.wait();
   lock.lock();
   is_draining_ = false;
   out_of_memory_ = nullptr;
@@ -71,11 +71,11 @@ void ReplicaPool::dispatch() {
     const GroupPlan* group = choose_group(image);
     if (group == nullptr || !reserve_host_memory(image)) return;
     image.chosen = *group;
-    Worker& worker = worker_for(group->plan().device_ids());
-    ++worker.images;
-    worker.executable = group->executable;
-    worker.weights = image.task->weights;
-    worker.assigned.push_back(std::move(image));
+    ReplicaThread& thread = thread_for(group->plan().device_ids());
+    ++thread.images;
+    thread.executable = group->executable;
+    thread.weights = image.task->weights;
+    thread.assigned.push_back(std::move(image));
     waiting_.pop_front();
     ++round_robin_turn_;
     changed_.notify_all();
@@ -94,8 +94,8 @@ const GroupPlan* ReplicaPool::choose_group(const PreparedImage& image) {
   for (const GroupPlan& group : image.candidates) {
     if (!has_room(group, image, /*must_be_loaded=*/false)) continue;
     if (image.balance == Balance::SoonestFinish && better_left_to_others(group, image)) continue;
-    const auto worker = std::ranges::find(workers_, group.plan().device_ids(), &Worker::devices);
-    const std::pair cost(worker == workers_.end() ? 0 : (*worker)->images,
+    const auto thread = std::ranges::find(threads_, group.plan().device_ids(), &ReplicaThread::devices);
+    const std::pair cost(thread == threads_.end() ? 0 : (*thread)->images,
                          !has_room(group, image, /*must_be_loaded=*/true));
     if (best != nullptr && cost >= least_cost) continue;
     best = &group;
@@ -106,16 +106,17 @@ const GroupPlan* ReplicaPool::choose_group(const PreparedImage& image) {
 
 bool ReplicaPool::has_room(const GroupPlan& group, const PreparedImage& image, bool must_be_loaded) const {
   const std::vector<int> devices = group.plan().device_ids();
-  for (const auto& worker : workers_) {
-    if (worker->executable == group.executable && worker->weights == image.task->weights)
-      return worker->images < group.plan().slots;
-    if (worker->images > 0 && overlap(worker->devices, devices)) return false;
+  for (const auto& thread : threads_) {
+    if (thread->executable == group.executable && thread->weights == image.task->weights)
+      return thread->images < group.plan().slots;
+    if (thread->images > 0 && overlap(thread->devices, devices)) return false;
   }
   return !must_be_loaded;
 }
 
 // The weight store gets what the groups' buffers leave of the host's limit. It cannot drop weights that a replica
-// streams, so such replicas must end before the buffers may grow.
+// streams, so such replicas must end before the buffers may grow. So must all, if the buffers alone would pass the
+// limit.
 bool ReplicaPool::reserve_host_memory(const PreparedImage& image) {
   int64_t needed = 0;
   std::vector<int> devices;
@@ -124,74 +125,78 @@ bool ReplicaPool::reserve_host_memory(const PreparedImage& image) {
     needed += buffer_bytes_[ids] = std::max(buffer_bytes_[ids], group.plan().fixed_host_bytes());
     devices.insert(devices.end(), ids.begin(), ids.end());
   }
-  for (const auto& worker : workers_) needed += overlap(worker->devices, devices) ? 0 : buffer_bytes_[worker->devices];
+  int64_t others = 0;
+  for (const auto& thread : threads_) others += overlap(thread->devices, devices) ? 0 : buffer_bytes_[thread->devices];
 
-  const auto streams_from_the_host = [](const auto& worker) {
-    return std::ranges::count(worker->executable->plan->weight_groups, WeightTier::Host, &WeightGroup::source) > 0;
+  const auto streams_from_the_host = [](const auto& thread) {
+    return std::ranges::count(thread->executable->plan->weight_groups, WeightTier::Host, &WeightGroup::source) > 0;
   };
-  if (needed > reserved_bytes_ && std::ranges::any_of(workers_, streams_from_the_host)) {
-    if (std::ranges::any_of(workers_, [](const auto& worker) { return worker->images > 0; })) return false;
-    retire_if([](const Worker&) { return true; });
+  const bool is_over_the_limit = needed + others > hardware_.host().limit_bytes && !threads_.empty();
+  if (is_over_the_limit ||
+      (needed + others > reserved_bytes_ && std::ranges::any_of(threads_, streams_from_the_host))) {
+    if (std::ranges::any_of(threads_, [](const auto& thread) { return thread->images > 0; })) return false;
+    retire_if([](const ReplicaThread&) { return true; });
+    if (is_over_the_limit) buffer_bytes_.clear();
+    return reserve_host_memory(image);
   }
-  reserved_bytes_ = needed;
+  reserved_bytes_ = needed + others;
   return true;
 }
 
-ReplicaPool::Worker& ReplicaPool::worker_for(const std::vector<int>& devices) {
-  if (const auto known = std::ranges::find(workers_, devices, &Worker::devices); known != workers_.end())
+ReplicaPool::ReplicaThread& ReplicaPool::thread_for(const std::vector<int>& devices) {
+  if (const auto known = std::ranges::find(threads_, devices, &ReplicaThread::devices); known != threads_.end())
     return **known;
-  retire_if([&](const Worker& other) { return overlap(other.devices, devices); });
-  Worker& worker = *workers_.emplace_back(std::make_shared<Worker>(devices));
-  worker.thread = std::async(std::launch::async, [this, own = workers_.back(), earlier = retiring_]() mutable {
-    for (const std::shared_future<void>& thread : std::exchange(earlier, {})) thread.wait();
+  retire_if([&](const ReplicaThread& other) { return overlap(other.devices, devices); });
+  ReplicaThread& thread = *threads_.emplace_back(std::make_shared<ReplicaThread>(devices));
+  thread.exit = std::async(std::launch::async, [this, own = threads_.back(), earlier = retiring_]() mutable {
+    for (const std::shared_future<void>& exit : std::exchange(earlier, {})) exit.wait();
     run(*std::exchange(own, nullptr));
   });
-  return worker;
+  return thread;
 }
 
-void ReplicaPool::retire_if(const std::function<bool(const Worker&)>& condition) {
+void ReplicaPool::retire_if(const std::function<bool(const ReplicaThread&)>& condition) {
   std::erase_if(retiring_, [](const auto& thread) {
     return thread.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
   });
-  workers_.remove_if([&](const std::shared_ptr<Worker>& worker) {
-    if (!condition(*worker)) return false;
-    worker->is_retired = true;
-    retiring_.push_back(std::move(worker->thread));
+  threads_.remove_if([&](const std::shared_ptr<ReplicaThread>& thread) {
+    if (!condition(*thread)) return false;
+    thread->is_retired = true;
+    retiring_.push_back(std::move(thread->exit));
     return true;
   });
   changed_.notify_all();
 }
 
-void ReplicaPool::run(Worker& worker) {
+void ReplicaPool::run(ReplicaThread& thread) {
   Replica replica(hardware_, *store_);
   std::deque<PreparedImage> admitting;
   try {
-    serve(worker, replica, admitting);
+    serve(thread, replica, admitting);
   } catch (const std::exception&) {
     const std::scoped_lock lock(mutex_);
     if (!fault_) fault_ = std::current_exception();
     replica.fail_all(std::current_exception());
-    std::ranges::move(std::exchange(worker.assigned, {}), std::back_inserter(admitting));
+    std::ranges::move(std::exchange(thread.assigned, {}), std::back_inserter(admitting));
     for (const PreparedImage& image : admitting) image.batch->fail(std::current_exception());
-    retire_if([&](const Worker& other) { return &other == &worker; });
+    retire_if([&](const ReplicaThread& other) { return &other == &thread; });
     on_change_();
   }
 }
 
-void ReplicaPool::serve(Worker& worker, Replica& replica, std::deque<PreparedImage>& admitting) {
+void ReplicaPool::serve(ReplicaThread& thread, Replica& replica, std::deque<PreparedImage>& admitting) {
   for (;;) {
     std::unique_lock lock(mutex_);
-    worker.images = replica.occupied_slots() + static_cast<int>(worker.assigned.size());
+    thread.images = replica.occupied_slots() + static_cast<int>(thread.assigned.size());
     dispatch();
-    changed_.wait(lock, [&] { return replica.has_work() || !worker.assigned.empty() || worker.is_retired; });
-    admitting = std::exchange(worker.assigned, {});
-    const int64_t reserved = reserved_bytes_;
+    changed_.wait(lock, [&] { return replica.has_work() || !thread.assigned.empty() || thread.is_retired; });
+    admitting = std::exchange(thread.assigned, {});
+    if (!admitting.empty()) store_->set_limit(hardware_.host().limit_bytes - reserved_bytes_);
     lock.unlock();
     if (admitting.empty() && !replica.has_work()) return;
 
     for (; !admitting.empty(); admitting.pop_front()) {
       try {
-        store_->set_limit(hardware_.host().limit_bytes - reserved);
         replica.admit(admitting.front());
       } catch (const MemoryError&) {
         lock.lock();

@@ -34,7 +34,7 @@ class ReplicaPool {
 
  private:
   /// A replica's thread, as the others see it.
-  struct Worker {
+  struct ReplicaThread {
     std::vector<int> devices;
     std::deque<PreparedImage> assigned;
     /// Its images, with those that are assigned, and what the latest of them uses.
@@ -42,7 +42,7 @@ class ReplicaPool {
     std::shared_ptr<Executable> executable;
     std::shared_ptr<const WeightSet> weights;
     bool is_retired = false;
-    std::shared_future<void> thread;
+    std::shared_future<void> exit;
   };
 
   // These are called under the mutex.
@@ -50,11 +50,11 @@ class ReplicaPool {
   const GroupPlan* choose_group(const PreparedImage& image);
   bool has_room(const GroupPlan& group, const PreparedImage& image, bool must_be_loaded) const;
   bool reserve_host_memory(const PreparedImage& image);
-  Worker& worker_for(const std::vector<int>& devices);
-  void retire_if(const std::function<bool(const Worker&)>& condition);
+  ReplicaThread& thread_for(const std::vector<int>& devices);
+  void retire_if(const std::function<bool(const ReplicaThread&)>& condition);
 
-  void run(Worker& worker);
-  void serve(Worker& worker, Replica& replica, std::deque<PreparedImage>& admitting);
+  void run(ReplicaThread& thread);
+  void serve(ReplicaThread& thread, Replica& replica, std::deque<PreparedImage>& admitting);
 
   Hardware& hardware_;
   std::shared_ptr<WeightStore> store_;
@@ -63,8 +63,8 @@ class ReplicaPool {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<PreparedImage> waiting_;
-  std::list<std::shared_ptr<Worker>> workers_;
-  /// The threads of retired workers, which may still be handing over a picture.
+  std::list<std::shared_ptr<ReplicaThread>> threads_;
+  /// The ends of retired threads, which may still be handing over a picture.
   std::vector<std::shared_future<void>> retiring_;
   /// The most pinned memory that each group has needed for its buffers, and the sum of that for the groups at work.
   std::map<std::vector<int>, int64_t> buffer_bytes_;

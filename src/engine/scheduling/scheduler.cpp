@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <ranges>
 
 #include "engine/planning/batch_plan.h"
 
@@ -16,9 +17,9 @@ int sum(const std::vector<int>& values) { return std::reduce(values.begin(), val
 
 /// The last images of a deployment may have waves of their own, so that no device idles at the end.
 const Wave& wave_for(const Deployment& deployment, int images_left) {
-  for (auto wave = deployment.waves.rbegin(); wave != deployment.waves.rend(); ++wave) {
-    images_left -= wave->images;
-    if (images_left <= 0) return *wave;
+  for (const Wave& wave : std::views::reverse(deployment.waves)) {
+    images_left -= wave.images;
+    if (images_left <= 0) return wave;
   }
   return deployment.waves.front();
 }
@@ -138,9 +139,17 @@ void Scheduler::arrange(const QueuedBatch& queued, const ReplicaPool::Status& st
   arrangement_ = {task.key, plan, images_left};
 }
 
-PreparedImage Scheduler::prepare(const QueuedBatch& queued) {
-  PreparedImage image{queued.images.front(), queued.batch, models_.inputs(queued.images.front())};
+PreparedImage Scheduler::prepare(QueuedBatch& queued) {
+  PreparedImage image{queued.images.front(), queued.batch};
   const Task& task = *image.task;
+  if (queued.decoded_task != image.task) {
+    queued.decoded = models_.decode(task);
+    queued.decoded_task = image.task;
+  }
+  Request request = task.request;
+  request.seed = image.seed;
+  image.inputs = std::make_unique<ImageInputs>(task.key.spec->family(), task.model->tokenizers, std::move(request),
+                                               queued.decoded, task.key.graph.previews);
   image.images_left = arrangement_.images_left--;
   image.balance = policy_.balance;
   const Wave& wave = wave_for(*arrangement_.plan.deployment, image.images_left);
@@ -161,8 +170,9 @@ PreparedImage Scheduler::prepare(const QueuedBatch& queued) {
 void Scheduler::recover_from(const std::exception_ptr& out_of_memory) {
   std::deque<PreparedImage> unstarted = pool_.drain();
   forget_plans();
+  const bool was_retried = std::exchange(retried_, unstarted.front().batch).lock() == unstarted.front().batch;
   try {
-    if (!hardware_.shrink_to_free_memory()) std::rethrow_exception(out_of_memory);
+    if (!hardware_.shrink_to_free_memory() && was_retried) std::rethrow_exception(out_of_memory);
   } catch (const std::exception&) {
     unstarted.front().batch->fail(std::current_exception());
   }

@@ -28,6 +28,9 @@ class Scheduler {
     std::shared_ptr<Batch> batch;
     std::deque<ImageTask> images;
     bool has_started = false;
+    /// The pictures of the task that was prepared last, which the next image mostly shares.
+    std::shared_ptr<const Task> decoded_task;
+    DecodedInputs decoded;
   };
   /// A deployment, and the model calls of the image that it was planned for.
   struct CachedPlan {
@@ -48,7 +51,7 @@ class Scheduler {
   void schedule();
   std::list<QueuedBatch>::iterator next_batch();
   void arrange(const QueuedBatch& queued, const ReplicaPool::Status& status);
-  PreparedImage prepare(const QueuedBatch& queued);
+  PreparedImage prepare(QueuedBatch& queued);
   void recover_from(const std::exception_ptr& out_of_memory);
   void forget_plans();
 
@@ -61,6 +64,8 @@ class Scheduler {
   int backlog_ = 0;
   std::weak_ptr<const WeightSet> last_weights_;
   int overtakes_ = 0;
+  /// The batch that last ran out of memory. It gets one more try even if no limit has fallen.
+  std::weak_ptr<Batch> retried_;
   Arrangement arrangement_;
   LruCache<std::tuple<PlanKey, std::vector<int>, int>, CachedPlan> plans_{32};
   /// The planner gives a group equal plans for queues of different lengths. The first stays, and is compiled once.

@@ -26,8 +26,8 @@ void Channel::send(std::string_view type, Json fields) {
 }
 
 std::optional<Json> Channel::receive(std::chrono::milliseconds timeout) {
-  pollfd wish{socket_.get(), POLLIN};
-  if (poll(&wish, 1, static_cast<int>(timeout.count())) <= 0) return std::nullopt;
+  pollfd descriptor{socket_.get(), POLLIN};
+  if (poll(&descriptor, 1, static_cast<int>(timeout.count())) <= 0) return std::nullopt;
   uint64_t length = 0;
   read(std::as_writable_bytes(std::span(&length, 1)));
   std::string frame(length, 0);

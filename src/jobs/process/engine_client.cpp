@@ -31,7 +31,8 @@ void EngineClient::pump() {
 }
 
 void EngineClient::on_message(const std::string& type, Json& message) {
-  silence_ = {};
+  // Queries have a thread of their own, so an answer says nothing of the images.
+  if (type != "answer" || images_.empty()) silence_ = {};
   if (type == "hello") {
     on_hello(message.at("devices"));
   } else if (type == "ready" || type == "plan") {
@@ -114,7 +115,7 @@ void EngineClient::sync_with_source() {
 
 void EngineClient::send_image(const LeasedImage& claim) {
   if (!has_work()) silence_ = {};
-  const int index = next_number_++;
+  const int index = next_index_++;
   images_[index] = {claim.lease};
   Json message = pack(claim.request, claim.files);
   message.update({{"index", index},

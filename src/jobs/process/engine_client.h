@@ -30,7 +30,7 @@ class EngineClient {
   bool can_ask() const { return !answer_; }
   void ask(PlanQuery query);
   void set_mode(const std::string& mode);
-  /// The process finishes what it has in hand, and exits.
+  /// The process finishes what it has in flight, and exits.
   void close();
 
   bool is_ready() const { return ready_; }
@@ -41,7 +41,7 @@ class EngineClient {
   /// Why it could not open the default model, once it is ready.
   const std::optional<ApiError>& model_fault() const { return model_fault_; }
 
-  /// Ends the process, and gives back all that it had in hand. Returns why, unless it only closed as it was told to.
+  /// Ends the process, and gives back all that it had in flight. Returns why, unless it only closed as it was told to.
   std::optional<ApiError> end();
 
  private:
@@ -70,7 +70,7 @@ class EngineClient {
   bool has_gpu_ = false;
   /// The source's, when it was last looked at. Anything else that calls for a look resets it.
   std::optional<int64_t> revision_;
-  int next_number_ = 0;
+  int next_index_ = 0;
   std::map<int, SentImage> images_;
   std::optional<std::promise<std::string>> answer_;
   Stopwatch since_check_;

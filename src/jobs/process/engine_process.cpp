@@ -152,7 +152,7 @@ class EngineServer {
   /// {"plan": JSON as text} or {"error": ...}
   Json plan_for(const Request& request, const ResolvedFiles& files) {
     try {
-      return {{"plan", plan_as_json(engine_->plan({.requests = expand(request), .files = files}))}};
+      return {{"plan", plan_as_json(engine_->plan({.requests = {request}, .files = files}))}};
     } catch (const DoesNotFit& refusal) {
       return {{"plan", refusal_as_json(refusal)}};
     } catch (const Error&) {

@@ -52,8 +52,8 @@ void Supervisor::start_if_wanted() {
   if (draining_ || !load_ || since_death_.seconds() < pause_seconds_) return std::this_thread::sleep_for(20ms);
   if (status_store_.read().state == EngineState::Unloaded) set_state(EngineState::Starting);
   client_.emplace(command_without(broken_), options_.watchdog_seconds, source_, status_store_);
-  announced_ = false;
-  mode_told_.clear();
+  was_ready_ = false;
+  sent_mode_.clear();
 }
 
 void Supervisor::poll() {
@@ -62,7 +62,7 @@ void Supervisor::poll() {
     if (draining_ && !client_->is_ready()) return client_.reset();
     forward_commands();
     client_->pump();
-    if (client_->is_ready() && !std::exchange(announced_, true)) become_ready();
+    if (client_->is_ready() && !std::exchange(was_ready_, true)) become_ready();
   } catch (const ChannelClosed&) {
     on_exit();
   }
@@ -87,12 +87,12 @@ void Supervisor::forward_commands() {
       queries_.empty() || !client_->can_ask() ? decltype(queries_)::node_type() : queries_.extract(queries_.begin());
   load_ = false;
   lock.unlock();
-  if (std::exchange(mode_told_, mode) != mode) client_->set_mode(mode);
+  if (std::exchange(sent_mode_, mode) != mode) client_->set_mode(mode);
   if (query) client_->ask(std::move(query.mapped()));
 
-  if (client_->has_work() || !announced_) since_work_ = {};
+  if (client_->has_work() || !was_ready_) since_work_ = {};
   const bool idle = options_.idle_unload_seconds > 0 && since_work_.seconds() > options_.idle_unload_seconds;
-  if (announced_ && (draining_ || unload_ || idle)) client_->close();
+  if (was_ready_ && (draining_ || unload_ || idle)) client_->close();
 }
 
 void Supervisor::on_exit() {
@@ -116,8 +116,8 @@ void Supervisor::recover(const ApiError& fault) {
   // A lone device's probe is the engine's own start.
   if (all.size() > 1)
     std::ranges::copy_if(all, std::back_inserter(broken), [&](int id) { return !passes_probe(id, all); });
-  const bool hopeless = broken.size() == all.size() || (!announced_ && broken == broken_);
-  if (hopeless && !ever_ready_) give_up(fault);
+  const bool cannot_start = broken.size() == all.size() || (!was_ready_ && broken == broken_);
+  if (cannot_start && !ever_ready_) give_up(fault);
   if (broken.size() < all.size()) broken_ = broken;
   status_store_.change([&](EngineStatus& status) {
     ++status.restarts;
@@ -126,7 +126,7 @@ void Supervisor::recover(const ApiError& fault) {
 
   load_ = true;
   since_death_ = {};
-  if (!hopeless) return;
+  if (!cannot_start) return;
   pause_seconds_ = std::clamp(2 * pause_seconds_, 1.0, kMaxPauseSeconds);
   set_state(EngineState::Failed, fault.what());
   refuse_queries(formatted("the engine cannot start: {}", fault.what()));
@@ -169,7 +169,7 @@ std::string Supervisor::plan(Request request, const ResolvedFiles& files, const 
   if (draining_) throw ApiError(ErrorCode::Unavailable, "the server is stopping");
   const int64_t number = queries_asked_++;
   std::future<std::string> answer =
-      queries_.try_emplace(number, std::move(request), files).first->second.answer.get_future();
+      queries_.emplace(number, PlanQuery{std::move(request), files}).first->second.answer.get_future();
   lock.unlock();
   while (answer.wait_for(250ms) != std::future_status::ready) {
     if (!is_abandoned() && !stopped_) continue;

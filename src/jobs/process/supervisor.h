@@ -50,10 +50,10 @@ class Supervisor final : public Executor {
   StatusStore& status_store_;
 
   std::optional<EngineClient> client_;
-  bool announced_ = false;
+  bool was_ready_ = false;
   bool ever_ready_ = false;
   std::vector<int> broken_;
-  std::string mode_told_;
+  std::string sent_mode_;
   /// Before the next start. It doubles while starts fail.
   double pause_seconds_ = 0;
   Stopwatch since_death_;

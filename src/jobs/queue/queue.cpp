@@ -58,7 +58,7 @@ Job Queue::submit(Submission submission) {
       return std::move(*twin);
     }
     insert(id, submission);
-    return announce(id);
+    return publish(id);
   } catch (...) {
     folder_.remove_uploads(id);
     throw;
@@ -257,10 +257,10 @@ void Queue::mark_ended(const std::string& id, Status status, const std::optional
 void Queue::end(const std::string& id, Status status, const std::optional<ApiError>& fault) {
   if (!active(id)) return;
   write([&] { mark_ended(id, status, fault); });
-  announce(id);
+  publish(id);
 }
 
-Job Queue::announce(const std::string& id) {
+Job Queue::publish(const std::string& id) {
   Job job = read(id);
   if (job.has_ended()) {
     folder_.remove_uploads(id);

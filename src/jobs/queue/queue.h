@@ -15,7 +15,7 @@ namespace tandem {
 
 struct QueueOptions {
   std::filesystem::path folder;
-  /// The most images that may be waiting or in hand.
+  /// The most images that may be waiting or in flight.
   int max_images = kDefaultQueueImages;
   /// For jobs that have ended. Zero is no limit.
   double retention_seconds = 0;
@@ -29,10 +29,10 @@ struct Page {
   std::optional<int64_t> next;
 };
 
-/// Thread-safe. An id that no job has is a ApiError with the code NotFound.
+/// Thread-safe. An id that no job has is an ApiError with the code NotFound.
 class Queue final : public JobSource {
  public:
-  /// Images that were in hand when the last server stopped wait again, and private jobs, whose callers have gone, are
+  /// Images that were in flight when the last server stopped wait again, and private jobs, whose callers have gone, are
   /// removed. `on_end` must not call the queue. Errors and warnings are stored as `redact` leaves them.
   Queue(QueueOptions options, EventLog& event_log, std::function<void(const Job&)> on_end, Redact redact);
 
@@ -96,13 +96,13 @@ class Queue final : public JobSource {
   };
   std::optional<WaitingJob> next_job(const HoldBack& hold_back);
   const std::string& weights_of(const std::string& id);
-  LeasedImage make_claim(const Lease& lease);
+  LeasedImage make_leased_image(const Lease& lease);
   bool is_pending(const Lease& lease);
   void put_back(const Lease& lease, int more_attempts, int more_crashes);
   void write(const std::function<void()>& changes);
   void mark_ended(const std::string& id, Status status, const std::optional<ApiError>& fault);
   void end(const std::string& id, Status status, const std::optional<ApiError>& fault);
-  Job announce(const std::string& id);
+  Job publish(const std::string& id);
   void erase(const std::vector<std::string>& ids);
 
   QueueOptions options_;

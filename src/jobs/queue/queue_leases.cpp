@@ -7,7 +7,7 @@ namespace {
 
 /// A job gets this many images in a row before its client's next job does.
 constexpr int kImagesInATurn = 4;
-/// The first may have been another image's doing. The rest were not.
+/// The first crash may be another image's fault. Retries run alone, so the later ones are not.
 constexpr int kMaxCrashes = 3;
 /// For an image that takes the whole server or worker down with it, so that no crash is ever reported.
 constexpr int kMaxAttempts = 8;
@@ -70,7 +70,7 @@ std::optional<LeasedImage> Queue::claim(bool idle, const HoldBack& hold_back) {
 
     std::optional<LeasedImage> claim;
     try {
-      claim = make_claim({.job = id, .position = position, .run_alone = attempts > 0, .client = client});
+      claim = make_leased_image({.job = id, .position = position, .run_alone = attempts > 0, .client = client});
     } catch (const Error& error) {
       end(id, Status::Failed, ApiError(ErrorCode::StorageFailed, "{}", error.what()));
       continue;
@@ -88,7 +88,7 @@ std::optional<LeasedImage> Queue::claim(bool idle, const HoldBack& hold_back) {
   return std::nullopt;
 }
 
-LeasedImage Queue::make_claim(const Lease& lease) {
+LeasedImage Queue::make_leased_image(const Lease& lease) {
   const Job job = read(lease.job);
   Request request = request_from(
       job.request, [&](size_t index) { return read_text(folder_.upload(job.id, index), kMaxImageFileBytes); });
@@ -103,7 +103,7 @@ void Queue::begin(const Lease& lease) {
   const std::scoped_lock lock(mutex_);
   if (database_.integer("SELECT status = 'queued' FROM jobs WHERE id = ?", lease.job) == 0) return;
   write([&] { database_.run("UPDATE jobs SET status = 'running' WHERE id = ?", lease.job); });
-  announce(lease.job);
+  publish(lease.job);
 }
 
 // The file comes before the row. A crash between them makes the same image again, under the same name.
@@ -124,7 +124,7 @@ void Queue::complete(const Lease& lease, std::string_view content, Json details)
     if (database_.integer("SELECT count(*) FROM pending WHERE job = ?", id) == 0)
       mark_ended(id, Status::Done, std::nullopt);
   });
-  announce(id);
+  publish(id);
 }
 
 void Queue::fail(const Lease& lease, const ApiError& fault) {
@@ -158,7 +158,7 @@ void Queue::put_back(const Lease& lease, int more_attempts, int more_crashes) {
         more_attempts, more_crashes, lease.job, lease.position);
     database_.run("UPDATE jobs SET status = 'queued' WHERE id = ?", lease.job);
   });
-  announce(lease.job);
+  publish(lease.job);
 }
 
 bool Queue::is_pending(const Lease& lease) {

@@ -160,7 +160,7 @@ class OpScheduler {
 
     const Tensor& output = graph_.tensors[op.output.tensor];
     const bool is_tile = op.output.range().size() < output.bytes();
-    if (segment.touches_host && (is_tile || output.role == TensorKind::Output)) segment.closed = true;
+    if (segment.touches_host && (is_tile || output.kind == TensorKind::Output)) segment.closed = true;
   }
 
   TensorState& state_of(TensorId tensor) { return states_[tensor * slots_ + segments_.back().slot]; }
@@ -230,8 +230,8 @@ class OpScheduler {
   TensorCopy allocate_primary(const View& view) {
     const Tensor& tensor = graph_.tensors[view.tensor];
     const int slot = segments_.back().slot;
-    const bool is_output = tensor.role == TensorKind::Output;
-    const bool on_host = is_output || tensor.role == TensorKind::Spilled;
+    const bool is_output = tensor.kind == TensorKind::Output;
+    const bool on_host = is_output || tensor.kind == TensorKind::Spilled;
     const int memory_space = on_host ? kHost : device_of(graph_.ops[uses_[view].writer], slot);
     const TensorCopy primary = allocate(memory_space, {0, tensor.bytes()}, /*persistent=*/is_output);
     if (is_output) schedule_.results.push_back({view.tensor, slot, primary.allocation});

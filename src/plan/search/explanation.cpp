@@ -57,7 +57,7 @@ std::string describe_memory_savings(const Plan& plan) {
     return op.output.range().size() < plan.graph.tensors[op.output.tensor].bytes();
   };
   if (std::ranges::any_of(plan.graph.ops, is_tile)) {
-    const bool spills = std::ranges::count(plan.graph.tensors, TensorKind::Spilled, &Tensor::role) > 0;
+    const bool spills = std::ranges::count(plan.graph.tensors, TensorKind::Spilled, &Tensor::kind) > 0;
     text +=
         spills ? " The decoder works in bands, and keeps its largest tensors in RAM." : " The decoder works in bands.";
   }

@@ -234,7 +234,8 @@ std::vector<int64_t> LoopSimulation::activation_bytes(size_t devices) const {
       memory.segment_peak = std::max(memory.segment_peak, bytes);
       for (const int edge : block.inputs) {
         int& left = reads_left.at(edge, segment.slot, device);
-        if (left > 0 && --left == 0) memory.live -= graph_.edges[edge].bytes;
+        if (left == 1) memory.live -= graph_.edges[edge].bytes;
+        if (left > 0) --left;
       }
       for (const int edge : block.outputs) {
         if (!graph_.edges[edge].persistent) write(edge, segment.slot, device);

@@ -266,7 +266,7 @@ class Planner {
     // A group's candidates are ranked with every slot in use. So one that was lowered and then passed over may still be
     // the faster for the few images that the group gets.
     std::optional<Schedule> lowered = run_pass(images, Candidates::LoweredOnly);
-    if (settled && !(lowered && seconds_of(*lowered) < kWorthwhile * seconds_of(*settled))) return settled;
+    if (settled && (!lowered || seconds_of(*lowered) >= kWorthwhile * seconds_of(*settled))) return settled;
     return lowered;
   }
 
