@@ -2,7 +2,6 @@
 
 from tandem.auto import AutoPipelineForImage2Image, AutoPipelineForInpainting, AutoPipelineForText2Image
 from tandem.auto import AutoPipelineForText2Image as DiffusionPipeline
-from tandem.progress_tracker import PipelineOutput
 from tandem.errors import Cancelled, DoesNotFit, Error, InputError, Unsupported
 from tandem.generator import Generator
 from tandem.hardware import Device, DevicePlan, Plan, devices, plan
@@ -21,6 +20,7 @@ from tandem.pipelines_controlnet import (
     StableDiffusionXLControlNetPipeline,
     StableDiffusionXLControlNetUnionPipeline,
 )
+from tandem.progress_tracker import PipelineOutput
 from tandem.schedulers import (
     DDIMScheduler,
     DPMSolverMultistepScheduler,

@@ -11,12 +11,12 @@ from PIL import Image
 
 from tandem.adapters import FaceAdapter
 from tandem.arguments import CallOptions, Input
-from tandem.progress_tracker import PipelineOutput
 from tandem.errors import InputError, Unsupported
 from tandem.files import find_file, text_of
 from tandem.images import Picture, Pictures, as_picture, blank, encoded, from_pixels
 from tandem.lib import _native
 from tandem.pipeline import Pipeline
+from tandem.progress_tracker import PipelineOutput
 from tandem.request import Request
 from tandem.values import StrPath, plain
 

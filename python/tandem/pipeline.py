@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, ClassVar, NoReturn, Self, Unpack
 from tandem import schedulers
 from tandem.adapters import AdapterMethods, Adapters
 from tandem.arguments import CallOptions, Input, requests_for, wants_an_array, wants_previews
-from tandem.progress_tracker import ProgressTracker, PipelineOutput, output_of
 from tandem.engine import Engine
 from tandem.errors import InputError
 from tandem.files import find_file, find_model
@@ -18,6 +17,7 @@ from tandem.lib import _native
 from tandem.parts import AutoencoderKL, CLIPVisionModelWithProjection, ControlNetModel, Part
 from tandem.placement import Placement, PlacementOptions
 from tandem.progress import ProgressBar
+from tandem.progress_tracker import PipelineOutput, ProgressTracker, output_of
 from tandem.request import Request
 from tandem.unsupported import ADVICE, FIXED, refuse_others
 from tandem.values import StrPath, as_list

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Unpack
 
 from tandem.arguments import CallOptions, Input
-from tandem.progress_tracker import PipelineOutput
 from tandem.images import Pictures, blank
 from tandem.pipeline import Pipeline
+from tandem.progress_tracker import PipelineOutput
 from tandem.request import Request
 
 

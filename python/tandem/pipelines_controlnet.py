@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import ClassVar, TypeAlias, Unpack
 
 from tandem.arguments import CallOptions, Input
-from tandem.progress_tracker import PipelineOutput
 from tandem.errors import InputError, Unsupported
 from tandem.images import Pictures, blank
 from tandem.lib import _native
 from tandem.pipeline import Pipeline
+from tandem.progress_tracker import PipelineOutput
 from tandem.request import Request, argument_for
 from tandem.values import as_list, listed
 
