@@ -21,15 +21,16 @@ std::string chunk(const std::string& type, const std::string& data) {
 }
 
 TEST(Png, KeepsEveryPixel) {
-  Image image{131, 77};
+  // Large enough for several strips, the last of them short.
+  Image image{1031, 277};
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
-  for (int i = 0; i < 131 * 77 * 3; ++i) image.rgb.push_back(i < 9000 ? 200 : random());
+  for (int i = 0; i < 1031 * 277 * 3; ++i) image.rgb.push_back(i < 9000 ? 200 : random());
   const std::string png = encode_png(image, "a cat");
 
   png_image decoded{.version = PNG_IMAGE_VERSION};
   ASSERT_TRUE(png_image_begin_read_from_memory(&decoded, png.data(), png.size()));
-  ASSERT_EQ(decoded.width, 131);
-  ASSERT_EQ(decoded.height, 77);
+  ASSERT_EQ(decoded.width, 1031);
+  ASSERT_EQ(decoded.height, 277);
   ASSERT_EQ(decoded.format, PNG_FORMAT_RGB);
   std::vector<uint8_t> rgb(image.rgb.size());
   ASSERT_TRUE(png_image_finish_read(&decoded, nullptr, rgb.data(), 0, nullptr));
