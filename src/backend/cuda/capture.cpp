@@ -4,6 +4,8 @@
 #include <vector>
 
 #include "backend/cuda/check.h"
+#include "base/error.h"
+#include "base/log.h"
 
 namespace tandem::cuda {
 
@@ -20,6 +22,18 @@ GraphHandle capture(std::span<const Launcher> launchers, cudaStream_t stream) {
   GraphHandle executable;
   TANDEM_CHECK(cudaGraphInstantiate(executable.out(), graph.get(), 0));
   return executable;
+}
+
+bool can_launch(const Launcher& launcher, cudaStream_t stream) {
+  try {
+    capture({&launcher, 1}, stream);
+    return true;
+  } catch (const MemoryError&) {
+    throw;
+  } catch (const Error& error) {
+    log::debug("a kernel is passed over: {}", error.what());
+    return false;
+  }
 }
 
 double measure_seconds(const Launcher& launcher, int repeats, cudaStream_t stream) {

@@ -13,6 +13,9 @@ using GraphHandle = Handle<cudaGraphExec_t, cudaGraphExecDestroy>;
 /// The launchers must outlive the graph: they own the library plans whose kernels it refers to.
 GraphHandle capture(std::span<const Launcher> launchers, cudaStream_t stream);
 
+/// Whether the stream's SMs can run it, which is found out without running it. A slice cannot form every cluster.
+bool can_launch(const Launcher& launcher, cudaStream_t stream);
+
 /// The mean time of `repeats` back-to-back launches, in the best of a few trials. The stream is idle afterwards.
 double measure_seconds(const Launcher& launcher, int repeats, cudaStream_t stream);
 

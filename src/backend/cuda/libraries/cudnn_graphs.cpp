@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 
+#include "backend/cuda/capture.h"
 #include "backend/nvidia_driver.h"
 #include "base/error.h"
 #include "base/handle.h"
@@ -107,54 +108,71 @@ fe::error_t build(fe::graph::Graph& graph, const Problem& problem, cudnnHandle_t
   // On fp32, tensor cores mean TF32. Compiling a convolution takes a second for each of some forty shapes.
   if (problem.dtype == DType::F32) graph.deselect_numeric_notes({fe::NumericalNote_t::TENSOR_CORE});
   if (problem.kind == OpKind::Conv) graph.deselect_behavior_notes({fe::BehaviorNote_t::RUNTIME_COMPILATION});
-  status = graph.check_support();
-  return status.is_good() ? graph.build_plans() : status;
+  return graph.check_support();
 }
 
 }  // namespace
 
 struct Cudnn::State {
-  /// Null where cuDNN has no kernel.
-  GraphPointer make(const Problem& problem) const {
+  /// One of a graph's execution plans. The graph is null where cuDNN has no kernel.
+  struct Engine {
+    GraphPointer graph;
+    int64_t index = 0;
+  };
+
+  /// The first that cuDNN suggests, of those that can launch here.
+  Engine make(const Problem& problem, const Call& call, const Buffer& workspace) const {
     // Only some engines take a number of SMs, and none of attention's.
     for (const int target : {problem.kind == OpKind::Conv ? sms : 0, 0}) {
-      GraphPointer graph = describe(problem);
+      const GraphPointer graph = describe(problem);
       if (target > 0) graph->set_sm_count(target);
-      fe::error_t status = build(*graph, problem, handle.get());
-      std::string outcome = status.get_message();
-      if (status.is_good()) status = graph->get_plan_name(outcome);
-      log::debug("cuDNN {} of {} for {} SMs: {}", name_of(problem.kind), to_string(problem.operands[0].extents), target,
-                 outcome);
-      if (status.is_good()) return graph;
-      if (outcome.find("ALLOCATION_FAILED") != std::string::npos)
-        throw MemoryError("the GPU is out of memory in cuDNN");
+      const auto report = [&](const std::string& outcome) {
+        log::debug("cuDNN {} of {} for {} SMs: {}", name_of(problem.kind), to_string(problem.operands[0].extents),
+                   target, outcome);
+        if (outcome.find("ALLOCATION_FAILED") != std::string::npos)
+          throw MemoryError("the GPU is out of memory in cuDNN");
+      };
+      fe::error_t supported = build(*graph, problem, handle.get());
+      if (supported.is_bad()) report(supported.get_message());
+      for (int64_t index = 0; supported.is_good() && index < graph->get_execution_plan_count(); ++index) {
+        fe::error_t status = graph->build_plan_at_index(index);
+        std::string outcome = status.get_message();
+        if (status.is_good()) status = graph->get_plan_name_at_index(index, outcome);
+        report(outcome);
+        if (status.is_good() && can_launch(bind({graph, index}, problem, call, workspace), stream))
+          return {graph, index};
+      }
       if (target == 0) break;
     }
-    return nullptr;
+    return {};
   }
 
-  Launcher launcher(const Problem& problem, const Call& call, const Buffer& workspace) {
-    const GraphPointer graph = graphs.get(problem, [&] { return make(problem); });
-    if (!graph) return {};
+  Launcher bind(const Engine& engine, const Problem& problem, const Call& call, const Buffer& workspace) const {
     Pointers pointers = {{kOutputId, call.output.data}};
     for (size_t i = 0; i + 1 < problem.operands.size(); ++i)
       pointers[static_cast<int64_t>(i) + 1] = call.inputs[i].data;
-    return [=, cudnn = handle.get()](cudaStream_t stream) {
-      if (cudnnSetStream(cudnn, stream) != CUDNN_STATUS_SUCCESS) throw Error("cudnnSetStream failed");
+    return [=, cudnn = handle.get()](cudaStream_t in) {
+      if (cudnnSetStream(cudnn, in) != CUDNN_STATUS_SUCCESS) throw Error("cudnnSetStream failed");
       Pointers scratch = pointers;  // cuDNN adds to it.
-      if (fe::error_t status = graph->execute(cudnn, scratch, workspace.data); status.is_bad()) {
-        throw Error("cuDNN failed to launch: {}", status.get_message());
-      }
+      fe::error_t status = engine.graph->execute_plan_at_index(cudnn, scratch, workspace.data, engine.index);
+      if (status.is_bad()) throw Error("cuDNN failed to launch: {}", status.get_message());
     };
   }
 
+  Launcher launcher(const Problem& problem, const Call& call, const Buffer& workspace) {
+    const Engine engine = graphs.get(problem, [&] { return make(problem, call, workspace); });
+    return engine.graph ? bind(engine, problem, call, workspace) : Launcher();
+  }
+
   int sms = 0;
+  cudaStream_t stream = nullptr;
   Handle<cudnnHandle_t, cudnnDestroy> handle;
-  LruCache<Problem, GraphPointer> graphs{kMaxGraphs};
+  LruCache<Problem, Engine> graphs{kMaxGraphs};
 };
 
-Cudnn::Cudnn(int sms) : state_(std::make_unique<State>()) {
+Cudnn::Cudnn(int sms, cudaStream_t stream) : state_(std::make_unique<State>()) {
   state_->sms = sms;
+  state_->stream = stream;
   if (cudnnGetCudartVersion() / 1000 != CUDART_VERSION / 1000) {
     throw Error("the cuDNN found is built for CUDA {}; install cuDNN 9 for CUDA 13, {}", cudnnGetCudartVersion() / 1000,
                 kCpuInstead);

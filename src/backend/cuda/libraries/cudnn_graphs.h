@@ -9,8 +9,8 @@ namespace tandem::cuda {
 
 class Cudnn {
  public:
-  /// `sms` is a slice's, or zero for the whole card.
-  explicit Cudnn(int sms);
+  /// `sms` is a slice's, or zero for the whole card. Kernels are tried for `stream`, which must be idle.
+  Cudnn(int sms, cudaStream_t stream);
   ~Cudnn();
 
   /// Each is empty if cuDNN has no kernel. `conv` leaves out the bias and the addend, which `conv_epilogue` adds.

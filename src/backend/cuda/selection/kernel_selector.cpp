@@ -15,7 +15,7 @@ KernelSelector::KernelSelector(const Card& card, int sms, Tuner tuner)
       fuses_attention_(card.capability >= kAmpere && !switched_off("fused-attention")),
       tuner_(std::move(tuner)),
       gemm_(sms),
-      cudnn_(sms < card.sms ? sms : 0) {}
+      cudnn_(sms < card.sms ? sms : 0, tuner_.stream()) {}
 
 Launcher KernelSelector::prepare(const Call& call, const Buffer& workspace) {
   switch (call.op->kind) {

@@ -16,6 +16,7 @@ class Tuner {
   /// Returns the fastest candidate. An op too small to matter takes the first candidate that can be made. A candidate
   /// that TANDEM_CUDA_KERNEL names is taken without a benchmark. Empty if no candidate can be made.
   Launcher choose(const Op& op, const std::vector<Candidate>& candidates) const;
+  cudaStream_t stream() const { return stream_; }
 
  private:
   std::string fastest(const Op& op, const std::vector<Candidate>& candidates) const;
