@@ -250,6 +250,8 @@ __global__ __launch_bounds__(kThreads, 1) void matmul_sm90(const __grid_constant
 #endif
 }
 
+constexpr int kManyRowTiles = 12;
+
 struct Option {
   /// An estimate of the time, in arbitrary units.
   double cost;
@@ -260,7 +262,9 @@ template <class In, class T, bool Gated = false>
 Option option(const ImplicitGemm& c, int sms) {
   using Rows = T::Rows;
   const Rows rows(c);
-  const int cluster = (c.side == 1 || T::kSharesInput) && sms > 1 ? 2 : 1;
+  // A cluster takes two row tiles at once, so a band with an odd few would leave one block idle for a whole turn.
+  const bool pairs_up = rows.count % 2 == 0 || rows.count == 1 || rows.count > kManyRowTiles;
+  const int cluster = (c.side == 1 || T::kSharesInput) && sms > 1 && pairs_up ? 2 : 1;
   const int64_t row_units = ceil_div(rows.count, cluster);
   const int64_t column_units = ceil_div(c.columns, T::kWidth / (Gated ? 2 : 1));
   const int units = static_cast<int>(row_units * column_units);
