@@ -22,7 +22,7 @@ function(tandem_test folder)
   # Optimising the tests' own code doubles the build and saves nothing.
   target_compile_options(${folder}_test PRIVATE -O1)
   gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
-                       PROPERTIES TIMEOUT 900 ENVIRONMENT OMP_WAIT_POLICY=passive)
+                       PROPERTIES LABELS ${folder} TIMEOUT 900 ENVIRONMENT OMP_WAIT_POLICY=passive)
   install(TARGETS ${folder}_test RUNTIME_DEPENDENCY_SET test_libraries COMPONENT tests EXCLUDE_FROM_ALL)
 endfunction()
 
