@@ -1,4 +1,4 @@
-"""Every strategy on 16-SM slices of one GPU, against one uncapped slice in the same run. Prints a Markdown table.
+"""Every strategy on slices of one GPU, against one uncapped slice in the same run. Prints a Markdown table.
 
 python bench/slices.py --tandem build/default/bin/tandem --model FOLDER [--only REGEX] [--json FILE]
 """
@@ -27,6 +27,12 @@ SHARDS = f"{TWO} --max-memory 4GiB --mode shard"
 UNEQUAL = "--slices cuda:16,8 --max-memory 0=11GiB,1=8GiB --link-limit 3GB/s"
 LARGE = "--size 2048x2048 --steps 4"
 LARGEST = "--size 4096x4096 --steps 2"
+UNGUIDED = "--guidance 1 --steps 8"
+LARGE_EIGHT = "--size 2048x2048 --steps 8"
+
+
+def small(count: int) -> str:
+    return f"--slices cuda:{count}x8 --link-limit 25GB/s"
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,22 @@ CASES = (
     Case("4096 on the whole card", LARGEST, baseline="4096 on the whole card"),
     Case("4096 in 2 x 12 GiB", f"{TWO} {LARGEST} --max-memory 12GiB", baseline="4096 on the whole card"),
     Case("3 GiB, cpu=2GiB, from disk", f"{ONE} --max-memory 3GiB,cpu=2GiB", cold=True),
+    Case("4 GiB, 6 GB/s", f"{ONE} --max-memory 4GiB --link-limit 6GB/s", 8),
+    Case(
+        "4096 in 2 x 12 GiB, cpu=8GiB",
+        f"{TWO} {LARGEST} --max-memory 0=12GiB,1=12GiB,cpu=8GiB",
+        1,
+        "4096 on the whole card",
+    ),
+    Case("rows: 1, unguided", f"{small(1)} {UNGUIDED}", baseline="rows: 1, unguided"),
+    *(Case(f"rows: {n}, unguided", f"{small(n)} {UNGUIDED}", baseline="rows: 1, unguided") for n in (2, 4)),
+    Case("rows: 2 x 6 GiB, unguided", f"{small(2)} {UNGUIDED} --max-memory 6GiB", baseline="rows: 1, unguided"),
+    Case("rows: 16 SMs, unguided", f"{ONE} {UNGUIDED} --link-limit 25GB/s", baseline="rows: 16 SMs, unguided"),
+    Case(
+        "rows: 16 + 8 SMs, unguided", f"--slices cuda:16,8 {UNGUIDED} --link-limit 25GB/s", 1, "rows: 16 SMs, unguided"
+    ),
+    *(Case(f"rows: {n}", small(n), baseline="rows: 1") for n in (1, 3, 4)),
+    *(Case(f"rows: {n}, 2048", f"{small(n)} {LARGE_EIGHT}", baseline="rows: 1, 2048") for n in (1, 4, 8)),
 )
 
 
@@ -101,6 +123,7 @@ def figures(case: Case, run: Generation, baseline: Generation) -> dict[str, Any]
     return {
         "case": case.name,
         "images": case.images,
+        "cfg x rows x stages": " x ".join(map(str, run.report["images"][0]["mesh"].values())),
         "seconds": run.report["seconds"],
         "speed": case.images * baseline.report["seconds"] / run.report["seconds"],
         "predicted seconds": run.report["predicted_seconds"],

@@ -12,7 +12,8 @@ const SETTLE_MS = 400;
 const HINTS = {
   auto: "Whichever is predicted to be fastest.",
   replicate: "Load balancing: each device makes its own.",
-  shard: "Sharding: the devices share every image.",
+  rows: "Rows: each device draws a band of every image.",
+  shard: "Sharding: each device holds a part of the model.",
   map: "The server's device map is in force.",
 };
 

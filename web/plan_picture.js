@@ -7,20 +7,30 @@ import { blocksOf } from "./layers.js";
 
 const STORES = { cpu: "Streamed from RAM", disk: "Streamed from disk" };
 
-function headline({ groups, strategy }) {
+function headline({ groups, strategy, mesh }) {
   const [first] = groups;
   if (groups.length > 1) {
     const each = groups.every((group) => group.length === 1) ? "one on each device" : "each on a group of devices";
     return `${groups.length} images at once, ${each}.`;
   }
   if (first.length === 1) return `Everything runs on ${devicesNamed(first)}.`;
+  if (strategy === "rows") {
+    if (mesh.rows === first.length) return `Devices ${listed(first)} each draw a band of the image.`;
+    const others = [mesh.cfg > 1 && "guidance passes", mesh.stages > 1 && "layers"].filter(Boolean);
+    return `Devices ${listed(first)} share the ${others.join(", the ")} and ${mesh.rows} bands of the image.`;
+  }
   if (strategy === "guidance-split") return `Devices ${listed(first)} each take a guidance pass.`;
   return `Devices ${listed(first)} share the layers.`;
 }
 
 /** The map describes the first group. Every other group holds a copy, as does each half of a guidance split. */
-function holdersOf({ groups, strategy }, target) {
+function holdersOf({ groups, strategy, mesh, stage_map: stageMap }, target, path) {
   if (target in STORES) return [target];
+  if (stageMap) {
+    // The target is a stage of the mesh. Every device decodes a band.
+    const holds = (_, i) => path.startsWith("vae.") || Math.floor(i / mesh.rows) % mesh.stages === target;
+    return groups.flatMap((group) => group.filter(holds));
+  }
   if (strategy === "guidance-split") return groups.flat();
   const place = Math.max(0, groups[0].indexOf(target));
   return groups.map((group) => group[place % group.length]);
@@ -28,18 +38,18 @@ function holdersOf({ groups, strategy }, target) {
 
 function layerCell(plan, { path, targets }) {
   const stripes = targets.map((target) => {
-    const holders = holdersOf(plan, target);
+    const holders = holdersOf(plan, target, path);
     const percent = (i) => `${(100 * i) / holders.length}%`;
     const bands = holders.map((holder, i) => `${colourOf(holder)} ${percent(i)} ${percent(i + 1)}`);
     return withVariables(el("i", { "data-on": holders.join(" ") }), { bands: bands.join(", ") });
   });
-  const places = targets.map((target) => STORES[target]?.toLowerCase() ?? devicesNamed(holdersOf(plan, target)));
+  const places = targets.map((target) => STORES[target]?.toLowerCase() ?? devicesNamed(holdersOf(plan, target, path)));
   const kind = path.includes(".attentions.") ? "layer wide" : "layer";
   return el("span", { class: kind, title: `${path}: ${places.join(", then ")}` }, stripes);
 }
 
 function model(plan) {
-  const blocks = blocksOf(plan.device_map, plan.groups[0][0]);
+  const blocks = plan.stage_map ? blocksOf(plan.stage_map, 0) : blocksOf(plan.device_map, plan.groups[0][0]);
   const middle = (blocks.length - 1) / 2;
   const views = blocks.map(({ name, layers }, i) => {
     const side = i < middle ? "down" : i > middle ? "up" : "middle";

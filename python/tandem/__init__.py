@@ -4,7 +4,7 @@ from tandem.auto import AutoPipelineForImage2Image, AutoPipelineForInpainting, A
 from tandem.auto import AutoPipelineForText2Image as DiffusionPipeline
 from tandem.errors import Cancelled, DoesNotFit, Error, InputError, Unsupported
 from tandem.generator import Generator
-from tandem.hardware import Device, DevicePlan, Plan, devices, plan
+from tandem.hardware import Device, DevicePlan, Mesh, Plan, devices, plan
 from tandem.instantid import StableDiffusionXLInstantIDPipeline, draw_kps, find_face
 from tandem.lib._native import version as __version__
 from tandem.parts import AutoencoderKL, CLIPVisionModelWithProjection, ControlNetModel, ControlNetUnionModel
@@ -38,7 +38,7 @@ __all__ = [
     "CLIPVisionModelWithProjection", "Cancelled", "ControlNetModel", "ControlNetUnionModel", "DDIMScheduler",
     "DPMSolverMultistepScheduler", "DPMSolverSDEScheduler", "Device", "DevicePlan", "DiffusionPipeline", "DoesNotFit",
     "Error", "EulerAncestralDiscreteScheduler", "EulerDiscreteScheduler", "Generator", "InputError", "LCMScheduler",
-    "Pipeline", "PipelineOutput", "Plan", "Scheduler", "StableDiffusionXLControlNetImg2ImgPipeline",
+    "Mesh", "Pipeline", "PipelineOutput", "Plan", "Scheduler", "StableDiffusionXLControlNetImg2ImgPipeline",
     "StableDiffusionXLControlNetInpaintPipeline", "StableDiffusionXLControlNetPipeline",
     "StableDiffusionXLControlNetUnionPipeline", "StableDiffusionXLImg2ImgPipeline", "StableDiffusionXLInpaintPipeline",
     "StableDiffusionXLInstantIDPipeline", "StableDiffusionXLPipeline", "UniPCMultistepScheduler", "Unsupported",

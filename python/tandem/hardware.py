@@ -35,6 +35,17 @@ class DevicePlan:
     planned_bytes: int
     resident_weight_bytes: int
     streamed_bytes_per_step: int
+    link_bytes_per_second: int
+    rates_are_estimates: bool
+
+
+@dataclass(frozen=True)
+class Mesh:
+    """How a group's devices share a step: by CFG branches, by bands of rows and by shards of the denoiser."""
+
+    cfg: int
+    rows: int
+    stages: int
 
 
 @dataclass(frozen=True)
@@ -43,15 +54,17 @@ class Plan:
 
     groups: list[list[int]]
     strategy: str
-    device_map: dict[str, int | str | list[list[int]]]
+    device_map: dict[str, int | str | list[list[int]] | dict[str, int]]
     seconds_per_image: float
     devices: list[DevicePlan]
     reasons: list[str]
+    mesh: Mesh
 
     @classmethod
     def from_json(cls, text: str) -> "Plan":
         values = json.loads(text)
-        return record(Plan, values | {"devices": [record(DevicePlan, device) for device in values["devices"]]})
+        planned = [record(DevicePlan, device) for device in values["devices"]]
+        return record(Plan, values | {"devices": planned, "mesh": record(Mesh, values["mesh"])})
 
 
 def record(kind: type[Record], values: dict[str, Any]) -> Record:

@@ -151,7 +151,7 @@ class Pipeline(AdapterMethods):
         """Gives a request that is only planned the inputs that this kind of pipeline needs."""
 
     @property
-    def hf_device_map(self) -> dict[str, int | str | list[list[int]]]:
+    def hf_device_map(self) -> dict[str, int | str | list[list[int]] | dict[str, int]]:
         """Where each module goes for one image of the model's size. `device_map` takes it back."""
         return self.plan().device_map
 

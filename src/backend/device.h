@@ -98,9 +98,9 @@ class Device {
 
   virtual std::unique_ptr<Event> make_event() = 0;
   virtual void record(Stream stream, Event& event) = 0;
-  /// Holds the stream until the event, which may be another device's, is reached.
+  /// Holds the stream until the event is reached. It may be another device's, whose thread may record it meanwhile.
   virtual void wait(Stream stream, const Event& event) = 0;
-  /// Waits for all three streams.
+  /// Waits for all its streams.
   virtual void synchronize() = 0;
 
  protected:

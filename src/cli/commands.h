@@ -50,6 +50,8 @@ struct Arguments {
   bool overwrite = false;
   std::string photo;
   bool json = false;
+  /// How often `bench` repeats a measurement.
+  int runs = 3;
 
   bool has_no_devices() const { return to_lower(trim(engine.hardware.devices)) == "none"; }
   /// Sets `request` from `given`.

@@ -28,6 +28,7 @@ class Writer {
     images_[picture.index] = {{"path", path},
                               {"seed", *picture.request.seed},
                               {"devices", picture.devices},
+                              {"mesh", to_json(picture.mesh)},
                               {"seconds", picture.seconds},
                               {"warnings", picture.notes.warnings},
                               {"revisions", picture.notes.revisions}};

@@ -24,6 +24,12 @@ std::string memory_bar(const DevicePlan& device) {
   return bar;
 }
 
+std::string describe_rates(const DeviceProfile& device) {
+  const std::string link = formatted("{:.3g} GB/s", device.rates.upload / 1e9);
+  return device.is_estimated ? formatted("Estimated rates, with a link of {} assumed", link)
+                             : formatted("Measured rates, with a link of {}", link);
+}
+
 std::string as_text(const PlanSummary& plan) {
   std::string text;
   for (const DevicePlan& device : plan.devices) {
@@ -31,11 +37,15 @@ std::string as_text(const PlanSummary& plan) {
                       format_bytes(device.planned_bytes()), format_bytes(device.profile.limit_bytes));
     text +=
         device.arena_bytes > 0 ? formatted(", with {} of weights\n", format_bytes(device.resident_weight_bytes)) : "\n";
+    text += formatted("  {}\n", describe_rates(device.profile));
   }
   text += "  █ weights  ▓ activations, workspace and context  ░ free\n\n";
   for (const std::string& reason : plan.reasons) text += reason + "\n";
   text += formatted("Predicted: {:.2f} s an image", plan.seconds / plan.images);
   text += plan.images > 1 ? formatted(", {:.2f} s for all {}.\n", plan.seconds, plan.images) : ".\n";
+  if (std::ranges::any_of(plan.devices, [](const DevicePlan& device) { return device.profile.is_estimated; })) {
+    text += "That rests on estimates. A second slot often has fewer lanes: try --link-limit 6GB/s.\n";
+  }
   if (plan.devices.size() > 1) text += "With --json, this prints a plan that --device-map takes back.\n";
   return text;
 }

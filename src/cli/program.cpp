@@ -106,7 +106,7 @@ void add_hardware_options(CLI::App& app, HardwareOptions& hardware) {
 void add_placement_options(CLI::App& app, EngineOptions& engine) {
   constexpr const char* kGroup = "Placement";
   PlacementOptions& placement = engine.placement;
-  add(app, kGroup, "--mode", placement.mode, "MODE", "auto (default: the fastest plan), replicate or shard");
+  add(app, kGroup, "--mode", placement.mode, "MODE", "auto (default: the fastest plan), replicate, rows or shard");
   add(app, kGroup, "--balance", placement.balance, "RULE", "How replicas share images: least-loaded or round-robin");
   add(app, kGroup, "--group-size", placement.group_size, "N", "How many devices work on one image")
       ->check(CLI::Range(1, 64).description(""));
@@ -220,10 +220,13 @@ void describe(CLI::App& app, Arguments& arguments) {
   add_hardware_options(*command("devices", "List the devices and their memory", devices).footer(""),
                        arguments.engine.hardware);
 
-  CLI::App& benchmark = *command("bench", "Compare one card, replicas and shards on this machine", bench).footer("");
+  CLI::App& benchmark =
+      *command("bench", "Compare one card, replicas, rows and shards on this machine", bench).footer("");
   add_request_options(benchmark, arguments);
   add_model_options(benchmark, arguments.engine);
   add_hardware_options(benchmark, arguments.engine.hardware);
+  add(benchmark, "Options", "--runs", arguments.runs, "N", "How often to time each (default: 3)")
+      ->check(CLI::Range(1, 100));
 
   app.add_subcommand("completion", "Print the script that completes commands in a shell")
       ->footer("Try: source <(tandem completion bash)")

@@ -69,6 +69,7 @@ struct ImageResult {
   std::vector<Usage> usage;
   double seconds = 0;
   Notes notes;
+  Mesh mesh;
 };
 
 /// All are optional. An engine calls them one at a time, on a thread that feeds no device. One that throws fails its

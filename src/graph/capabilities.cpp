@@ -11,7 +11,7 @@ Capabilities nvidia_capabilities(int sms, int capability) {
   return {.fp16 = true,
           .bf16 = capability >= kAmpere,
           .fp8 = capability >= kAda,
-          .workspace_bytes = 64 * kMiB,
+          .workspace_bytes = kNvidiaWorkspaceBytes,
           .context_bytes = 320 * kMiB + sms * 7 * kMiB / 2,
           .page_bytes = 2 * kMiB};
 }

@@ -9,9 +9,10 @@
 
 namespace tandem {
 
-/// The queues of a device. Each runs its own work in order, and the three run side by side.
-enum class Stream : uint8_t { Compute, Upload, Download };
-constexpr int kStreams = 3;
+/// The queues of a device. Each runs its own work in order, and they run side by side. `Exchange` uploads what the
+/// bands of an image send each other, so that it never waits behind weights that are fetched ahead.
+enum class Stream : uint8_t { Compute, Upload, Download, Exchange };
+constexpr int kStreams = 4;
 
 struct Fusions {
   bool addend = true;       ///< Linear or Conv, then Add.
@@ -47,6 +48,9 @@ struct Capabilities {
   }
   auto operator<=>(const Capabilities&) const = default;
 };
+
+/// The scratch memory of the kernels on every NVIDIA card.
+constexpr int64_t kNvidiaWorkspaceBytes = 64 * kMiB;
 
 /// NVIDIA's compute capabilities, as 86 for 8.6.
 constexpr int kTuring = 75, kAmpere = 80, kAda = 89, kHopper = 90;

@@ -58,8 +58,8 @@ struct Module {
 struct Stage {
   std::string name;
   bool loops = false;
-  /// It has few weights and huge activations, so a cut between devices would only cost.
-  bool single_device = false;
+  /// It has few weights and huge activations, so it is cut by rows or not at all, and never between modules.
+  bool single_site = false;
 };
 
 /// Ops are in an order in which they can run, stage by stage. Most tensors have one writer. A variable of a loop and

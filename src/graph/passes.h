@@ -2,9 +2,10 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "graph/capabilities.h"
-#include "graph/graph.h"
+#include "graph/rows.h"
 
 namespace tandem {
 
@@ -24,8 +25,23 @@ struct RowTiling {
   auto operator<=>(const RowTiling&) const = default;
 };
 
-/// Cuts the large images of the stages that do not loop into bands of rows. Convolutions read a halo, and a
-/// GroupNorm gathers the statistics of every band before it scales any, so the result has no seams.
-void tile_rows(Graph& graph, const RowTiling& tiling);
+/// The sites that share an op's rows, from the top of the image down.
+struct Bands {
+  std::vector<int> sites;
+  std::vector<double> speeds;
+  Gathering gathering = Gathering::Keys;
+};
+
+struct RowSplit {
+  /// For the stages that do not loop.
+  std::optional<RowTiling> tiling;
+  /// Null, or a null result, leaves an op at its site.
+  std::function<const Bands*(const Op&)> bands_of;
+};
+
+/// Cuts images by rows: into a band for each of several sites, and a large band into tiles that follow one another.
+/// Convolutions read a halo, a GroupNorm merges the statistics of every piece, and attention sees every key, so the
+/// result has no seams. The pieces read and write parts of the same tensors: moving those is left to the plan.
+void split_rows(Graph& graph, const RowSplit& split);
 
 }  // namespace tandem

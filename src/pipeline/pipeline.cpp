@@ -114,7 +114,7 @@ void build_stages(PipelineBuilder& builder, bool cfg_parallel) {
 
   std::optional<Value> latents;
   std::optional<Value> masked_latents;
-  if (key.from_image || family.takes_mask()) builder.begin_stage({.name = "encode-image", .single_device = true});
+  if (key.from_image || family.takes_mask()) builder.begin_stage({.name = "encode-image", .single_site = true});
   if (key.from_image) latents = encode_image(builder, first_size, /*masked=*/false);
   if (family.takes_mask()) masked_latents = encode_image(builder, first_size, /*masked=*/true);
 
@@ -133,7 +133,7 @@ void build_stages(PipelineBuilder& builder, bool cfg_parallel) {
     latents = denoise(builder, loop, *latents);
   }
 
-  builder.begin_stage({.name = "decode", .single_device = true});
+  builder.begin_stage({.name = "decode", .single_site = true});
   builder.output(std::string(kImageOutput), decode(builder, *latents));
 }
 

@@ -7,7 +7,9 @@ namespace tandem {
 DependencyTracker::DependencyTracker(const Plan& plan)
     : plan_(plan),
       places_(plan.devices.size() + 1),
-      waited_for_(plan.devices.size() * kStreams, std::vector<int64_t>(plan.devices.size() * kStreams)) {}
+      streams_(plan.devices.size() * kStreams),
+      stream_clocks_(streams_ * streams_),
+      instruction_clocks_(plan.instructions.size() * streams_) {}
 
 void DependencyTracker::run_stage(int stage, SlotMask slots, const Issue& issue) {
   for (int i = plan_.stage_starts[stage]; i < plan_.stage_starts[stage + 1]; ++i) {
@@ -19,8 +21,9 @@ void DependencyTracker::run_stage(int stage, SlotMask slots, const Issue& issue)
 void DependencyTracker::run(int index, const Issue& issue) {
   const Instruction& instruction = plan_.instructions[index];
   if (instruction.action == Action::LoadWeights && holds(instruction)) return;
+  find_waits(instruction);
   // Recorded only after it is issued: a load that throws must not count as done.
-  issue(index, waits_of(instruction));
+  issue(index, waits_);
   record(index);
 }
 
@@ -37,12 +40,12 @@ void DependencyTracker::assume_held(const Instruction& load) {
       .assign(load.to.range, {.weight_group = load.weight_group, .weight_group_address = load.to.range.begin});
 }
 
-std::vector<int> DependencyTracker::waits_of(const Instruction& instruction) {
-  std::vector<Access> latest(waited_for_.size());
+void DependencyTracker::find_waits(const Instruction& instruction) {
+  const int own = stream_index(instruction);
+  const std::span<int64_t> clock = clock_in(stream_clocks_, own);
+  latest_.clear();
   const auto depend_on = [&](const Access& access) {
-    if (access.instruction < 0) return;
-    Access& known = latest[stream_index(plan_.instructions[access.instruction])];
-    if (access.order > known.order) known = access;
+    if (access.order > clock[access.stream]) latest_.push_back(access);
   };
   for (const Region& region : instruction.reads) {
     memory(region.place).each(region.range, [&](ByteRange, const Cell& cell) { depend_on(cell.write); });
@@ -54,22 +57,23 @@ std::vector<int> DependencyTracker::waits_of(const Instruction& instruction) {
     });
   }
 
-  std::vector<int> waits;
-  const int own = stream_index(instruction);
-  for (int stream = 0; stream < std::ssize(latest); ++stream) {
-    if (stream == own || latest[stream].order <= waited_for_[own][stream]) continue;
-    waited_for_[own][stream] = latest[stream].order;
-    waits.push_back(latest[stream].instruction);
+  // The later an instruction, the more of the others a wait for it implies.
+  std::ranges::sort(latest_, std::greater<>(), &Access::order);
+  waits_.clear();
+  for (const Access& access : latest_) {
+    if (access.order <= clock[access.stream]) continue;
+    waits_.push_back(access.instruction);
+    std::ranges::transform(clock, clock_in(instruction_clocks_, access.instruction), clock.begin(), std::ranges::max);
   }
-  return waits;
 }
 
 void DependencyTracker::record(int index) {
   const Instruction& instruction = plan_.instructions[index];
-  const Access access{index, ++issued_};
-  const auto same_stream = [&](const Access& other) {
-    return stream_index(plan_.instructions[other.instruction]) == stream_index(instruction);
-  };
+  const Access access{index, stream_index(instruction), ++issued_};
+  const std::span<int64_t> clock = clock_in(stream_clocks_, access.stream);
+  clock[access.stream] = access.order;
+  std::ranges::copy(clock, clock_in(instruction_clocks_, index).begin());
+  const auto same_stream = [&](const Access& other) { return other.stream == access.stream; };
   for (const Region& region : instruction.reads) {
     memory(region.place).each(region.range, [&](ByteRange, Cell& cell) {
       std::erase_if(cell.reads, same_stream);

@@ -42,6 +42,7 @@ class DependencyTracker {
  private:
   struct Access {
     int instruction = -1;
+    int stream = 0;
     int64_t order = 0;
   };
   struct Cell {
@@ -52,13 +53,21 @@ class DependencyTracker {
   };
 
   RangeMap<Cell>& memory(int place) { return places_[place + 1]; }
-  std::vector<int> waits_of(const Instruction& instruction);
+  std::span<int64_t> clock_in(std::vector<int64_t>& clocks, int index) const {
+    return std::span(clocks).subspan(index * streams_, streams_);
+  }
+  void find_waits(const Instruction& instruction);
   void record(int index);
 
   const Plan& plan_;
   std::vector<RangeMap<Cell>> places_;
-  /// For each stream, the order of the latest instruction of each other stream that it has waited for.
-  std::vector<std::vector<int64_t>> waited_for_;
+  size_t streams_;
+  /// Vector clocks: for each stream, and for each instruction as of its latest run, the order of the latest instruction
+  /// of every stream that is known to be done before it. A wait that follows from others is not issued.
+  std::vector<int64_t> stream_clocks_, instruction_clocks_;
+  /// These two are kept only for their memory.
+  std::vector<Access> latest_;
+  std::vector<int> waits_;
   int64_t issued_ = 0;
 };
 

@@ -63,6 +63,21 @@ std::vector<std::vector<int>> parse_groups(const nlohmann::json& lists, const st
   return groups;
 }
 
+Mesh parse_mesh(const nlohmann::json& sizes, const std::string& source) {
+  const auto refuse = [&] {
+    throw InputError(R"({}: a mesh has cfg (1 or 2), rows and stages, like {{"cfg": 2, "rows": 2}})", source);
+  };
+  if (!sizes.is_object()) refuse();
+  Mesh mesh;
+  const std::map<std::string, int*> fields = {{"cfg", &mesh.cfg}, {"rows", &mesh.rows}, {"stages", &mesh.stages}};
+  for (const auto& [name, size] : sizes.items()) {
+    if (!fields.contains(name) || !size.is_number_integer() || size < 1 || size > (name == "cfg" ? 2 : kMaxId))
+      refuse();
+    *fields.at(name) = size.get<int>();
+  }
+  return mesh;
+}
+
 std::string_view parent_of(std::string_view path) {
   const size_t dot = path.rfind('.');
   return path.substr(0, dot == std::string_view::npos ? 0 : dot);
@@ -99,6 +114,10 @@ DeviceMap DeviceMap::parse(std::string_view text, std::string source) {
       map.groups_ = parse_groups(value, source);
       continue;
     }
+    if (key == kMeshKey) {
+      map.mesh_ = parse_mesh(value, source);
+      continue;
+    }
     const auto target = parse_target(value);
     if (!target) {
       throw InputError("{}: {} goes to {}, which is not a device's index, cuda:N, cpu or disk", source, quote(key),
@@ -110,6 +129,15 @@ DeviceMap DeviceMap::parse(std::string_view text, std::string source) {
     if (map.groups_.empty() || std::ranges::count(map.groups_.front(), id) > 0) continue;
     throw InputError("{}: modules go to device {}, which is not in the first of its groups; drop groups, or add it",
                      source, id);
+  }
+  if (map.mesh_) {
+    const int devices = map.mesh_->devices();
+    if (std::ranges::none_of(map.groups_, [&](const auto& group) { return std::ssize(group) == devices; })) {
+      throw InputError("{}: its mesh is of {} devices, and none of its groups has that many", source, devices);
+    }
+    if (map.describes(map.groups_.front()) && std::ssize(map.groups_.front()) == devices) {
+      throw InputError("{}: its modules and its mesh both say how the first group works; drop one", source);
+    }
   }
   map.source_ = std::move(source);
   return map;

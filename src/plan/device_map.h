@@ -29,6 +29,8 @@ class DeviceMap {
   /// Beside the modules, a map may have this key, with lists of devices that each work on the same images. The modules
   /// then describe the first group, and the planner lays out any that they do not.
   static constexpr std::string_view kGroupsKey = "groups";
+  /// With groups, it may also name the mesh of those that have the mesh's number of devices.
+  static constexpr std::string_view kMeshKey = "mesh";
 
   /// Reads JSON, a dictionary as Python writes it, or a whole saved plan. `source` names it in errors.
   static DeviceMap parse(std::string_view text, std::string source);
@@ -40,6 +42,7 @@ class DeviceMap {
   std::vector<int> devices(std::span<const int> available) const;
   /// Empty where it has none.
   const std::vector<std::vector<int>>& groups() const { return groups_; }
+  const std::optional<Mesh>& mesh() const { return mesh_; }
   /// Whether its modules say how this group shares them. With groups, a map of one device leaves that to the planner.
   bool describes(std::span<const int> group) const;
   /// Whether its modules are on several devices.
@@ -57,6 +60,7 @@ class DeviceMap {
   std::string source_;
   std::map<std::string, Target, std::less<>> targets_;
   std::vector<std::vector<int>> groups_;
+  std::optional<Mesh> mesh_;
 };
 
 }  // namespace tandem

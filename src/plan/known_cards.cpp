@@ -73,8 +73,11 @@ DeviceProfile profile_of(const KnownCard& card) {
                     .download = 1e9 * card.link_gbs,
                     .launch_seconds = 2e-6,
                     .fp32 = card.sms * (turing ? 0.15e12 : 0.3e12),
-                    .fp8 = 1.8 * flops},
-          .limit_bytes = default_limit(card.gib * kGiB, /*drives_display=*/false)};
+                    .fp8 = 1.8 * flops,
+                    .least_rows = 5.0 * card.sms,
+                    .copy_seconds = 10e-6},
+          .limit_bytes = default_limit(card.gib * kGiB, /*drives_display=*/false),
+          .is_estimated = true};
 }
 
 DeviceProfile parse_card(std::string_view text) {

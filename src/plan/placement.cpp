@@ -5,9 +5,14 @@
 
 namespace tandem {
 
+Mesh Placement::mesh(size_t devices) const {
+  const int cfg = splits_branches ? 2 : 1;
+  return {cfg, bands(), static_cast<int>(devices) / (cfg * bands())};
+}
+
 Site Placement::site_of(const Op& op) const {
   Site site = modules.empty() ? Site() : modules[op.module];
-  if (splits_branches) site.device = op.branch;
+  if (splits_branches) site.device += op.branch * sites_per_branch;
   return site;
 }
 
@@ -38,7 +43,7 @@ Placement Partitioner::interleave(std::span<const double> shares, int rounds) {
     const std::span<Unit> units(std::ranges::equal_range(units_, stage, {}, &Unit::stage));
     if (stages_[stage].loops) {
       partition(units, &Unit::seconds, shares, rounds);
-    } else if (stages_[stage].single_device) {
+    } else if (stages_[stage].single_site) {
       const auto device = std::ranges::max_element(shares) - shares.begin();
       for (Unit& unit : units) unit.device = static_cast<int>(device);
     } else {

@@ -1,32 +1,51 @@
 // Which device computes each module, and the ways of deciding that. Addresses and order come later.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "graph/graph.h"
+#include "graph/passes.h"
 #include "plan/plan.h"
 
 namespace tandem {
 
 struct Site {
-  int device = 0;  ///< An index into the group.
+  /// An index into the group. Where rows are split, it counts runs of `RowPlacement::bands` devices.
+  int device = 0;
   /// Host or Disk keeps the weights off the device even where they would fit.
   WeightTier storage = WeightTier::Checkpoint;
 
   auto operator<=>(const Site&) const = default;
 };
 
+/// Each site is several devices, which share the rows of its images. The autoencoder's rows are shared by all devices.
+struct RowPlacement {
+  int bands = 1;
+  /// By device. Bands are in proportion to these.
+  std::vector<double> speeds;
+  Gathering gathering = Gathering::Keys;
+  /// By module: which device of its site runs those of its ops outside the loops that are not split. The text encoders
+  /// are nearly all weights, so every device holds or loads a part. Empty leaves them all to the first.
+  std::vector<int> band_of_module;
+
+  int band_for(int module) const { return band_of_module.empty() ? 0 : band_of_module[module]; }
+};
+
 struct Placement {
   /// By module. Empty puts everything on the first device.
   std::vector<Site> modules;
-  /// Branch i runs on device i, whatever its modules say: the guidance split, or CFG parallelism.
+  /// Each branch has sites of its own, after those of the branch before: the guidance split, or CFG parallelism.
   bool splits_branches = false;
+  int sites_per_branch = 1;
   /// Each slot runs the last stage one device further on, so that images that end together decode side by side.
   bool rotates_last_stage = false;
+  std::optional<RowPlacement> rows;
 
   Site site_of(const Op& op) const;
+  int bands() const { return rows ? rows->bands : 1; }
+  Mesh mesh(size_t devices) const;
 };
 
 struct Interleaving {

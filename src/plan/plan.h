@@ -90,11 +90,29 @@ struct Output {
   ByteRange range;  ///< In the host buffer.
 };
 
+/// How the devices of a group share one step. They are numbered by CFG branch, then by stage and then by band.
+struct Mesh {
+  /// 2 where each CFG branch has devices of its own.
+  int cfg = 1;
+  /// The bands that the image is cut into.
+  int rows = 1;
+  /// The shards that the denoiser's blocks are cut into.
+  int stages = 1;
+
+  int devices() const { return cfg * rows * stages; }
+  auto operator<=>(const Mesh&) const = default;
+};
+
 struct Plan {
   Graph graph;
   std::vector<DevicePlan> devices;
   std::vector<WeightGroup> weight_groups;
   int slots = 1;
+  Mesh mesh;
+  /// Its devices exchange rows, which takes so many instructions that each device needs a thread to issue its own.
+  bool splits_rows = false;
+  /// Its largest images are computed a few rows at a time.
+  bool is_tiled = false;
 
   /// In the order of issue, stage by stage. A stage runs for any set of slots by leaving out the others'
   /// instructions, so images can join and leave between the steps of a loop.
@@ -105,6 +123,8 @@ struct Plan {
 
   /// The host buffer: inputs, outputs, copies on their way between devices, and spilled tensors.
   int64_t host_bytes = 0;
+  /// The part of that which exchanges of rows pass through.
+  int64_t exchange_bytes = 0;
   /// Each device reads weights from files through two pinned buffers of this size.
   int64_t staging_bytes = 0;
 

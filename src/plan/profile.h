@@ -1,6 +1,7 @@
 // The hardware as the planner sees it: plain numbers, from a probe of real devices or from a table.
 #pragma once
 
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -8,6 +9,9 @@
 #include "graph/op.h"
 
 namespace tandem {
+
+/// The rows of the products that the rates of a GPU are for: both CFG branches of SDXL's deepest level at 1024x1024.
+constexpr double kProbedRows = 2048;
 
 struct Rates {
   /// Operations a second, at the shapes that a denoiser has.
@@ -20,8 +24,13 @@ struct Rates {
   double fp32 = 0;
   /// Replaces the first for fp8 weights. Zero where they are no faster.
   double fp8 = 0;
+  /// A product of few rows leaves part of the device idle, so it takes as long as one of hypot(rows, least_rows).
+  double least_rows = 0;
+  /// What a small copy adds to a chain of work that waits for it.
+  double copy_seconds = 0;
 
-  double seconds(const Op& op) const;
+  /// For this share of the op's rows.
+  double seconds(const Op& op, double share = 1) const;
   auto operator<=>(const Rates&) const = default;
 };
 
@@ -34,15 +43,26 @@ struct DeviceProfile {
   int64_t limit_bytes = 0;
   /// The ids of the devices that it can copy straight to.
   std::vector<int> peers;
+  /// Its rates are from a data sheet or a guess, and not from a probe.
+  bool is_estimated = false;
 };
 
 /// The free memory less a margin, which is larger where a desktop may want more at any moment.
 int64_t default_limit(int64_t free_bytes, bool drives_display);
 
+/// What the devices of a machine share.
+struct HostRates {
+  /// Bytes a second over all the links at once, which may share a switch and do share the host's memory.
+  double upload = std::numeric_limits<double>::max(), download = std::numeric_limits<double>::max();
+  /// Issuing one instruction: on a thread by itself, and as its part of the time while each device has a thread at it.
+  double issue_seconds = 0, shared_issue_seconds = 0;
+};
+
 struct HostProfile {
   int64_t limit_bytes = 0;
   /// Bytes a second from a checkpoint's files. A guess, until a plan needs the disk and it is measured.
   double disk_rate = 2e9;
+  HostRates rates;
 };
 
 }  // namespace tandem

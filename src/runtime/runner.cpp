@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <future>
+#include <mutex>
 #include <ranges>
 
 #include "base/error.h"
 #include "base/log.h"
+#include "runtime/parallel_issue.h"
 
 namespace tandem {
 namespace {
@@ -75,7 +77,7 @@ bool Runner::drain() {
 
 Runner::~Runner() {
   const bool healthy = drain();
-  for (size_t i = 0; healthy && i < host_weights_.size(); ++i) {
+  for (size_t i = 0; healthy && knows_weights_ && i < host_weights_.size(); ++i) {
     const Instruction& instruction = plan_.instructions[i];
     if (host_weights_[i] && dependencies_.holds(instruction))
       devices_[instruction.device]->weights[instruction.to.range] = host_weights_[i]->key();
@@ -133,7 +135,16 @@ void Runner::load(int device_index, const WeightSet& weights, const std::map<Byt
 }
 
 void Runner::run_stage(int stage, SlotMask slots, const Feed& feed) {
-  dependencies_.run_stage(stage, slots, [&](int index, std::span<const int> waits) { issue(index, waits, feed); });
+  std::mutex feeding;
+  const Feed one_at_a_time = [&](int slot, const Tensor& input, std::span<std::byte> target) {
+    const std::scoped_lock lock(feeding);
+    feed(slot, input, target);
+  };
+  const auto issue_one = [&](int index, std::span<const int> waits) { issue(index, waits, one_at_a_time); };
+  if (!plan_.splits_rows) return dependencies_.run_stage(stage, slots, issue_one);
+  knows_weights_ = false;
+  issue_in_parallel(plan_, dependencies_, stage, slots, issue_one);
+  knows_weights_ = true;
 }
 
 void Runner::issue(int index, std::span<const int> waits, const Feed& feed) {

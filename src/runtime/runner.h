@@ -65,6 +65,8 @@ class Runner {
   std::vector<OpenDevice*> devices_;
   WeightStore& store_;
   DependencyTracker dependencies_;
+  /// False once issuing has failed part of the way through a stage that the tracker counts as done.
+  bool knows_weights_ = true;
   HostBuffer host_;
   std::vector<std::shared_ptr<const HostWeights>> host_weights_;  // By instruction, as are the next two.
   std::vector<char> loaded_;

@@ -36,7 +36,7 @@ Reply change_placement(JobService& service, const HttpCall& call) {
   const Json body = parse_object(call.body);
   const std::string mode = to_lower(trim(text_in(body, "mode")));
   if (body.size() != 1 || mode.empty())
-    throw InputError(R"(expected {{"mode": "auto"}}, or replicate or shard, and nothing else)");
+    throw InputError(R"(expected {{"mode": "auto"}}, or replicate, rows or shard, and nothing else)");
   parse_policy({.mode = mode});
   service.executor.set_mode(mode);
   std::string plan = "null";

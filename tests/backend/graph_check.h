@@ -28,7 +28,7 @@ class GraphCheck : public OnTarget {
     Graph graph = builder.finish();
     const Values expected = evaluate(graph).at("result");
     fuse(graph, [fusions = backend->devices().front().capabilities.fusions](int) { return fusions; });
-    if (tiling) tile_rows(graph, *tiling);
+    split_rows(graph, {tiling});
     EXPECT_LT(relative_error(run(graph), expected), tolerance());
   }
 

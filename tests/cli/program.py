@@ -93,6 +93,10 @@ class Drawing:
         """The devices of each image."""
         return [sorted(image["devices"]) for image in self.report["images"]]
 
+    @property
+    def meshes(self):
+        return [image["mesh"] for image in self.report["images"]]
+
     def by_device(self, field):
         return [device[field] for device in self.report["devices"]]
 

@@ -106,11 +106,13 @@ def test_sdxl_refusal_gives_a_cap_and_a_size_that_fit(tandem, sdxl):
 
 
 def test_bench_compares_one_device_with_two(tandem):
-    rows = tandem.json("bench", *TINY.arguments(), CPU.slices(2))["results"]
+    rows = tandem.json("bench", *TINY.arguments(), CPU.slices(2), "--runs=2")["results"]
     devices = {row["name"]: row["devices"] for row in rows}
-    assert devices == {"one card": [0], "replicas": [0, 1], "shards": [0, 1], "auto": [0, 1]}
+    assert devices == {"one card": [0], "replicas": [0, 1], "shards": [0, 1], "rows": [0, 1], "auto": [0, 1]}
     for row in rows:
         assert row["fits"]
         assert min(row["one_image_seconds"], row["five_images_seconds"], row["peak_bytes"]) > 0
+        fastest, slowest = row["one_image_runs"]
+        assert fastest <= row["one_image_seconds"] <= slowest
         assert re.fullmatch(r"\d+x\d+", row["largest_size"])
     assert tandem.files() == []

@@ -44,6 +44,13 @@ def test_sharded(tandem, processor, features, name):
 
 
 @pytest.mark.parametrize("name", PLACED)
+def test_by_rows(tandem, processor, features, name):
+    drawing = tandem.draw(features[name], processor.slices(3), "--mode=rows")
+    assert drawing.meshes == [{"cfg": 1, "rows": 3, "stages": 1}]
+    features[name].assert_drawn(drawing.picture, processor)
+
+
+@pytest.mark.parametrize("name", PLACED)
 def test_streamed(tandem, processor, features, name):
     case, device = features[name], processor.slices(1)
     drawing = tandem.draw(case, device, f"--max-memory={tandem.minimum_bytes(case, device)}")

@@ -21,10 +21,11 @@ def test_the_median_of_eight_seeds_is_near_diffusers(tandem, processor, precisio
 
 
 @pytest.mark.parametrize("precision", LEAST_DB)
-def test_shards_and_streams(tandem, processor, precision):
+def test_shards_rows_and_streams(tandem, processor, precision):
     case = QUICK.but(precision=precision)
     one, two = processor.slices(1), processor.slices(2)
-    for options in ([two, "--mode=shard"], [one, f"--max-memory={tandem.minimum_bytes(case, one)}"]):
+    least = f"--max-memory={tandem.minimum_bytes(case, one)}"
+    for options in ([two, "--mode=shard"], [two, "--mode=rows"], [one, least]):
         assert_near(tandem.draw(case, *options).picture, QUICK.reference(), LEAST_DB[precision], precision)
 
 

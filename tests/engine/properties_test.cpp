@@ -1,9 +1,11 @@
 // Seeded draws of devices, caps, maps and requests. TANDEM_TEST_CASES=1000 makes a soak of it.
+#include <numeric>
 #include <random>
 
 #include "base/system.h"
 #include "base/text.h"
 #include "engine/harness.h"
+#include "plan/search/candidate.h"
 #include "support/configs.h"
 
 namespace tandem {
@@ -31,6 +33,16 @@ class Properties : public test::EngineTest, public ::testing::WithParamInterface
     return "{" + map + "}";
   }
 
+  /// One group of all the slices, on any mesh that they can form.
+  std::string draw_mesh(int slices) {
+    const Mesh mesh = pick(meshes_of(slices, 2));
+    std::vector<int> ids(slices);
+    std::iota(ids.begin(), ids.end(), 0);
+    std::ranges::shuffle(ids, random_);
+    return formatted("{{'groups': [[{}]], 'mesh': {{'cfg': {}, 'rows': {}, 'stages': {}}}}}", join(ids), mesh.cfg,
+                     mesh.rows, mesh.stages);
+  }
+
   std::vector<Request> draw_requests() {
     std::vector<Request> asked = requests(draw(1, 4), {8 * draw(8, 24), 8 * draw(8, 24)});
     const bool mixed = draw(0, 2) == 0;
@@ -54,7 +66,8 @@ class Properties : public test::EngineTest, public ::testing::WithParamInterface
 };
 
 TEST_P(Properties, ACaseIsRefusedUpFrontOrKeepsToItsCapsAndGivesTheSamePicture) {
-  const int slices = draw(1, 4);
+  const bool on_a_mesh = GetParam() % 3 == 2;
+  const int slices = on_a_mesh ? draw(2, 8) : draw(1, 4);
   std::vector<int64_t> caps(slices);
   const auto host_cap = pick<int64_t>({8 * kMiB, 16 * kMiB, kGiB});
   options.hardware.max_memory = formatted("cpu={}", host_cap);
@@ -62,11 +75,14 @@ TEST_P(Properties, ACaseIsRefusedUpFrontOrKeepsToItsCapsAndGivesTheSamePicture) 
     caps[id] = draw(5000, pick<int>({7000, 12000, 40000})) * kKiB;
     options.hardware.max_memory += formatted(",{}={}", id, caps[id]);
   }
-  if (draw(0, 2) == 0) {
+  if (on_a_mesh) {
+    options.placement.device_map = draw_mesh(slices);
+  } else if (draw(0, 2) == 0) {
     options.placement.device_map = draw_map(slices);
   } else {
     options.placement.group_size = draw(0, slices);
-    const auto name = pick<std::string>({"auto", "replicate", "shard", "shard", "sequential", "balanced_low_0"});
+    const auto name =
+        pick<std::string>({"auto", "replicate", "rows", "shard", "shard", "sequential", "balanced_low_0"});
     (name == "sequential" || name == "balanced_low_0" ? options.placement.device_map : options.placement.mode) = name;
   }
   const std::vector<Request> asked = draw_requests();
@@ -90,7 +106,7 @@ TEST_P(Properties, ACaseIsRefusedUpFrontOrKeepsToItsCapsAndGivesTheSamePicture) 
 
 INSTANTIATE_TEST_SUITE_P(
     , Properties,
-    ::testing::Range(0, static_cast<int>(parse_integer(environment("TANDEM_TEST_CASES").value_or("")).value_or(40))));
+    ::testing::Range(0, static_cast<int>(parse_integer(environment("TANDEM_TEST_CASES").value_or("")).value_or(60))));
 
 }  // namespace
 }  // namespace tandem

@@ -1,6 +1,7 @@
 #include "graph/passes.h"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "base/error.h"
@@ -105,17 +106,35 @@ Graph small_autoencoder() {
   return builder.finish();
 }
 
-TEST(Band, LeavesNoSeamAtAnyHeight) {
+TEST(Tiles, LeaveNoSeamAtAnyHeight) {
   const test::Values expected = test::evaluate(small_autoencoder()).at("y");
   for (const int64_t tile_bytes : {1, 700, 1500, 4000}) {
     Graph graph = small_autoencoder();
     const size_t before = graph.ops.size();
-    tile_rows(graph, {tile_bytes, 2000});
+    split_rows(graph, {RowTiling{tile_bytes, 2000}});
     EXPECT_GT(graph.ops.size(), before);
     EXPECT_GT(std::ranges::count(graph.tensors, TensorKind::Spilled, &Tensor::kind), 0);
     // Both are in doubles, and differ only in the order of the norms' sums.
     EXPECT_THAT(test::evaluate(graph).at("y"), ::testing::Pointwise(::testing::DoubleNear(1e-9), expected))
         << tile_bytes;
+  }
+}
+
+// Seven rows at the smallest, so the last of these leaves some sites without any.
+TEST(Bands, LeaveNoSeamWithAnySharesAndTiles) {
+  const test::Values expected = test::evaluate(small_autoencoder()).at("y");
+  for (const std::vector<double>& shares : {std::vector{1.0, 1.0}, {5, 1, 2}, std::vector(9, 1.0)}) {
+    for (const Gathering gathering : {Gathering::Keys, Gathering::Inputs}) {
+      for (const std::optional<RowTiling>& tiling : {std::optional<RowTiling>(), {{700, 2000}}}) {
+        Bands bands{.sites = std::vector<int>(shares.size()), .speeds = shares, .gathering = gathering};
+        std::iota(bands.sites.begin(), bands.sites.end(), 0);
+        Graph graph = small_autoencoder();
+        split_rows(graph, {tiling, [&](const Op&) { return &bands; }});
+        for (const int site : bands.sites) EXPECT_GT(std::ranges::count(graph.ops, site, &Op::site), 0);
+        EXPECT_THAT(test::evaluate(graph).at("y"), ::testing::Pointwise(::testing::DoubleNear(1e-9), expected))
+            << shares.size();
+      }
+    }
   }
 }
 

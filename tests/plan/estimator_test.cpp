@@ -14,6 +14,8 @@ namespace {
 
 /// The search lowers a candidate only if its estimate is near the best, so larger errors would cost it good plans.
 constexpr double kTolerance = 0.05;
+/// Bands are estimated block by block, which misses that a quick band gets ahead in one block and waits in the next.
+constexpr double kToleranceForRows = 0.08;
 
 class Estimates : public ::testing::Test {
  protected:
@@ -31,8 +33,9 @@ class Estimates : public ::testing::Test {
     const Plan plan = lower(work.graph(cfg_parallel), devices, host, options).plan.value();
     EXPECT_EQ(estimate.forecast.streams, streams);
     for (int images = 1; images <= options.slots; ++images) {
-      const double predicted = predict_seconds(plan, work.model_calls, images);
-      EXPECT_NEAR(estimate.forecast.seconds.at(images - 1), predicted, kTolerance * predicted) << images;
+      const double predicted = predict_seconds(plan, host, work.model_calls, images);
+      const double tolerance = plan.splits_rows ? kToleranceForRows : kTolerance;
+      EXPECT_NEAR(estimate.forecast.seconds.at(images - 1), predicted, tolerance * predicted) << images;
     }
   }
 
@@ -62,6 +65,19 @@ TEST_F(Estimates, AreCloseForTheGuidanceSplit) {
 TEST_F(Estimates, AreCloseForShards) {
   expect_close("3x3060:4GiB", true, {shards(true, {{1, 1, 1}, 4})}, /*streams=*/false);
   expect_close("3080:2500MiB,3070:4GiB", false, {shards(false, {{3, 2}, 1}), 2}, /*streams=*/true);
+}
+
+TEST_F(Estimates, AreCloseForImagesThatShareStreamedWeights) {
+  expect_close("4090:3GiB", false, {.slots = 3}, /*streams=*/true);
+}
+
+TEST_F(Estimates, AreCloseForRows) {
+  host.rates = kDesktopRates;
+  for (const Gathering gathering : {Gathering::Keys, Gathering::Inputs}) {
+    expect_close("3x3060", true, {{.rows = RowPlacement{3, {1, 1, 1}, gathering}}}, /*streams=*/false);
+    expect_close("3090,3060,3090,3060", true,
+                 {{.splits_branches = true, .rows = RowPlacement{2, {5, 2, 5, 2}, gathering}}}, /*streams=*/false);
+  }
 }
 
 TEST_F(Estimates, RuleOutWhatClearlyDoesNotFit) {

@@ -7,8 +7,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "plan/known_cards.h"
-#include "support/sdxl.h"
+#include "plan/cases.h"
 #include "support/throws.h"
 
 namespace tandem {
@@ -17,27 +16,7 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
-struct Case {
-  std::string hardware;
-  int images = 1;
-  Size size = {1024, 1024};
-  Policy policy;
-  HostProfile host = {64 * kGiB};
-  std::optional<Size> draft;
-  std::optional<Rates> rates;
-
-  std::variant<Deployment, Infeasible> choose() const {
-    const std::array graphs = {test::sdxl_graph(size, false, draft), test::sdxl_graph(size, true, draft)};
-    const Workload work{[&](bool split) -> const Graph& { return graphs.at(split ? 1 : 0); }, 2,
-                        std::vector(draft ? 2 : 1, 30), images};
-    std::vector<DeviceProfile> devices = parse_hardware(hardware);
-    for (DeviceProfile& device : devices) device.rates = rates.value_or(device.rates);
-    return choose_plan(work, devices, host, policy);
-  }
-  Deployment plan() const { return std::get<Deployment>(choose()); }
-  Group group() const { return plan().waves.at(0).groups.at(0); }
-  double speedup() const { return images * Case{"24GiB", 1, size}.plan().seconds() / plan().seconds(); }
-};
+using test::Case;
 
 TEST(Planner, OneLargeCardHoldsEverythingAndRunsAStepAsOneGraph) {
   const Group group = Case{"24GiB"}.group();
@@ -74,15 +53,18 @@ TEST(Planner, ShardsHoldHalfTheWeightsEachAndAreFasterThanOneCard) {
 }
 
 TEST(Planner, ShardsAreTakenOverReplicasThatWouldAllStreamAtOnce) {
-  // Each link alone is fast enough to hide the streaming.
+  // Each link alone is fast enough to hide the streaming, and the host cannot feed four of them.
   constexpr Rates kRates{
       .linear = 1.1e14, .conv = 1.2e14, .attention = 7e13, .memory = 6e11, .upload = 4.5e10, .download = 4.5e10};
   Case four{.hardware = "4x4GiB", .images = 8, .rates = kRates};
+  four.host.rates.upload = 1.5e10;
   const Deployment chosen = four.plan();
   EXPECT_EQ(chosen.waves.at(0).groups.size(), 2);
   EXPECT_TRUE(std::ranges::none_of(chosen.waves.at(0).groups, &Group::streams));
   four.policy.mode = Mode::Replicate;
-  EXPECT_LT(four.group().seconds.at(0) * 2, 1.05 * chosen.seconds());
+  EXPECT_GT(four.plan().seconds(), 1.1 * chosen.seconds());
+  four.host.rates = {};
+  EXPECT_LT(four.plan().seconds(), 1.05 * chosen.seconds());
 }
 
 TEST(Planner, ACardThatWouldOnlySlowTheImageIsLeftOut) {
@@ -217,7 +199,7 @@ TEST(Planner, DrawnCasesAreRefusedOrSafeAndWithinTheirLimits) {
   for (int trial = 0; trial < 24; ++trial) {
     Case drawn{.images = draw(1, 9),
                .size = {8 * draw(8, 300), 8 * draw(8, 300)},
-               .policy = {static_cast<Mode>(draw(0, 4))},
+               .policy = {static_cast<Mode>(draw(0, 5))},
                .host = {draw(1, 16) * kGiB}};
     std::vector<std::string> cards(draw(1, 4));
     for (std::string& card : cards)

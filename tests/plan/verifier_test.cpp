@@ -39,9 +39,15 @@ TEST_F(Verifier, AcceptsThePlanAsMade) {
 }
 
 TEST_F(Verifier, FindsTwoLiveTensorsAtOneAddress) {
-  std::vector<Launch>& launches = in_loop(is_long_run)->launches;
-  const auto norm =
-      std::ranges::find(launches, OpKind::GroupNorm, [&](const Launch& l) { return plan.graph.ops[l.op].kind; });
+  const auto statistics_in = [&](auto& launches) {
+    return std::ranges::adjacent_find(launches, [&](const Launch& first, const Launch& second) {
+      return plan.graph.ops[first.op].kind == OpKind::GroupStats && plan.graph.ops[second.op].kind == OpKind::GroupNorm;
+    });
+  };
+  const auto run =
+      in_loop([&](const Instruction& each) { return statistics_in(each.launches) != each.launches.end(); });
+  ASSERT_NE(run, plan.instructions.end());
+  const auto norm = std::next(statistics_in(run->launches));
   // The statistics, which are computed just before, now land on the norm's weights.
   std::prev(norm)->output = norm->inputs[1] = norm->inputs[2];
   EXPECT_THROWS(Error, verify(plan), "overlap");

@@ -22,11 +22,11 @@ inline SdxlConfig sdxl_config() {
           .vae = {.channels = {128, 256, 512, 512}, .resnets = 2, .latent_channels = 4}};
 }
 
-/// The hoisted graph of one guided image, as a GPU runs it.
-inline Graph sdxl_graph(Size size, bool cfg_parallel, std::optional<Size> draft = std::nullopt) {
+/// The hoisted graph of one image, as a GPU runs it.
+inline Graph sdxl_graph(Size size, bool cfg_parallel, std::optional<Size> draft = std::nullopt, int cfg_branches = 2) {
   constexpr Precision kHalf{DType::F16, DType::F16};
   return build_pipeline(Sdxl(sdxl_config()), {kHalf, kHalf, {{"vae", {DType::BF16, DType::BF16}}}},
-                        {.size = size, .cfg_branches = 2, .first_pass_size = draft}, cfg_parallel);
+                        {.size = size, .cfg_branches = cfg_branches, .first_pass_size = draft}, cfg_parallel);
 }
 
 }  // namespace tandem::test

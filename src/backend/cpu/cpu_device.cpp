@@ -13,11 +13,25 @@
 namespace tandem::cpu {
 namespace {
 
-struct CpuEvent : Event {
+class CpuEvent : public Event {
+ public:
   void synchronize() override {
-    if (reached.valid()) reached.get();
+    if (const std::shared_future<void> point = latest(); point.valid()) point.get();
   }
-  std::shared_future<void> reached;
+
+  std::shared_future<void> latest() const {
+    const std::scoped_lock lock(mutex_);
+    return reached_;
+  }
+
+  void record(std::shared_future<void> point) {
+    const std::scoped_lock lock(mutex_);
+    reached_ = std::move(point);
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  std::shared_future<void> reached_;
 };
 
 struct CpuProgram : Program {
@@ -67,7 +81,7 @@ CpuDevice::CpuDevice(const DeviceInfo& info, int threads, double link_limit)
       threads_(threads),
       link_limit_(link_limit),
       memory_(info.total_bytes),
-      streams_{CpuStream(threads), CpuStream(1), CpuStream(1)} {}
+      streams_{CpuStream(threads), CpuStream(1), CpuStream(1), CpuStream(1)} {}
 
 Device::Resized CpuDevice::do_resize(int64_t bytes) {
   const bool granted = bytes <= memory_.bytes && mprotect(memory_.base, bytes, PROT_READ | PROT_WRITE) == 0;
@@ -105,7 +119,9 @@ void CpuDevice::do_run(const Program& program) {
 void CpuDevice::do_copy(Stream stream, const Buffer& from, const Buffer& to) {
   const bool limited = link_limit_ > 0 && stream != Stream::Compute;
   const std::chrono::duration<double> least(limited ? static_cast<double>(from.bytes) / link_limit_ : 0);
-  stream_of(stream).push([=] {
+  stream_of(stream).push([=, this] {
+    std::unique_lock turn(uplink_, std::defer_lock);
+    if (limited && stream != Stream::Download) turn.lock();
     const auto start = std::chrono::steady_clock::now();
     std::memcpy(to.data, from.data, from.bytes);
     std::this_thread::sleep_until(start + least);
@@ -115,11 +131,11 @@ void CpuDevice::do_copy(Stream stream, const Buffer& from, const Buffer& to) {
 std::unique_ptr<Event> CpuDevice::make_event() { return std::make_unique<CpuEvent>(); }
 
 void CpuDevice::record(Stream stream, Event& event) {
-  static_cast<CpuEvent&>(event).reached = stream_of(stream).record_event();
+  static_cast<CpuEvent&>(event).record(stream_of(stream).record_event());
 }
 
 void CpuDevice::wait(Stream stream, const Event& event) {
-  const std::shared_future<void>& reached = static_cast<const CpuEvent&>(event).reached;
+  const std::shared_future<void> reached = static_cast<const CpuEvent&>(event).latest();
   if (reached.valid()) stream_of(stream).push([reached] { reached.get(); });
 }
 

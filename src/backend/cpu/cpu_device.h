@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <mutex>
 
 #include "backend/cpu/cpu_stream.h"
 #include "backend/device.h"
@@ -39,6 +40,8 @@ class CpuDevice : public Device {
 
   int threads_;
   double link_limit_;
+  /// Under a limit, both streams that upload take turns on the link.
+  std::mutex uplink_;
   Reservation memory_;
   std::array<CpuStream, kStreams> streams_;
 };

@@ -10,6 +10,15 @@ struct CudaEvent : Event {
   Handle<cudaEvent_t, cudaEventDestroy> handle;
 };
 
+/// A simulated link, in device memory: when each direction is next free, and when each stream's latest copy may end.
+struct LinkClocks {
+  uint64_t upload, download;
+  uint64_t deadlines[kStreams];
+};
+
+/// No copy is quicker than this, so one that the limit would allow in less time needs no slowing.
+constexpr double kLeastCopySeconds = 5e-6;
+
 struct CudaProgram : Program {
   std::vector<Launcher> launchers;
   GraphHandle graph;
@@ -23,10 +32,15 @@ CudaDevice::CudaDevice(const DeviceInfo& info, const Card& card, const CardShare
       ordinal_(make_current(card.ordinal)),
       link_limit_(share.link_limit),
       arena_(card),
-      streams_{make_stream(share.compute), make_stream(share.spare), make_stream(share.spare)},
+      streams_{make_stream(share.compute), make_stream(share.spare), make_stream(share.spare),
+               make_stream(share.spare)},
       capture_stream_(make_stream(share.compute)),
       selector_(card, share.sms, Tuner(std::move(tuning), share.sms, capture_stream_.get())) {
-  if (link_limit_ > 0) TANDEM_CHECK(cudaMalloc(link_clocks_.out(), kStreams * sizeof(uint64_t)));
+  if (link_limit_ == 0) return;
+  cudaStream_t stream = make_current(Stream::Upload);
+  TANDEM_CHECK(cudaMalloc(link_clocks_.out(), sizeof(LinkClocks)));
+  TANDEM_CHECK(cudaMemsetAsync(link_clocks_.get(), 0, sizeof(LinkClocks), stream));
+  TANDEM_CHECK(cudaStreamSynchronize(stream));
 }
 
 CudaDevice::~CudaDevice() {
@@ -64,11 +78,14 @@ void CudaDevice::do_run(const Program& program) {
 
 void CudaDevice::do_copy(Stream stream, const Buffer& from, const Buffer& to) {
   cudaStream_t queue = make_current(stream);
-  const bool limited = link_limit_ > 0 && stream != Stream::Compute;
-  uint64_t* clock = limited ? static_cast<uint64_t*>(link_clocks_.get()) + static_cast<size_t>(stream) : nullptr;
-  if (limited) start_clock(clock, queue);
+  const double seconds =
+      link_limit_ > 0 && stream != Stream::Compute ? static_cast<double>(from.bytes) / link_limit_ : 0;
+  const bool limited = seconds > kLeastCopySeconds;
+  auto* clocks = static_cast<LinkClocks*>(link_clocks_.get());
+  uint64_t* deadline = limited ? &clocks->deadlines[static_cast<size_t>(stream)] : nullptr;
+  if (limited) reserve_link(stream == Stream::Download ? &clocks->download : &clocks->upload, deadline, seconds, queue);
   TANDEM_CHECK(cudaMemcpyAsync(to.data, from.data, from.bytes, cudaMemcpyDefault, queue));
-  if (limited) await_clock(clock, static_cast<double>(from.bytes) / link_limit_, queue);
+  if (limited) await_deadline(deadline, queue);
 }
 
 bool CudaDevice::do_connect(Device& peer) {

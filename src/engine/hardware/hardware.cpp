@@ -50,6 +50,7 @@ Hardware::Hardware(const HardwareOptions& options, std::unique_ptr<Backend> back
     if (!options.slices.empty())
       throw InputError("--hardware stands in for real devices, so it cannot go with --slices");
     profiles_ = parse_hardware(options.simulated);
+    host_.rates = kDesktopRates;
     for (DeviceProfile& profile : profiles_) {
       if (link_limit_ > 0) profile.rates.upload = profile.rates.download = std::min(profile.rates.upload, link_limit_);
     }
@@ -136,22 +137,28 @@ void Hardware::open() {
   std::map<int, OpenDevice> opened;
   for (DeviceProfile& profile : profiles_) {
     profile.rates = kGuessedRates;
+    profile.is_estimated = true;
     // No plan can use a card whose limit is below this, and its context alone might pass the limit or fail.
     const Capabilities& can = profile.capabilities;
     if (profile.limit_bytes > can.context_bytes + can.workspace_bytes)
       opened[profile.id].device = backend_->open(profile.id);
   }
+  std::vector<Device*> measured;
   // One at a time, so that none measures a link or a processor that another is using.
   for (DeviceProfile& profile : profiles_) {
     if (!opened.contains(profile.id)) continue;
     Device& device = *opened.at(profile.id).device;
-    profile.rates =
-        probe_rates(device, *backend_, profile.limit_bytes, link_limit_, rates_folder()).value_or(kGuessedRates);
+    if (const auto rates = probe_rates(device, *backend_, profile.limit_bytes, link_limit_, rates_folder())) {
+      profile.rates = *rates;
+      profile.is_estimated = false;
+      measured.push_back(&device);
+    }
     profile.peers.clear();
     for (auto& [id, other] : opened) {
       if (id != profile.id && probe_peer(device, *other.device, *backend_)) profile.peers.push_back(id);
     }
   }
+  if (measured.size() > 1) host_.rates = probe_host(measured, *backend_, link_limit_, rates_folder());
   open_ = std::move(opened);
 }
 

@@ -1,6 +1,8 @@
 #include "engine/hardware/probe.h"
 
 #include <algorithm>
+#include <cmath>
+#include <future>
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <numeric>
@@ -19,7 +21,9 @@
 
 namespace tandem {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rates, linear, conv, attention, memory, upload, download, launch_seconds, fp32, fp8)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rates, linear, conv, attention, memory, upload, download, launch_seconds, fp32, fp8,
+                                   least_rows, copy_seconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HostRates, upload, download, issue_seconds, shared_issue_seconds)
 
 namespace {
 
@@ -27,7 +31,10 @@ constexpr int kTrials = 3;
 constexpr int kRepeats = 4;
 constexpr int64_t kDiskSampleBytes = 512 * kMiB;
 
-enum Sample : uint8_t { Launch, Linear, Conv, Attention, Memory, Fp32, Fp8 };
+enum Sample : uint8_t { Launch, Linear, Conv, Attention, Memory, Fp32, Fp8, Band };
+
+/// The Band sample has this part of the Linear one's rows, as one CFG branch has on each of four devices.
+constexpr int64_t kBandDivisor = 8;
 
 /// A stage for each Sample. On a GPU the shapes are those of SDXL's deepest level at 1024x1024, where most time goes.
 Graph sample_graph(const DeviceInfo& device) {
@@ -43,10 +50,13 @@ Graph sample_graph(const DeviceInfo& device) {
 
   builder.begin_stage("launch");
   for (int i = 0; i < 16; ++i) silu(tokens.slice(0, 0, 1).slice(1, 0, 1));
-  const auto linears = [&](const Scope& layers) {
-    linear(layers["square"], tokens, width) + tokens;
-    linear(layers["up"], tokens, 4 * width);
-    linear(layers["down"], wide, width) + tokens;
+  const auto linears = [&](const Scope& layers, int64_t divisor = 1) {
+    const auto some_rows = [&](const Value& x) {
+      return x.reshape({1, 2 * side * side, x.channels()}).slice(1, 0, 2 * side * side / divisor);
+    };
+    linear(layers["square"], some_rows(tokens), width) + some_rows(tokens);
+    linear(layers["up"], some_rows(tokens), 4 * width);
+    linear(layers["down"], some_rows(wide), width) + some_rows(tokens);
   };
   builder.begin_stage("linear");
   linears(s);
@@ -62,6 +72,8 @@ Graph sample_graph(const DeviceInfo& device) {
   linear(builder.component("fp32", {}), builder.input("", DType::F32, {1, side * side, width}), width);
   builder.begin_stage("fp8");
   if (gpu && device.capabilities.fp8) linears(builder.component("fp8", {dtype, dtype, DType::F8}));
+  builder.begin_stage("band");
+  if (gpu) linears(s, kBandDivisor);
 
   Graph graph = builder.finish();
   fuse(graph, [&](int) { return device.capabilities.fusions; });
@@ -90,6 +102,40 @@ void fill_with_noise(Device& device, const Buffer& host, DType dtype) {
     device.copy(Stream::Compute, host, device.arena().slice(offset, host.bytes));
   }
   device.synchronize();
+}
+
+/// Solves `Rates::least_rows` for a band that is so many times slower for each row.
+double least_rows(double slowdown) {
+  constexpr double kMaxSlowdown = kBandDivisor - 1;
+  const double squared = std::pow(std::clamp(slowdown, 1.0, kMaxSlowdown), 2);
+  return kProbedRows * std::sqrt((squared - 1) / (kBandDivisor * kBandDivisor - squared));
+}
+
+/// A third of the time of a round trip: from the compute stream down to the host, up again, and back to that stream.
+double measure_copy_seconds(Device& device, const Program& least_program, const Buffer& host) {
+  constexpr int kRoundTrips = 16;
+  const Buffer staging = host.slice(0, kAlignment);
+  const Buffer own = device.arena().slice(0, kAlignment);
+  const std::array events = {device.make_event(), device.make_event(), device.make_event()};
+  const double seconds = least_seconds(device, [&] {
+    for (int trip = 0; trip < kRoundTrips; ++trip) {
+      device.run(least_program);
+      device.record(Stream::Compute, *events[0]);
+      device.wait(Stream::Download, *events[0]);
+      device.copy(Stream::Download, own, staging);
+      device.record(Stream::Download, *events[1]);
+      device.wait(Stream::Exchange, *events[1]);
+      device.copy(Stream::Exchange, staging, own);
+      device.record(Stream::Exchange, *events[2]);
+      device.wait(Stream::Compute, *events[2]);
+    }
+  });
+  return seconds / kRoundTrips / 3;
+}
+
+/// What a slow link can carry in a hundredth of a second, and otherwise all of `bytes`.
+int64_t sample_bytes(int64_t bytes, double link_limit) {
+  return link_limit > 0 ? std::clamp<int64_t>(std::llround(link_limit / 100), 1, bytes) : bytes;
 }
 
 std::optional<Rates> measure(Device& device, Backend& backend, int64_t limit_bytes, double link_limit) {
@@ -137,9 +183,13 @@ std::optional<Rates> measure(Device& device, Backend& backend, int64_t limit_byt
   rates.memory = rate_of(Memory);
   if (device.info().is_gpu) rates.fp32 = rate_of(Fp32);
   if (device.info().is_gpu && can.fp8) rates.fp8 = rate_of(Fp8);
+  if (device.info().is_gpu) rates.least_rows = least_rows(rates.linear / rate_of(Band));
+  const Op& least_op = graph.ops.front();
+  const Call least_call{&least_op, {at(least_op.inputs[0])}, at(least_op.output)};
+  rates.copy_seconds = measure_copy_seconds(
+      device, *device.compile({&least_call, 1}, device.arena().slice(bytes, workspace)), host.buffer());
 
-  const int64_t size = link_limit > 0 ? std::clamp<int64_t>(std::llround(link_limit / 100), 1, host.buffer().bytes)
-                                      : host.buffer().bytes;
+  const int64_t size = sample_bytes(host.buffer().bytes, link_limit);
   const auto link_rate = [&](Stream stream, const Buffer& from, const Buffer& to) {
     const auto copies = [&] {
       for (int i = 0; i < kRepeats; ++i) device.copy(stream, from.slice(0, size), to.slice(0, size));
@@ -149,6 +199,61 @@ std::optional<Rates> measure(Device& device, Backend& backend, int64_t limit_byt
   rates.upload = link_rate(Stream::Upload, host.buffer(), device.arena());
   rates.download = link_rate(Stream::Download, device.arena(), host.buffer());
   return rates;
+}
+
+/// The time that `work` takes on all the devices at once, each with a thread. It leaves out what the devices then
+/// still have to do, unless `work` waits for that.
+template <class Work>
+double seconds_side_by_side(std::span<Device* const> devices, Work work) {
+  double least = std::numeric_limits<double>::max();
+  for (int trial = 0; trial < kTrials; ++trial) {
+    const Stopwatch watch;
+    std::vector<std::future<void>> threads;
+    for (size_t i = 0; i < devices.size(); ++i) threads.push_back(std::async(std::launch::async, work, i));
+    for (std::future<void>& thread : threads) thread.get();
+    least = std::min(least, watch.seconds());
+    for (Device* device : devices) device->synchronize();
+  }
+  return least;
+}
+
+HostRates measure_host(std::span<Device* const> devices, Backend& backend, double link_limit) {
+  constexpr int kCopies = 16;
+  constexpr int kInstructions = 256;
+  // Every device that is open has room for its workspace, which is more than this.
+  const int64_t room = devices.front()->info().is_gpu ? 8 * kMiB : 256 * kKiB;
+  const int64_t size = sample_bytes(room, link_limit / kRepeats);
+  const HostBuffer host(backend, size * std::ssize(devices));
+  std::vector<std::unique_ptr<Event>> events;
+  for (Device* device : devices) {
+    device->resize_arena(size);
+    events.push_back(device->make_event());
+  }
+  const auto copy = [&](size_t i, Stream stream, int64_t bytes) {
+    const Buffer staging = host.buffer().slice(static_cast<int64_t>(i) * size, bytes);
+    const Buffer own = devices[i]->arena().slice(0, bytes);
+    devices[i]->copy(stream, stream == Stream::Download ? own : staging, stream == Stream::Download ? staging : own);
+  };
+  const auto link_rate = [&](Stream stream) {
+    const double seconds = seconds_side_by_side(devices, [&](size_t i) {
+      for (int repeat = 0; repeat < kCopies; ++repeat) copy(i, stream, size);
+      devices[i]->synchronize();
+    });
+    return static_cast<double>(kCopies * host.buffer().bytes) / seconds;
+  };
+  const auto issue = [&](size_t i) {
+    for (int index = 0; index < kInstructions; ++index) {
+      const Stream stream = index % 2 == 0 ? Stream::Download : Stream::Exchange;
+      devices[i]->wait(stream, *events[i]);
+      copy(i, stream, 1);
+      devices[i]->record(stream, *events[i]);
+    }
+  };
+  return {.upload = link_rate(Stream::Upload),
+          .download = link_rate(Stream::Download),
+          .issue_seconds = seconds_side_by_side(devices.first(1), issue) / kInstructions,
+          .shared_issue_seconds =
+              seconds_side_by_side(devices, issue) / static_cast<double>(kInstructions * devices.size())};
 }
 
 /// Reads as loading weights does: a buffer at a time, each in pieces on several threads.
@@ -183,6 +288,7 @@ bool copy_arrives(Device& from, Device& to, Backend& backend) {
 }
 
 bool is_sane(double rate) { return rate >= 1; }
+bool is_sane(const HostRates& r) { return is_sane(std::min(r.upload, r.download)); }
 bool is_sane(const Rates& r) {
   return is_sane(std::min({r.linear, r.conv, r.attention, r.memory, r.upload, r.download}));
 }
@@ -225,6 +331,17 @@ std::optional<Rates> probe_rates(Device& device, Backend& backend, int64_t limit
                                    [&] { return measure(device, backend, limit_bytes, link_limit); });
   device.resize_arena(0);
   return rates;
+}
+
+HostRates probe_host(std::span<Device* const> devices, Backend& backend, double link_limit,
+                     const std::filesystem::path& cache_folder) {
+  std::string key = "together:";
+  for (const Device* device : devices) key += " " + key_of(device->info(), link_limit);
+  const bool is_busy = std::ranges::any_of(devices, [](const Device* device) { return device->info().busy; });
+  const auto rates = cached<HostRates>(cache_folder, key, !is_busy,
+                                       [&] { return std::optional(measure_host(devices, backend, link_limit)); });
+  for (Device* device : devices) device->resize_arena(0);
+  return rates.value_or(HostRates());
 }
 
 void forget_probe(const DeviceInfo& device, double link_limit, const std::filesystem::path& cache_folder) {

@@ -15,6 +15,10 @@ namespace tandem {
 std::optional<Rates> probe_rates(Device& device, Backend& backend, int64_t limit_bytes, double link_limit,
                                  const std::filesystem::path& cache_folder);
 
+/// Of all these devices at once, kept in the same way.
+HostRates probe_host(std::span<Device* const> devices, Backend& backend, double link_limit,
+                     const std::filesystem::path& cache_folder);
+
 void forget_probe(const DeviceInfo& device, double link_limit, const std::filesystem::path& cache_folder);
 
 /// Bytes a second from the disk that holds `file`, kept in the same way. Empty if the file is too small to tell.

@@ -1,7 +1,9 @@
 #include "engine/planning/plan_summary.h"
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "base/json_text.h"
 
@@ -10,7 +12,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr std::array kStrategies = {"whole", "guidance-split", "interleaved", "placed"};
+constexpr std::array kStrategies = {"whole", "guidance-split", "interleaved", "placed", "rows"};
 
 Json groups_of(const Wave& wave) {
   Json groups = Json::array();
@@ -21,12 +23,27 @@ Json groups_of(const Wave& wave) {
 Json device_map(const Wave& wave) {
   const Group& group = wave.groups.front();
   Json map = Json::object();
-  for (const auto& [module, target] : DeviceMap::describe(group.plan->graph, group.placement, group.ids())) {
+  // Modules have no one device where rows are split, so the mesh stands for them.
+  const Placement placement = group.plan->splits_rows ? Placement() : group.placement;
+  for (const auto& [module, target] : DeviceMap::describe(group.plan->graph, placement, group.ids())) {
     map[module] = target.storage == WeightTier::Checkpoint ? Json(target.id)
                                                            : Json(target.storage == WeightTier::Host ? "cpu" : "disk");
   }
   // A map of modules cannot express replicas, so the groups are listed too.
-  if (wave.groups.size() > 1 || group.strategy == Strategy::GuidanceSplit) map[DeviceMap::kGroupsKey] = groups_of(wave);
+  if (wave.groups.size() > 1 || group.strategy == Strategy::GuidanceSplit || group.plan->splits_rows) {
+    map[DeviceMap::kGroupsKey] = groups_of(wave);
+  }
+  if (group.plan->splits_rows) map[DeviceMap::kMeshKey] = to_json(group.plan->mesh);
+  return map;
+}
+
+/// Which stage of a mesh has each module, in the form of a device map.
+Json stage_map(const Group& group) {
+  std::vector<int> stages(group.plan->mesh.stages);
+  std::iota(stages.begin(), stages.end(), 0);
+  Json map = Json::object();
+  for (const auto& [module, stage] : DeviceMap::describe(group.plan->graph, group.placement, stages))
+    map[module] = stage.id;
   return map;
 }
 
@@ -54,13 +71,17 @@ void PlanSummary::add(const Deployment& deployment, int count) {
   seconds += deployment.seconds() * count / planned_images;
 }
 
+Json to_json(const Mesh& mesh) { return {{"cfg", mesh.cfg}, {"rows", mesh.rows}, {"stages", mesh.stages}}; }
+
 Json to_json(const DevicePlan& device) {
   return {{"id", device.profile.id},
           {"name", device.profile.name},
           {"limit_bytes", device.profile.limit_bytes},
           {"planned_bytes", device.planned_bytes()},
           {"resident_weight_bytes", device.resident_weight_bytes},
-          {"streamed_bytes_per_step", device.streamed_bytes_per_step}};
+          {"streamed_bytes_per_step", device.streamed_bytes_per_step},
+          {"link_bytes_per_second", std::llround(device.profile.rates.upload)},
+          {"rates_are_estimates", device.profile.is_estimated}};
 }
 
 std::string plan_as_json(const PlanSummary& summary, int indent) {
@@ -68,10 +89,12 @@ std::string plan_as_json(const PlanSummary& summary, int indent) {
   Json json = {{"fits", true},
                {"groups", groups_of(first)},
                {"strategy", kStrategies.at(static_cast<size_t>(first.groups.front().strategy))},
+               {"mesh", to_json(first.groups.front().plan->mesh)},
                {"device_map", device_map(first)},
                {"seconds_per_image", summary.seconds / summary.images},
                {"devices", Json::array()},
                {"reasons", summary.reasons}};
+  if (first.groups.front().plan->splits_rows) json["stage_map"] = stage_map(first.groups.front());
   for (const DevicePlan& device : summary.devices) json["devices"].push_back(to_json(device));
   return json_text(json, indent);
 }

@@ -23,6 +23,7 @@ struct PlanSummary {
   bool is_for_a_changing_queue = false;
 };
 
+nlohmann::ordered_json to_json(const Mesh& mesh);
 nlohmann::ordered_json to_json(const DevicePlan& device);
 
 /// `indent` is as for `json::dump`: -1 is one line.

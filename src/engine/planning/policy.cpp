@@ -33,8 +33,9 @@ Policy parse_policy(const PlacementOptions& options) {
 
   std::error_code ignored;
   if (!options.mode.empty()) {
-    policy.mode = one_of<Mode>({{"auto", Mode::Auto}, {"replicate", Mode::Replicate}, {"shard", Mode::Shard}}, "--mode",
-                               options.mode);
+    policy.mode = one_of<Mode>(
+        {{"auto", Mode::Auto}, {"replicate", Mode::Replicate}, {"rows", Mode::Rows}, {"shard", Mode::Shard}}, "--mode",
+        options.mode);
   } else if (map.find('{') != std::string::npos && !std::filesystem::exists(map, ignored)) {
     policy.map = DeviceMap::parse(map, "--device-map");
   } else if (map.find_first_of("./") != std::string::npos || std::filesystem::is_regular_file(map, ignored)) {
@@ -52,7 +53,8 @@ Policy parse_policy(const PlacementOptions& options) {
   if (!options.balance.empty()) {
     policy.balance = one_of<Balance>({{"least-loaded", Balance::LeastLoaded}, {"round-robin", Balance::RoundRobin}},
                                      "--balance", options.balance);
-  } else if (policy.mode != Mode::Auto) {
+  } else if (policy.mode != Mode::Auto && (!policy.map || policy.map->groups().empty())) {
+    // A map with groups is a saved plan, which shares out images as `auto` did.
     policy.balance = Balance::LeastLoaded;
   }
   return policy;

@@ -158,7 +158,7 @@ void Replica::deliver() {
     batch.notify(&Callbacks::on_progress, ImageProgress{slot.image.index, task.steps, task.steps});
     const auto result =
         std::make_shared<ImageResult>(slot.image.index, slot.image.inputs->request(), task.model->name, Image(),
-                                      plan().device_ids(), usage_, slot.watch.seconds(), task.notes);
+                                      plan().device_ids(), usage_, slot.watch.seconds(), task.notes, plan().mesh);
     if (kImplausibleSlowness * result->seconds < slot.image.chosen.seconds / plan().slots) hardware_.forget_rates();
     try {
       result->image = to_image(output.tensor, output.data);

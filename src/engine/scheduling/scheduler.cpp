@@ -122,14 +122,19 @@ void Scheduler::arrange(const QueuedBatch& queued, const ReplicaPool::Status& st
   const bool takes_turns = policy_.balance == Balance::RoundRobin && policy_.mode != Mode::Auto;
   if (takes_turns || (replicates && is_changing)) images = std::max(images, devices);
   // Lengths of queue and numbers of steps are rounded, so that few plans serve them all.
-  if (is_changing && images > devices) images = devices == 1 ? 1 : kLongQueue * devices;
+  if (is_changing && images > devices) images = kLongQueue * devices;
   std::vector<int> rounded_calls = task.model_calls;
   for (int& calls : rounded_calls) calls = static_cast<int>(std::bit_ceil(static_cast<unsigned>(calls)));
 
-  const CachedPlan& plan = plans_.get({task.key, rounded_calls, images}, [&] {
-    return CachedPlan{std::make_shared<const Deployment>(deploy(task, images, hardware_, policy_)),
-                      sum(task.model_calls)};
-  });
+  const auto plan_for = [&](int count) -> const CachedPlan& {
+    return plans_.get({task.key, rounded_calls, count}, [&] {
+      return CachedPlan{std::make_shared<const Deployment>(deploy(task, count, hardware_, policy_)),
+                        sum(task.model_calls)};
+    });
+  };
+  // One device has one plan for a queue of any length, unless waiting images can share the weights that it streams.
+  if (is_changing && devices == 1 && !plan_for(1).deployment->waves.front().groups.front().streams()) images = 1;
+  const CachedPlan& plan = plan_for(images);
   if (!is_changing || plan.deployment != arrangement_.plan.deployment) {
     PlanSummary summary(hardware_.profiles());
     summary.add(*plan.deployment, images);

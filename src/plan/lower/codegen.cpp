@@ -88,8 +88,11 @@ class Emitter {
     const Region to = region(step.output, step.bytes);
     const Rates& rates = plan_.devices[step.device].profile.rates;
     const bool uploads = from.place == kHost;
+    Stream stream = uploads ? Stream::Upload : Stream::Download;
+    if (uploads && step.is_exchange) stream = Stream::Exchange;
     // Inputs are tiny. On the upload stream, one that waits for the last step to end would hold up every prefetch.
-    const Stream stream = step.action == Action::Input ? Stream::Compute : uploads ? Stream::Upload : Stream::Download;
+    if (step.action == Action::Input) stream = Stream::Compute;
+    const double latency = step.is_exchange ? rates.copy_seconds : kInstructionSeconds;
     plan_.instructions.push_back(
         {.action = step.action,
          .device = step.device,
@@ -100,7 +103,7 @@ class Emitter {
          .tensor = step.tensor,
          .reads = {from},
          .writes = {to},
-         .seconds = kInstructionSeconds + static_cast<double>(step.bytes) / (uploads ? rates.upload : rates.download)});
+         .seconds = latency + static_cast<double>(step.bytes) / (uploads ? rates.upload : rates.download)});
   }
 
   /// Where a weight group is for the next op, after loading it if it streams and has left the ring.

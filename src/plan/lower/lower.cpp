@@ -1,7 +1,9 @@
 #include "plan/lower/lower.h"
 
 #include <algorithm>
+#include <map>
 
+#include "plan/lower/band_schedule.h"
 #include "plan/lower/codegen.h"
 #include "plan/lower/packing.h"
 
@@ -14,8 +16,49 @@ constexpr int64_t kMaxStagingBytes = 32 * kMiB;
 /// rest.
 constexpr int64_t kStagingDivisor = 32;
 
+/// Splits a fused graph by rows, and makes each op's site its device.
+void split_over_devices(Graph& graph, const Placement& placement, const std::optional<RowTiling>& tiling) {
+  const RowPlacement& rows = *placement.rows;
+  std::vector<Bands> by_site(rows.speeds.size() / rows.bands, {.gathering = rows.gathering});
+  // The autoencoder attends once, to so many tokens that projecting them is nothing beside it.
+  Bands all{.gathering = Gathering::Inputs};
+  for (int device = 0; device < std::ssize(rows.speeds); ++device) {
+    for (Bands* bands : {&all, &by_site[device / rows.bands]}) {
+      bands->sites.push_back(device);
+      bands->speeds.push_back(rows.speeds[device]);
+    }
+  }
+  for (Op& op : graph.ops) {
+    const Stage& stage = graph.stages[op.stage];
+    const int band = stage.loops || stage.single_site ? 0 : rows.band_for(op.module);
+    op.site = placement.site_of(op).device * rows.bands + band;
+  }
+  split_rows(graph, {tiling, [&](const Op& op) {
+                       return graph.stages[op.stage].single_site ? &all : &by_site[op.site / rows.bands];
+                     }});
+}
+
+/// The host memory of the pools that exchanges use, once they have been packed.
+int64_t exchange_bytes(const OpSchedule& schedule) {
+  int64_t persistent = 0;
+  std::map<int, ByteRange> by_stage;
+  for (const Allocation& allocation : schedule.allocations) {
+    if (allocation.pool == 0) continue;
+    if (allocation.persistent) {
+      persistent += allocation.bytes;
+      continue;
+    }
+    const ByteRange range{allocation.address, allocation.address + allocation.bytes};
+    ByteRange& all = by_stage.try_emplace(allocation.stage, range).first->second;
+    all = {std::min(all.begin, range.begin), std::max(all.end, range.end)};
+  }
+  int64_t most = 0;
+  for (const auto& [stage, range] : by_stage) most = std::max(most, range.size());
+  return persistent + most;
+}
+
 /// Finds the weight groups that each device uses, in the order of first use, and the workspace that it needs.
-void collect_weight_uses(Plan& plan, LoweringState& state) {
+void collect_weight_uses(Plan& plan, LoweringState& state, std::span<const int64_t> rows) {
   state.weight_uses.resize(plan.devices.size());
   state.use_index.assign(plan.devices.size(), std::vector<int>(plan.weight_groups.size(), -1));
   for (int stage = 0; stage < std::ssize(state.schedule.stages); ++stage) {
@@ -33,11 +76,11 @@ void collect_weight_uses(Plan& plan, LoweringState& state) {
           index = static_cast<int>(weight_uses.size());
           weight_uses.push_back({.weight_group = weight_group,
                                  .bytes = plan.weight_groups[weight_group].bytes,
+                                 .rows = rows[weight_group],
                                  .must_stream = plan.weight_groups[weight_group].source != WeightTier::Checkpoint});
         }
         WeightUse& use = weight_uses[index];
         if (use.stages.empty() || use.stages.back() != stage) use.stages.push_back(stage);
-        use.rows = std::max(use.rows, rows_of(op));
       }
     }
   }
@@ -73,30 +116,43 @@ void choose_sources(Plan& plan, const LoweringState& state, int64_t host_bytes) 
 
 }  // namespace
 
-Graph fuse_and_tile(Graph graph, std::span<const DeviceProfile> devices, const PlanOptions& options) {
+Graph fused_for(Graph graph, std::span<const DeviceProfile> devices, const Placement& placement) {
   std::vector<Site> sites;
   for (Op& op : graph.ops) {
-    const Site site = options.placement.site_of(op);
+    const Site site = placement.site_of(op);
     op.site = static_cast<int>(std::ranges::find(sites, site) - sites.begin());
     if (op.site == std::ssize(sites)) sites.push_back(site);
   }
-  fuse(graph, [&](int site) { return devices[sites[site].device].capabilities.fusions; });
-  if (options.tiling) tile_rows(graph, *options.tiling);
+  fuse(graph, [&](int site) {
+    return devices[static_cast<size_t>(sites[site].device) * placement.bands()].capabilities.fusions;
+  });
   return graph;
 }
 
 LoweringResult lower(Graph graph, std::span<const DeviceProfile> devices, const HostProfile& host,
                      const PlanOptions& options) {
-  Plan plan{.graph = fuse_and_tile(std::move(graph), devices, options), .slots = options.slots};
-  GroupedWeights weights = group_weights(plan.graph, options.placement);
+  const Placement& placement = options.placement;
+  Plan plan{.graph = fused_for(std::move(graph), devices, placement),
+            .slots = options.slots,
+            .mesh = placement.mesh(devices.size()),
+            .splits_rows = placement.rows.has_value(),
+            .is_tiled = options.tiling.has_value()};
+  GroupedWeights weights = group_weights(plan.graph, placement);
   plan.weight_groups = std::move(weights.groups);
   for (const DeviceProfile& device : devices) plan.devices.push_back({.profile = device});
-  LoweringState state{.schedule = make_op_schedule(plan.graph, options.placement, devices, options.slots),
-                      .weight_locations = std::move(weights.locations)};
-  collect_weight_uses(plan, state);
+  LoweringState state{.weight_locations = std::move(weights.locations)};
+  if (plan.splits_rows) {
+    split_over_devices(plan.graph, placement, options.tiling);
+    state.schedule = make_band_schedule(plan.graph, plan.mesh);
+  } else {
+    split_rows(plan.graph, {options.tiling});
+    state.schedule = make_op_schedule(plan.graph, placement, devices, options.slots);
+  }
+  collect_weight_uses(plan, state, weights.rows);
 
   const ArenaBudget host_budget = pack_memory_space(state.schedule, kHost);
   plan.host_bytes = host_budget.fixed_bytes + std::ranges::max(host_budget.activation_bytes);
+  plan.exchange_bytes = exchange_bytes(state.schedule);
   plan.staging_bytes = kMinStagingBytes;
   MemoryNeeds needs{std::vector<int64_t>(devices.size()), std::vector<int64_t>(devices.size()),
                     plan.fixed_host_bytes()};

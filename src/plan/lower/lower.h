@@ -11,6 +11,7 @@ namespace tandem {
 
 struct PlanOptions {
   Placement placement;
+  /// One, where the placement splits rows.
   int slots = 1;
   std::optional<RowTiling> tiling;
   int ring_weight_groups = 4;
@@ -31,10 +32,10 @@ struct LoweringResult {
   std::optional<Plan> plan;
 };
 
-/// The first step of `lower`: the graph whose ops a plan runs.
-Graph fuse_and_tile(Graph graph, std::span<const DeviceProfile> devices, const PlanOptions& options);
+/// The first step of `lower`.
+Graph fused_for(Graph graph, std::span<const DeviceProfile> devices, const Placement& placement);
 
-/// `graph` has been hoisted. This places it, fuses, tiles, orders, and gives everything an address.
+/// `graph` has been hoisted. This places it, fuses, splits and tiles, orders, and gives everything an address.
 LoweringResult lower(Graph graph, std::span<const DeviceProfile> devices, const HostProfile& host,
                      const PlanOptions& options);
 

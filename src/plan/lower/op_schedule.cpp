@@ -4,23 +4,12 @@
 #include <ranges>
 
 #include "base/error.h"
+#include "plan/lower/segments.h"
 
 namespace tandem {
 namespace {
 
 constexpr int kEveryStage = -1;
-
-/// Ops that run one after another on one device for one slot, with the copies to issue around them.
-struct Segment {
-  int stage = 0;
-  int device = 0;
-  int slot = 0;
-  std::vector<ScheduledOp> copies_before, ops, copies_after;
-  /// It reads or writes a tensor that lives in host memory.
-  bool touches_host = false;
-  /// It has finished a tile or a preview, so the next op starts a new segment, which overlaps the copy to the host.
-  bool closed = false;
-};
 
 /// Some of a tensor's bytes in one memory space.
 struct TensorCopy {
@@ -46,11 +35,6 @@ struct IssueKey {
   auto operator<=>(const IssueKey&) const = default;
 };
 
-/// The indices, among a stage's scheduled ops, of a segment's first and last op.
-struct SegmentSpan {
-  int first, last;
-};
-
 class OpScheduler {
  public:
   OpScheduler(const Graph& graph, const Placement& placement, std::span<const DeviceProfile> devices, int slots)
@@ -66,11 +50,7 @@ class OpScheduler {
     const int stages = static_cast<int>(graph_.stages.size());
     for (int stage = 0; stage < stages; ++stage) make_segments(stage);
     // Only now are the segments complete: a later stage's read can add a copy to an earlier stage's segment.
-    schedule_.stages.resize(stages);
-    for (int stage = 0; stage < stages; ++stage) {
-      const std::vector<std::vector<SegmentSpan>> spans = flatten_segments(stage);
-      set_lifetimes(stage, spans);
-    }
+    list_segments(schedule_, segments_, graph_.stages, devices_.size());
     return std::move(schedule_);
   }
 
@@ -80,11 +60,17 @@ class OpScheduler {
     return (placement_.site_of(op).device + (rotates ? slot : 0)) % static_cast<int>(devices_.size());
   }
 
+  /// Images on one device are in flight together only so that each fetched weight serves them all.
+  bool slots_share_weights(int stage) const {
+    return devices_.size() == 1 && slots_ > 1 && !graph_.stages[stage].single_site;
+  }
+
   /// A branch starts a new round at each change of device. Outside a loop it also does so at each block, so that
-  /// branches stay together and share the loading of each block's weights.
+  /// branches stay together and share the loading of each block's weights; and so do slots that share weights.
   bool starts_round(const Op& previous, const Op& op) const {
     if (device_of(previous) != device_of(op)) return true;
-    return !graph_.stages[op.stage].loops && unit_of_[previous.module] != unit_of_[op.module];
+    const bool by_block = !graph_.stages[op.stage].loops || slots_share_weights(op.stage);
+    return by_block && unit_of_[previous.module] != unit_of_[op.module];
   }
 
   /// In a loop, every branch of every slot issues one round before any issues the next: so while one branch is on the
@@ -125,7 +111,8 @@ class OpScheduler {
       for (int slot = 0; slot < slots_; ++slot) order.push_back({round, slot, op.branch, index});
     }
     std::ranges::sort(order);
-    if (!graph_.stages[stage].loops) std::ranges::stable_sort(order, {}, &IssueKey::slot);
+    if (!graph_.stages[stage].loops && !slots_share_weights(stage))
+      std::ranges::stable_sort(order, {}, &IssueKey::slot);
     return order;
   }
 
@@ -271,66 +258,6 @@ class OpScheduler {
                     .bytes = range.size(),
                     .inputs = {from.offset_of(range)},
                     .output = to.offset_of(range)});
-  }
-
-  /// Lists a stage's segments as its scheduled ops. Returns where each device's segments lie among those.
-  std::vector<std::vector<SegmentSpan>> flatten_segments(int stage) {
-    std::vector<ScheduledOp>& ops = schedule_.stages[stage];
-    std::vector<std::vector<SegmentSpan>> spans(devices_.size());
-    for (const Segment& segment : segments_) {
-      if (segment.stage != stage) continue;
-      ops.insert(ops.end(), segment.copies_before.begin(), segment.copies_before.end());
-      const int first = static_cast<int>(ops.size());
-      ops.insert(ops.end(), segment.ops.begin(), segment.ops.end());
-      spans[segment.device].push_back({first, static_cast<int>(ops.size()) - 1});
-      ops.insert(ops.end(), segment.copies_after.begin(), segment.copies_after.end());
-    }
-    if (!graph_.stages[stage].loops) return spans;
-
-    // In a loop, a device's segments also have neighbours in the previous and the next step.
-    const int period = static_cast<int>(ops.size());
-    for (std::vector<SegmentSpan>& list : spans) {
-      if (list.empty()) continue;
-      const SegmentSpan in_previous_step{list.back().first - period, list.back().last - period};
-      const SegmentSpan in_next_step{list.front().first + period, list.front().last + period};
-      list.insert(list.begin(), in_previous_step);
-      list.push_back(in_next_step);
-    }
-    return spans;
-  }
-
-  void set_lifetimes(int stage, const std::vector<std::vector<SegmentSpan>>& spans) {
-    const std::vector<ScheduledOp>& ops = schedule_.stages[stage];
-    for (int time = 0; time < std::ssize(ops); ++time) {
-      const ScheduledOp& op = ops[time];
-      for (const BufferOffset& input : op.inputs) keep_alive(input, stage, time);
-      keep_alive(op.output, stage, time);
-      if (op.action != Action::Copy) continue;
-
-      // A copy runs beside compute, but only beside a segment that shares no memory with it. So its source stays alive
-      // through the sender's next segment, and its target is alive from the start of the receiver's previous one.
-      if (const int sender = schedule_.allocations[op.inputs[0].allocation].memory_space; sender != kHost) {
-        const auto next = std::ranges::upper_bound(spans[sender], time, {}, &SegmentSpan::first);
-        if (next != spans[sender].end()) keep_alive(op.inputs[0], stage, next->last);
-      }
-      if (const int receiver = schedule_.allocations[op.output.allocation].memory_space; receiver != kHost) {
-        const auto next = std::ranges::upper_bound(spans[receiver], time, {}, &SegmentSpan::first);
-        if (next != spans[receiver].begin()) keep_alive(op.output, stage, std::prev(next)->first);
-      }
-    }
-  }
-
-  /// Extends the lifetime of an operand's allocation to include `time`.
-  void keep_alive(const BufferOffset& operand, int stage, int time) {
-    if (operand.allocation < 0) return;
-    Allocation& allocation = schedule_.allocations[operand.allocation];
-    if (allocation.stage < 0) {
-      allocation.stage = stage;
-      allocation.first = allocation.last = time;
-    }
-    if (allocation.stage != stage) allocation.persistent = true;
-    allocation.first = std::min(allocation.first, time);
-    allocation.last = std::max(allocation.last, time);
   }
 
   const Graph& graph_;

@@ -29,6 +29,9 @@ struct Allocation {
   /// Its lifetime, as indices into its stage's ops. In a loop they may reach into the previous and the next step.
   int first = 0, last = 0;
   int64_t address = 0;
+  /// Allocations share memory only within a pool. Exchanges have one for each site, from 1 on, or sites that should run
+  /// side by side would wait for each other's host memory.
+  int pool = 0;
 };
 
 struct ScheduledOp {
@@ -38,6 +41,8 @@ struct ScheduledOp {
   int op = -1;
   /// It waits for a copy, so it must not join the ops before it, which need not wait.
   bool begins_run = false;
+  /// A Copy between the host and a band, on its way from or to another band of the same site.
+  bool is_exchange = false;
   TensorId tensor = -1;
   int64_t bytes = 0;
   /// A Copy or an Input has one input.

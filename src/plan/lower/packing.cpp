@@ -1,6 +1,7 @@
 #include "plan/lower/packing.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 namespace tandem {
@@ -74,18 +75,22 @@ int64_t pack_stage(std::span<Allocation*> allocations, int period) {
 
 ArenaBudget pack_memory_space(OpSchedule& schedule, int memory_space) {
   ArenaBudget budget;
-  std::vector<std::vector<Allocation*>> by_stage(schedule.stages.size());
+  std::map<std::pair<int, int>, std::vector<Allocation*>> by_stage_and_pool;
   for (Allocation& allocation : schedule.allocations) {
     if (allocation.memory_space != memory_space) continue;
     if (allocation.persistent) {
       allocation.address = budget.fixed_bytes;
       budget.fixed_bytes += round_up(allocation.bytes, kAlignment);
     } else {
-      by_stage[allocation.stage].push_back(&allocation);
+      by_stage_and_pool[{allocation.stage, allocation.pool}].push_back(&allocation);
     }
   }
-  for (size_t stage = 0; stage < by_stage.size(); ++stage) {
-    budget.activation_bytes.push_back(pack_stage(by_stage[stage], static_cast<int>(schedule.stages[stage].size())));
+  budget.activation_bytes.resize(schedule.stages.size());
+  for (auto& [key, allocations] : by_stage_and_pool) {
+    const int stage = key.first;
+    const int64_t bytes = pack_stage(allocations, static_cast<int>(schedule.stages[stage].size()));
+    for (Allocation* allocation : allocations) allocation->address += budget.activation_bytes[stage];
+    budget.activation_bytes[stage] += bytes;
   }
   return budget;
 }

@@ -8,6 +8,18 @@
 
 namespace tandem {
 
+namespace {
+
+/// The rows that an op multiplies by its weight. A sub-pixel convolution counts as the one that it replaces, so that
+/// weights rank alike at every size.
+int64_t rows_of(const Op& op) {
+  const Shape& shape = op.output.shape;
+  const bool is_subpixel = op.attributes.side == 2;
+  return is_subpixel ? kPhases * shape[0] * (shape[1] - 1) * (shape[2] - 1) : shape.elements() / shape[-1];
+}
+
+}  // namespace
+
 GroupedWeights group_weights(const Graph& graph, const Placement& placement) {
   const std::vector<int> unit_of = graph.units();
   GroupedWeights grouped{.locations = std::vector<WeightLocation>(graph.tensors.size())};
@@ -26,13 +38,15 @@ GroupedWeights group_weights(const Graph& graph, const Placement& placement) {
       group.bytes += round_up(std::max(weight.bytes(), weight.reserved_bytes), kAlignment);
     }
   }
+  grouped.rows.resize(grouped.groups.size(), 1);
+  for (const Op& op : graph.ops) {
+    for (const View& input : op.inputs) {
+      if (!graph.is_weight(input)) continue;
+      int64_t& rows = grouped.rows[grouped.locations[input.tensor].weight_group];
+      rows = std::max(rows, rows_of(op));
+    }
+  }
   return grouped;
-}
-
-int64_t rows_of(const Op& op) {
-  const Shape& shape = op.output.shape;
-  const bool is_subpixel = op.attributes.side == 2;
-  return is_subpixel ? kPhases * shape[0] * (shape[1] - 1) * (shape[2] - 1) : shape.elements() / shape[-1];
 }
 
 }  // namespace tandem

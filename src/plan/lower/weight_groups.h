@@ -15,13 +15,11 @@ struct WeightLocation {
 struct GroupedWeights {
   std::vector<WeightGroup> groups;
   std::vector<WeightLocation> locations;  ///< By tensor.
+  std::vector<int64_t> rows;              ///< By group, as `WeightUse::rows`.
 };
 
-/// Groups the weights by the block that first uses them. A block's hoisted weights form a group of their own.
+/// Groups the weights by the block that first uses them. A block's hoisted weights form a group of their own. The
+/// graph is not split yet, so that the groups and their ranks are the same under every tiling and mesh.
 GroupedWeights group_weights(const Graph& graph, const Placement& placement);
-
-/// The rows that an op multiplies by its weight. A sub-pixel convolution counts as the one that it replaces, so that
-/// weights rank alike at every size.
-int64_t rows_of(const Op& op);
 
 }  // namespace tandem

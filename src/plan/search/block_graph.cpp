@@ -26,14 +26,12 @@ std::vector<BlockGraph::Block> cut_into_blocks(const Graph& graph) {
 
 void add_weights(BlockGraph& result, const Graph& graph) {
   const GroupedWeights grouped = group_weights(graph, {});
-  for (const WeightGroup& group : grouped.groups) result.weight_groups.push_back({.bytes = group.bytes});
+  for (size_t i = 0; i < grouped.groups.size(); ++i)
+    result.weight_groups.push_back({grouped.groups[i].bytes, grouped.rows[i]});
   for (BlockGraph::Block& block : result.blocks) {
     for (int index = block.first_op; index < block.end_op; ++index) {
       for (const View& input : graph.ops[index].inputs) {
-        if (!graph.is_weight(input)) continue;
-        const int group = grouped.locations[input.tensor].weight_group;
-        add_once(block.weight_groups, group);
-        result.weight_groups[group].rows = std::max(result.weight_groups[group].rows, rows_of(graph.ops[index]));
+        if (graph.is_weight(input)) add_once(block.weight_groups, grouped.locations[input.tensor].weight_group);
       }
     }
   }

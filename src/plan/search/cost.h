@@ -1,4 +1,5 @@
-// Predicts a plan's time by playing its instructions on one clock for each stream.
+// Predicts a plan's time by playing its instructions on clocks: for each stream, each link, the host's threads and the
+// disk.
 #pragma once
 
 #include "plan/plan.h"
@@ -10,6 +11,6 @@ namespace tandem {
 constexpr int kStepsToSettle = 3;
 
 /// The seconds that `images` take side by side, at most one for each slot, once the devices have made images before.
-double predict_seconds(const Plan& plan, std::span<const int> model_calls, int images);
+double predict_seconds(const Plan& plan, const HostProfile& host, std::span<const int> model_calls, int images);
 
 }  // namespace tandem

@@ -1,11 +1,15 @@
 #include "plan/search/estimator.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <numeric>
+#include <ranges>
+#include <utility>
 
 #include "base/bytes.h"
 #include "plan/lower/packing.h"
+#include "plan/search/band_costs.h"
 #include "plan/search/loop_simulation.h"
 
 namespace tandem {
@@ -39,19 +43,12 @@ std::vector<std::optional<RowTiling>> tilings_for(const Graph& graph) {
 
 /// The work as it is fused on one device. A cut between devices prevents very few fusions.
 struct Estimator::FusedGraph {
-  FusedGraph(const Graph& fused, std::span<const DeviceProfile> devices) : stages(fused.stages), graph(fused) {
-    for (const DeviceProfile& device : devices) {
-      std::vector<double>& seconds = block_seconds.emplace_back();
-      for (const BlockGraph::Block& block : graph.blocks) {
-        seconds.push_back(0);
-        for (int op = block.first_op; op < block.end_op; ++op) seconds.back() += device.rates.seconds(fused.ops[op]);
-      }
-    }
-  }
+  FusedGraph(const Graph& fused, std::span<const DeviceProfile> devices)
+      : stages(fused.stages), graph(fused), costs(fused, graph, devices) {}
 
   std::vector<Stage> stages;
   BlockGraph graph;
-  std::vector<std::vector<double>> block_seconds;  // By device and block.
+  BandCosts costs;
 };
 
 /// What the stages outside the loops take with one tiling, scheduled and packed on one device.
@@ -61,7 +58,8 @@ struct Estimator::TiledGraph {
   int64_t host_bytes = 0;
 };
 
-/// One candidate: a FusedGraph whose blocks have devices. Here a device is an index into the members.
+/// One candidate: a FusedGraph whose blocks have sites. Here a device is an index into the members, and a site is one
+/// device, or several that share rows.
 class Estimator::PlacedGraph {
  public:
   PlacedGraph(Estimator& estimator, std::span<const int> members, bool cfg_parallel, const PlanOptions& options)
@@ -70,20 +68,18 @@ class Estimator::PlacedGraph {
         graph_(fused_.graph),
         members_(members),
         options_(options),
+        rows_(options.placement.rows),
+        bands_(options.placement.bands()),
+        sites_(members.size() / bands_),
         loads_(members.size()) {
     for (const BlockGraph::Block& block : graph_.blocks) {
-      device_of_.push_back(options.placement.site_of({.module = block.module, .branch = block.branch}).device);
+      site_of_.push_back(options.placement.site_of({.module = block.module, .branch = block.branch}).device);
     }
+    if (rows_) time_blocks_in_bands();
     assign_blocks();
     count_persistent_bytes();
     for (int stage = 0; stage < std::ssize(fused_.stages); ++stage) {
-      if (!fused_.stages[stage].loops) continue;
-      const LoopSimulation& loop =
-          loops_.emplace_back(graph_, device_of_, stage, options.slots, options.placement.splits_branches);
-      const std::vector<int64_t> bytes = loop.activation_bytes(members.size());
-      for (size_t device = 0; device < bytes.size(); ++device) {
-        loads_[device].budget.activation_bytes[stage] = bytes[device];
-      }
+      if (fused_.stages[stage].loops) add_loop(stage);
     }
   }
 
@@ -102,7 +98,7 @@ class Estimator::PlacedGraph {
       if (load.is_idle()) continue;
       for (size_t stage = 0; stage < fused_.stages.size(); ++stage) {
         if (fused_.stages[stage].loops || load.compute_seconds[stage] == 0) continue;
-        load.budget.activation_bytes[stage] = tiled.activation_bytes[stage];
+        load.budget.activation_bytes[stage] = part_of(tiled.activation_bytes[stage], device, stage);
       }
       const std::vector<int64_t> needs = min_arena_bytes(load.budget, load.weight_uses);
       const int64_t capacity = profile(device).limit_bytes - profile(device).capabilities.context_bytes;
@@ -133,6 +129,10 @@ class Estimator::PlacedGraph {
     }
     forecast.streams = streamed_bytes > 0;
     count_loading_seconds(streamed_bytes);
+    const std::vector<int>& model_calls = estimator_.work_.model_calls;
+    const int all_calls = std::accumulate(model_calls.begin(), model_calls.end(), 0);
+    forecast.shared_link_seconds = all_calls * step_link_seconds_;
+    forecast.disk_seconds = all_calls * step_disk_seconds_;
     for (int images = every_count ? 1 : options_.slots; images <= options_.slots; ++images) {
       size_t loop = 0;
       for (size_t stage = 0; stage < fused_.stages.size(); ++stage) {
@@ -160,6 +160,64 @@ class Estimator::PlacedGraph {
 
   const DeviceProfile& profile(size_t device) const { return estimator_.devices_[members_[device]]; }
 
+  /// The devices that share the rows of a site's blocks in a stage.
+  std::ranges::iota_view<size_t, size_t> bands_of(size_t site, size_t stage) const {
+    if (rows_ && fused_.stages[stage].single_site) return {0, loads_.size()};
+    return {site * bands_, (site + 1) * bands_};
+  }
+
+  double share_of(size_t device, size_t stage) const {
+    if (!rows_) return 1;
+    double all_speeds = 0;
+    for (const size_t band : bands_of(device / bands_, stage)) all_speeds += rows_->speeds[band];
+    return rows_->speeds[device] / all_speeds;
+  }
+
+  /// A device's share of activations that take `bytes` on one device.
+  int64_t part_of(int64_t bytes, size_t device, size_t stage) const {
+    return std::llround(static_cast<double>(bytes) * share_of(device, stage));
+  }
+
+  bool alternates_branches() const {
+    return rows_ && sites_ == 1 && std::ranges::count(graph_.blocks, 1, &BlockGraph::Block::branch) > 0;
+  }
+
+  void time_blocks_in_bands() {
+    const bool alternates = alternates_branches();
+    for (size_t block = 0; block < graph_.blocks.size(); ++block) {
+      const int stage = graph_.blocks[block].stage;
+      const auto bands = bands_of(site_of_[block], stage);
+      band_seconds_.push_back(fused_.costs.seconds(
+          block, {.members = members_.subspan(bands.front(), bands.size()),
+                  .speeds = std::span(rows_->speeds).subspan(bands.front(), bands.size()),
+                  .gathering = fused_.stages[stage].single_site ? Gathering::Inputs : rows_->gathering,
+                  .alternates_branches = alternates && fused_.stages[stage].loops,
+                  .host = estimator_.host_.rates,
+                  .sites = static_cast<int>(loads_.size() / bands.size())}));
+    }
+  }
+
+  std::span<const double> block_seconds(size_t device) const {
+    return rows_ ? std::span(band_seconds_) : fused_.costs.whole_seconds(members_[device]);
+  }
+
+  void add_loop(int stage) {
+    LoopSimulation::Turns turns = LoopSimulation::Turns::Never;
+    if (options_.placement.splits_branches) turns = LoopSimulation::Turns::AfterManyOps;
+    if (slots_share_weights() || alternates_branches()) turns = LoopSimulation::Turns::AfterEachBlock;
+    const std::vector<int64_t> bytes =
+        loops_.emplace_back(graph_, site_of_, stage, options_.slots, turns).activation_bytes(sites_);
+    int64_t gathered_bytes = 0;
+    for (int block = graph_.stage_starts[stage]; bands_ > 1 && block < graph_.stage_starts[stage + 1]; ++block) {
+      gathered_bytes = std::max(gathered_bytes, fused_.costs.gathered_bytes(block));
+    }
+    for (size_t device = 0; device < loads_.size(); ++device) {
+      loads_[device].budget.activation_bytes[stage] = part_of(bytes[device / bands_], device, stage) + gathered_bytes;
+    }
+  }
+
+  bool slots_share_weights() const { return loads_.size() == 1 && options_.slots > 1; }
+
   bool rotates(size_t stage) const {
     return options_.placement.rotates_last_stage && stage + 1 == fused_.stages.size();
   }
@@ -179,13 +237,19 @@ class Estimator::PlacedGraph {
                         .budget = {.page_bytes = std::max(capabilities.page_bytes, kAlignment),
                                    .fixed_bytes = capabilities.workspace_bytes,
                                    .activation_bytes = std::vector<int64_t>(fused_.stages.size())}};
-      if (std::ranges::find(device_of_, device) != device_of_.end()) working_.push_back(device);
+      if (std::ranges::find(site_of_, device) != site_of_.end()) working_.push_back(device);
     }
     for (size_t block = 0; block < graph_.blocks.size(); ++block) {
-      assign_block(block, device_of_[block]);
+      const BlockGraph::Block& each = graph_.blocks[block];
+      const auto bands = bands_of(site_of_[block], each.stage);
+      if (!rows_ || fused_.stages[each.stage].loops || fused_.costs.is_split(block)) {
+        for (const size_t device : bands) assign_block(block, device);
+      } else {
+        assign_block(block, static_cast<size_t>(site_of_[block]) * bands_ + rows_->band_for(each.module));
+      }
       if (!rotates(graph_.blocks[block].stage)) continue;
       for (int slot = 1; slot < std::min<int64_t>(options_.slots, std::ssize(working_)); ++slot) {
-        assign_block(block, rotated(device_of_[block], slot));
+        assign_block(block, rotated(site_of_[block], slot));
       }
     }
   }
@@ -193,7 +257,7 @@ class Estimator::PlacedGraph {
   void assign_block(size_t block, size_t device) {
     DeviceLoad& load = loads_[device];
     const int stage = graph_.blocks[block].stage;
-    load.compute_seconds[stage] += fused_.block_seconds[members_[device]][block];
+    load.compute_seconds[stage] += block_seconds(device)[block];
     for (const int group : graph_.blocks[block].weight_groups) {
       if (load.use_index[group] < 0) {
         load.use_index[group] = static_cast<int>(load.weight_uses.size());
@@ -211,9 +275,11 @@ class Estimator::PlacedGraph {
     for (const BlockGraph::Edge& edge : graph_.edges) {
       if (!edge.persistent) continue;
       const auto count_on_device_of = [&](int block) {
-        const int device = device_of_[block];
-        if (last_counted[device] != &edge) loads_[device].budget.fixed_bytes += edge.bytes * options_.slots;
-        last_counted[device] = &edge;
+        const size_t site = site_of_[block];
+        if (std::exchange(last_counted[site], &edge) == &edge) return;
+        for (size_t device = site * bands_; device < (site + 1) * bands_; ++device) {
+          loads_[device].budget.fixed_bytes += edge.bytes * options_.slots;
+        }
       };
       count_on_device_of(edge.last_writer);
       if (!fused_.stages[graph_.blocks[edge.last_writer].stage].loops) {
@@ -235,6 +301,12 @@ class Estimator::PlacedGraph {
       }
     }
     const int64_t ram_bytes = host.limit_bytes - tiled_->host_bytes;
+    step_link_seconds_ = static_cast<double>(streamed_bytes) / host.rates.upload;
+    // Devices that stream the same weights share one copy in memory, but each reads the disk for itself.
+    const int64_t copies = bands_ * (options_.placement.splits_branches ? 2 : 1);
+    streamed_bytes /= copies;
+    step_disk_seconds_ =
+        static_cast<double>(copies * std::max<int64_t>(0, streamed_bytes - ram_bytes)) / host.disk_rate;
     for (size_t device = 0; device < loads_.size(); ++device) {
       DeviceLoad& load = loads_[device];
       const double link = profile(device).rates.upload;
@@ -255,11 +327,15 @@ class Estimator::PlacedGraph {
   double loop_seconds(size_t stage, size_t loop, int images) const {
     std::vector<LoopSimulation::Device> devices;
     double loading = 0;
-    for (size_t index = 0; index < loads_.size(); ++index) {
+    for (size_t site = 0; site < sites_; ++site) {
+      // The band that streams most sets the pace.
+      const size_t index = std::ranges::max(bands_of(site, stage), {}, [&](size_t band) {
+        return std::ranges::count_if(loads_[band].weight_uses, [](const WeightUse& use) { return !use.address; });
+      });
       const DeviceLoad& load = loads_[index];
       LoopSimulation::Device& device = devices.emplace_back();
       if (load.is_idle()) continue;
-      device = {.block_seconds = fused_.block_seconds[members_[index]],
+      device = {.block_seconds = block_seconds(index),
                 .upload_rate = profile(index).rates.upload,
                 .download_rate = profile(index).rates.download,
                 .weight_rate = load.streaming_rate,
@@ -268,7 +344,9 @@ class Estimator::PlacedGraph {
       for (const WeightUse& use : load.weight_uses) device.streams[use.weight_group] = static_cast<char>(!use.address);
       loading = std::max(loading, load.loading_seconds[stage]);
     }
-    return loading + loops_[loop].seconds(devices, images, estimator_.work_.model_calls[loop]);
+    const int model_calls = estimator_.work_.model_calls[loop];
+    return loading + std::max(loops_[loop].seconds(devices, images, model_calls),
+                              model_calls * std::max(step_link_seconds_, step_disk_seconds_));
   }
 
   /// A stage outside the loops is a small part of the time, so a formula does: each device takes as long as the slower
@@ -278,20 +356,26 @@ class Estimator::PlacedGraph {
     double compute_in_series = 0;
     for (size_t device = 0; device < loads_.size(); ++device) {
       double compute = loads_[device].compute_seconds[stage];
-      if (compute > 0 && fused_.stages[stage].single_device) compute = tiled_->seconds[members_[device]][stage];
+      if (compute > 0 && fused_.stages[stage].single_site) {
+        const double tiled = tiled_->seconds[members_[device]][stage];
+        compute = rows_ ? std::max(compute, tiled * share_of(device, stage)) : tiled;
+      }
       busy[device] = std::max(compute, loads_[device].loading_seconds[stage]);
       compute_in_series += compute;
     }
     if (rotates(stage)) {
       std::vector<double> total(loads_.size());
       for (int slot = 0; slot < images; ++slot) {
-        const size_t device = rotated(device_of_.back(), slot);
+        const size_t device = rotated(site_of_.back(), slot);
         total[device] += busy[device];
       }
       return std::ranges::max(total);
     }
     const double slowest = std::ranges::max(busy);
-    const double first_image = options_.placement.splits_branches ? slowest : std::max(slowest, compute_in_series);
+    if (slots_share_weights() && !fused_.stages[stage].single_site)
+      return std::max(slowest, images * compute_in_series);
+    const bool is_side_by_side = options_.placement.splits_branches || (rows_ && fused_.stages[stage].single_site);
+    const double first_image = is_side_by_side ? slowest : std::max(slowest, compute_in_series);
     return first_image + (images - 1) * slowest;
   }
 
@@ -301,7 +385,11 @@ class Estimator::PlacedGraph {
   std::span<const int> members_;
   const PlanOptions& options_;
   const TiledGraph* tiled_ = nullptr;
-  std::vector<int> device_of_;   // By block.
+  const std::optional<RowPlacement>& rows_;
+  size_t bands_, sites_;
+  std::vector<int> site_of_;          // By block.
+  std::vector<double> band_seconds_;  // By block, where rows are split.
+  double step_link_seconds_ = 0, step_disk_seconds_ = 0;
   std::vector<size_t> working_;  // The devices that have a block.
   std::vector<DeviceLoad> loads_;
   std::vector<LoopSimulation> loops_;
@@ -314,13 +402,14 @@ Estimator::~Estimator() = default;
 
 const Estimator::FusedGraph& Estimator::fused(bool cfg_parallel) {
   std::unique_ptr<FusedGraph>& entry = fused_[cfg_parallel ? 1 : 0];
-  if (!entry) entry = std::make_unique<FusedGraph>(fuse_and_tile(work_.graph(cfg_parallel), devices_, {}), devices_);
+  if (!entry) entry = std::make_unique<FusedGraph>(fused_for(work_.graph(cfg_parallel), devices_, {}), devices_);
   return *entry;
 }
 
 const Estimator::TiledGraph& Estimator::tiled(size_t tiling) {
   if (tiled_[tiling]) return *tiled_[tiling];
-  const Graph graph = fuse_and_tile(work_.graph(false), devices_, {.tiling = tilings_[tiling]});
+  Graph graph = fused_for(work_.graph(false), devices_, {});
+  split_rows(graph, {tilings_[tiling]});
   OpSchedule schedule = make_op_schedule(graph, {}, devices_.first(1), 1);
   const ArenaBudget host = pack_memory_space(schedule, kHost);
   TiledGraph result{.activation_bytes = pack_memory_space(schedule, 0).activation_bytes,
@@ -328,7 +417,7 @@ const Estimator::TiledGraph& Estimator::tiled(size_t tiling) {
   for (const DeviceProfile& device : devices_) {
     std::vector<double>& seconds = result.seconds.emplace_back(graph.stages.size());
     for (size_t stage = 0; stage < graph.stages.size(); ++stage) {
-      if (!graph.stages[stage].single_device) continue;
+      if (!graph.stages[stage].single_site) continue;
       // Spilled tiles travel both ways while others are computed.
       double compute = 0;
       double upload = 0;

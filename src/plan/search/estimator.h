@@ -20,6 +20,8 @@ struct Forecast {
   int64_t host_bytes = 0;
   /// The weights that are loaded once, on all its devices.
   int64_t permanent_bytes = 0;
+  /// What its loops take of the links and the disk that all groups share, for each batch of images in flight.
+  double shared_link_seconds = 0, disk_seconds = 0;
 };
 
 class Estimator {
@@ -40,8 +42,8 @@ class Estimator {
     /// The first of `tilings()` that may fit.
     size_t tiling = 0;
   };
-  /// Empty where it clearly does not fit. `members` are indices into the devices, and `options.tiling` is ignored.
-  /// The time of fewer images than slots is left at zero unless `every_count` is set.
+  /// Empty where it clearly does not fit. `members` are indices into the devices, in the plan's order, and
+  /// `options.tiling` is ignored. The time of fewer images than slots is left at zero unless `every_count` is set.
   std::optional<Estimate> estimate(std::span<const int> members, bool cfg_parallel, const PlanOptions& options,
                                    bool every_count);
   /// The most by which any member's needs exceed its limit with this tiling. Negative where all have room to spare.

@@ -28,12 +28,24 @@ int count_segments(const Plan& plan) {
   return segments;
 }
 
+std::string describe_rows(const Mesh& mesh) {
+  std::string text = mesh.devices() == mesh.rows ? "a band of the image's rows each"
+                                                 : formatted("the image in {} bands of rows", mesh.rows);
+  if (mesh.stages > 1) text += formatted(", in each of {} shards of the denoiser", mesh.stages);
+  return mesh.cfg > 1 ? text + ", for each guidance pass" : text;
+}
+
 std::string describe_strategy(const Group& group) {
   const std::string in_flight = group.plan->slots > 1 ? formatted(", with {} images in flight", group.plan->slots) : "";
   switch (group.plan->devices.size() == 1 ? Strategy::Whole : group.strategy) {
-    case Strategy::Whole: return "the whole model";
+    case Strategy::Whole:
+      return group.plan->slots > 1 ? "the whole model" + in_flight + " that share each fetched weight"
+                                   : "the whole model";
+    case Strategy::Rows: return describe_rows(group.plan->mesh);
     case Strategy::GuidanceSplit: return "one guidance pass each, side by side";
     case Strategy::Interleaved:
+      if (group.plan->mesh.cfg > 1)
+        return formatted("the denoiser in {} shards, for each guidance pass", group.plan->mesh.stages);
       return formatted("the denoiser in {} segments that alternate between them{}", count_segments(*group.plan),
                        in_flight);
     case Strategy::Placed: break;
@@ -53,13 +65,11 @@ std::string describe_memory_savings(const Plan& plan) {
                                   [](const WeightGroup& b) { return b.source == WeightTier::Checkpoint; })) {
     text += " The stages share memory, so some weights are fetched once for each image.";
   }
-  const auto is_tile = [&](const Op& op) {
-    return op.output.range().size() < plan.graph.tensors[op.output.tensor].bytes();
-  };
-  if (std::ranges::any_of(plan.graph.ops, is_tile)) {
+  if (plan.splits_rows && plan.mesh.rows == 1) text += " Each decodes a band of the image's rows.";
+  if (plan.is_tiled) {
     const bool spills = std::ranges::count(plan.graph.tensors, TensorKind::Spilled, &Tensor::kind) > 0;
-    text +=
-        spills ? " The decoder works in bands, and keeps its largest tensors in RAM." : " The decoder works in bands.";
+    text += spills ? " The decoder is tiled in bands, and keeps its largest tensors in RAM."
+                   : " The decoder is tiled in bands.";
   }
   return text;
 }

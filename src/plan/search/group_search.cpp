@@ -1,8 +1,11 @@
 #include "plan/search/group_search.h"
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 #include <utility>
 
+#include "base/log.h"
 #include "plan/search/cost.h"
 
 namespace tandem {
@@ -19,6 +22,11 @@ constexpr double kUnequalSpeedRatio = 1.25;
 constexpr int kLongRingWeightGroups = 8;
 /// Before a refusal, this many of the candidates that are estimated to need least are lowered.
 constexpr size_t kFrugalCandidatesToLower = 3;
+/// Equal cards never measure quite the same, and bands of equal heights share their tunings. So speeds are rounded to
+/// steps of this size in their logarithm.
+constexpr double kSpeedStep = 0.08;
+/// Some hosts pin less than 1 GiB in all.
+constexpr int64_t kMaxExchangeBytes = 512 * kMiB;
 /// Measured rates move the cuts, and the cuts move the memory needed. So whether shards fit at all is settled on cuts
 /// for these rates: the least cap that a refusal names then still holds after the devices are measured again.
 constexpr Rates kFixedRates{.linear = 1e13, .conv = 1e13, .attention = 1e13, .memory = 1e11};
@@ -60,11 +68,28 @@ std::vector<std::vector<ByteRange>> permanent_ranges(const Plan& plan) {
   return by_device;
 }
 
-Forecast forecast_of(const Candidate::Lowered& lowered, std::span<const int> model_calls) {
+Forecast forecast_of(const Candidate::Lowered& lowered, const HostProfile& host, std::span<const int> model_calls) {
   const Plan& plan = *lowered.plan;
   Forecast forecast{.streams = Group{.plan = lowered.plan}.streams(), .host_bytes = plan.fixed_host_bytes()};
   for (int images = 1; images <= plan.slots; ++images) {
-    forecast.seconds.push_back(predict_seconds(plan, model_calls, images));
+    forecast.seconds.push_back(predict_seconds(plan, host, model_calls, images));
+  }
+  size_t loop = 0;
+  for (size_t stage = 0; stage < plan.graph.stages.size(); ++stage) {
+    if (!plan.graph.stages[stage].loops) continue;
+    const double calls = model_calls[loop++];
+    // The weights that stay are loaded before a stage's first input is fed. Any later load is repeated in each step.
+    bool has_begun = false;
+    for (int i = plan.stage_starts[stage]; i < plan.stage_starts[stage + 1]; ++i) {
+      const Instruction& upload = plan.instructions[i];
+      if (upload.action != Action::LoadWeights) has_begun = true;
+      if (!has_begun || (upload.stream != Stream::Upload && upload.stream != Stream::Exchange)) continue;
+      const double bytes = calls * static_cast<double>(upload.to.range.size());
+      forecast.shared_link_seconds += bytes / host.rates.upload;
+      if (upload.action == Action::LoadWeights && plan.weight_groups[upload.weight_group].source == WeightTier::Disk) {
+        forecast.disk_seconds += bytes / host.disk_rate;
+      }
+    }
   }
   for (const std::vector<ByteRange>& ranges : lowered.permanent_ranges) {
     for (const ByteRange& range : ranges) forecast.permanent_bytes += range.size();
@@ -140,8 +165,9 @@ std::optional<GroupChoice> GroupSearch::best(const Members& members, int slots, 
   // Candidates are compared with every slot in use, so only the winner needs the times of fewer images.
   if (candidate->forecast->seconds.front() == 0) {
     const PlanOptions options = options_for(members, *candidate);
-    candidate->forecast =
-        with_optimism(estimator_.estimate(members, candidate->cfg_parallel, options, /*every_count=*/true)->forecast);
+    candidate->forecast = with_optimism(
+        estimator_.estimate(arranged(members, *candidate), candidate->cfg_parallel, options, /*every_count=*/true)
+            ->forecast);
   }
   return GroupChoice{members, candidate};
 }
@@ -149,11 +175,17 @@ std::optional<GroupChoice> GroupSearch::best(const Members& members, int slots, 
 bool GroupSearch::lower_choice(const GroupChoice& choice) {
   Candidate& candidate = *choice.candidate;
   if (candidate.lowered || !candidate.forecast) return true;  // A group of equal cards has had it lowered.
+  const double estimated = candidate.forecast->seconds.back() / kOptimism;
   Infeasible ignored;
   candidate.lowered = try_lower(choice.members, candidate, ignored);
   candidate.forecast.reset();
+  if (candidate.lowered && candidate.lowered->plan->exchange_bytes > kMaxExchangeBytes) candidate.lowered.reset();
   if (!candidate.lowered) return false;
-  candidate.forecast = forecast_of(*candidate.lowered, work_.model_calls);
+  candidate.forecast = forecast_of(*candidate.lowered, host_, work_.model_calls);
+  log::debug("mesh {} x {} x {}{}, {} in flight: estimated {:.3f} s, predicted {:.3f} s", candidate.mesh.cfg,
+             candidate.mesh.rows, candidate.mesh.stages,
+             candidate.gathering == Gathering::Keys ? " that gathers keys" : "", candidate.slots, estimated,
+             candidate.forecast->seconds.back());
 
   // A plan takes megabytes, so each pool keeps only its fastest.
   Pool& pool = pool_for(choice.members, candidate.slots);
@@ -168,7 +200,7 @@ bool GroupSearch::lower_choice(const GroupChoice& choice) {
 
 Group GroupSearch::make_group(const GroupChoice& choice) const {
   const Candidate::Lowered& lowered = *choice.candidate->lowered;
-  Group group{choice.candidate->strategy, lowered.placement, lowered.plan, choice.forecast().seconds};
+  Group group{choice.candidate->strategy(), lowered.placement, lowered.plan, choice.forecast().seconds};
   Members working;
   for (const int position : lowered.positions) working.push_back(choice.members[position]);
   if (ids_of(working) == group.ids()) return group;
@@ -200,13 +232,13 @@ std::variant<GroupChoice, Infeasible> GroupSearch::any_that_fits(std::span<const
     // The first group's plainest candidate nearly always fits, and a map's placement has no estimate.
     bool lowers_at_once = &members == &groups.front();
     for (Candidate& candidate : frugal_candidates(members)) {
-      if (std::exchange(lowers_at_once, false) || candidate.strategy == Strategy::Placed) {
+      if (std::exchange(lowers_at_once, false) || candidate.is_placed) {
         if (fits(members, candidate)) return GroupChoice{members, &fitting_};
         continue;
       }
       candidate.first_tiling = estimator_.finest_tiling_for_host();
-      const int64_t shortfall = estimator_.shortfall(members, candidate.cfg_parallel, options_for(members, candidate),
-                                                     candidate.first_tiling);
+      const int64_t shortfall = estimator_.shortfall(arranged(members, candidate), candidate.cfg_parallel,
+                                                     options_for(members, candidate), candidate.first_tiling);
       ranked.push_back({shortfall, &members, std::move(candidate)});
     }
   }
@@ -226,7 +258,7 @@ void GroupSearch::finish(const GroupChoice& fitting) {
     Infeasible ignored;
     if (auto coarser = try_lower(fitting.members, candidate, ignored)) candidate.lowered = std::move(coarser);
   }
-  candidate.forecast = forecast_of(*candidate.lowered, work_.model_calls);
+  candidate.forecast = forecast_of(*candidate.lowered, host_, work_.model_calls);
 }
 
 GroupSearch::Pool& GroupSearch::pool_for(const Members& members, int slots) {
@@ -238,57 +270,85 @@ GroupSearch::Pool& GroupSearch::pool_for(const Members& members, int slots) {
 
 void GroupSearch::add_candidates(Pool& pool, const Members& members, int slots) {
   if (is_placed(members)) {
-    add(pool, members, {.strategy = Strategy::Placed, .slots = slots});
+    add(pool, members, {.is_placed = true, .slots = slots});
     if (work_.cfg_branches == 2 && members.size() > 1) {
-      add(pool, members, {.strategy = Strategy::Placed, .cfg_parallel = true, .slots = slots});
+      add(pool, members, {.is_placed = true, .cfg_parallel = true, .slots = slots});
     }
     return;
   }
   if (members.size() == 1) {
-    add(pool, members, {});
+    add(pool, members, {.slots = slots});
     return;
   }
-  if (may_split_guidance(members, slots)) {
-    const bool is_resident = add(pool, members, {.strategy = Strategy::GuidanceSplit, .cfg_parallel = true});
-    const auto [slow, fast] = std::minmax(devices_[members[0]].rates.linear, devices_[members[1]].rates.linear);
-    // On equal cards that hold everything, nothing can beat the guidance split.
-    if (is_resident && fast <= kUnequalSpeedRatio * slow) return;
+  bool is_resident = false;
+  if (slots == 1) {
+    const Candidate guidance_split{.mesh = {.cfg = 2}, .cfg_parallel = true};
+    if (members.size() == 2 && work_.cfg_branches == 2) is_resident = add(pool, members, guidance_split);
+    if (add_meshes(pool, members, /*with_stages=*/false, /*at_fixed_rates=*/false)) is_resident = true;
   }
-  add_interleaved(pool, members, slots, /*at_fixed_rates=*/false);
+  // Stages buy room. Where there is room enough, they can only help unequal cards on links too slow for rows.
+  const std::vector<double> speeds = speeds_of(members, /*at_fixed_rates=*/false);
+  const bool are_equal = std::ranges::max(speeds) <= kUnequalSpeedRatio * std::ranges::min(speeds);
+  if (is_resident && (are_equal || work_.cfg_branches == 1)) return;
+  add_pipelines(pool, members, slots, /*at_fixed_rates=*/false);
+  if (slots == 1) add_meshes(pool, members, /*with_stages=*/true, /*at_fixed_rates=*/false);
 }
 
 void GroupSearch::add_last_resorts(Pool& pool, const Members& members, int slots) {
   pool.has_last_resorts = true;
   const bool placed = is_placed(members);
   if (members.size() > 1) {
-    if (!placed) add_interleaved(pool, members, slots, /*at_fixed_rates=*/true);
-  } else if (work_.cfg_branches == 2) {
+    if (placed) return;
+    add_pipelines(pool, members, slots, /*at_fixed_rates=*/true);
+    if (slots == 1) add_meshes(pool, members, /*with_stages=*/false, /*at_fixed_rates=*/true);
+  } else if (work_.cfg_branches == 2 && slots == 1) {
     // One CFG branch after the other halves the activations, and streams the weights twice.
-    add(pool, members, {.strategy = placed ? Strategy::Placed : Strategy::Whole, .cfg_parallel = true});
+    add(pool, members, {.is_placed = placed, .cfg_parallel = true});
   }
 }
 
-void GroupSearch::add_interleaved(Pool& pool, const Members& members, int slots, bool at_fixed_rates) {
+bool GroupSearch::add_meshes(Pool& pool, const Members& members, bool with_stages, bool at_fixed_rates) {
+  bool is_resident = false;
+  for (const Mesh& mesh : meshes_of(static_cast<int>(members.size()), work_.cfg_branches)) {
+    if ((mesh.stages > 1) != with_stages) continue;
+    if (add_with_sharings(pool, members, row_candidates(mesh, work_.cfg_branches), at_fixed_rates)) is_resident = true;
+  }
+  return is_resident;
+}
+
+bool GroupSearch::add_pipelines(Pool& pool, const Members& members, int slots, bool at_fixed_rates) {
+  const int devices = static_cast<int>(members.size());
+  return add_with_sharings(pool, members, pipeline_candidates(devices, work_.cfg_branches, slots), at_fixed_rates);
+}
+
+bool GroupSearch::add_with_sharings(Pool& pool, const Members& members, std::vector<Candidate> candidates,
+                                    bool at_fixed_rates) {
+  if (!allows(members, candidates.front())) return false;
   for (const std::vector<double>& shares : sharings(members, at_fixed_rates)) {
     bool is_resident = false;
-    for (Candidate& candidate : pipelines(shares, slots, at_fixed_rates)) {
-      if (add(pool, members, std::move(candidate))) is_resident = true;
+    for (Candidate& candidate : candidates) {
+      candidate.shares = shares;
+      candidate.at_fixed_rates = at_fixed_rates;
+      if (add(pool, members, candidate)) is_resident = true;
     }
-    if (is_resident) return;
+    if (is_resident || candidates.front().mesh.stages == 1) return is_resident;
   }
+  return false;
 }
 
 bool GroupSearch::add(Pool& pool, const Members& members, Candidate candidate) {
+  if (!allows(members, candidate)) return false;
   // Returns the forecast, which for a placed candidate is the lowered one: a map may cut inside a block or keep weights
   // on the host, of which the estimator knows nothing.
   const auto evaluate = [&]() -> std::optional<Forecast> {
     Candidate& added = pool.candidates.emplace_back(candidate);
-    if (added.strategy == Strategy::Placed) {
+    if (added.is_placed) {
       Infeasible ignored;
       added.lowered = try_lower(members, added, ignored);
-      if (added.lowered) added.forecast = forecast_of(*added.lowered, work_.model_calls);
-    } else if (const auto estimate = estimator_.estimate(members, added.cfg_parallel, options_for(members, added),
-                                                         /*every_count=*/false)) {
+      if (added.lowered) added.forecast = forecast_of(*added.lowered, host_, work_.model_calls);
+    } else if (const auto estimate =
+                   estimator_.estimate(arranged(members, added), added.cfg_parallel, options_for(members, added),
+                                       /*every_count=*/false)) {
       added.forecast = with_optimism(estimate->forecast);
       added.first_tiling = estimate->tiling;
     }
@@ -306,13 +366,32 @@ bool GroupSearch::is_placed(const Members& members) const {
   return policy_.mode == Mode::Sequential || (policy_.map && policy_.map->describes(ids_of(members)));
 }
 
-bool GroupSearch::may_split_guidance(const Members& members, int slots) const {
+bool GroupSearch::allows(const Members& members, const Candidate& candidate) const {
+  if (candidate.is_placed || members.size() == 1) return true;
+  const Mesh& mesh = candidate.mesh;
+  if (policy_.mode == Mode::Rows) return mesh.rows == mesh.devices();
+  if (policy_.map && policy_.map->mesh() && policy_.map->mesh()->devices() == mesh.devices()) {
+    // Without CFG there is one branch, whose bands take the other's devices too.
+    Mesh named = *policy_.map->mesh();
+    if (work_.cfg_branches == 1) named.rows *= std::exchange(named.cfg, 1);
+    return mesh == named;
+  }
   const bool must_shard =
       policy_.mode == Mode::Shard || policy_.mode == Mode::BalancedLow0 || (policy_.map && policy_.map->is_sharded());
-  return !must_shard && members.size() == 2 && work_.cfg_branches == 2 && slots == 1;
+  return !must_shard || (mesh.stages == mesh.devices() && !candidate.gathering);
 }
 
-/// The ways to share a step among the members, in order of preference.
+std::vector<double> GroupSearch::speeds_of(const Members& members, bool at_fixed_rates) const {
+  const auto seconds = [&](int member) { return at_fixed_rates ? 1 : step_seconds_[member]; };
+  const double least = seconds(std::ranges::min(members, {}, seconds));
+  std::vector<double> speeds;
+  for (const int member : members) {
+    speeds.push_back(std::exp(-std::round(std::log(seconds(member) / least) / kSpeedStep) * kSpeedStep));
+  }
+  return speeds;
+}
+
+/// The ways to share a step's blocks among the members, in order of preference.
 std::vector<std::vector<double>> GroupSearch::sharings(const Members& members, bool at_fixed_rates) {
   std::vector<double> by_speed;
   for (const int member : members) by_speed.push_back(at_fixed_rates ? 1 : 1 / step_seconds_[member]);
@@ -331,46 +410,31 @@ std::vector<std::vector<double>> GroupSearch::sharings(const Members& members, b
   return result;
 }
 
-/// The pipelines worth trying for one sharing. With one image in flight, only CFG branches and more virtual stages can
-/// hide the bubble at the start and end of each step. With several images, the others hide it.
-std::vector<Candidate> GroupSearch::pipelines(const std::vector<double>& shares, int slots, bool at_fixed_rates) const {
-  std::vector<Candidate> result;
-  const auto add_each = [&](bool cfg_parallel, std::initializer_list<int> virtual_stages) {
-    for (const int count : virtual_stages) {
-      result.push_back({.strategy = Strategy::Interleaved,
-                        .cfg_parallel = cfg_parallel,
-                        .slots = slots,
-                        .shares = shares,
-                        .virtual_stages = count,
-                        .at_fixed_rates = at_fixed_rates});
-    }
-  };
-  const bool is_guided = work_.cfg_branches == 2;
-  if (slots > 1) {
-    // The earlier candidate wins a near tie. Short segments come first, since they lose least when a device is late.
-    add_each(is_guided, {3});
-    add_each(/*cfg_parallel=*/false, {1, 2});
-    if (is_guided) add_each(/*cfg_parallel=*/true, {1});
-  } else if (is_guided) {
-    add_each(/*cfg_parallel=*/true, {2, 4, 6, 8});
-  } else {
-    add_each(/*cfg_parallel=*/false, {1, 3});
-  }
-  return result;
-}
-
 /// The candidates for one image whose memory does not depend on the measured rates.
 std::vector<Candidate> GroupSearch::frugal_candidates(const Members& members) {
+  const bool is_guided = work_.cfg_branches == 2;
   std::vector<Candidate> result;
   if (is_placed(members) || members.size() == 1) {
-    const Strategy strategy = is_placed(members) ? Strategy::Placed : Strategy::Whole;
-    result.push_back({.strategy = strategy});
-    if (work_.cfg_branches == 2) result.push_back({.strategy = strategy, .cfg_parallel = true});
+    result.push_back({.is_placed = is_placed(members)});
+    if (is_guided) result.push_back({.is_placed = is_placed(members), .cfg_parallel = true});
     return result;
   }
-  if (may_split_guidance(members, 1)) result.push_back({.strategy = Strategy::GuidanceSplit, .cfg_parallel = true});
-  for (const std::vector<double>& shares : sharings(members, /*at_fixed_rates=*/true)) {
-    std::ranges::move(pipelines(shares, 1, /*at_fixed_rates=*/true), std::back_inserter(result));
+  const int devices = static_cast<int>(members.size());
+  const auto add_allowed = [&](Candidate candidate, const std::vector<double>& shares) {
+    candidate.shares = shares;
+    candidate.at_fixed_rates = true;
+    if (allows(members, candidate)) result.push_back(std::move(candidate));
+  };
+  if (devices == 2 && is_guided) add_allowed({.mesh = {.cfg = 2}, .cfg_parallel = true}, {});
+  const std::vector<std::vector<double>> all_shares = sharings(members, /*at_fixed_rates=*/true);
+  for (const std::vector<double>& shares : all_shares) {
+    for (const Candidate& pipeline : pipeline_candidates(devices, work_.cfg_branches, 1)) add_allowed(pipeline, shares);
+  }
+  // With every weight streamed, stages save nothing more than rows do.
+  const bool is_mesh_named = policy_.map && policy_.map->mesh();
+  for (const Mesh& mesh : meshes_of(devices, work_.cfg_branches)) {
+    if (mesh.stages > 1 && !is_mesh_named) continue;
+    add_allowed(row_candidates(mesh, work_.cfg_branches).front(), all_shares.front());
   }
   return result;
 }
@@ -401,23 +465,54 @@ std::vector<int> GroupSearch::ids_of(const Members& members) const {
   return ids;
 }
 
+// The members come fastest first. Unequal ones are dealt to the two branches back and forth, to even those out.
+std::vector<int> GroupSearch::arrange(const Members& members, const Candidate& candidate) const {
+  std::vector<int> positions(members.size());
+  std::iota(positions.begin(), positions.end(), 0);
+  const std::vector<double> speeds = speeds_of(members, candidate.at_fixed_rates);
+  if (candidate.mesh.cfg == 2 && !policy_.map && std::ranges::min(speeds) < std::exp(-1.5 * kSpeedStep)) {
+    std::ranges::stable_partition(positions, [](int position) { return position % 4 == 0 || position % 4 == 3; });
+  }
+  return positions;
+}
+
+Members GroupSearch::arranged(const Members& members, const Candidate& candidate) const {
+  Members result;
+  for (const int position : arrange(members, candidate)) result.push_back(members[position]);
+  return result;
+}
+
+Partitioner& GroupSearch::partitioner(const Members& members, const Candidate& candidate) {
+  const int device = candidate.at_fixed_rates ? -1 : first_alike_[members.front()];
+  const Rates& rates = candidate.at_fixed_rates ? kFixedRates : devices_[device].rates;
+  const Graph& graph = work_.graph(candidate.cfg_parallel);
+  return partitioners_.try_emplace({candidate.cfg_parallel, device}, graph, rates, policy_.no_split).first->second;
+}
+
 PlanOptions GroupSearch::options_for(const Members& members, const Candidate& candidate) {
   PlanOptions options{.slots = candidate.slots, .ring_weight_groups = candidate.ring_weight_groups};
   Placement& placement = options.placement;
-  switch (candidate.strategy) {
-    case Strategy::Whole: break;
-    case Strategy::GuidanceSplit: placement.splits_branches = true; break;
-    case Strategy::Placed:
-      placement = policy_.map ? policy_.map->place(work_.graph(false), ids_of(members))
-                              : fill_in_order(work_.graph(false), room_for_weights(members), policy_.no_split);
-      break;
-    case Strategy::Interleaved: {
-      const int device = candidate.at_fixed_rates ? -1 : first_alike_[members.front()];
-      const Rates& rates = candidate.at_fixed_rates ? kFixedRates : devices_[device].rates;
-      const auto entry = partitioners_.try_emplace({candidate.cfg_parallel, device},
-                                                   work_.graph(candidate.cfg_parallel), rates, policy_.no_split);
-      placement = entry.first->second.interleave(candidate.shares, candidate.virtual_stages);
-      placement.rotates_last_stage = candidate.slots > 1 && policy_.mode != Mode::BalancedLow0;
+  const Mesh& mesh = candidate.mesh;
+  if (candidate.is_placed) {
+    placement = policy_.map ? policy_.map->place(work_.graph(false), ids_of(members))
+                            : fill_in_order(work_.graph(false), room_for_weights(members), policy_.no_split);
+    return options;
+  }
+  if (mesh.stages > 1) {
+    const std::vector<int> positions = arrange(members, candidate);
+    std::vector<double> shares(mesh.stages);
+    for (int i = 0; i < mesh.devices(); ++i) shares[i / mesh.rows % mesh.stages] += candidate.shares[positions[i]];
+    placement = partitioner(members, candidate).interleave(shares, candidate.virtual_stages);
+    placement.rotates_last_stage = candidate.slots > 1 && policy_.mode != Mode::BalancedLow0;
+  }
+  placement.splits_branches = mesh.cfg == 2;
+  placement.sites_per_branch = mesh.stages;
+  if (candidate.gathering) {
+    placement.rows = {mesh.rows, speeds_of(arranged(members, candidate), candidate.at_fixed_rates),
+                      *candidate.gathering};
+    const std::vector<double> equal(static_cast<size_t>(mesh.rows) * mesh.stages, 1);
+    for (const Site& site : partitioner(members, candidate).interleave(equal, 1).modules) {
+      placement.rows->band_of_module.push_back(site.device % mesh.rows);
     }
   }
   return options;
@@ -427,13 +522,14 @@ std::optional<Candidate::Lowered> GroupSearch::try_lower(const Members& members,
                                                          Infeasible& least_needs) {
   PlanOptions options = options_for(members, candidate);
   const Graph& graph = work_.graph(candidate.cfg_parallel);
-  std::vector<int> positions = drop_idle(graph, members.size(), options.placement);
+  std::vector<int> positions =
+      candidate.gathering ? arrange(members, candidate) : drop_idle(graph, members.size(), options.placement);
   std::vector<DeviceProfile> group;
   for (const int position : positions) group.push_back(devices_[members[position]]);
 
   for (const std::optional<RowTiling>& tiling : estimator_.tilings().subspan(candidate.first_tiling)) {
     options.tiling = tiling;
-    lowered_ops_ += std::ssize(graph.ops) * (1 + candidate.slots);
+    lowered_ops_ += std::ssize(graph.ops) * (1 + candidate.slots * candidate.mesh.rows);
     LoweringResult result = lower(graph, group, host_, options);
     if (result.plan) {
       auto plan = std::make_shared<const Plan>(std::move(*result.plan));

@@ -6,40 +6,12 @@
 #include <map>
 #include <optional>
 
-#include "plan/search/estimator.h"
+#include "plan/search/candidate.h"
 
 namespace tandem {
 
 /// Indices into the devices.
 using Members = std::vector<int>;
-
-/// One way for a group to make images.
-struct Candidate {
-  Strategy strategy = Strategy::Whole;
-  bool cfg_parallel = false;
-  int slots = 1;
-  /// For Interleaved, as in `Interleaving`.
-  std::vector<double> shares;
-  int virtual_stages = 1;
-  /// For Interleaved: blocks are weighed by fixed rates, and not by those measured on the group's first device.
-  bool at_fixed_rates = false;
-  int ring_weight_groups = PlanOptions().ring_weight_groups;
-  /// Lowering tries `Estimator::tilings` from this one on.
-  size_t first_tiling = 0;
-
-  /// Empty once it is known not to fit, or to be slower than another that has been lowered.
-  std::optional<Forecast> forecast;
-
-  struct Lowered {
-    std::shared_ptr<const Plan> plan;
-    Placement placement;
-    /// For each device of the plan, its position among the members. Those without work are left out.
-    std::vector<int> positions;
-    /// For each device of the plan, where its permanent weights lie, in order.
-    std::vector<std::vector<ByteRange>> permanent_ranges;
-  };
-  std::optional<Lowered> lowered;
-};
 
 /// A candidate on some devices. Groups of equal cards share their candidates.
 struct GroupChoice {
@@ -65,7 +37,7 @@ class GroupSearch {
   /// Replaces a candidate's estimate by its plan and that plan's prediction. Returns whether it fits. The slower of two
   /// lowered candidates is dropped, so earlier choices may no longer be valid.
   bool lower_choice(const GroupChoice& choice);
-  /// The ops lowered so far, counted once and then once for each slot. Lowering takes about as long for each.
+  /// The ops lowered so far, counted once and then once for each slot and band. Lowering takes about as long for each.
   int64_t lowered_ops() const { return lowered_ops_; }
   /// The candidate must have been lowered.
   Group make_group(const GroupChoice& choice) const;
@@ -85,18 +57,26 @@ class GroupSearch {
   Pool& pool_for(const Members& members, int slots);
   void add_candidates(Pool& pool, const Members& members, int slots);
   void add_last_resorts(Pool& pool, const Members& members, int slots);
-  void add_interleaved(Pool& pool, const Members& members, int slots, bool at_fixed_rates);
-  /// Returns whether it is expected to fit without streaming.
+  /// These four return whether what they add is expected to fit without streaming.
+  bool add_meshes(Pool& pool, const Members& members, bool with_stages, bool at_fixed_rates);
+  bool add_pipelines(Pool& pool, const Members& members, int slots, bool at_fixed_rates);
+  bool add_with_sharings(Pool& pool, const Members& members, std::vector<Candidate> candidates, bool at_fixed_rates);
   bool add(Pool& pool, const Members& members, Candidate candidate);
 
   bool is_placed(const Members& members) const;
-  bool may_split_guidance(const Members& members, int slots) const;
+  /// Whether the mode and the map leave it open.
+  bool allows(const Members& members, const Candidate& candidate) const;
+  std::vector<double> speeds_of(const Members& members, bool at_fixed_rates) const;
   std::vector<std::vector<double>> sharings(const Members& members, bool at_fixed_rates);
-  std::vector<Candidate> pipelines(const std::vector<double>& shares, int slots, bool at_fixed_rates) const;
   std::vector<Candidate> frugal_candidates(const Members& members);
   std::vector<int64_t> room_for_weights(const Members& members);
 
   std::vector<int> ids_of(const Members& members) const;
+  /// For each device of the mesh, its position among the members.
+  std::vector<int> arrange(const Members& members, const Candidate& candidate) const;
+  Members arranged(const Members& members, const Candidate& candidate) const;
+  Partitioner& partitioner(const Members& members, const Candidate& candidate);
+  /// Its devices are the members as they are arranged.
   PlanOptions options_for(const Members& members, const Candidate& candidate);
   /// Lowers with the first tiling that fits. What those that do not fit would need goes into `least_needs`.
   std::optional<Candidate::Lowered> try_lower(const Members& members, const Candidate& candidate,

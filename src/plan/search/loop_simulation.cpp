@@ -155,7 +155,7 @@ class LoopSimulation::Player {
 };
 
 LoopSimulation::LoopSimulation(const BlockGraph& graph, std::span<const int> device_of, int stage, int slots,
-                               bool splits_branches)
+                               Turns turns)
     : graph_(graph), device_of_(device_of), stage_(stage), slots_(slots) {
   const int first = graph.stage_starts[stage];
   std::vector<int> round_of(graph.blocks.size());
@@ -176,7 +176,8 @@ LoopSimulation::LoopSimulation(const BlockGraph& graph, std::span<const int> dev
     };
     follow(branch.latest_block);
     const int ops = branch.ops + block.end_op - block.first_op;
-    if (splits_branches) round += ops / kOpsPerRound - branch.ops / kOpsPerRound;
+    if (turns == Turns::AfterEachBlock && branch.latest_block >= 0) ++round;
+    if (turns == Turns::AfterManyOps) round += ops / kOpsPerRound - branch.ops / kOpsPerRound;
     for (const int edge : block.inputs) follow(graph.edges[edge].last_writer);
     branch = {index, ops};
 

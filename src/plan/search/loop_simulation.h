@@ -21,8 +21,11 @@ class LoopSimulation {
     std::vector<char> streams;
   };
 
-  /// `device_of` is by block. It and the graph must outlive this.
-  LoopSimulation(const BlockGraph& graph, std::span<const int> device_of, int stage, int slots, bool splits_branches);
+  /// When a branch or a slot lets the next one have its turn, besides at each change of device.
+  enum class Turns : uint8_t { Never, AfterManyOps, AfterEachBlock };
+
+  /// `device_of` is by block. It and the graph must outlive this. Devices that share rows count as one.
+  LoopSimulation(const BlockGraph& graph, std::span<const int> device_of, int stage, int slots, Turns turns);
 
   /// By device, the peak of the activations that do not outlive the stage, with every slot in use.
   std::vector<int64_t> activation_bytes(size_t devices) const;

@@ -24,9 +24,8 @@ constexpr double kWorthwhile = 0.97;
 constexpr int kMaxSlots = 4;
 /// Compiling a further plan.
 constexpr double kSwitchSeconds = 0.5;
-/// Links are measured one at a time, but groups that stream at once share the host's memory and often a link. Each
-/// after the first is taken to add this share to the time.
-constexpr double kSharedStreaming = 0.05;
+/// Groups copy in bursts and not in step, so together they cannot keep a link that they share busier than this.
+constexpr double kSharedLinkUse = 0.9;
 /// Equal cards never measure quite the same, so devices are sorted by classes of speed and of memory. A class of speed
 /// spans this much in the logarithm of a step's time, which is 22%.
 constexpr double kSpeedClassWidth = 0.2;
@@ -112,14 +111,19 @@ std::vector<int> count_images(const std::vector<GroupChoice>& groups, int images
 WaveChoice share_out(const std::vector<GroupChoice>& groups, int images, Balance balance) {
   const std::vector<int> counts = count_images(groups, images, balance);
   WaveChoice wave{.images = images};
-  int streaming = 0;
+  double link_seconds = 0;
+  double disk_seconds = 0;
   for (size_t i = 0; i < groups.size(); ++i) {
     if (counts[i] == 0) continue;
     wave.groups.push_back(groups[i]);
     wave.seconds = std::max(wave.seconds, seconds_for(groups[i], counts[i]));
-    if (groups[i].forecast().streams) ++streaming;
+    const Forecast& forecast = groups[i].forecast();
+    const auto batches = static_cast<double>(ceil_div(counts[i], std::ssize(forecast.seconds)));
+    link_seconds += batches * forecast.shared_link_seconds;
+    disk_seconds += batches * forecast.disk_seconds;
   }
-  if (streaming > 1) wave.seconds *= 1 + kSharedStreaming * (streaming - 1);
+  // Each group's own time allows for what it takes of the links and the disk, but not for what the others take.
+  if (wave.groups.size() > 1) wave.seconds = std::max({wave.seconds, link_seconds / kSharedLinkUse, disk_seconds});
   return wave;
 }
 
@@ -129,9 +133,7 @@ int64_t bytes_in_place(const GroupChoice& from, const GroupChoice& to) {
   const std::optional<Candidate::Lowered>& after = to.candidate->lowered;
   if (!before || !after) {
     // Devices that hold the whole model hold it in the same order. Shards seldom have anything in common.
-    const auto holds_whole = [](const GroupChoice& group) {
-      return group.candidate->strategy != Strategy::Interleaved;
-    };
+    const auto holds_whole = [](const GroupChoice& group) { return group.candidate->mesh.stages == 1; };
     if (!holds_whole(from) || !holds_whole(to)) return 0;
     const auto shared = std::ranges::count_if(
         to.members, [&](int member) { return std::ranges::find(from.members, member) != from.members.end(); });
@@ -284,11 +286,12 @@ class Planner {
     std::optional<Schedule> best;
     bool smaller_groups_suffice = false;
     for (int size = smallest; size <= largest; ++size) {
-      // A second device gains speed from the CFG branches. Further devices, and further slots, pay only where smaller
-      // groups are short of memory.
-      if (smaller_groups_suffice && size > 2) break;
-      for (const int slots : std::set{1, std::min(2, size), std::min(size, kMaxSlots)}) {
-        if (slots > 1 && (smaller_groups_suffice || slots > images)) continue;
+      // Further slots pay only where smaller groups are short of memory. On one device they share what it streams.
+      const std::set<int> slot_counts =
+          size == 1 ? std::set{1, 2, 3, kMaxSlots} : std::set{1, 2, std::min(size, kMaxSlots)};
+      for (const int slots : slot_counts) {
+        if (slots > 1 && (smaller_groups_suffice || slots > images || (policy_.mode == Mode::Rows && size > 1)))
+          continue;
         for (const std::span<const int> order : orders_for(size)) try_arrangement(order, size, slots, images, best);
       }
       smaller_groups_suffice = chooses_group_size() && !is_short_of_memory(size, images);
@@ -341,13 +344,21 @@ class Planner {
     return groups;
   }
 
+  /// One device takes several images at once only to share the weights that it streams, and only if they all fit.
+  std::optional<GroupChoice> choose(const Members& members, int slots) {
+    if (members.size() > 1 || slots == 1) return search_.best(members, slots, among_);
+    const std::optional<GroupChoice> shared =
+        holds_loop_weights(members) ? std::nullopt : search_.best(members, slots, among_);
+    return shared ? shared : search_.best(members, 1, among_);
+  }
+
   /// Shares the images among the groups that fit, and keeps that schedule in `best` if it is worth the change.
   void try_arrangement(std::span<const int> order, int size, int slots, int images, std::optional<Schedule>& best) {
     std::vector<GroupChoice> groups;
     int64_t host_bytes = 0;
     for (const Members& members : groups_of(order, size)) {
       if (std::ssize(groups) == images) break;
-      std::optional<GroupChoice> group = search_.best(members, std::min<int>(slots, members.size()), among_);
+      std::optional<GroupChoice> group = choose(members, size == 1 ? slots : std::min<int>(slots, members.size()));
       if (!group || host_bytes + group->forecast().host_bytes > host_.limit_bytes) continue;
       host_bytes += group->forecast().host_bytes;
       groups.push_back(std::move(*group));

@@ -27,6 +27,7 @@ enum class Mode {
   Shard,         ///< Interleaved over every device of a group.
   BalancedLow0,  ///< The same, with as little as can be on the first device: accelerate's balanced_low_0.
   Sequential,    ///< Fill the devices in order.
+  Rows,          ///< A band of each image on every device of a group.
   Map,           ///< As `Policy::map` says.
 };
 
@@ -51,7 +52,7 @@ struct Policy {
   bool any_plan = false;
 };
 
-enum class Strategy { Whole, GuidanceSplit, Interleaved, Placed };
+enum class Strategy { Whole, GuidanceSplit, Interleaved, Placed, Rows };
 
 /// Devices that work on the same images.
 struct Group {

@@ -10,21 +10,25 @@ __device__ uint64_t nanoseconds() {
   return now;
 }
 
-__global__ void record_time(uint64_t* clock) { *clock = nanoseconds(); }
+__global__ void reserve(uint64_t* link, uint64_t* deadline, uint64_t duration) {
+  auto* free_at = reinterpret_cast<unsigned long long*>(link);
+  atomicMax(free_at, nanoseconds());
+  *deadline = atomicAdd(free_at, duration) + duration;
+}
 
-__global__ void sleep_until(const uint64_t* clock, uint64_t duration) {
-  while (nanoseconds() - *clock < duration) __nanosleep(500);
+__global__ void sleep_until(const uint64_t* deadline) {
+  while (nanoseconds() < *deadline) __nanosleep(500);
 }
 
 }  // namespace
 
-void start_clock(uint64_t* clock, cudaStream_t stream) {
-  record_time<<<1, 1, 0, stream>>>(clock);
+void reserve_link(uint64_t* link, uint64_t* deadline, double seconds, cudaStream_t stream) {
+  reserve<<<1, 1, 0, stream>>>(link, deadline, static_cast<uint64_t>(seconds * 1e9));
   TANDEM_CHECK(cudaGetLastError());
 }
 
-void await_clock(const uint64_t* clock, double seconds, cudaStream_t stream) {
-  sleep_until<<<1, 1, 0, stream>>>(clock, static_cast<uint64_t>(seconds * 1e9));
+void await_deadline(const uint64_t* deadline, cudaStream_t stream) {
+  sleep_until<<<1, 1, 0, stream>>>(deadline);
   TANDEM_CHECK(cudaGetLastError());
 }
 

@@ -63,8 +63,9 @@ struct Softmax {
 };
 void softmax(const Softmax& problem, cudaStream_t stream);
 
-/// `await_clock` blocks the stream until `seconds` after `start_clock` ran in it. They simulate a slow link.
-void start_clock(uint64_t* clock, cudaStream_t stream);
-void await_clock(const uint64_t* clock, double seconds, cudaStream_t stream);
+/// These simulate a slow link. `reserve_link` books it for `seconds` from when it is next free, which `*link` holds,
+/// and `await_deadline` blocks the stream until that booking has run out.
+void reserve_link(uint64_t* link, uint64_t* deadline, double seconds, cudaStream_t stream);
+void await_deadline(const uint64_t* deadline, cudaStream_t stream);
 
 }  // namespace tandem::cuda

@@ -1,0 +1,68 @@
+// What each op needs of its inputs to compute some rows of an image. Bands across devices and tiles in time both go by
+// it.
+#pragma once
+
+#include <map>
+#include <span>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace tandem {
+
+/// Of [1, height, width, channels], and of [1, tokens, channels], where a row of the image is a run of tokens.
+constexpr int kRowAxis = 1;
+
+struct RowRange {
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  int64_t size() const { return end - begin; }
+};
+
+enum class RowNeed : uint8_t {
+  Local,  ///< The same rows.
+  Halo,   ///< Those that `source_rows` gives.
+  Whole,  ///< All of it: a weight, a GroupNorm's statistics, or attention's keys and values.
+};
+
+/// An op whose first input is needed whole cannot be cut.
+RowNeed row_need(const Op& op, int input);
+
+/// The rows of the first input that `range` of the output needs. A convolution keeps only the padding that it reaches.
+RowRange source_rows(Op& op, RowRange range);
+
+/// For each op that devices can share by rows, the height of its image, and for any other zero. They are the
+/// convolutions of a single image, and what follows from those up to the last op that is worth sharing.
+std::vector<int64_t> split_heights(const Graph& graph);
+
+/// What bands send each other so that each can attend to the whole image.
+enum class Gathering : uint8_t {
+  Keys,    ///< Their keys and values.
+  Inputs,  ///< The tokens that those are made from, which are half the bytes. Every band then projects them all.
+};
+
+/// A band projects one part of the others' tokens while the next is on its way, but each part costs a launch and a
+/// copy.
+constexpr int64_t kMaxGatheredParts = 3;
+
+/// The rows that a matmul's kernel takes at once. A band that ends inside such a tile takes as long as if it filled it.
+constexpr int64_t kMatmulTileRows = 128;
+
+/// The images of one height in one stage. They are all cut alike, so that adding two of them sends nothing.
+struct Level {
+  int64_t height = 0;
+  int64_t width = 1;
+  /// An upsampler writes one of them, and must start on an even row.
+  bool is_upsampled = false;
+  /// A loop has self-attention on them.
+  bool attends = false;
+
+  /// A band for each speed, such that they take about equally long. Some may be empty.
+  std::vector<RowRange> bands(std::span<const double> speeds, Gathering gathering) const;
+};
+
+/// By stage and height. `heights` is from `split_heights`.
+std::map<std::pair<int, int64_t>, Level> levels_of(const Graph& graph, std::span<const int64_t> heights);
+
+}  // namespace tandem
