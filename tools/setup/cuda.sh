@@ -4,6 +4,8 @@
 # The range that CUDA 13.0 compiles for. Each target carries PTX as well, which later cards can run.
 oldest_architecture=75
 newest_architecture=121
+wsl_libraries=/usr/lib/wsl/lib
+boot_id=/proc/sys/kernel/random/boot_id
 
 # A description of the NVIDIA cards and driver that changes when they do. Empty where there is neither.
 nvidia_hardware() {
@@ -16,23 +18,24 @@ nvidia_hardware() {
   done
   cat /proc/driver/nvidia/version 2>/dev/null || true
   compgen -G '/dev/nvidia[0-9]*' || true
-  compgen -G '/usr/lib/wsl/lib/libcuda.so*' || true
+  # WSL2 shows no card's model, but a new card needs a new boot.
+  if compgen -G "$wsl_libraries/libcuda.so*"; then cat "$boot_id"; fi
 }
 
-# Without a usable card this gives the oldest architecture, so that the back end is there to say what is wrong.
+# Empty without a usable card.
 query_architectures() {
   local capability found=()
-  for capability in $(PATH=$PATH:/usr/lib/wsl/lib nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>>"$log" |
+  for capability in $(PATH=$PATH:$wsl_libraries nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>>"$log" |
     grep -Ex '[0-9]+\.[0-9]' | tr -d . | sort -nu); do
     ((capability < oldest_architecture)) ||
       found+=($((capability < newest_architecture ? capability : newest_architecture)))
   done
-  (IFS=';' && echo "${found[*]:-$oldest_architecture}")
+  (IFS=';' && echo "${found[*]}")
 }
 
 # A value for CMAKE_CUDA_ARCHITECTURES, or `none`.
 cuda_architectures() {
-  local hardware
+  local hardware found
   if [[ ${TANDEM_CUDA_ARCHITECTURES-} ]]; then
     echo "${TANDEM_CUDA_ARCHITECTURES//[, ]/;}"
     return
@@ -44,10 +47,14 @@ cuda_architectures() {
   fi
   # nvidia-smi can take a second to wake the cards, so its answer is kept.
   if ! holds "$cache/hardware" "$hardware"; then
-    query_architectures >"$cache/architectures"
-    echo "$hardware" >"$cache/hardware"
+    found=$(query_architectures)
+    if [[ $found ]]; then
+      echo "$found" >"$cache/architectures"
+      echo "$hardware" >"$cache/hardware"
+    fi
   fi
-  cat "$cache/architectures"
+  # With no answer yet, the back end is built for the oldest architecture, so that it is there to say what is wrong.
+  cat "$cache/architectures" 2>/dev/null || echo "$oldest_architecture"
 }
 
 # The folder of the system's CUDA 13. Fails where there is none.
