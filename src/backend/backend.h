@@ -2,6 +2,7 @@
 // on a machine without NVIDIA's libraries.
 #pragma once
 
+#include <limits>
 #include <memory>
 #include <string_view>
 #include <vector>
@@ -32,6 +33,8 @@ class Backend {
   /// Locks host memory so that copies can overlap compute. Copies still work where this fails, only slower.
   virtual bool pin(const Buffer& /*memory*/) { return true; }
   virtual void unpin(const Buffer& /*memory*/) {}
+  /// What was pinned when pinning last failed. Under WSL2 that can be less than 1 GiB.
+  virtual int64_t pinning_limit() const { return std::numeric_limits<int64_t>::max(); }
 };
 
 /// Throws an error that names the cause and the fix where the back end cannot be used.

@@ -16,7 +16,9 @@ int64_t Device::resize_arena(int64_t bytes) {
   bytes = round_up(bytes, info_.capabilities.page_bytes);
   if (bytes == arena_.bytes) return bytes;
   arena_.bytes = 0;
+  const int64_t refused_before = std::exchange(refused_bytes_, bytes);
   const Resized resized = do_resize(bytes);
+  refused_bytes_ = refused_before;
   arena_ = {this, resized.base, bytes};
   return resized.kept;
 }
@@ -31,7 +33,8 @@ void Device::check_own(const Buffer& buffer, std::string_view use) const {
   }
 }
 
-std::unique_ptr<Program> Device::compile(std::span<const Call> calls, const Buffer& workspace) {
+std::unique_ptr<Program> Device::compile(std::span<const Call> calls, const Buffer& workspace,
+                                         const std::string& kernel) {
   check_own(workspace, "a workspace");
   for (const Call& call : calls) {
     check_own(call.output, name_of(call.op->kind));
@@ -39,7 +42,7 @@ std::unique_ptr<Program> Device::compile(std::span<const Call> calls, const Buff
       if (call.op->inputs[i]) check_own(call.inputs[i], name_of(call.op->kind));
     }
   }
-  auto program = do_compile(calls, workspace);
+  auto program = do_compile(calls, workspace, kernel);
   program->device_ = this;
   return program;
 }

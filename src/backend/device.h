@@ -8,6 +8,7 @@
 #include <set>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "graph/capabilities.h"
@@ -31,6 +32,10 @@ struct DeviceInfo {
   /// Equal for devices that measure the same: the model, its slot, its share and the versions of its libraries.
   std::string fingerprint;
   Capabilities capabilities;
+  /// Why it cannot be opened, if it cannot.
+  std::string unusable;
+  /// The kernels that compete for its matmuls and attention.
+  std::vector<std::string> kernels;
 };
 
 /// Bytes in a device's arena or, with no device, in host memory. On slices a pointer into the wrong device's memory
@@ -59,6 +64,9 @@ class Program {
  public:
   virtual ~Program() = default;
 
+  /// Those of `DeviceInfo::kernels` that it runs.
+  std::set<std::string> kernels_used;
+
  private:
   friend Device;
   const Device* device_ = nullptr;
@@ -84,11 +92,14 @@ class Device {
   /// The arena is the device's only allocation. It never moves, so programs stay valid while it grows and shrinks.
   /// The device must be idle. Returns how many of the first bytes kept their content; throws MemoryError.
   int64_t resize_arena(int64_t bytes);
+  /// The size of the latest arena that could not be had, or zero. It is then forgotten.
+  int64_t take_refused_bytes() { return std::exchange(refused_bytes_, 0); }
   const Buffer& arena() const { return arena_; }
 
   /// May run beside a thread that queues copies. To choose between kernels it may run the calls, on whatever their
-  /// inputs hold, so their outputs and the workspace are lost.
-  std::unique_ptr<Program> compile(std::span<const Call> calls, const Buffer& workspace);
+  /// inputs hold, so their outputs and the workspace are lost. A `kernel` is taken wherever it applies.
+  std::unique_ptr<Program> compile(std::span<const Call> calls, const Buffer& workspace,
+                                   const std::string& kernel = "");
   void run(const Program& program);
   /// From the host to this device, from it to the host, or from it to a connected peer.
   void copy(Stream stream, const Buffer& from, const Buffer& to);
@@ -111,7 +122,8 @@ class Device {
 
   /// `bytes` is a whole number of pages. After a failure the arena must be empty.
   virtual Resized do_resize(int64_t bytes) = 0;
-  virtual std::unique_ptr<Program> do_compile(std::span<const Call> calls, const Buffer& workspace) = 0;
+  virtual std::unique_ptr<Program> do_compile(std::span<const Call> calls, const Buffer& workspace,
+                                              const std::string& kernel) = 0;
   virtual void do_run(const Program& program) = 0;
   virtual void do_copy(Stream stream, const Buffer& from, const Buffer& to) = 0;
   virtual bool do_connect(Device& /*peer*/) { return false; }
@@ -121,6 +133,7 @@ class Device {
 
   DeviceInfo info_;
   Buffer arena_{.device = this};
+  int64_t refused_bytes_ = 0;
   std::set<const Device*> peers_;
 };
 

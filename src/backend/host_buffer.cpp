@@ -19,7 +19,7 @@ HostBuffer::HostBuffer(Backend& backend, int64_t bytes) : backend_(backend) {
   pinned_ = backend.pin(buffer_);
   if (!pinned_) {
     static std::once_flag warned;
-    std::call_once(warned, [] { log::warn("cannot pin host memory, so copies will be slower"); });
+    std::call_once(warned, [] { log::warn("cannot pin more host memory, so copies will be slower"); });
   }
 }
 

@@ -14,6 +14,7 @@ class HostBuffer {
   ~HostBuffer();
 
   const Buffer& buffer() const { return buffer_; }
+  bool is_pinned() const { return pinned_; }
 
  private:
   Backend& backend_;

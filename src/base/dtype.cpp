@@ -58,7 +58,7 @@ void narrow(const float* source, uint16_t* target, DType to, int64_t count) {
 }  // namespace
 
 std::string_view name_of(DType dtype) {
-  constexpr std::array kNames = {"fp32", "fp16", "bf16", "int32", "fp8", "int8"};
+  constexpr std::array kNames = {"fp32", "fp16", "bf16", "int32", "fp8", "int8", "rotated-int8"};
   return kNames.at(static_cast<size_t>(dtype));
 }
 

@@ -2,14 +2,15 @@
 #include "base/quantised.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <vector>
 
 namespace tandem {
 namespace {
 
-constexpr float kMaxInt8 = 127;
 constexpr uint32_t kMagnitude = 0x7fffffff;
 /// E4M3 has 20 fewer bits of fraction than fp32, and its exponent's bias is less by 120.
 constexpr int kShift = 20;
@@ -37,7 +38,26 @@ float from_fp8(uint8_t code) {
   return code < 0x80 ? value : -value;
 }
 
+void rotate(std::span<float> values) {
+  const auto group = static_cast<size_t>(rotation_group(std::ssize(values)));
+  for (size_t stride = 1; stride < group; stride *= 4) {
+    for (size_t first = 0; first < values.size(); first += 4 * stride) {
+      for (float* x = &values[first]; x < &values[first + stride]; ++x) {
+        const float half_sum = (x[0] + x[stride] + x[2 * stride] + x[3 * stride]) / 2;
+        const std::array before = {x[0], x[stride], x[2 * stride], x[3 * stride]};
+        for (size_t i = 0; i < before.size(); ++i) x[i * stride] = half_sum - before[3 - i];
+      }
+    }
+  }
+}
+
 void quantise_row(std::span<const float> values, DType dtype, std::byte* row) {
+  std::vector<float> rotated;
+  if (dtype == DType::R8) {
+    rotated.assign(values.begin(), values.end());
+    rotate(rotated);
+    values = rotated;
+  }
   // As integers, magnitudes keep their order and a NaN is above them all, so it reaches the scale.
   int32_t most = 0;
   for (const float value : values) most = std::max<int32_t>(most, std::bit_cast<int32_t>(value) & kMagnitude);
@@ -63,6 +83,7 @@ void dequantise_row(const std::byte* row, DType dtype, std::span<float> values) 
   } else {
     for (size_t i = 0; i < values.size(); ++i) values[i] = scale * static_cast<float>(static_cast<int8_t>(row[i]));
   }
+  if (dtype == DType::R8) rotate(values);
 }
 
 }  // namespace tandem

@@ -45,7 +45,8 @@ Row measure(std::string name, const EngineOptions& options, Request request, int
       std::vector<double>& seconds = (count == 1 ? row.one : row.batch).sorted;
       // The first run compiles its plans, and is not counted.
       for (int run = 0; run <= runs; ++run) {
-        const BatchReport summary = run_batch(engine, {{request}}, bar, [](const ImageResult&) {});
+        const BatchReport summary =
+            run_batch(engine, {{request}}, bar, [](const ImageResult&) {}, /*explains=*/run == 0);
         if (run > 0) seconds.push_back(summary.seconds);
         for (const Usage& device : summary.devices) row.peak_bytes = std::max(row.peak_bytes, device.peak_bytes);
       }

@@ -41,8 +41,11 @@ class Writer {
                  {"seconds", summary.seconds},
                  {"predicted_seconds", summary.predicted_seconds}};
     for (const auto& [index, image] : images_) json["images"].push_back(image);
-    for (const Usage& device : summary.devices)
-      json["devices"].emplace_back(to_json(device.planned))["peak_bytes"] = device.peak_bytes;
+    for (const Usage& device : summary.devices) {
+      Json& entry = json["devices"].emplace_back(to_json(device.planned));
+      entry["peak_bytes"] = device.peak_bytes;
+      entry["kernels"] = device.kernels;
+    }
     return json;
   }
 

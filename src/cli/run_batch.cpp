@@ -14,7 +14,7 @@ constexpr std::chrono::milliseconds kInterruptPoll(50);
 /// Only the engine's callbacks touch it, until the batch has ended.
 class BatchTracker {
  public:
-  explicit BatchTracker(ProgressBar& bar) : bar_(bar) {}
+  BatchTracker(ProgressBar& bar, bool explains) : bar_(bar), explains_(explains) {}
 
   Callbacks callbacks(const std::function<void(const ImageResult&)>& on_result) {
     return {.on_accept = [this](int64_t steps) { steps_ = steps; },
@@ -42,7 +42,9 @@ class BatchTracker {
     // Replicas that go from one size to another have nothing new to say.
     if (plan.is_for_a_changing_queue && !report_.devices.empty()) return;
     bar_.erase();
-    for (const std::string& reason : plan.reasons) log::info("{}", reason);
+    for (const std::string& reason : plan.reasons) {
+      if (explains_) log::info("{}", reason);
+    }
     if (!report_.devices.empty()) return;
     for (const DevicePlan& device : plan.devices) report_.devices.push_back({{.profile = device.profile}});
   }
@@ -75,12 +77,16 @@ class BatchTracker {
     report_.seconds = watch_.seconds();
     for (const Usage& used : result.usage) {
       for (Usage& most : report_.devices) {
-        if (most.planned.profile.id == used.planned.profile.id && used.peak_bytes > most.peak_bytes) most = used;
+        if (most.planned.profile.id != used.planned.profile.id) continue;
+        if (used.peak_bytes > most.peak_bytes)
+          std::tie(most.planned, most.peak_bytes) = std::tie(used.planned, used.peak_bytes);
+        most.kernels.insert(used.kernels.begin(), used.kernels.end());
       }
     }
   }
 
   ProgressBar& bar_;
+  bool explains_;
   BatchReport report_;
   Stopwatch watch_;
   /// The first image of each replica that began with the batch, and when each such replica was ready.
@@ -98,8 +104,8 @@ class BatchTracker {
 }  // namespace
 
 BatchReport run_batch(Engine& engine, BatchRequest request, ProgressBar& bar,
-                      const std::function<void(const ImageResult&)>& on_result) {
-  BatchTracker tracker(bar);
+                      const std::function<void(const ImageResult&)>& on_result, bool explains) {
+  BatchTracker tracker(bar, explains);
   const std::shared_ptr<BatchHandle> batch = engine.submit(std::move(request), tracker.callbacks(on_result));
   while (!batch->wait_for(kInterruptPoll)) {
     if (interrupted()) batch->cancel();

@@ -18,6 +18,6 @@ struct BatchReport {
 
 /// `on_result` is called on another thread. If this throws, the pictures that were finished have been handed over.
 BatchReport run_batch(Engine& engine, BatchRequest request, ProgressBar& bar,
-                      const std::function<void(const ImageResult&)>& on_result);
+                      const std::function<void(const ImageResult&)>& on_result, bool explains = true);
 
 }  // namespace tandem::cli

@@ -4,6 +4,7 @@
 #include <exception>
 #include <functional>
 #include <map>
+#include <set>
 
 #include "formats/image/image.h"
 #include "plan/plan.h"
@@ -56,6 +57,8 @@ struct Usage {
   DevicePlan planned;
   /// The arena, as the device counts it, and the context.
   int64_t peak_bytes = 0;
+  /// Those of `DeviceInfo::kernels` that the plan runs there.
+  std::set<std::string> kernels;
 };
 
 struct ImageResult {

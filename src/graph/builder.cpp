@@ -34,7 +34,7 @@ Scope Scope::as_block(std::string_view type) const {
 
 void Scope::declare(std::string_view child) const { builder->child_module(module, child); }
 
-Value Scope::weight(std::string_view name, const Shape& stored, DType dtype) const {
+Value Scope::weight(std::string_view name, const Shape& stored, DType dtype, float factor) const {
   Graph& graph = builder->graph_;
   const auto [entry, is_new] = builder->weight_by_name_.try_emplace(
       builder->modules_[module].path + "." + std::string(name), static_cast<TensorId>(graph.tensors.size()));
@@ -42,7 +42,8 @@ Value Scope::weight(std::string_view name, const Shape& stored, DType dtype) con
     graph.add({.dtype = dtype,
                .shape = held_shape(stored, dtype),
                .kind = TensorKind::Weight,
-               .source = std::make_shared<WeightSource>(WeightSource{{entry->first}, stored})});
+               .source = std::make_shared<WeightSource>(
+                   WeightSource{.names = {entry->first}, .stored = stored, .factor = factor})});
   }
   return {builder, graph.view(entry->second)};
 }

@@ -16,8 +16,10 @@ struct Precision {
   DType compute = DType::F32;
   /// How the large weights are held. It differs from `compute` only on a device that unpacks them.
   DType storage = DType::F32;
-  /// I8 or F8, in the place of `storage` for the layers that suit it.
+  /// An 8-bit type, in the place of `storage` for the layers that suit it.
   std::optional<DType> quantised;
+  /// The sums between norms are held times this, so that they stay within the range of `compute`.
+  float scale = 1;
 
   auto operator<=>(const Precision&) const = default;
 };
@@ -26,15 +28,17 @@ struct Precision {
 struct Value {
   Builder* builder = nullptr;
   View view;
+  /// The tensor holds the model's values times this: see `scaled`.
+  float scale = 1;
 
   const Shape& shape() const { return view.shape; }
   DType dtype() const { return view.dtype; }
   int64_t batch() const { return view.shape[0]; }
   int64_t channels() const { return view.shape[-1]; }
 
-  Value slice(int axis, int64_t begin, int64_t end) const { return {builder, view.slice(axis, begin, end)}; }
-  Value reshape(const Shape& to) const { return {builder, view.reshape(to)}; }
-  Value broadcast(const Shape& to) const { return {builder, view.broadcast(to)}; }
+  Value slice(int axis, int64_t begin, int64_t end) const { return {builder, view.slice(axis, begin, end), scale}; }
+  Value reshape(const Shape& to) const { return {builder, view.reshape(to), scale}; }
+  Value broadcast(const Shape& to) const { return {builder, view.broadcast(to), scale}; }
 };
 
 /// A place in the module tree, where a layer finds its weights.
@@ -55,7 +59,7 @@ struct Scope {
 
   /// The checkpoint's tensor `name`, of shape `stored`. A convolution's weight becomes [out, height, width, in],
   /// and a quantised one a matrix.
-  Value weight(std::string_view name, const Shape& stored, DType dtype) const;
+  Value weight(std::string_view name, const Shape& stored, DType dtype, float factor = 1) const;
 };
 
 class Builder {

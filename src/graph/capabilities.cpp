@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/quantised.h"
 #include "graph/op.h"
 
 namespace tandem {
@@ -23,12 +24,12 @@ int64_t workspace_for(const Op& op, const Capabilities& device) {
   int64_t bytes = 0;
   if (device.unpacks_weights) {
     // A matrix is used as it is. A filter is then copied into oneDNN's blocks, which are up to 64 channels wide and
-    // not always a power of two. An fp8 input is unpacked too.
+    // not always a power of two. An 8-bit input is unpacked too.
     constexpr int64_t kBlock = 64;
     const int64_t taps = op.attributes.side * op.attributes.side;
     const int64_t blocked =
         op.kind == OpKind::Conv ? (weight.shape[0] + kBlock) * (row_values(weight) + taps * kBlock) : 0;
-    const int64_t input = weight.dtype == DType::F8 ? op.inputs[kInput].shape.elements() : 0;
+    const int64_t input = multiplies_in_8_bits(weight.dtype) ? op.inputs[kInput].shape.elements() : 0;
     bytes = (values + blocked + input) * size_of(DType::F32);
   } else if (weight.dtype == DType::I8) {
     bytes = values * size_of(op.output.dtype) + device.workspace_bytes / 4;

@@ -21,6 +21,7 @@ class Fuser {
       const OpKind kind = graph_.ops[i].kind;
       if (kind == OpKind::Add && fusions.addend && !fuse_addend(i, 0)) fuse_addend(i, 1);
       if (kind == OpKind::Silu && fusions.norm_silu) fuse_norm_silu(i);
+      if (kind == OpKind::Copy && fusions.norm_silu) fuse_norm_factor(i);
       if (kind == OpKind::Multiply && fusions.gated_gelu && fuse_gate(i) && fusions.linear_gate) fuse_linear_gate(i);
       if (kind == OpKind::Conv && fusions.phases) fuse_phases(i);
       if (kind == OpKind::Attention && fusions.projections) fuse_projections(i);
@@ -77,9 +78,17 @@ class Fuser {
 
   void fuse_norm_silu(int silu) {
     const int norm = sole_producer(graph_.ops[silu].inputs[0], OpKind::GroupNorm);
-    if (!together(norm, silu) || graph_.ops[norm].attributes.silu) return;
+    if (!together(norm, silu) || graph_.ops[norm].attributes.silu || graph_.ops[norm].attributes.factor != 1) return;
     graph_.ops[norm].attributes.silu = true;
     absorb(norm, silu);
+  }
+
+  void fuse_norm_factor(int copy) {
+    const Op& op = graph_.ops[copy];
+    const int norm = sole_producer(op.inputs[0], OpKind::GroupNorm);
+    if (op.attributes.factor == 1 || op.output.dtype != op.inputs[0].dtype || !together(norm, copy)) return;
+    graph_.ops[norm].attributes.factor *= op.attributes.factor;
+    absorb(norm, copy);
   }
 
   bool fuse_gate(int multiply) {
@@ -187,7 +196,8 @@ class Fuser {
     View& stacked = stacks_[parts];
     if (stacked) return stacked;
 
-    WeightSource source{.stored = graph_.tensors[parts.front()].source->stored};
+    const WeightSource& each = *graph_.tensors[parts.front()].source;
+    WeightSource source{.stored = each.stored, .factor = each.factor};
     for (const TensorId part : parts) source.names.push_back(graph_.tensors[part].source->names.front());
     const View first = graph_.ops[ops.front()].inputs[operand];
     stacked = graph_.add({.dtype = first.dtype,
@@ -205,17 +215,20 @@ class Fuser {
 };
 
 void quantise_inputs(Graph& graph, const std::function<Fusions(int)>& allowed) {
-  const auto in_fp8 = [](const Op& op) { return op.kind == OpKind::Linear && op.inputs[kWeight].dtype == DType::F8; };
-  if (std::ranges::none_of(graph.ops, in_fp8)) return;
+  const auto in_8_bits = [](const Op& op) {
+    return op.kind == OpKind::Linear && multiplies_in_8_bits(op.inputs[kWeight].dtype);
+  };
+  if (std::ranges::none_of(graph.ops, in_8_bits)) return;
   const Uses uses(graph);
   for (Op& op : std::exchange(graph.ops, {})) {
-    if (in_fp8(op) && op.inputs[kInput].dtype != DType::F8) {
+    if (in_8_bits(op) && !is_quantised(op.inputs[kInput].dtype)) {
+      const DType dtype = op.inputs[kWeight].dtype;
       const View x = op.inputs[kInput];
-      const View rows = graph.add({.dtype = DType::F8, .shape = x.shape.with(-1, x.shape[-1] + tail_bytes(DType::F8))});
+      const View rows = graph.add({.dtype = dtype, .shape = x.shape.with(-1, x.shape[-1] + tail_bytes(dtype))});
       Op* before = graph.ops.empty() ? nullptr : &graph.ops.back();
       if (before != nullptr && before->kind == OpKind::LayerNorm && before->output == x && uses[x].reads == 1 &&
           graph.tensors[x.tensor].kind == TensorKind::Computed && before->site == op.site &&
-          allowed(op.site).norm_fp8) {
+          allowed(op.site).norm_rounding) {
         before->output = rows;
       } else {
         graph.ops.push_back({OpKind::Quantise, {}, {x}, rows, op.module, op.stage, op.branch, op.site});

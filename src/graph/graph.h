@@ -27,6 +27,8 @@ struct WeightSource {
   Shape stored;
   /// Each of these 3x3 filters is folded for the phase that is its position in `names`.
   bool phases = false;
+  /// Every value is multiplied by it.
+  float factor = 1;
 };
 
 /// Declared by whoever builds the graph, and opaque to the passes and plans.

@@ -11,8 +11,8 @@ namespace tandem {
 
 /// Each comment lists the op's inputs. "Fused" marks what only the fuse pass makes, from the simple ops named.
 enum class OpKind : uint8_t {
-  Copy,        ///< x. Converts to the output's dtype.
-  Quantise,    ///< x -> fp8 rows. Fused: the rounding of the input that a Linear with an fp8 weight implies.
+  Copy,        ///< x, times `factor`. Converts to the output's dtype.
+  Quantise,    ///< x -> 8-bit rows. Fused: the rounding of the input that a Linear in eight bits implies.
   Silu,        ///< x
   Gelu,        ///< x. The exact form, with erf.
   QuickGelu,   ///< x
@@ -30,9 +30,9 @@ enum class OpKind : uint8_t {
   Linear,      ///< x, weight [out, in], optional bias. Fused: an optional addend, from Add, or `gated`.
   Conv,        ///< x, weight [out, height, width, in], bias. Fused: an optional addend, from Add.
   Attention,   ///< query, key, value, each [batch, tokens, heads * width].
-  LayerNorm,   ///< x, scale, bias. Fused: an fp8 output, from Quantise.
+  LayerNorm,   ///< x, scale, bias. Fused: an 8-bit output, from Quantise.
   GroupStats,  ///< x -> fp32 [batch, 1, groups, kStatsFields].
-  GroupNorm,   ///< x, stats [batch, parts, groups, kStatsFields], scale, bias. Fused: `silu`, from Silu.
+  GroupNorm,   ///< x, stats [batch, parts, groups, kStatsFields], scale, bias. Fused: `silu`, then `factor`.
 };
 
 /// The statistics of one group over one part of an image are its mean, variance and number of elements.
@@ -57,6 +57,7 @@ struct Attributes {
   bool causal = false;  ///< Attention
   float epsilon = 0;    ///< LayerNorm, GroupNorm
   bool silu = false;    ///< GroupNorm
+  float factor = 1;     ///< Copy, GroupNorm
   bool cosines_first = false;  ///< Sinusoid
   float frequency_shift = 0;   ///< Sinusoid
 

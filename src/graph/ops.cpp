@@ -13,23 +13,34 @@ void require(bool holds, OpKind kind, const Value& a, const Value& b, std::strin
   if (!holds) throw Error("{} of {} and {}: {}", name_of(kind), describe(a), describe(b), rule);
 }
 
-Value unary(OpKind kind, const Value& x, DType dtype) { return x.builder->emit(kind, {}, {x.view}, dtype, x.shape()); }
+Value at_scale(Value x, float scale) {
+  x.scale = scale;
+  return x;
+}
+
+Value unary(OpKind kind, const Value& x, DType dtype) {
+  if (kind != OpKind::Copy && x.scale != 1) throw Error("{} of {}: it is scaled", name_of(kind), describe(x));
+  return at_scale(x.builder->emit(kind, {}, {x.view}, dtype, x.shape()), x.scale);
+}
 
 Value binary(OpKind kind, const Value& a, const Value& b) {
   require(a.dtype() == b.dtype(), kind, a, b, "the dtypes must match");
-  return a.builder->emit(kind, {}, {a.view, b.view.broadcast(a.shape())}, a.dtype(), a.shape());
+  require(a.scale == b.scale && (a.scale == 1 || kind == OpKind::Add), kind, a, b, "only a sum takes scales, if equal");
+  return at_scale(a.builder->emit(kind, {}, {a.view, b.view.broadcast(a.shape())}, a.dtype(), a.shape()), a.scale);
 }
 
-View vector_weight(const Scope& s, std::string_view name, int64_t channels) {
-  return s.weight(name, {channels}, s.precision.compute).view;
+View vector_weight(const Scope& s, std::string_view name, int64_t channels, float factor = 1) {
+  return s.weight(name, {channels}, s.precision.compute, factor).view;
 }
 
-/// FP8 is for products of tokens, where each row of the input can have a scale of its own. The narrow layers at either
-/// end of a network, which would gain nothing and lose most, fall out by their sizes.
+/// Only products of tokens multiply in eight bits, where each row of the input can have a scale of its own. The narrow
+/// layers at either end of a network, which would gain nothing and lose most, fall out by their sizes.
 DType weight_type(const Scope& s, const Value& x, int64_t channels) {
   const std::optional<DType> wanted = s.precision.quantised;
   const bool fits = x.channels() % kQuantisedMultiple == 0 && channels % kQuantisedMultiple == 0;
-  return wanted && fits && (wanted == DType::I8 || x.shape().rank() == 3) ? *wanted : s.precision.storage;
+  if (!wanted || !fits) return s.precision.storage;
+  if (x.shape().rank() == 3) return *wanted;
+  return wanted == DType::F8 ? s.precision.storage : DType::I8;
 }
 
 Value project(const Scope& s, const Value& x, const Shape& stored, bool bias, const std::string& prefix = "") {
@@ -38,9 +49,10 @@ Value project(const Scope& s, const Value& x, const Shape& stored, bool bias, co
       s.weight(prefix + "weight", stored, dtype).reshape({stored[0], x.channels() + tail_bytes(dtype)});
   require(x.dtype() == s.precision.compute && Rows(x.view).is_matrix(), OpKind::Linear, x, weight,
           "the input must be a matrix in the layer's precision");
-  return s.builder->emit(OpKind::Linear, {},
-                         {x.view, weight.view, bias ? vector_weight(s, prefix + "bias", stored[0]) : View(), {}},
-                         x.dtype(), x.shape().with(-1, stored[0]), s.module);
+  const View offsets = bias ? vector_weight(s, prefix + "bias", stored[0], x.scale) : View();
+  return at_scale(s.builder->emit(OpKind::Linear, {}, {x.view, weight.view, offsets, {}}, x.dtype(),
+                                  x.shape().with(-1, stored[0]), s.module),
+                  x.scale);
 }
 
 Value group_stats(const Value& x, int64_t groups, int module = -1) {
@@ -54,15 +66,23 @@ Value convolve(const Scope& s, const Value& x, int64_t channels, int stride, Pad
   const Value weight = s.weight("weight", {channels, x.channels(), 3, 3}, weight_type(s, x, channels));
   require(x.dtype() == s.precision.compute && x.shape().rank() == 4 && x.view.dense(), OpKind::Conv, x, weight,
           "the input must be a dense image in the layer's precision");
-  return s.builder->emit(OpKind::Conv, {.side = 3, .stride = stride, .padding = padding},
-                         {x.view, weight.view, vector_weight(s, "bias", channels), {}}, x.dtype(),
-                         {x.batch(), ceil_div(x.shape()[1], stride), ceil_div(x.shape()[2], stride), channels},
-                         s.module);
+  const Shape shape{x.batch(), ceil_div(x.shape()[1], stride), ceil_div(x.shape()[2], stride), channels};
+  const View bias = vector_weight(s, "bias", channels, x.scale);
+  return at_scale(s.builder->emit(OpKind::Conv, {.side = 3, .stride = stride, .padding = padding},
+                                  {x.view, weight.view, bias, {}}, x.dtype(), shape, s.module),
+                  x.scale);
 }
 
 }  // namespace
 
 Value cast(const Value& x, DType dtype) { return x.dtype() == dtype ? x : unary(OpKind::Copy, x, dtype); }
+Value scaled(const Scope& s, const Value& x) {
+  const Precision& precision = s.precision;
+  if (x.scale == precision.scale) return cast(x, precision.compute);
+  const Attributes attributes{.factor = precision.scale / x.scale};
+  return at_scale(x.builder->emit(OpKind::Copy, attributes, {x.view}, precision.compute, x.shape()), precision.scale);
+}
+
 Value dense(const Value& x) { return x.view.dense() ? x : unary(OpKind::Copy, x, x.dtype()); }
 Value silu(const Value& x) { return unary(OpKind::Silu, x, x.dtype()); }
 Value gelu(const Value& x) { return unary(OpKind::Gelu, x, x.dtype()); }
@@ -93,7 +113,8 @@ Value upsample(const Value& x, int64_t height, int64_t width) {
   if (!x.view.dense() || ceil_div(height, 2) != x.shape()[1] || ceil_div(width, 2) != x.shape()[2]) {
     throw Error("upsample: {} does not double to {}x{}", describe(x), width, height);
   }
-  return x.builder->emit(OpKind::Upsample, {}, {x.view}, x.dtype(), {x.batch(), height, width, x.channels()});
+  return at_scale(x.builder->emit(OpKind::Upsample, {}, {x.view}, x.dtype(), {x.batch(), height, width, x.channels()}),
+                  x.scale);
 }
 
 Value gather(const Value& table, const Value& indices, DType dtype) {
@@ -173,7 +194,7 @@ Value layer_norm(const Scope& s, const Value& x, float epsilon) {
 Value group_norm(const Scope& s, const Value& x, int64_t groups, float epsilon) {
   const Value stats = group_stats(x, groups, s.module);
   return s.builder->emit(
-      OpKind::GroupNorm, {.epsilon = epsilon},
+      OpKind::GroupNorm, {.epsilon = epsilon * x.scale * x.scale},
       {x.view, stats.view, vector_weight(s, "weight", x.channels()), vector_weight(s, "bias", x.channels())},
       s.precision.compute, x.shape(), s.module);
 }

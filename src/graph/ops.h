@@ -6,6 +6,9 @@
 namespace tandem {
 
 Value cast(const Value& x, DType dtype);
+/// `x` in the scope's type, and at its scale. Linear layers, convolutions, sums and upsampling keep a scale, and a
+/// GroupNorm undoes it. No other op takes one.
+Value scaled(const Scope& s, const Value& x);
 /// A copy, where the view is strided or broadcast.
 Value dense(const Value& x);
 Value silu(const Value& x);

@@ -12,8 +12,8 @@ namespace tandem {
 /// Moves each op of a loop that gives the same result in every step to the end of the stage before the loop.
 void hoist(Graph& graph);
 
-/// Replaces simple ops by fused ones, where they share a site and `allowed` permits it there. Each Linear with
-/// an fp8 weight comes out with an fp8 input.
+/// Replaces simple ops by fused ones, where they share a site and `allowed` permits it there. Each Linear that
+/// multiplies in eight bits comes out with such an input.
 void fuse(Graph& graph, const std::function<Fusions(int site)>& allowed);
 
 struct RowTiling {

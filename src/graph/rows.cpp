@@ -79,7 +79,7 @@ RowNeed row_need(const Op& op, int input) {
   return RowNeed::Whole;
 }
 
-RowRange source_rows(Op& op, RowRange range) {
+RowRange crop_to_rows(Op& op, RowRange range) {
   if (op.kind == OpKind::Upsample) {
     return {range.begin / 2, op.attributes.phases ? range.end / 2 + 1 : ceil_div(range.end, 2)};
   }

@@ -22,15 +22,16 @@ struct RowRange {
 
 enum class RowNeed : uint8_t {
   Local,  ///< The same rows.
-  Halo,   ///< Those that `source_rows` gives.
+  Halo,   ///< Those that `crop_to_rows` gives.
   Whole,  ///< All of it: a weight, a GroupNorm's statistics, or attention's keys and values.
 };
 
 /// An op whose first input is needed whole cannot be cut.
 RowNeed row_need(const Op& op, int input);
 
-/// The rows of the first input that `range` of the output needs. A convolution keeps only the padding that it reaches.
-RowRange source_rows(Op& op, RowRange range);
+/// Leaves a convolution only the padding that `range` of its output reaches. Returns the rows of the first input that
+/// those need.
+RowRange crop_to_rows(Op& op, RowRange range);
 
 /// For each op that devices can share by rows, the height of its image, and for any other zero. They are the
 /// convolutions of a single image, and what follows from those up to the last op that is worth sharing.

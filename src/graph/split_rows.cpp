@@ -324,7 +324,7 @@ class RowSplitter {
       switch (row_need(op, i)) {
         case RowNeed::Local: op.inputs[i] = rows_of(input, piece, height_of(whole)); break;
         case RowNeed::Halo:
-          op.inputs[i] = rows_of(input, {source_rows(op, piece.rows), piece.site}, input.shape[kRowAxis]);
+          op.inputs[i] = rows_of(input, {crop_to_rows(op, piece.rows), piece.site}, input.shape[kRowAxis]);
           break;
         case RowNeed::Whole: break;
       }

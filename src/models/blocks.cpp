@@ -35,9 +35,12 @@ TextContext TextContext::members(int64_t first, int64_t end) const {
 Value resnet(const Scope& s, const Value& x, int64_t channels, const GroupNormConfig& norm,
              const std::optional<Value>& time) {
   s.as_block("ResnetBlock2D");
-  Value h = conv(s["conv1"], silu(group_norm(s["norm1"], x, norm.groups, norm.epsilon)), channels);
+  const auto activated = [&](const Scope& layer, const Value& y) {
+    return scaled(s, silu(group_norm(layer, y, norm.groups, norm.epsilon)));
+  };
+  Value h = conv(s["conv1"], activated(s["norm1"], x), channels);
   if (time) h = h + linear(s["time_emb_proj"], *time, channels).reshape({x.batch(), 1, 1, channels});
-  h = conv(s["conv2"], silu(group_norm(s["norm2"], h, norm.groups, norm.epsilon)), channels);
+  h = conv(s["conv2"], activated(s["norm2"], h), channels);
   return (x.channels() == channels ? x : pointwise_conv(s["conv_shortcut"], x, channels)) + h;
 }
 
@@ -53,7 +56,7 @@ Value attend(const Scope& s, const Value& x, const TextContext& context, int64_t
     const Value image_value = linear(s["processor"]["to_v_ip"][i], images[i].scaled, x.channels(), /*bias=*/false);
     h = h + attention(query, image_key, image_value, heads);
   }
-  return linear(s["to_out"][0], h, x.channels());
+  return linear(s["to_out"][0], scaled(s, h), x.channels());
 }
 
 Value upsampler(const Scope& block, const Value& x, int64_t height, int64_t width) {

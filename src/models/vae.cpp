@@ -85,7 +85,7 @@ Value vae_decode(const Scope& s, const VaeConfig& c, const Value& latents, Preci
   const int64_t levels = std::ssize(c.channels);
 
   Value x = c.post_quant_conv ? pointwise_conv(s["post_quant_conv"], latents, c.latent_channels) : latents;
-  x = middle_block(decoder["mid_block"], c, conv(decoder["conv_in"], x, c.channels.back()));
+  x = middle_block(decoder["mid_block"], c, conv(decoder["conv_in"], scaled(s, x), c.channels.back()));
   for (int64_t i = 0; i < levels; ++i) {
     const Scope block = decoder["up_blocks"][i].as("UpDecoderBlock2D");
     for (int64_t j = 0; j <= c.resnets; ++j) x = resnet(block["resnets"][j], x, c.channels[levels - 1 - i], c.norm);
@@ -98,7 +98,7 @@ Value vae_decode(const Scope& s, const VaeConfig& c, const Value& latents, Preci
 Value vae_encode(const Scope& s, const VaeConfig& c, const Value& image, const Value& noise, Precision last) {
   const Scope encoder = s["encoder"].as("Encoder");
   const int64_t levels = std::ssize(c.channels);
-  Value x = conv(encoder["conv_in"], cast(image, s.precision.compute), c.channels.front());
+  Value x = conv(encoder["conv_in"], scaled(s, image), c.channels.front());
   for (int64_t i = 0; i < levels; ++i) {
     const Scope block = encoder["down_blocks"][i].as("DownEncoderBlock2D");
     for (int64_t j = 0; j < c.resnets; ++j) x = resnet(block["resnets"][j], x, c.channels[i], c.norm);

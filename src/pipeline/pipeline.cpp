@@ -145,7 +145,17 @@ Precision Precisions::of(std::string_view component, ComponentRole role) const {
   // The autoencoder is small and shows every error. FP8 is for speed, so it goes only where the time does.
   const bool suits = quantised == DType::F8 ? role == ComponentRole::Denoiser : role != ComponentRole::Autoencoder;
   if (quantised && suits) precision.quantised = quantised;
+  // There int8 is for speed too. Elsewhere it only halves the weights.
+  if (quantised == DType::I8 && role == ComponentRole::Denoiser) precision.quantised = DType::R8;
   return precision;
+}
+
+Precisions Precisions::with_wide_autoencoder() const {
+  Precisions wide = *this;
+  const DType dtype = wide_autoencoder.value();
+  wide.own[std::string(kAutoencoder)] = {dtype, dtype};
+  if (dtype == DType::F32) wide.vae_last_layer = {dtype, dtype};
+  return wide;
 }
 
 std::string text_output(size_t index) { return formatted("text.{}", index); }
@@ -160,7 +170,8 @@ std::vector<DenoisePass> denoise_passes(const Family& family, const GraphKey& ke
 }
 
 Graph build_pipeline(const Family& family, const Precisions& precisions, const GraphKey& key, bool cfg_parallel) {
-  PipelineBuilder builder(family, precisions, key);
+  const Precisions chosen = key.wide_autoencoder ? precisions.with_wide_autoencoder() : precisions;
+  PipelineBuilder builder(family, chosen, key);
   build_stages(builder, cfg_parallel);
   Graph graph = builder.finish();
   hoist(graph);

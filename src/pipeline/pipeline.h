@@ -32,6 +32,8 @@ struct GraphKey {
   std::optional<Size> first_pass_size;
   /// Whether each model call hands back the clean latents that the call before it estimated.
   bool previews = false;
+  /// The autoencoder has overflowed, and runs in `Precisions::wide_autoencoder`.
+  bool wide_autoencoder = false;
 
   auto operator<=>(const GraphKey&) const = default;
 };
@@ -44,9 +46,16 @@ struct Precisions {
   std::map<std::string, Precision, std::less<>> own;
   /// For the components that it suits.
   std::optional<DType> quantised;
+  /// Set where the autoencoder runs in a type that it could overflow: the one to take if it does.
+  std::optional<DType> wide_autoencoder;
 
   Precision of(std::string_view component, ComponentRole role) const;
+  Precisions with_wide_autoencoder() const;
 };
+
+/// SDXL's autoencoder has sums of several hundred thousand, and fp16 ends at 65,504. The scale is about 2^-7. With this
+/// one every level of an 8-bit pixel is exact in fp16, which halves the encoder's error.
+constexpr Precision kScaledFp16{.compute = DType::F16, .storage = DType::F16, .scale = 127.5F * 0x1p-14F};
 
 /// The text stage hands all its results to the host, and later stages take them as inputs. So it is run only for a
 /// prompt that is not cached.

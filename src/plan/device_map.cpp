@@ -135,7 +135,8 @@ DeviceMap DeviceMap::parse(std::string_view text, std::string source) {
     if (std::ranges::none_of(map.groups_, [&](const auto& group) { return std::ssize(group) == devices; })) {
       throw InputError("{}: its mesh is of {} devices, and none of its groups has that many", source, devices);
     }
-    if (map.describes(map.groups_.front()) && std::ssize(map.groups_.front()) == devices) {
+    const auto is_elsewhere = [&](const auto& entry) { return entry.second.id != map.groups_.front().front(); };
+    if (std::ranges::any_of(map.targets_, is_elsewhere) && std::ssize(map.groups_.front()) == devices) {
       throw InputError("{}: its modules and its mesh both say how the first group works; drop one", source);
     }
   }

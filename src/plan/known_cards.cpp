@@ -12,6 +12,18 @@ namespace {
 
 constexpr int64_t kMaxCards = 64;
 
+/// What a kind of card gains over products with fp32 sums. Data sheets give a GeForce twice that rate with fp16 sums
+/// and four times in int8, and these are the parts of that which others have seen in whole models.
+struct Generation {
+  int capability;  // The oldest that has all of its types.
+  double fp16, fp8, int8;
+};
+
+constexpr Generation kRtx20{kTuring, 1.35, 0, 2.8}, kRtx30{kAmpere, 1.35, 0, 2.8};
+constexpr Generation kRtx40{kAda, 1.35, 1.8, 2.8}, kRtx50{kAda, 1.35, 2.8, 2.8};
+constexpr Generation kTuringServer{kTuring, 1, 0, 1.7}, kAmpereServer{kAmpere, 1, 0, 1.7},
+    kAdaServer{kAda, 1, 1.8, 1.2};
+
 struct KnownCard {
   std::string_view name;
   int gib;
@@ -19,36 +31,67 @@ struct KnownCard {
   double teraflops;  // What dense fp16 products with fp32 sums can be expected to sustain.
   double memory_gbs;
   double link_gbs;
-  int capability = kAmpere;  // The oldest that has all of its types.
+  Generation generation;
 };
 
-constexpr std::array<KnownCard, 25> kCards = {{
-    {"RTX 3060", 12, 28, 23, 360, 25},
-    {"RTX 2060", 6, 30, 22, 336, 12, kTuring},
-    {"RTX 2070", 8, 36, 26, 448, 12, kTuring},
-    {"RTX 2080", 8, 46, 35, 448, 12, kTuring},
-    {"RTX 2080 Ti", 11, 68, 47, 616, 12, kTuring},
-    {"T4", 15, 40, 25, 320, 12, kTuring},
-    {"RTX 3050", 8, 20, 16, 224, 12},
-    {"RTX 3060 Ti", 8, 38, 29, 448, 25},
-    {"RTX 3070", 8, 46, 36, 448, 25},
-    {"RTX 3080", 10, 68, 53, 760, 25},
-    {"RTX 3090", 24, 82, 63, 936, 25},
-    {"RTX 4060", 8, 24, 27, 272, 12, kAda},
-    {"RTX 4060 Ti", 8, 34, 39, 288, 12, kAda},
-    {"RTX 4070", 12, 46, 52, 504, 25, kAda},
-    {"RTX 4070 Ti", 12, 60, 71, 504, 25, kAda},
-    {"RTX 4080", 16, 76, 87, 717, 25, kAda},
-    {"RTX 4090", 24, 128, 147, 1008, 25, kAda},
-    {"RTX 5060 Ti", 16, 36, 42, 448, 25, kAda},
-    {"RTX 5070", 12, 48, 55, 672, 45, kAda},
-    {"RTX 5080", 16, 84, 100, 960, 45, kAda},
-    {"RTX 5090", 32, 170, 186, 1792, 45, kAda},
-    {"L4", 22, 58, 60, 300, 25, kAda},
-    {"A10", 22, 72, 75, 600, 25},
-    {"A100", 40, 108, 220, 1555, 25},
-    {"H100", 79, 132, 620, 3350, 45, kAda},
-}};
+// A laptop's rate depends on its power limit, and these are for a middling one.
+constexpr auto kCards = std::to_array<KnownCard>({
+    {"RTX 3060", 12, 28, 23, 360, 25, kRtx30},
+    {"RTX 2060", 6, 30, 22, 336, 12, kRtx20},
+    {"RTX 2060 Super", 8, 34, 26, 448, 12, kRtx20},
+    {"RTX 2070", 8, 36, 26, 448, 12, kRtx20},
+    {"RTX 2070 Super", 8, 40, 33, 448, 12, kRtx20},
+    {"RTX 2080", 8, 46, 35, 448, 12, kRtx20},
+    {"RTX 2080 Super", 8, 48, 40, 496, 12, kRtx20},
+    {"RTX 2080 Ti", 11, 68, 47, 616, 12, kRtx20},
+    {"RTX 3050", 8, 20, 16, 224, 12, kRtx30},
+    {"RTX 3060 Ti", 8, 38, 29, 448, 25, kRtx30},
+    {"RTX 3070", 8, 46, 36, 448, 25, kRtx30},
+    {"RTX 3070 Ti", 8, 48, 39, 608, 25, kRtx30},
+    {"RTX 3080", 10, 68, 53, 760, 25, kRtx30},
+    {"RTX 3080 Ti", 12, 80, 61, 912, 25, kRtx30},
+    {"RTX 3090", 24, 82, 63, 936, 25, kRtx30},
+    {"RTX 3090 Ti", 24, 84, 72, 1008, 25, kRtx30},
+    {"RTX 3050 Laptop", 4, 16, 11, 192, 12, kRtx30},
+    {"RTX 3050 Ti Laptop", 4, 20, 13, 192, 12, kRtx30},
+    {"RTX 3060 Laptop", 6, 30, 21, 336, 12, kRtx30},
+    {"RTX 3070 Laptop", 8, 40, 28, 448, 12, kRtx30},
+    {"RTX 3070 Ti Laptop", 8, 46, 30, 448, 12, kRtx30},
+    {"RTX 3080 Laptop", 8, 48, 33, 448, 12, kRtx30},
+    {"RTX 3080 Ti Laptop", 16, 58, 37, 512, 12, kRtx30},
+    {"RTX 4060", 8, 24, 27, 272, 12, kRtx40},
+    {"RTX 4060 Ti", 8, 34, 39, 288, 12, kRtx40},
+    {"RTX 4070", 12, 46, 52, 504, 25, kRtx40},
+    {"RTX 4070 Super", 12, 56, 64, 504, 25, kRtx40},
+    {"RTX 4070 Ti", 12, 60, 71, 504, 25, kRtx40},
+    {"RTX 4070 Ti Super", 16, 66, 79, 672, 25, kRtx40},
+    {"RTX 4080", 16, 76, 87, 717, 25, kRtx40},
+    {"RTX 4080 Super", 16, 80, 94, 736, 25, kRtx40},
+    {"RTX 4090", 24, 128, 147, 1008, 25, kRtx40},
+    {"RTX 4050 Laptop", 6, 20, 19, 192, 12, kRtx40},
+    {"RTX 4060 Laptop", 8, 24, 23, 256, 12, kRtx40},
+    {"RTX 4070 Laptop", 8, 36, 32, 256, 12, kRtx40},
+    {"RTX 4080 Laptop", 12, 58, 53, 432, 25, kRtx40},
+    {"RTX 4090 Laptop", 16, 76, 63, 576, 25, kRtx40},
+    {"RTX 5050", 8, 20, 24, 320, 25, kRtx50},
+    {"RTX 5060", 8, 30, 35, 448, 25, kRtx50},
+    {"RTX 5060 Ti", 16, 36, 42, 448, 25, kRtx50},
+    {"RTX 5070", 12, 48, 55, 672, 45, kRtx50},
+    {"RTX 5070 Ti", 16, 70, 79, 896, 45, kRtx50},
+    {"RTX 5080", 16, 84, 100, 960, 45, kRtx50},
+    {"RTX 5090", 32, 170, 186, 1792, 45, kRtx50},
+    {"RTX 5050 Laptop", 8, 20, 20, 384, 25, kRtx50},
+    {"RTX 5060 Laptop", 8, 26, 25, 384, 25, kRtx50},
+    {"RTX 5070 Laptop", 8, 36, 33, 384, 25, kRtx50},
+    {"RTX 5070 Ti Laptop", 12, 46, 42, 672, 25, kRtx50},
+    {"RTX 5080 Laptop", 16, 60, 55, 896, 25, kRtx50},
+    {"RTX 5090 Laptop", 24, 82, 68, 896, 25, kRtx50},
+    {"T4", 15, 40, 25, 320, 12, kTuringServer},
+    {"A10", 22, 72, 75, 600, 25, kAmpereServer},
+    {"A100", 40, 108, 220, 1555, 25, kAmpereServer},
+    {"L4", 22, 58, 60, 300, 25, kAdaServer},
+    {"H100", 79, 132, 620, 3350, 45, kAdaServer},
+});
 
 /// "NVIDIA GeForce RTX 3060 Ti" and "3060ti" are the same card.
 std::string normalized(std::string_view name) {
@@ -57,24 +100,27 @@ std::string normalized(std::string_view name) {
   for (const std::string_view prefix : {"nvidia", "geforce", "tesla", "rtx"}) {
     if (key.starts_with(prefix)) key.erase(0, prefix.size());
   }
+  if (key.ends_with("gpu")) key.resize(key.size() - 3);
   return key;
 }
 
 DeviceProfile profile_of(const KnownCard& card) {
   const double flops = card.teraflops * 1e12;
-  const bool turing = card.capability == kTuring;
+  const Generation& generation = card.generation;
   return {.name = std::string(card.name),
-          .capabilities = nvidia_capabilities(card.sms, card.capability),
-          .rates = {.linear = flops,
-                    .conv = flops,
-                    .attention = flops * (turing ? 0.25 : 0.8),
+          .capabilities = nvidia_capabilities(card.sms, generation.capability),
+          .rates = {.linear = generation.fp16 * flops,
+                    .conv = generation.fp16 * flops,
+                    .attention = 0.8 * flops,
                     .memory = 0.8e9 * card.memory_gbs,
                     .upload = 1e9 * card.link_gbs,
                     .download = 1e9 * card.link_gbs,
                     .launch_seconds = 2e-6,
-                    .fp32 = card.sms * (turing ? 0.15e12 : 0.3e12),
-                    .fp8 = 1.8 * flops,
-                    .least_rows = 5.0 * card.sms,
+                    .fp32 = card.sms * (generation.capability == kTuring ? 0.15e12 : 0.3e12),
+                    .bf16 = flops,
+                    .fp8 = generation.fp8 * flops,
+                    .int8 = generation.int8 * flops,
+                    .least_rows = 2.5 * card.sms,
                     .copy_seconds = 10e-6},
           .limit_bytes = default_limit(card.gib * kGiB, /*drives_display=*/false),
           .is_estimated = true};
@@ -99,6 +145,12 @@ DeviceProfile parse_card(std::string_view text) {
 }
 
 }  // namespace
+
+std::vector<int> known_sm_counts() {
+  std::vector<int> counts(kCards.size());
+  std::ranges::transform(kCards, counts.begin(), &KnownCard::sms);
+  return counts;
+}
 
 std::vector<DeviceProfile> parse_hardware(std::string_view list) {
   std::vector<DeviceProfile> profiles;

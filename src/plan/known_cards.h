@@ -16,4 +16,7 @@ constexpr HostRates kDesktopRates{
 /// RTX 3060 with that limit. Rates are estimates from data sheets.
 std::vector<DeviceProfile> parse_hardware(std::string_view list);
 
+/// The SMs of each card that it knows.
+std::vector<int> known_sm_counts();
+
 }  // namespace tandem

@@ -34,6 +34,8 @@ struct WeightGroup {
   std::vector<int64_t> offsets;
   int64_t bytes = 0;
   WeightTier source = WeightTier::Checkpoint;
+  /// It is on the host, in memory that is not expected to be pinned.
+  bool bounces = false;
 };
 
 constexpr int kMaxInputs = 4;

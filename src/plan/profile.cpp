@@ -45,7 +45,9 @@ double Rates::seconds(const Op& op, double share) const {
   double weight_bytes = 0;
   if (op.kind == OpKind::Linear || op.kind == OpKind::Conv) {
     const View& weight = op.inputs[kWeight];
+    if (bf16 > 0 && op.output.dtype == DType::BF16) rate = bf16;
     if (fp8 > 0 && weight.dtype == DType::F8) rate = fp8;
+    if (int8 > 0 && weight.dtype == DType::R8) rate = int8;
     const int64_t bytes = weight.shape.elements() * (1 + size_of(op.output.dtype));
     if (weight.dtype == DType::I8) unpacking = launch_seconds + static_cast<double>(bytes) / memory;
     weight_bytes = static_cast<double>(weight.range().size());

@@ -22,8 +22,12 @@ struct Rates {
   double launch_seconds = 0;
   /// Replaces the first three for ops in fp32, which on a GPU have no tensor cores. Zero where they hold for fp32.
   double fp32 = 0;
+  /// Replaces the first two for bf16, which has no fp16 sums to gain from. Zero where it is as fast.
+  double bf16 = 0;
   /// Replaces the first for fp8 weights. Zero where they are no faster.
   double fp8 = 0;
+  /// The same for rotated int8.
+  double int8 = 0;
   /// A product of few rows leaves part of the device idle, so it takes as long as one of hypot(rows, least_rows).
   double least_rows = 0;
   /// What a small copy adds to a chain of work that waits for it.
@@ -58,11 +62,16 @@ struct HostRates {
   double issue_seconds = 0, shared_issue_seconds = 0;
 };
 
+/// Bytes a second that a desktop copies within its memory, while a card reads the copies.
+constexpr double kBounceRate = 8e9;
+
 struct HostProfile {
   int64_t limit_bytes = 0;
   /// Bytes a second from a checkpoint's files. A guess, until a plan needs the disk and it is measured.
   double disk_rate = 2e9;
   HostRates rates;
+  /// Weights past this much host memory are first copied into pinned buffers, at `kBounceRate`.
+  int64_t pinned_bytes = std::numeric_limits<int64_t>::max();
 };
 
 }  // namespace tandem

@@ -30,6 +30,7 @@ Runner::Runner(Executable& executable, const WeightSet& weights, std::vector<Ope
       devices_(std::move(devices)),
       store_(store),
       dependencies_(plan_),
+      issues_in_parallel_(plan_.splits_rows),
       host_(backend, plan_.host_bytes),
       host_weights_(plan_.instructions.size()),
       loaded_(plan_.instructions.size()) {
@@ -60,6 +61,10 @@ Runner::Runner(Executable& executable, const WeightSet& weights, std::vector<Ope
   }
   for (size_t i = 0; i < loaded_.size(); ++i) {
     if (loaded_[i] != 0) dependencies_.assume_held(plan_.instructions[i]);
+    // A load through the staging buffers keeps its thread busy, which must not hold up the other devices.
+    const bool is_staged =
+        host_weights_[i] && !plan_.instructions[i].permanent && host_weights_[i]->pinned() == nullptr;
+    if (is_staged && devices_.size() > 1) issues_in_parallel_ = true;
   }
 }
 
@@ -141,7 +146,7 @@ void Runner::run_stage(int stage, SlotMask slots, const Feed& feed) {
     feed(slot, input, target);
   };
   const auto issue_one = [&](int index, std::span<const int> waits) { issue(index, waits, one_at_a_time); };
-  if (!plan_.splits_rows) return dependencies_.run_stage(stage, slots, issue_one);
+  if (!issues_in_parallel_) return dependencies_.run_stage(stage, slots, issue_one);
   knows_weights_ = false;
   issue_in_parallel(plan_, dependencies_, stage, slots, issue_one);
   knows_weights_ = true;
@@ -165,6 +170,17 @@ void Runner::issue(int index, std::span<const int> waits, const Feed& feed) {
     case Action::Copy: target.copy(instruction.stream, buffer(instruction.from), buffer(instruction.to)); break;
   }
   target.record(instruction.stream, *events_[index]);
+}
+
+std::set<std::string> Runner::kernels_used(int device_index) const {
+  std::set<std::string> names;
+  for (size_t i = 0; i < plan_.instructions.size(); ++i) {
+    const Program* program = executable_.programs[i].get();
+    if (program != nullptr && plan_.instructions[i].device == device_index) {
+      names.insert(program->kernels_used.begin(), program->kernels_used.end());
+    }
+  }
+  return names;
 }
 
 Runner::Result Runner::output(std::string_view name, int slot) {

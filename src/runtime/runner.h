@@ -48,6 +48,7 @@ class Runner {
   };
   /// Waits for an output. It is good until the stage that makes it is next run for that slot.
   Result output(std::string_view name, int slot);
+  std::set<std::string> kernels_used(int device_index) const;
 
  private:
   Device& device(int index) const { return *devices_[index]->device; }
@@ -65,6 +66,7 @@ class Runner {
   std::vector<OpenDevice*> devices_;
   WeightStore& store_;
   DependencyTracker dependencies_;
+  bool issues_in_parallel_;
   /// False once issuing has failed part of the way through a stage that the tracker counts as done.
   bool knows_weights_ = true;
   HostBuffer host_;

@@ -33,8 +33,12 @@ void HostWeights::prepare_recipes(const ByteRange& part) const {
 }
 
 void HostWeights::read(int64_t offset, const Buffer& target) const {
-  if (!file_) prepare_recipes({offset, offset + target.bytes});
+  if (!filled_) prepare_recipes({offset, offset + target.bytes});
   parallel_for(target.bytes, kPieceBytes, [&](int64_t begin, int64_t end) {
+    if (filled_ && memory_) {
+      std::copy_n(memory_->buffer().data + offset + begin, end - begin, target.data + begin);
+      return;
+    }
     if (file_) return file_->read(file_offset_ + offset + begin, {target.data + begin, target.data + end});
     for (size_t i = 0; i < recipes_.size(); ++i) {
       const int64_t start = offsets_[i] - offset;

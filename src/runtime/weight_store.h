@@ -22,8 +22,8 @@ class HostWeights {
   /// Equal for weight groups of equal bytes, whatever plan, model and LoRAs they are from.
   const std::string& key() const { return key_; }
   int64_t bytes() const { return bytes_; }
-  /// All of it, where it is kept in memory.
-  const Buffer* pinned() const { return memory_ ? &memory_->buffer() : nullptr; }
+  /// All of it, where it is kept in memory that could be pinned.
+  const Buffer* pinned() const { return memory_ && memory_->is_pinned() ? &memory_->buffer() : nullptr; }
   /// Fills `target` from `offset` on, with several threads.
   void read(int64_t offset, const Buffer& target) const;
 
@@ -43,7 +43,7 @@ class HostWeights {
 
   // Not a once_flag, which under ThreadSanitizer never recovers from a first try that throws.
   std::mutex fill_mutex_;
-  bool filled_ = false;
+  bool filled_ = false;  // Once it is set, the memory or the file is what is read.
   std::unique_ptr<HostBuffer> memory_;
   std::shared_ptr<File> file_;
   int64_t file_offset_ = 0;

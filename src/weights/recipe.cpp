@@ -49,9 +49,12 @@ void Recipe::check(const WeightSet& weights, const Tensor& weight) {
 }
 
 Recipe::Recipe(const WeightSet& weights, const Tensor& weight)
-    : dtype_(weight.dtype), row_bytes_(weight.bytes() / weight.shape[0]), phases_(weight.source->phases) {
+    : dtype_(weight.dtype),
+      row_bytes_(weight.bytes() / weight.shape[0]),
+      phases_(weight.source->phases),
+      factor_(weight.source->factor) {
   const Shape& stored = weight.source->stored;
-  identity_ = formatted("{} {}", name_of(dtype_), to_string(weight.shape));
+  identity_ = formatted("{} {} * {}", name_of(dtype_), to_string(weight.shape), factor_);
   for (const std::string& name : weight.source->names) {
     Source& source = sources_.emplace_back(find_tensor(weights, name, stored));
     identity_ += ", " + source.tensor.identity();
@@ -65,7 +68,7 @@ Recipe::Recipe(const WeightSet& weights, const Tensor& weight)
 }
 
 bool Recipe::verbatim() const {
-  return taps_ == 1 &&
+  return taps_ == 1 && factor_ == 1 &&
          std::ranges::all_of(sources_, [&](const Source& each) { return !each.merge && each.tensor.is_plain(dtype_); });
 }
 
@@ -80,7 +83,7 @@ void Recipe::make(const ByteRange& part, std::byte* target) const {
     const int64_t index = begin / source_bytes_;
     const int64_t start = index * source_bytes_;
     const int64_t end = std::min(part.end, start + source_bytes_);
-    if (phases_ || is_quantised(dtype_)) {
+    if (phases_ || factor_ != 1 || is_quantised(dtype_)) {
       make_by_rows(static_cast<int>(index), {begin - start, end - start}, target + (begin - part.begin));
     } else {
       make_from(sources_.at(index), {begin - start, end - start}, target + (begin - part.begin));
@@ -91,7 +94,7 @@ void Recipe::make(const ByteRange& part, std::byte* target) const {
 
 void Recipe::make_by_rows(int index, const ByteRange& part, std::byte* target) const {
   std::vector<float> filter(taps_ > 1 ? row_elements_ : 0);
-  std::vector<float> folded(phases_ ? row_bytes_ / size_of(dtype_) : 0);
+  std::vector<float> folded(is_quantised(dtype_) ? 0 : row_bytes_ / size_of(dtype_));
   std::vector<std::byte> made(row_bytes_);
   const auto put_rows = [&](int64_t row, std::span<const float> rows) {
     for (; !rows.empty(); rows = rows.subspan(row_elements_), ++row) {
@@ -101,11 +104,15 @@ void Recipe::make_by_rows(int index, const ByteRange& part, std::byte* target) c
                                   std::as_writable_bytes(std::span(filter)).data());
         values = filter;
       }
-      if (phases_) {
-        fold_filter(values, index, folded);
-        convert(folded.data(), DType::F32, made.data(), dtype_, std::ssize(folded));
-      } else {
+      if (is_quantised(dtype_)) {
         quantise_row(values, dtype_, made.data());
+      } else {
+        if (phases_) {
+          fold_filter(values, index, folded);
+        } else {
+          std::ranges::transform(values, folded.begin(), [&](float value) { return value * factor_; });
+        }
+        convert(folded.data(), DType::F32, made.data(), dtype_, std::ssize(folded));
       }
       const int64_t start = row * row_bytes_;
       const int64_t from = std::max(part.begin, start);

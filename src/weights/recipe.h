@@ -39,7 +39,7 @@ class Recipe {
   };
 
   void make_from(const Source& source, const ByteRange& part, std::byte* target) const;
-  /// For rows that are folded or quantised, which only whole ones in fp32 can be.
+  /// For rows that are folded, scaled or quantised, which only whole ones in fp32 can be.
   void make_by_rows(int index, const ByteRange& part, std::byte* target) const;
 
   std::vector<Source> sources_;
@@ -50,6 +50,7 @@ class Recipe {
   int64_t row_elements_;  // As stored.
   int64_t row_bytes_;     // After conversion.
   bool phases_;
+  float factor_;
 };
 
 }  // namespace tandem

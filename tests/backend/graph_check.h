@@ -16,10 +16,11 @@ class GraphCheck : public OnTarget {
   Value input(const std::string& name, const Shape& shape) { return builder.input(name, s.precision.compute, shape); }
 
   /// Inputs are exact, so what remains is a few roundings of the result: 2^-11 each in fp16 and 2^-8 in bf16. In fp32
-  /// it is the order of long sums. The oracle rounds to fp8 too, but a value near a tie may go the other way, and
+  /// it is the order of long sums. The oracle rounds to 8 bits too, but a value near a tie may go the other way, and
   /// Hopper keeps only 13 bits of the sums.
   double tolerance() const {
     if (s.precision.quantised == DType::F8) return 8e-3;
+    if (s.precision.quantised == DType::R8) return s.precision.compute == DType::BF16 ? 1.2e-2 : 5e-3;
     return s.precision.compute == DType::F32 ? 1e-5 : s.precision.compute == DType::F16 ? 1e-3 : 8e-3;
   }
 
@@ -32,6 +33,8 @@ class GraphCheck : public OnTarget {
     EXPECT_LT(relative_error(run(graph), expected), tolerance());
   }
 
+  /// Of the latest check.
+  std::set<std::string> kernels_used;
   Builder builder;
   Scope s = builder.component("m", GetParam().precision);
 
@@ -63,6 +66,7 @@ class GraphCheck : public OnTarget {
       for (const View& view : op.inputs) calls.back().inputs.push_back(buffer(view));
     }
     const auto program = device->compile(calls, device->arena().slice(bytes, workspace));
+    kernels_used = program->kernels_used;
     device->copy(Stream::Compute, host.buffer(), device->arena().slice(0, bytes));
     device->run(*program);
     device->copy(Stream::Compute, device->arena().slice(0, bytes), host.buffer());

@@ -2,15 +2,37 @@
 // side, and the long ones make a block take several tiles and its ring wrap.
 #include <algorithm>
 
+#include "backend/cuda/selection/kernel_names.h"
 #include "backend/graph_check.h"
 #include "base/bytes.h"
 #include "base/format.h"
+#include "base/quantised.h"
+#include "base/text.h"
 
 namespace tandem {
 namespace {
 
 class Products : public test::GraphCheck {
  protected:
+  /// Whatever the kernel is for, it ran.
+  void TearDown() override {
+    const std::string& kernel = GetParam().kernel;
+    if (IsSkipped() || kernel.empty()) return;
+    const std::string_view test = ::testing::UnitTest::GetInstance()->current_test_info()->name();
+    const bool is_conv = test.starts_with("Conv");
+    const bool in_8_bits = !is_conv && multiplies_in_8_bits(s.precision.quantised.value_or(DType::F16));
+    bool applies = kernel == "cudnn" ? is_conv : !kernel.starts_with("cublas") || !is_conv;
+    if (kernel.ends_with("fp16-sums")) applies = !in_8_bits;
+    if (kernel.starts_with("hopper") && test.starts_with("Gated")) {
+      applies = kernel == "hopper-128x160-turns" || kernel == "hopper-128x256";
+    }
+    if (kernel.ends_with("patch")) {
+      applies = is_conv && !test.starts_with("ConvStrided") && !test.starts_with("ConvPadded") &&
+                !test.starts_with("ConvOfADoubledImage/");
+    }
+    EXPECT_EQ(kernels_used.contains(kernel), applies) << join(kernels_used);
+  }
+
   /// Its rows differ in size, as fp8 has a scale for each.
   Value tokens(const Shape& shape) { return input("x", shape) * input("sizes", shape.with(-1, 1)); }
 
@@ -33,6 +55,8 @@ TEST_P(Products, LinearOfALongRow) { expect_right(linear(s, tokens({1, 17, 5120}
 TEST_P(Products, LinearAfterANorm) {
   expect_right(linear(s, layer_norm(s["norm"], input("x", {2, 77, 640}), 1e-5F), 64));
 }
+
+TEST_P(Products, LinearOfAnOddFewRowTiles) { expect_right(linear(s, tokens({1, 352, 256}), 320)); }
 
 TEST_P(Products, Gated) { expect_right(gated(tokens({2, 150, 208}), 264)); }
 
@@ -71,25 +95,57 @@ TEST_P(Products, ConvOfADoubledImageInBands) {
 std::vector<test::Target> every_kernel() {
   using enum DType;
   std::vector<test::Target> targets = test::all_targets();
-  const auto add = [&](const std::string& kernel, Precision precision) {
-    std::string name = formatted("cuda_{}_{}", name_of(precision.quantised.value_or(precision.compute)), kernel);
+  const auto add = [&](const std::string& kernel, Precision precision, const std::string& generation = "") {
+    std::string name =
+        formatted("cuda_{}{}_{}_{}", generation.empty() ? "" : "as_" + generation + "_", name_of(precision.compute),
+                  name_of(precision.quantised.value_or(precision.storage)), kernel);
     std::ranges::replace(name, '-', '_');
-    targets.push_back({name, BackendKind::Cuda, precision, "", kernel});
+    targets.push_back({name, BackendKind::Cuda, precision, generation, kernel});
   };
-  for (const char* kernel : {"ampere", "hopper-128x160", "hopper-128x160-turns", "hopper-256x160", "hopper-128x256",
-                             "hopper-128x128-turns", "hopper-256x128"}) {
-    for (const Precision& precision : {Precision{F16, F16}, {BF16, BF16}, {F16, F16, F8}}) add(kernel, precision);
+  for (const cuda::MmaTile& tile : cuda::kMmaTiles) {
+    for (const char* generation : {"75", "86"}) {
+      add(tile.name(), {F16, F16}, generation);
+      if (!tile.fp16_sums) add(tile.name(), {F16, F16, R8}, generation);
+    }
+    if (tile.fp16_sums) continue;
+    for (const Precision& precision : {Precision{BF16, BF16}, {BF16, BF16, R8}}) add(tile.name(), precision, "86");
+    for (const char* generation : {"89", "120"}) add(tile.name(), {F16, F16, F8}, generation);
   }
-  for (const char* kernel : {"hopper-128x160-turns-patch", "hopper-256x160-patch", "hopper-128x128-turns-patch"}) {
+  for (const std::string& kernel : cuda::kernel_names(kHopper)) {
+    if (!kernel.starts_with("hopper") || kernel == "hopper-attention") continue;
     for (const Precision& precision : {Precision{F16, F16}, {BF16, BF16}}) add(kernel, precision);
+    if (!kernel.ends_with("patch")) add(kernel, {F16, F16, F8});
   }
-  for (const char* kernel : {"ampere", "cublas-1", "cudnn"}) add(kernel, {F16, F16, I8});
+  for (const char* kernel : {"mma-128x128", "cublas-1", "cudnn"}) add(kernel, {F16, F16, I8});
   targets.push_back({"cpu_int8", BackendKind::Cpu, {F32, F16, I8}});
+  targets.push_back({"cpu_rotated_int8", BackendKind::Cpu, {F32, F16, R8}});
   targets.push_back({"cpu_fp8", BackendKind::Cpu, {F32, F16, F8}});
   return targets;
 }
 
 INSTANTIATE_TEST_SUITE_P(, Products, ::testing::ValuesIn(every_kernel()), ::testing::PrintToStringParamName());
+
+class Fp16Sums : public test::GraphCheck {};
+
+// The first third of each row sums to far more than fp16 holds, and the second cancels it.
+TEST_P(Fp16Sums, SurvivePartialSumsThatOverflow) {
+  const auto times = [&](const Value& value, float factor) {
+    return builder.emit(OpKind::Copy, {.factor = factor}, {value.view}, value.dtype(), value.shape());
+  };
+  const Value x = input("x", {1, 32, 256});
+  const Value w = times(input("w", {1, 64, 256}), 0x1p4F);
+  const Value inputs = concat(concat(times(x, 0x1p9F), times(x, -0x1p9F), -1), times(x, 0x1p4F), -1);
+  const Value weights = concat(concat(w, w, -1), w, -1).reshape({64, 768});
+  expect_right(builder.emit(OpKind::Linear, {}, {inputs.view, weights.view, {}, {}}, x.dtype(), {1, 32, 64}));
+  EXPECT_TRUE(kernels_used.contains(GetParam().kernel));
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    , Fp16Sums,
+    ::testing::Values(
+        test::Target{"cuda_as_75", BackendKind::Cuda, {DType::F16, DType::F16}, "75", "mma-128x128-fp16-sums"},
+        test::Target{"cuda_as_86", BackendKind::Cuda, {DType::F16, DType::F16}, "86", "mma-64x96-fp16-sums"}),
+    ::testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace tandem

@@ -149,6 +149,18 @@ TEST_P(Ops, LayerNormOfEachWidth) {
   expect_right(all);
 }
 
+// Unscaled, the sums between the two norms would pass fp16's range.
+TEST_P(Ops, ScaledSumsBetweenGroupNorms) {
+  Precision precision = s.precision;
+  precision.scale = 0x1p-7F;
+  const Scope layers = s.in(precision);
+  const Value x = scaled(layers, silu(group_norm(layers["first"], input("x", {1, 9, 7, 32}), 8, 1e-5F)));
+  Value large = scaled(layers, input("large", {1, 9, 7, 32}));
+  for (int i = 0; i < 18; ++i) large = large + large;
+  const Value norms = group_norm(layers["second"], conv(layers["conv"], x, 32), 8, 1e-5F);
+  expect_right(norms + group_norm(layers["third"], large + x, 8, 1e-5F));
+}
+
 TEST_P(Ops, GroupNormWhoseGroupsStraddlePacks) {
   expect_right(silu(group_norm(s, input("x", {2, 19, 17, 320}) + input("offset", {320}), 32, 1e-5F)));
 }

@@ -132,5 +132,22 @@ TEST(Quantised, ARowOfZerosStaysZero) {
   for (const DType dtype : {DType::I8, DType::F8}) EXPECT_EQ(through(dtype, {0, 0}).second, std::vector<float>(2));
 }
 
+// ComfyUI's matrix: each base-4 digit in which the row and the column add up to 3 flips the sign.
+TEST(Rotation, IsTheRegularHadamardMatrixOnEachGroup) {
+  for (const auto& [width, group] : {std::pair{48, 16}, {640, 64}, {1280, 256}}) {
+    for (const int column : {0, 6, group - 1, group + 9}) {
+      std::vector<float> values(width);
+      values[column] = 1;
+      rotate(values);
+      for (int row = 0; row < width; ++row) {
+        float expected = row / group == column / group ? 1 : 0;
+        for (int digit = 1; digit < group; digit *= 4)
+          expected *= row / digit % 4 + column / digit % 4 == 3 ? -0.5F : 0.5F;
+        ASSERT_EQ(values[row], expected) << width << ' ' << row << ' ' << column;
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace tandem

@@ -56,7 +56,7 @@ def test_vae_that_overflows_fp16(tandem, processor, overflowing_model):
 
 
 def test_vae_that_overflows_fp16_without_bf16(tandem, gpu, overflowing_model):
-    turing = tandem.with_environment(TANDEM_CUDA_WITHOUT="bf16,fused-attention")
+    turing = tandem.with_environment(TANDEM_CUDA_AS="75")
     gpu.assert_matches_diffusers(turing.draw(QUICK.but(model=overflowing_model), gpu.single).picture, QUICK)
 
 

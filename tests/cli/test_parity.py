@@ -31,15 +31,26 @@ def test_fp32_is_as_exact_as_without_a_gpu(tandem, gpu, name):
 
 
 @pytest.mark.parametrize("name", FEW)
-def test_turing_fallbacks_match_diffusers(tandem, gpu, name):
-    turing = tandem.with_environment(TANDEM_CUDA_WITHOUT="bf16,fused-attention,overlap,tensor-kernels")
-    gpu.assert_matches_diffusers(turing.draw(CASES[name], gpu.single).picture, CASES[name])
+@pytest.mark.parametrize("generation", ["75", "86", "89"])
+def test_each_generation_matches_diffusers_with_its_own_kernels(tandem, gpu, generation, name):
+    drawing = tandem.with_environment(TANDEM_CUDA_AS=generation).draw(CASES[name], gpu.single)
+    gpu.assert_matches_diffusers(drawing.picture, CASES[name])
+    (kernels,) = drawing.by_device("kernels")
+    assert any(kernel.startswith("mma-") for kernel in kernels)
+    assert not any(kernel.startswith("hopper") for kernel in kernels)
 
 
-@pytest.mark.parametrize("name", FEW)
-def test_ampere_kernels_match_diffusers(tandem, gpu, name):
-    ampere = tandem.with_environment(TANDEM_CUDA_KERNEL="ampere", TANDEM_CUDA_WITHOUT="overlap")
-    gpu.assert_matches_diffusers(ampere.draw(CASES[name], gpu.single).picture, CASES[name])
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"TANDEM_CUDA_AS": "3060"}, "expected 75, 86, 89 or 120"),
+        ({"TANDEM_CUDA_KERNEL": "ampere"}, "has only"),
+        ({"TANDEM_CUDA_AS": "75", "TANDEM_CUDA_KERNEL": "few-keys"}, "has only"),
+        ({"TANDEM_CUDA_WITHOUT": "bf16"}, "TANDEM_CUDA_AS"),
+    ],
+)
+def test_an_unknown_or_unsuited_switch_is_an_error(tandem, gpu, settings, message):
+    assert message in tandem.with_environment(**settings).error(*CASES["one-step"].arguments(), gpu.single)
 
 
 def test_bf16_draws_the_same_scene(tandem, gpu):

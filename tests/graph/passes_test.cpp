@@ -96,13 +96,13 @@ TEST(Fuse, QuantisesEachInputOfFp8OnceAndInItsNormWhereItCan) {
 }
 
 /// A decoder, and then an encoder's strided convolution, on odd sides.
-Graph small_autoencoder() {
+Graph small_autoencoder(const Precision& precision = {}) {
   Builder builder;
   builder.begin_stage("decode");
   const VaeConfig config{.channels = {4, 8, 8}, .resnets = 1, .latent_channels = 2, .norm = {2, 1e-6F}};
-  const Scope s = builder.component("vae", {});
+  const Scope s = builder.component("vae", precision);
   const Value image = vae_decode(s, config, builder.input("z", DType::F32, {1, 7, 3, 2}), {});
-  builder.output("y", resnet(s["encoder"], conv(s["down"], image, 4, 2), 6, config.norm));
+  builder.output("y", resnet(s["encoder"].in({}), conv(s["down"], image, 4, 2), 6, config.norm));
   return builder.finish();
 }
 
@@ -118,6 +118,13 @@ TEST(Tiles, LeaveNoSeamAtAnyHeight) {
     EXPECT_THAT(test::evaluate(graph).at("y"), ::testing::Pointwise(::testing::DoubleNear(1e-9), expected))
         << tile_bytes;
   }
+}
+
+TEST(Scale, ChangesNothingButTheRangeOfTheAutoencodersSums) {
+  const Graph graph = small_autoencoder({.scale = 0x1p-7F});
+  EXPECT_GT(std::ranges::count_if(graph.ops, [](const Op& op) { return op.attributes.factor != 1; }), 8);
+  EXPECT_THAT(test::evaluate(graph).at("y"),
+              ::testing::Pointwise(::testing::DoubleNear(1e-9), test::evaluate(small_autoencoder()).at("y")));
 }
 
 // Seven rows at the smallest, so the last of these leaves some sites without any.

@@ -38,10 +38,10 @@ class Components : public test::OnTarget {
   }
 
   void expect_decoder_as_diffusers() {
-    // As the engine does, it never runs in fp16.
-    const DType safe = backend->devices().front().capabilities.bf16 ? DType::BF16 : DType::F32;
-    const Precision body = precision.compute == DType::F32 ? precision : Precision{safe, safe};
-    const Precision last = body.compute == DType::BF16 ? Precision{DType::F16, DType::F16} : body;
+    // As the engine does. The CPU is scaled too, so that every build checks the scaling on real weights.
+    const Precision last = precision.compute == DType::F32 ? precision : Precision{DType::F16, DType::F16};
+    Precision body = last;
+    body.scale = body.storage == DType::F16 ? kScaledFp16.scale : 1;
     expect_as_diffusers([&](Builder& b, const SdxlConfig& config, const test::References& r) {
       b.output("vae.output",
                vae_decode(b.component("vae", body), config.vae, r.input(b, "vae.latents", body.compute), last));
@@ -106,7 +106,7 @@ TEST_P(Components, UNet) { expect_unet_as_diffusers(precision); }
 
 TEST_P(Components, UNetInEightBits) {
   if (precision.compute == DType::BF16) GTEST_SKIP() << "no --precision has 8-bit weights with bf16 activations";
-  for (const DType dtype : {DType::I8, DType::F8}) {
+  for (const DType dtype : {DType::I8, DType::R8, DType::F8}) {
     const bool suits = dtype == DType::I8 || GetParam().kind == BackendKind::Cpu || precision.compute == DType::F16;
     if (suits && backend->devices().front().capabilities.supports(dtype))
       expect_unet_as_diffusers({precision.compute, precision.storage, dtype});

@@ -60,6 +60,20 @@ TEST(Meshes, ALinkThatCardsShareSlowsTheirExchanges) {
   EXPECT_GT(four.plan().seconds(), std::max(apart, 30 * 3 * 190e6 / 5e9));
 }
 
+TEST(Meshes, CardsTooSmallToHelpDoNotCostThePlanOfTheOthers) {
+  const auto seconds = [](const char* cards) { return Case{.hardware = cards, .size = {4096, 4096}}.plan().seconds(); };
+  EXPECT_LT(seconds("2x3090,4x3090:2GiB"), 1.03 * seconds("2x3090"));
+}
+
+TEST(Meshes, OnASlowLinkShardsSpareCardsFromLoadingWeightsForEachImage) {
+  Rates slow = parse_hardware("4090")[0].rates;
+  slow.upload = slow.download = 1e9;
+  Case two{.hardware = "2x4090:6GiB", .images = 8, .rates = slow, .cfg_branches = 1};
+  const double chosen = two.plan().seconds();
+  two.policy.mode = Mode::Shard;
+  EXPECT_LT(chosen, 1.03 * two.plan().seconds());
+}
+
 TEST(Meshes, BandsFollowEachCardsSpeed) {
   const Group group = Case{.hardware = "3090,3060", .policy = {Mode::Rows}}.group();
   const std::vector<double> work = flops_in_loops(*group.plan);
@@ -86,6 +100,12 @@ TEST(Meshes, TheLargestImageNeedsLittleOfTheHost) {
     EXPECT_GT(group.plan->exchange_bytes, 0) << cards;
     EXPECT_LT(group.plan->exchange_bytes, 512 * kMiB) << cards;
   }
+}
+
+TEST(Meshes, StagesOfBandsKeepToThePinnedMemoryToo) {
+  const Policy policy = on_mesh("[[0, 1, 2, 3, 4, 5, 6, 7]]", "{'rows': 2, 'stages': 4}");
+  EXPECT_LT((Case{.hardware = "8x3090", .size = {2048, 2048}, .policy = policy}.group().plan->exchange_bytes),
+            512 * kMiB);
 }
 
 TEST(Meshes, ABandSendsOnlyItsHalosAndItsOwnTokens) {
@@ -124,6 +144,7 @@ TEST(Meshes, TheVerifierFindsAnExchangeThatIsLostOrMisplaced) {
 
 TEST(Meshes, AMapsMeshMustSuitAGroup) {
   EXPECT_THROWS(InputError, on_mesh("[[0, 1, 2]]", "{'rows': 2}"), "mesh is of 2 devices");
+  EXPECT_THROWS(InputError, on_mesh("[[0, 1]], 'vae': 1", "{'rows': 2}"), "drop one");
   for (const char* mesh : {"{'cfg': 3}", "{'row': 3}", "{'rows': 0}", "{'rows': 1.5}", "3"}) {
     EXPECT_THROWS(InputError, on_mesh("[[0, 1, 2]]", mesh), "a mesh has cfg");
   }

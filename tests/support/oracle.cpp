@@ -111,7 +111,7 @@ double element(const Operands& x, int64_t i) {
   const int64_t row = i / x.channels();
   const int64_t c = i % x.channels();
   switch (op.kind) {
-    case OpKind::Copy: return x.in[0][i];
+    case OpKind::Copy: return x.in[0][i] * op.attributes.factor;
     case OpKind::Silu: return x.in[0][i] / (1 + std::exp(-x.in[0][i]));
     case OpKind::Gelu: return x.in[0][i] * (1 + std::erf(x.in[0][i] / std::numbers::sqrt2)) / 2;
     case OpKind::QuickGelu: return x.in[0][i] / (1 + std::exp(-1.702 * x.in[0][i]));
@@ -176,7 +176,7 @@ Values content_of(const Tensor& tensor) {
   const double scale = std::exp2(-std::round(std::log2(stored.elements() / stored[0]) / 2));
   Values values;
   for (const std::string& name : tensor.source->names) {
-    Values part = draw(name, stored.elements(), scale);
+    Values part = draw(name, stored.elements(), scale * tensor.source->factor);
     // Or every row would have the same scale, and a wrong one would pass.
     for (int64_t i = 0; is_quantised(tensor.dtype) && i < std::ssize(part); ++i) {
       part[i] *= std::exp2(i / (stored.elements() / stored[0]) % 3 - 1);
@@ -202,7 +202,8 @@ Operands read_operands(const Op& op, const std::vector<Values>& tensors) {
   for (const View& input : op.inputs) {
     if (input && is_quantised(input.dtype)) {
       operands.in.push_back(rounded(tensors[input.tensor], row_values(input), input.dtype));
-      if (input.dtype == DType::F8) operands.in[kInput] = rounded(operands.in[kInput], row_values(input), DType::F8);
+      if (multiplies_in_8_bits(input.dtype))
+        operands.in[kInput] = rounded(operands.in[kInput], row_values(input), input.dtype);
     } else {
       operands.in.push_back(input ? read(input, tensors[input.tensor]) : Values());
     }

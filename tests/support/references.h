@@ -33,8 +33,10 @@ class References {
 
   /// In a narrow type, twice diffusers' own error in it. In fp32 only the order of sums differs. diffusers has no 8-bit
   /// types, so for those it is its error in fp16, scaled by the bits that they lack: of 11, int8 has about 7 and fp8 4.
+  /// Rotated int8 rounds both operands, which costs it one more.
   double tolerance(const std::string& name, DType dtype) const {
-    if (is_quantised(dtype)) return tolerance(name, DType::F16) / 2 * (dtype == DType::I8 ? 1 << 4 : 1 << 7);
+    if (is_quantised(dtype))
+      return tolerance(name, DType::F16) / 2 * (dtype == DType::I8 ? 1 << 4 : dtype == DType::R8 ? 1 << 5 : 1 << 7);
     return dtype == DType::F32 ? 1e-4 : 2 * values(name + ".error." + std::string(name_of(dtype))).front();
   }
 

@@ -3,12 +3,14 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <optional>
 #include <ostream>
 #include <string>
 
 #include "backend/backend.h"
 #include "backend/nvidia_driver.h"
+#include "base/error.h"
 #include "graph/builder.h"
 #include "support/files.h"
 
@@ -18,8 +20,8 @@ struct Target {
   std::string name;
   BackendKind kind;
   Precision precision;
-  /// Features to switch off, as TANDEM_CUDA_WITHOUT takes them.
-  std::string without;
+  /// The generation to imitate, as TANDEM_CUDA_AS takes it.
+  std::string generation;
   /// The kernel to take wherever it applies, as TANDEM_CUDA_KERNEL names it.
   std::string kernel;
 
@@ -34,22 +36,33 @@ inline std::vector<Target> all_targets() {
           {"cuda_fp32", BackendKind::Cuda, {F32, F32}},
           {"cuda_fp16", BackendKind::Cuda, {F16, F16}},
           {"cuda_bf16", BackendKind::Cuda, {BF16, BF16}},
-          {"cuda_as_ampere", BackendKind::Cuda, {F16, F16}, "overlap", "ampere"},
-          {"cuda_as_turing", BackendKind::Cuda, {F16, F16}, "bf16,fused-attention,overlap,tensor-kernels"}};
+          {"cuda_as_75", BackendKind::Cuda, {F16, F16}, "75"},
+          {"cuda_as_86", BackendKind::Cuda, {F16, F16}, "86"},
+          {"cuda_as_86_bf16", BackendKind::Cuda, {BF16, BF16}, "86"},
+          {"cuda_as_89", BackendKind::Cuda, {F16, F16}, "89"}};
 }
 
-/// Loads the target's back end, or skips the test where there is no GPU.
+/// Loads the target's back end, or skips the test where there is no such GPU.
 class OnTarget : public ::testing::TestWithParam<Target> {
  protected:
   void SetUp() override {
     if (GetParam().kind == BackendKind::Cuda && !nvidia_card_present()) GTEST_SKIP() << "no NVIDIA GPU";
     backend = load_backend(GetParam().kind, {});
-    if (!backend->devices().front().capabilities.supports(GetParam().precision.quantised.value_or(DType::F32))) {
+    DeviceInfo device;
+    try {
+      device = backend->devices().front();
+    } catch (const InputError& refusal) {
+      GTEST_SKIP() << refusal.what();  // An older card cannot imitate a newer one.
+    }
+    if (!device.capabilities.supports(GetParam().precision.quantised.value_or(DType::F32))) {
       GTEST_SKIP() << "the card has no fp8";
+    }
+    if (!GetParam().kernel.empty() && std::ranges::count(device.kernels, GetParam().kernel) == 0) {
+      GTEST_SKIP() << "the card has no such kernel";
     }
   }
 
-  ScopedEnvironment without{"TANDEM_CUDA_WITHOUT", GetParam().without};
+  ScopedEnvironment generation{"TANDEM_CUDA_AS", GetParam().generation};
   ScopedEnvironment kernel{"TANDEM_CUDA_KERNEL", GetParam().kernel};
   TempFolder cache;
   ScopedEnvironment own_cache{"XDG_CACHE_HOME", cache.path()};

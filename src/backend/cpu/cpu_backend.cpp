@@ -39,7 +39,7 @@ CpuBackend::CpuBackend(const BackendOptions& options)
                         .fingerprint = name,
                         .capabilities = {.fp8 = true,
                                          .unpacks_weights = true,
-                                         .fusions = {.linear_gate = false, .norm_fp8 = false},
+                                         .fusions = {.linear_gate = false, .norm_rounding = false},
                                          .workspace_bytes = std::max(2, threads_[id]) * kMiB,
                                          .page_bytes = sysconf(_SC_PAGESIZE)}});
   }

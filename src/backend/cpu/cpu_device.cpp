@@ -94,7 +94,8 @@ Device::Resized CpuDevice::do_resize(int64_t bytes) {
   return {memory_.base, std::min(before, bytes)};
 }
 
-std::unique_ptr<Program> CpuDevice::do_compile(std::span<const Call> calls, const Buffer& workspace) {
+std::unique_ptr<Program> CpuDevice::do_compile(std::span<const Call> calls, const Buffer& workspace,
+                                               const std::string& /*kernel*/) {
   // Devices compile one at a time. Compiling is quick, and ThreadSanitizer cannot see the locks of oneDNN's shared
   // cache.
   static std::mutex compiling;

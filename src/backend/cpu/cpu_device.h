@@ -20,7 +20,8 @@ class CpuDevice : public Device {
 
  protected:
   Resized do_resize(int64_t bytes) override;
-  std::unique_ptr<Program> do_compile(std::span<const Call> calls, const Buffer& workspace) override;
+  std::unique_ptr<Program> do_compile(std::span<const Call> calls, const Buffer& workspace,
+                                      const std::string& kernel) override;
   void do_run(const Program& program) override;
   void do_copy(Stream stream, const Buffer& from, const Buffer& to) override;
 

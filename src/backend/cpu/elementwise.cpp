@@ -65,9 +65,10 @@ Kernel widen(const View& from, const Buffer& source, const Buffer& target) {
 }
 
 Kernel quantise(const Call& call) {
-  return [in = RowWalk(call.op->inputs[0], call.inputs[0]), out = RowWalk(call.op->output, call.output)] {
+  return [in = RowWalk(call.op->inputs[0], call.inputs[0]), out = RowWalk(call.op->output, call.output),
+          dtype = call.op->output.dtype] {
     in.for_each_row([&](int64_t index) {
-      quantise_row({in.row(index), static_cast<size_t>(in.columns)}, DType::F8, out.row<std::byte>(index));
+      quantise_row({in.row(index), static_cast<size_t>(in.columns)}, dtype, out.row<std::byte>(index));
     });
   };
 }
@@ -84,10 +85,18 @@ Kernel activate(OpKind kind, const Buffer& values) {
   return kernel_of(description, {{DNNL_ARG_SRC, wrap(layout, values)}, {DNNL_ARG_DST, wrap(layout, values)}});
 }
 
+Kernel multiply(const Buffer& values, float factor) {
+  if (factor == 1) return {};
+  return [=] {
+    for (float& value : std::span(values.as<float>(), values.bytes / sizeof(float))) value *= factor;
+  };
+}
+
 Kernel unary(const Call& call) {
   const Op& op = *call.op;
-  return sequence({copy(op.inputs[0], call.inputs[0], op.output, call.output),
-                   op.kind == OpKind::Copy ? Kernel() : activate(op.kind, call.output)});
+  return sequence(
+      {copy(op.inputs[0], call.inputs[0], op.output, call.output),
+       op.kind == OpKind::Copy ? multiply(call.output, op.attributes.factor) : activate(op.kind, call.output)});
 }
 
 Kernel binary(const Call& call) {

@@ -31,6 +31,8 @@ Kernel copy(const View& from, const Buffer& source, const View& to, const Buffer
 /// Any view, quantised or not, as dense fp32.
 Kernel widen(const View& from, const Buffer& source, const Buffer& target);
 /// Applies Silu, Gelu, QuickGelu, Exp or Sqrt to all of a dense buffer, in place.
+/// In place. Empty for a factor of 1.
+Kernel multiply(const Buffer& values, float factor);
 Kernel activate(OpKind kind, const Buffer& values);
 
 }  // namespace tandem::cpu

@@ -4,6 +4,7 @@
 
 #include "backend/cpu/onednn.h"
 #include "base/error.h"
+#include "base/quantised.h"
 
 namespace tandem::cpu {
 namespace {
@@ -66,7 +67,7 @@ Kernel softmax(int64_t rows, int64_t columns, const Buffer& scores) {
 
 Kernel linear(const Call& call, const Buffer& workspace) {
   const Op& op = *call.op;
-  if (op.inputs[kInput].dtype == DType::F8) {
+  if (is_quantised(op.inputs[kInput].dtype)) {
     Op wide = op;
     wide.inputs[kInput] = View::whole(0, DType::F32, op.inputs[kInput].shape.with(-1, row_values(op.inputs[kWeight])));
     Call rest{&wide, call.inputs, call.output};

@@ -111,7 +111,8 @@ Kernel group_norm(const Call& call) {
       });
     }
   };
-  return sequence({normalize, op.attributes.silu ? activate(OpKind::Silu, call.output) : Kernel()});
+  return sequence({normalize, op.attributes.silu ? activate(OpKind::Silu, call.output) : Kernel(),
+                   multiply(call.output, op.attributes.factor)});
 }
 
 }  // namespace tandem::cpu

@@ -23,6 +23,8 @@ target_link_libraries(tandem_cuda PRIVATE tandem_backend CUDA::cuda_driver CUDA:
 set_target_properties(tandem_cuda PROPERTIES OUTPUT_NAME tandem-cuda CUDA_STANDARD 20 CUDA_VISIBILITY_PRESET hidden)
 # Hopper's own instructions are in no other card, so they need a target that is for it alone.
 list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "^90(-real)?$" "90a-real" OUTPUT_VARIABLE architectures)
+# So does RTX 50's block-scaled fp8, for its family.
+list(TRANSFORM architectures REPLACE "^120(-real)?$" "120f\\1")
 set_target_properties(tandem_cuda PROPERTIES CUDA_ARCHITECTURES "${architectures}")
 # These headers are most of the build's time, and the code only runs while a plan is compiled.
 set_source_files_properties(libraries/cudnn_graphs.cpp PROPERTIES COMPILE_OPTIONS -O0)

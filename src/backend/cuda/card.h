@@ -15,6 +15,8 @@ struct Card {
   std::string name;
   std::string pci_bus_id;  ///< Its PCI address.
   int capability = 0;      ///< 86 for compute capability 8.6.
+  /// That of the kernels which it runs: less than its own in a build for older cards, or under TANDEM_CUDA_AS.
+  int kernel_capability = 0;
   int sms = 0;
   int64_t total_bytes = 0;
   int64_t free_bytes = 0;
@@ -25,9 +27,10 @@ struct Card {
   static Card read(int ordinal);
 };
 
-/// Whether TANDEM_CUDA_WITHOUT lists this feature, which makes any card take the path of one that lacks it:
-/// "bf16", "fused-attention", "overlap", "tensor-kernels", "pinning" or "peers".
+/// The generation that TANDEM_CUDA_AS names, whose kernels and types every card then keeps to.
+std::optional<int> imitated_capability();
+
+/// Whether TANDEM_CUDA_WITHOUT lists this feature of the host: "pinning" or "peers".
 bool switched_off(std::string_view feature);
-std::string features_switched_off();
 
 }  // namespace tandem::cuda

@@ -1,8 +1,11 @@
 // NVIDIA cards, or slices of the first one.
 #include <cudnn.h>
 
+#include <atomic>
+
 #include "backend/backend.h"
 #include "backend/cuda/cuda_device.h"
+#include "backend/cuda/selection/kernel_names.h"
 #include "backend/nvidia_driver.h"
 #include "base/error.h"
 #include "base/format.h"
@@ -26,39 +29,54 @@ class CudaBackend : public Backend {
 
   std::unique_ptr<Device> open(int id) override {
     const Card card = card_of(id);
-    if (card.capability < kTuring) {
-      throw Error(
-          "device {} ({}) has compute capability {}.{}, and CUDA 13 needs 7.5 (Turing) or later; leave it out "
-          "with --devices, {}",
-          id, card.name, card.capability / 10, card.capability % 10, kCpuInstead);
+    const DeviceInfo info = describe(id, card);
+    if (!info.unusable.empty()) {
+      throw Error("device {} ({}): {}; leave it out with --devices, {}", id, card.name, info.unusable, kCpuInstead);
     }
     const CardShare share{.sms = partition_ ? options_.slices.at(id) : card.sms,
                           .compute = partition_ ? partition_->slice(id) : nullptr,
                           .spare = partition_ ? partition_->spare() : nullptr,
                           .link_limit = options_.link_limit};
     if (!pinning_card_) pinning_card_ = card.ordinal;
-    const DeviceInfo info = describe(id, card);
     std::shared_ptr<TuningCache>& tuning = tuning_caches_[info.name];
-    if (!tuning) tuning = std::make_shared<TuningCache>(formatted("{}, {}", info.name, software()), !card.busy);
+    if (!tuning)
+      tuning = std::make_shared<TuningCache>(formatted("{} as {}, {}", info.name, card.kernel_capability, software()),
+                                             !card.busy);
     return std::make_unique<CudaDevice>(info, card, share, tuning);
   }
 
   bool pin(const Buffer& memory) override {
-    if (switched_off("pinning") || !pinning_card_) return false;
+    if (!pinning_card_) return false;
     TANDEM_CHECK(cudaSetDevice(*pinning_card_));
-    const cudaError_t status = cudaHostRegister(memory.data, memory.bytes, cudaHostRegisterPortable);
+    const bool is_pinned = !switched_off("pinning") &&
+                           cudaHostRegister(memory.data, memory.bytes, cudaHostRegisterPortable) == cudaSuccess;
     cudaGetLastError();
-    return status == cudaSuccess;
+    if (is_pinned) {
+      pinned_bytes_ += memory.bytes;
+    } else {
+      pinning_limit_ = pinned_bytes_.load();
+    }
+    return is_pinned;
   }
 
   void unpin(const Buffer& memory) override {
     cudaSetDevice(*pinning_card_);
     cudaHostUnregister(memory.data);
+    pinned_bytes_ -= memory.bytes;
   }
 
+  int64_t pinning_limit() const override { return pinning_limit_; }
+
  private:
-  static std::string software() {
-    return formatted("cuBLAS {}, cuDNN {} {}", cublasLtGetVersion(), cudnnGetVersion(), features_switched_off());
+  static std::string software() { return formatted("cuBLAS {}, cuDNN {}", cublasLtGetVersion(), cudnnGetVersion()); }
+
+  static std::string why_unusable(const Card& card) {
+    if (card.capability < kTuring) {
+      return formatted("it has compute capability {}.{}, and CUDA 13 needs 7.5 (Turing) or later", card.capability / 10,
+                       card.capability % 10);
+    }
+    return card.kernel_capability == 0 ? "this build has kernels only for newer cards, so build it again with ./run"
+                                       : "";
   }
 
   Card card_of(int id) const { return Card::read(partition_ ? 0 : id); }
@@ -66,8 +84,8 @@ class CudaBackend : public Backend {
   DeviceInfo describe(int id, const Card& card) const {
     const int64_t shares = partition_ ? std::ssize(options_.slices) : 1;
     const std::string name = partition_ ? formatted("{} ({} SMs)", card.name, options_.slices[id]) : card.name;
-    Capabilities capabilities = nvidia_capabilities(card.sms, switched_off("bf16") ? kTuring : card.capability);
-    capabilities.page_bytes = Arena::page_bytes(card.ordinal);
+    Capabilities capabilities = nvidia_capabilities(card.sms, card.kernel_capability);
+    if (card.capability >= kTuring) capabilities.page_bytes = Arena::page_bytes(card.ordinal);
     return {.id = id,
             .name = name,
             .is_gpu = true,
@@ -76,8 +94,10 @@ class CudaBackend : public Backend {
             .free_bytes = card.free_bytes / shares,
             .drives_display = card.drives_display,
             .busy = card.busy,
-            .fingerprint = formatted("{} at {}, {}", name, card.pci_bus_id, software()),
-            .capabilities = capabilities};
+            .fingerprint = formatted("{} as {} at {}, {}", name, card.kernel_capability, card.pci_bus_id, software()),
+            .capabilities = capabilities,
+            .unusable = why_unusable(card),
+            .kernels = kernel_names(card.kernel_capability)};
   }
 
   BackendOptions options_;
@@ -85,6 +105,8 @@ class CudaBackend : public Backend {
   std::map<std::string, std::shared_ptr<TuningCache>> tuning_caches_;  // By the name of the device.
   // The card to make current for pinning. Without one, CUDA would make a context on card 0, which we may not be using.
   std::optional<int> pinning_card_;
+  std::atomic<int64_t> pinned_bytes_ = 0;
+  std::atomic<int64_t> pinning_limit_ = std::numeric_limits<int64_t>::max();
 };
 
 }  // namespace

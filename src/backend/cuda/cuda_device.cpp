@@ -1,6 +1,11 @@
 #include "backend/cuda/cuda_device.h"
 
+#include <algorithm>
+
 #include "backend/cuda/capture.h"
+#include "base/error.h"
+#include "base/system.h"
+#include "base/text.h"
 
 namespace tandem::cuda {
 namespace {
@@ -35,7 +40,12 @@ CudaDevice::CudaDevice(const DeviceInfo& info, const Card& card, const CardShare
       streams_{make_stream(share.compute), make_stream(share.spare), make_stream(share.spare),
                make_stream(share.spare)},
       capture_stream_(make_stream(share.compute)),
-      selector_(card, share.sms, Tuner(std::move(tuning), share.sms, capture_stream_.get())) {
+      selector_(card, share.sms, Tuner(std::move(tuning), share.sms, capture_stream_.get())),
+      forced_kernel_(environment("TANDEM_CUDA_KERNEL").value_or("")) {
+  if (!forced_kernel_.empty() && std::ranges::count(info.kernels, forced_kernel_) == 0) {
+    throw InputError("TANDEM_CUDA_KERNEL={}: device {} has only {}", quote(forced_kernel_), info.id,
+                     join(info.kernels));
+  }
   if (link_limit_ == 0) return;
   cudaStream_t stream = make_current(Stream::Upload);
   TANDEM_CHECK(cudaMalloc(link_clocks_.out(), sizeof(LinkClocks)));
@@ -63,11 +73,16 @@ Device::Resized CudaDevice::do_resize(int64_t bytes) {
   return {arena_.base(), arena_.resize(bytes)};
 }
 
-std::unique_ptr<Program> CudaDevice::do_compile(std::span<const Call> calls, const Buffer& workspace) {
+std::unique_ptr<Program> CudaDevice::do_compile(std::span<const Call> calls, const Buffer& workspace,
+                                                const std::string& kernel) {
   const std::scoped_lock lock(compiling_);
   make_current(ordinal_);
   auto program = std::make_unique<CudaProgram>();
-  for (const Call& call : calls) program->launchers.push_back(selector_.prepare(call, workspace));
+  for (const Call& call : calls) {
+    Selection selection = selector_.prepare(call, workspace, kernel.empty() ? forced_kernel_ : kernel);
+    program->launchers.push_back(std::move(selection.launcher));
+    if (!selection.kernel.empty()) program->kernels_used.insert(selection.kernel);
+  }
   program->graph = capture(program->launchers, capture_stream_.get());
   return program;
 }

@@ -31,7 +31,8 @@ class CudaDevice : public Device {
 
  protected:
   Resized do_resize(int64_t bytes) override;
-  std::unique_ptr<Program> do_compile(std::span<const Call> calls, const Buffer& workspace) override;
+  std::unique_ptr<Program> do_compile(std::span<const Call> calls, const Buffer& workspace,
+                                      const std::string& kernel) override;
   void do_run(const Program& program) override;
   void do_copy(Stream stream, const Buffer& from, const Buffer& to) override;
   bool do_connect(Device& peer) override;
@@ -50,6 +51,7 @@ class CudaDevice : public Device {
   std::mutex compiling_;
   StreamHandle capture_stream_;
   KernelSelector selector_;
+  std::string forced_kernel_;
 };
 
 }  // namespace tandem::cuda

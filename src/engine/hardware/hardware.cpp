@@ -65,6 +65,8 @@ Hardware::Hardware(const HardwareOptions& options, std::unique_ptr<Backend> back
                        quote(options.devices));
     }
     select(list);
+  } else {
+    leave_out_unusable();
   }
   const auto has_failed = [&](const auto& device) { return std::ranges::count(options.without, device.id) > 0; };
   std::erase_if(profiles_, has_failed);
@@ -108,6 +110,17 @@ void Hardware::select(std::string_view list) {
   devices_ = std::move(devices);
 }
 
+void Hardware::leave_out_unusable() {
+  // With no other card, opening the first says what is wrong.
+  if (std::ranges::all_of(devices_, [](const DeviceInfo& device) { return !device.unusable.empty(); })) return;
+  for (const DeviceInfo& device : devices_) {
+    if (device.unusable.empty()) continue;
+    log::warn("device {} ({}) is left out: {}", device.id, device.name, device.unusable);
+    std::erase_if(profiles_, [&](const DeviceProfile& profile) { return profile.id == device.id; });
+  }
+  std::erase_if(devices_, [](const DeviceInfo& device) { return !device.unusable.empty(); });
+}
+
 void Hardware::set_limits(const MemoryCaps& caps, bool is_plain_cpu) {
   const int64_t available = host_memory().available;
   host_.limit_bytes = caps.host().value_or(available / 2);
@@ -124,7 +137,9 @@ void Hardware::set_limits(const MemoryCaps& caps, bool is_plain_cpu) {
 
 HostProfile Hardware::host() const {
   const std::scoped_lock lock(mutex_);
-  return host_;
+  HostProfile host = host_;
+  if (backend_) host.pinned_bytes = backend_->pinning_limit();
+  return host;
 }
 
 std::vector<DeviceProfile> Hardware::profiles() {
@@ -174,9 +189,12 @@ void Hardware::forget_rates() const {
   for (const DeviceInfo& device : devices_) forget_probe(device, link_limit_, rates_folder());
 }
 
-bool Hardware::shrink_to_free_memory() {
+bool Hardware::shrink_limits(bool by_a_step) {
+  constexpr int64_t kStepsInArena = 16;
   const std::scoped_lock lock(mutex_);
+  std::map<int, int64_t> refused;
   for (auto& [id, each] : open_) {
+    refused[id] = each.device->take_refused_bytes();
     each.weights.clear();
     each.device->resize_arena(0);
   }
@@ -186,9 +204,17 @@ bool Hardware::shrink_to_free_memory() {
     if (!open_.contains(profile.id)) continue;
     // The context is ours already, so it is not among the free bytes.
     const DeviceInfo& device = now.at(profile.id);
-    const int64_t limit = default_limit(device.free_bytes + profile.capabilities.context_bytes, device.drives_display);
-    if (limit >= profile.limit_bytes) continue;
-    log::warn("another program has taken memory on device {}; planning again for {}", profile.id, format_bytes(limit));
+    const int64_t context = profile.capabilities.context_bytes;
+    int64_t limit = default_limit(device.free_bytes + context, device.drives_display);
+    if (limit < profile.limit_bytes) {
+      log::warn("another program has taken memory on device {}; planning again for {}", profile.id,
+                format_bytes(limit));
+    } else if (by_a_step && refused[profile.id] > 0) {
+      limit = std::min(context + refused[profile.id], profile.limit_bytes) - refused[profile.id] / kStepsInArena;
+      log::warn("device {} refuses memory that seems free; planning again for {}", profile.id, format_bytes(limit));
+    } else {
+      continue;
+    }
     profile.limit_bytes = limit;
     fell = true;
   }

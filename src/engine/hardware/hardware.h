@@ -30,8 +30,9 @@ class Hardware {
   /// Makes the next process measure these devices again.
   void forget_rates() const;
   /// After an allocation has failed, and with no replica left: gives back every arena, and lowers the limits to what is
-  /// free now. Returns whether any limit fell.
-  bool shrink_to_free_memory();
+  /// free now. With `by_a_step` a card that refused memory which seems free, as under WSL2, gets a little less than it
+  /// refused. Returns whether any limit fell.
+  bool shrink_limits(bool by_a_step);
 
   Backend& backend() { return *backend_; }
   /// For what may outlive this.
@@ -40,6 +41,7 @@ class Hardware {
 
  private:
   void select(std::string_view list);
+  void leave_out_unusable();
   void set_limits(const MemoryCaps& caps, bool is_plain_cpu);
   void open();
 

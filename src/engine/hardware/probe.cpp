@@ -21,8 +21,8 @@
 
 namespace tandem {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rates, linear, conv, attention, memory, upload, download, launch_seconds, fp32, fp8,
-                                   least_rows, copy_seconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rates, linear, conv, attention, memory, upload, download, launch_seconds, fp32, bf16,
+                                   fp8, int8, least_rows, copy_seconds)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HostRates, upload, download, issue_seconds, shared_issue_seconds)
 
 namespace {
@@ -31,7 +31,7 @@ constexpr int kTrials = 3;
 constexpr int kRepeats = 4;
 constexpr int64_t kDiskSampleBytes = 512 * kMiB;
 
-enum Sample : uint8_t { Launch, Linear, Conv, Attention, Memory, Fp32, Fp8, Band };
+enum Sample : uint8_t { Launch, Linear, Conv, Attention, Memory, Fp32, Bf16, Fp8, Int8, Band };
 
 /// The Band sample has this part of the Linear one's rows, as one CFG branch has on each of four devices.
 constexpr int64_t kBandDivisor = 8;
@@ -70,8 +70,15 @@ Graph sample_graph(const DeviceInfo& device) {
   silu(group_norm(s["group"], image, 32, 1e-5F));
   builder.begin_stage("fp32");
   linear(builder.component("fp32", {}), builder.input("", DType::F32, {1, side * side, width}), width);
+  builder.begin_stage("bf16");
+  if (gpu && device.capabilities.bf16) {
+    linear(builder.component("bf16", {DType::BF16, DType::BF16}), builder.input("", DType::BF16, tokens.shape()),
+           2 * width);
+  }
   builder.begin_stage("fp8");
   if (gpu && device.capabilities.fp8) linears(builder.component("fp8", {dtype, dtype, DType::F8}));
+  builder.begin_stage("int8");
+  if (gpu) linears(builder.component("int8", {dtype, dtype, DType::R8}));
   builder.begin_stage("band");
   if (gpu) linears(s, kBandDivisor);
 
@@ -182,7 +189,9 @@ std::optional<Rates> measure(Device& device, Backend& backend, int64_t limit_byt
   rates.attention = rate_of(Attention);
   rates.memory = rate_of(Memory);
   if (device.info().is_gpu) rates.fp32 = rate_of(Fp32);
+  if (device.info().is_gpu && can.bf16) rates.bf16 = rate_of(Bf16);
   if (device.info().is_gpu && can.fp8) rates.fp8 = rate_of(Fp8);
+  if (device.info().is_gpu) rates.int8 = rate_of(Int8);
   if (device.info().is_gpu) rates.least_rows = least_rows(rates.linear / rate_of(Band));
   const Op& least_op = graph.ops.front();
   const Call least_call{&least_op, {at(least_op.inputs[0])}, at(least_op.output)};

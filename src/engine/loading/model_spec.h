@@ -17,6 +17,7 @@ class ModelSpec {
   ModelSpec(std::shared_ptr<const Family> family, Precisions precisions);
 
   const Family& family() const { return *family_; }
+  const Precisions& precisions() const { return precisions_; }
   /// Older ones have lower numbers.
   int64_t serial() const { return serial_; }
   std::shared_ptr<const Graph> graph(const GraphKey& key, bool cfg_parallel);

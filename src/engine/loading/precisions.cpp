@@ -18,13 +18,13 @@ Precisions for_the_cpu(const std::map<std::string, DType>& stored_types, std::op
   return chosen;
 }
 
-/// The VAE's activations pass fp16's 65,504.
+/// The autoencoder is in fp16 whatever the rest is in, since bf16 has no more bits than the picture itself.
 Precisions for_cards(DType dtype, const Hardware& hardware) {
-  const auto in = [](DType type) { return Precision{type, type}; };
-  const bool has_bf16 = dtype != DType::F32 && hardware.first_without(DType::BF16) == nullptr;
-  return {in(dtype),
-          in(has_bf16 ? DType::F16 : DType::F32),
-          {{std::string(kAutoencoder), in(has_bf16 ? DType::BF16 : DType::F32)}}};
+  if (dtype == DType::F32) return {};
+  return {.usual = {dtype, dtype},
+          .vae_last_layer = {DType::F16, DType::F16},
+          .own = {{std::string(kAutoencoder), kScaledFp16}},
+          .wide_autoencoder = hardware.first_without(DType::BF16) == nullptr ? DType::BF16 : DType::F32};
 }
 
 }  // namespace

@@ -33,7 +33,12 @@ Json device_map(const Wave& wave) {
   if (wave.groups.size() > 1 || group.strategy == Strategy::GuidanceSplit || group.plan->splits_rows) {
     map[DeviceMap::kGroupsKey] = groups_of(wave);
   }
-  if (group.plan->splits_rows) map[DeviceMap::kMeshKey] = to_json(group.plan->mesh);
+  // The key holds for every group of its size. Without it, the planner finds each group's mesh again.
+  const auto agrees = [&](const Group& other) {
+    return other.plan->mesh == group.plan->mesh || other.plan->mesh.devices() != group.plan->mesh.devices();
+  };
+  if (group.plan->splits_rows && std::ranges::all_of(wave.groups, agrees))
+    map[DeviceMap::kMeshKey] = to_json(group.plan->mesh);
   return map;
 }
 

@@ -47,7 +47,8 @@ void Replica::load(const PreparedImage& image) {
   usage_.clear();
   for (size_t i = 0; i < devices.size(); ++i) {
     const Device& device = *devices[i]->device;
-    usage_.push_back({plan().devices[i], device.arena().bytes + device.info().capabilities.context_bytes});
+    usage_.push_back({plan().devices[i], device.arena().bytes + device.info().capabilities.context_bytes,
+                      runner_->kernels_used(static_cast<int>(i))});
   }
 }
 
@@ -163,7 +164,11 @@ void Replica::deliver() {
     try {
       result->image = to_image(output.tensor, output.data);
     } catch (const Error&) {
-      batch.fail(std::current_exception());
+      if (task.key.spec->precisions().wide_autoencoder && !task.key.graph.wide_autoencoder) {
+        on_overflow_(slot.image.batch, slot.image);
+      } else {
+        batch.fail(std::current_exception());
+      }
       continue;
     }
     const auto hand_over = [result, region = slot.image.inputs->pictures().inpaint_region()](Callbacks& callbacks) {

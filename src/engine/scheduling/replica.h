@@ -34,7 +34,11 @@ struct PreparedImage : ImageTask {
 /// For one thread.
 class Replica {
  public:
-  Replica(Hardware& hardware, WeightStore& store) : hardware_(hardware), store_(store) {}
+  /// Gets an image that has values that are not finite, and whose autoencoder has a wider type to try.
+  using OnOverflow = std::function<void(std::shared_ptr<Batch>, ImageTask)>;
+
+  Replica(Hardware& hardware, WeightStore& store, OnOverflow on_overflow)
+      : hardware_(hardware), store_(store), on_overflow_(std::move(on_overflow)) {}
 
   /// Moves the image into a free slot. Another plan or other weights are loaded first, and need every slot to be free.
   /// If it throws, the image is left as it was.
@@ -72,6 +76,7 @@ class Replica {
 
   Hardware& hardware_;
   WeightStore& store_;
+  OnOverflow on_overflow_;
   std::shared_ptr<Executable> executable_;
   std::shared_ptr<const WeightSet> weights_;
   std::optional<Runner> runner_;

@@ -169,7 +169,7 @@ void ReplicaPool::retire_if(const std::function<bool(const ReplicaThread&)>& con
 }
 
 void ReplicaPool::run(ReplicaThread& thread) {
-  Replica replica(hardware_, *store_);
+  Replica replica(hardware_, *store_, on_overflow_);
   std::deque<PreparedImage> admitting;
   try {
     serve(thread, replica, admitting);

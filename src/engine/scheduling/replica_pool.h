@@ -19,9 +19,13 @@ class ReplicaPool {
     std::exception_ptr out_of_memory;
   };
 
-  /// `on_change` is called from any thread when the status may have changed. It must not block.
-  ReplicaPool(Hardware& hardware, std::shared_ptr<WeightStore> store, std::function<void()> on_change)
-      : hardware_(hardware), store_(std::move(store)), on_change_(std::move(on_change)) {}
+  /// `on_change` is called from any thread when the status may have changed. Neither callback may block.
+  ReplicaPool(Hardware& hardware, std::shared_ptr<WeightStore> store, std::function<void()> on_change,
+              Replica::OnOverflow on_overflow)
+      : hardware_(hardware),
+        store_(std::move(store)),
+        on_change_(std::move(on_change)),
+        on_overflow_(std::move(on_overflow)) {}
 
   void add(PreparedImage image);
   /// It first drops the waiting images whose batches have failed.
@@ -59,6 +63,7 @@ class ReplicaPool {
   Hardware& hardware_;
   std::shared_ptr<WeightStore> store_;
   std::function<void()> on_change_;
+  Replica::OnOverflow on_overflow_;
 
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "base/log.h"
 #include "engine/planning/batch_plan.h"
 
 namespace tandem {
@@ -30,7 +31,9 @@ Scheduler::Scheduler(ModelCache& models, Hardware& hardware, std::shared_ptr<Wei
     : models_(models),
       hardware_(hardware),
       policy_(std::move(policy)),
-      pool_(hardware, std::move(store), [this] { wake(); }) {}
+      pool_(
+          hardware, std::move(store), [this] { wake(); },
+          [this](std::shared_ptr<Batch> batch, ImageTask image) { retry_wider(std::move(batch), std::move(image)); }) {}
 
 Scheduler::~Scheduler() {
   thread_.post([this] {
@@ -82,6 +85,7 @@ void Scheduler::schedule() {
 
   const auto queued = next_batch();
   try {
+    widen_if_overflowing(*queued);
     arrange(*queued, status);
     pool_.add(prepare(*queued));
   } catch (const std::exception&) {
@@ -162,8 +166,9 @@ PreparedImage Scheduler::prepare(QueuedBatch& queued) {
   image.amortized_seconds = effort * wave.seconds / wave.images;
   arrangement_.lookahead = 0;
   for (const Group& group : wave.groups) {
-    const auto executable = executables_.get({task.key, group.ids(), group.strategy, group.plan->slots},
-                                             [&] { return std::make_shared<Executable>(group.plan); });
+    const auto executable =
+        executables_.get({task.key, group.ids(), group.plan->mesh, group.plan->splits_rows, group.plan->slots},
+                         [&] { return std::make_shared<Executable>(group.plan); });
     image.candidates.push_back({executable, effort * group.seconds.back()});
     arrangement_.lookahead += group.plan->slots;
   }
@@ -177,17 +182,39 @@ void Scheduler::recover_from(const std::exception_ptr& out_of_memory) {
   forget_plans();
   const bool was_retried = std::exchange(retried_, unstarted.front().batch).lock() == unstarted.front().batch;
   try {
-    if (!hardware_.shrink_to_free_memory() && was_retried) std::rethrow_exception(out_of_memory);
+    if (!hardware_.shrink_limits(/*by_a_step=*/was_retried) && was_retried) std::rethrow_exception(out_of_memory);
   } catch (const std::exception&) {
     unstarted.front().batch->fail(std::current_exception());
   }
-  for (; !unstarted.empty(); unstarted.pop_back()) {
-    const PreparedImage& image = unstarted.back();
-    auto queued = std::ranges::find(batches_, image.batch, &QueuedBatch::batch);
-    if (queued == batches_.end()) queued = batches_.insert(batches_.begin(), {image.batch});
-    queued->images.push_front(image);
-  }
+  for (; !unstarted.empty(); unstarted.pop_back()) put_back(unstarted.back().batch, unstarted.back());
   wake();
+}
+
+void Scheduler::put_back(const std::shared_ptr<Batch>& batch, const ImageTask& image) {
+  auto queued = std::ranges::find(batches_, batch, &QueuedBatch::batch);
+  if (queued == batches_.end()) queued = batches_.insert(batches_.begin(), {batch});
+  queued->images.push_front(image);
+}
+
+void Scheduler::retry_wider(std::shared_ptr<Batch> batch, ImageTask image) {
+  post([this, batch = std::move(batch), image = std::move(image)] {
+    std::erase_if(overflowing_, [](const std::weak_ptr<const Model>& model) { return model.expired(); });
+    if (overflowing_.insert(image.task->model).second) {
+      log::info("{} gave values that are not finite, so it draws again with its VAE in {}.", image.task->model->name,
+                name_of(image.task->key.spec->precisions().wide_autoencoder.value()));
+    }
+    put_back(batch, image);
+  });
+}
+
+void Scheduler::widen_if_overflowing(QueuedBatch& queued) const {
+  const std::shared_ptr<const Task> narrow = queued.images.front().task;
+  if (narrow->key.graph.wide_autoencoder || !overflowing_.contains(narrow->model)) return;
+  const auto wide = std::make_shared<Task>(*narrow);
+  wide->key.graph.wide_autoencoder = true;
+  for (auto image = queued.images.begin(); image != queued.images.end() && image->task == narrow; ++image) {
+    image->task = wide;
+  }
 }
 
 }  // namespace tandem

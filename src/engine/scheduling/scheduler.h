@@ -53,6 +53,10 @@ class Scheduler {
   void arrange(const QueuedBatch& queued, const ReplicaPool::Status& status);
   PreparedImage prepare(QueuedBatch& queued);
   void recover_from(const std::exception_ptr& out_of_memory);
+  void put_back(const std::shared_ptr<Batch>& batch, const ImageTask& image);
+  /// From any thread.
+  void retry_wider(std::shared_ptr<Batch> batch, ImageTask image);
+  void widen_if_overflowing(QueuedBatch& queued) const;
   void forget_plans();
 
   ModelCache& models_;
@@ -64,12 +68,14 @@ class Scheduler {
   int backlog_ = 0;
   std::weak_ptr<const WeightSet> last_weights_;
   int overtakes_ = 0;
-  /// The batch that last ran out of memory. It gets one more try even if no limit has fallen.
+  /// The batch that last ran out of memory.
   std::weak_ptr<Batch> retried_;
+  /// The models whose autoencoders have overflowed.
+  std::set<std::weak_ptr<const Model>, std::owner_less<>> overflowing_;
   Arrangement arrangement_;
   LruCache<std::tuple<PlanKey, std::vector<int>, int>, CachedPlan> plans_{32};
   /// The planner gives a group equal plans for queues of different lengths. The first stays, and is compiled once.
-  LruCache<std::tuple<PlanKey, std::vector<int>, Strategy, int>, std::shared_ptr<Executable>> executables_{16};
+  LruCache<std::tuple<PlanKey, std::vector<int>, Mesh, bool, int>, std::shared_ptr<Executable>> executables_{16};
   SerialQueue thread_;
 };
 

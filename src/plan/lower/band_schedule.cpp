@@ -4,13 +4,20 @@
 #include <map>
 #include <ranges>
 
+#include "base/bytes.h"
 #include "plan/lower/segments.h"
 
 namespace tandem {
 namespace {
 
+constexpr int64_t kMaxUnsharedBytes = 192 * kMiB;
+
 /// Ops of one branch that run on their devices side by side, with no exchange among them. Rounds are issued in this
-/// order, so where two branches share devices, one computes while the other's exchange is under way.
+/// order, so where two branches share devices, one computes while the other's exchange is under way. With
+/// A1 for branch A's ops up to its first exchange, and A2 for those up to its second:
+///
+///   on one site         A1 B1 | A2 B2 | A3 B3 ...                   each exchange begins a turn
+///   through two stages  A1 A2 A3 B1 B2 B3 | A4 A5 B4 B5 | ...       each change of stage begins one
 struct Round {
   int turn = 0;
   int branch = 0;
@@ -102,6 +109,7 @@ class BandScheduler {
   }
 
  private:
+  /// The `Site` that a device is one of the bands of.
   int site_of(int device, int stage) const { return graph_.stages[stage].single_site ? 0 : device / mesh_.rows; }
 
   Part& part_of(TensorId tensor, int device) {
@@ -158,7 +166,8 @@ class BandScheduler {
         if (!input) continue;
         for (const Write& write : writes[input.tensor]) {
           round.turn = std::max(round.turn, write.round.turn);
-          // A segment waits for all that is sent to it, so an op that needs fresh bytes starts a new one.
+          // A segment waits for all that is sent to it, so an op starts a new one if it needs bytes that were not
+          // there when its round began: those of that round, or those of the other branch, which may be far behind.
           const bool is_fresh = write.round == round || (write.round.branch != op.branch && round == before);
           if (!is_fresh || write.device == op.site || !write.range.overlaps(input.range())) continue;
           ++(is_pipeline ? round.exchange : round.turn);
@@ -312,8 +321,10 @@ class BandScheduler {
       const auto [leaves_site, tensor] = key;
       std::map<int64_t, int> staging;  // By where it begins in the tensor.
       for (const auto& [ignored, range] : joined(messages, [](const Message&) { return 0; })) {
-        // Another site takes it when it is ready to, and reusing the memory would make this site wait for that.
-        staging[range.begin] = allocate(kHost, range.size(), /*persistent=*/leaves_site, pool);
+        // Another site takes it when it is ready to, and reusing the memory makes this site wait for that. So it has
+        // memory of its own, until there is too much of that.
+        const bool is_own = leaves_site && (unshared_bytes_ += range.size()) <= kMaxUnsharedBytes;
+        staging[range.begin] = allocate(kHost, range.size(), /*persistent=*/is_own, pool);
       }
       const auto staged = [&](const ByteRange& range) {
         const auto& [begin, allocation] = *std::prev(staging.upper_bound(range.begin));
@@ -337,6 +348,7 @@ class BandScheduler {
   const Graph& graph_;
   const Mesh mesh_;
   bool branches_share_devices_ = false;
+  int64_t unshared_bytes_ = 0;
   const std::vector<int> unit_of_;        // By module.
   std::vector<std::vector<Part>> parts_;  // By tensor.
   std::map<TensorId, int> host_allocations_;

@@ -70,9 +70,10 @@ class Emitter {
   }
 
   void load_weights(int device, int weight_group, const ByteRange& range) {
-    const double link = plan_.devices[device].profile.rates.upload;
-    const double rate =
-        plan_.weight_groups[weight_group].source == WeightTier::Host ? link : std::min(link, host_.disk_rate);
+    const WeightGroup& group = plan_.weight_groups[weight_group];
+    double rate = plan_.devices[device].profile.rates.upload;
+    if (group.source != WeightTier::Host) rate = std::min(rate, host_.disk_rate);
+    if (group.bounces) rate = std::min(rate, kBounceRate);
     plan_.instructions.push_back({.action = Action::LoadWeights,
                                   .device = device,
                                   .stream = Stream::Upload,

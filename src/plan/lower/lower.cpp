@@ -95,9 +95,11 @@ void move_to_top(OpSchedule& schedule, int memory_space, const ArenaBudget& budg
   }
 }
 
-/// Keeps the weight groups that are loaded repeatedly in host memory until `host_bytes` are used up, and the rest on
+/// Keeps the weight groups that are loaded repeatedly in host memory until that is used up, and the rest on
 /// disk. Those loaded in every step have first claim.
-void choose_sources(Plan& plan, const LoweringState& state, int64_t host_bytes) {
+void choose_sources(Plan& plan, const LoweringState& state, const HostProfile& host) {
+  int64_t host_bytes = host.limit_bytes - plan.fixed_host_bytes();
+  int64_t pinned_bytes = host.pinned_bytes - plan.fixed_host_bytes();
   std::vector<bool> chosen(plan.weight_groups.size());
   for (const bool each_step : {true, false}) {
     for (const std::vector<WeightUse>& weight_uses : state.weight_uses) {
@@ -108,7 +110,10 @@ void choose_sources(Plan& plan, const LoweringState& state, int64_t host_bytes) 
         WeightTier& source = plan.weight_groups[use.weight_group].source;
         const bool stays_in_ram = source != WeightTier::Disk && use.bytes <= host_bytes;
         source = stays_in_ram ? WeightTier::Host : WeightTier::Disk;
-        if (stays_in_ram) host_bytes -= use.bytes;
+        if (!stays_in_ram) continue;
+        host_bytes -= use.bytes;
+        pinned_bytes -= use.bytes;
+        plan.weight_groups[use.weight_group].bounces = pinned_bytes < 0;
       }
     }
   }
@@ -189,7 +194,7 @@ LoweringResult lower(Graph graph, std::span<const DeviceProfile> devices, const 
   for (const WeightGroup& weight_group : plan.weight_groups) {
     plan.staging_bytes = std::max(plan.staging_bytes, std::min({weight_group.bytes, kMaxStagingBytes, affordable}));
   }
-  choose_sources(plan, state, host.limit_bytes - plan.fixed_host_bytes());
+  choose_sources(plan, state, host);
   emit_instructions(plan, state, host);
   return {std::move(needs), std::move(plan)};
 }

@@ -11,7 +11,7 @@ namespace {
 /// waits imply that every band has read it, so reusing it adds no wait. Larger exchanges are too slow for that to
 /// matter.
 constexpr int kSegmentsBeforeReuse = 8;
-constexpr int64_t kMaxLingeringBytes = 16 * kMiB;
+constexpr int64_t kMaxLingeringBytes = 12 * kMiB;
 
 /// The indices, among a stage's scheduled ops, of a segment's first and last op.
 struct SegmentSpan {

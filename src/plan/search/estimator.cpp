@@ -19,6 +19,8 @@ namespace {
 constexpr int64_t kMaxWholeImageBytes = 2 * kGiB;
 constexpr int64_t kMaxTileBytes = 512 * kMiB;
 constexpr int64_t kNeverSpill = std::numeric_limits<int64_t>::max();
+/// A convolution has a tile of its input and one of its output.
+constexpr int64_t kTilesAtOnce = 2;
 /// An estimate of memory may be too high by these shares, so only a larger shortfall rules a candidate out.
 constexpr double kMemoryErrorInLoops = 0.1;
 constexpr double kMemoryErrorElsewhere = 0.03;
@@ -56,6 +58,7 @@ struct Estimator::TiledGraph {
   std::vector<int64_t> activation_bytes;     // By stage.
   std::vector<std::vector<double>> seconds;  // By device and stage.
   int64_t host_bytes = 0;
+  int64_t tile_bytes = 0;
 };
 
 /// One candidate: a FusedGraph whose blocks have sites. Here a device is an index into the members, and a site is one
@@ -98,7 +101,7 @@ class Estimator::PlacedGraph {
       if (load.is_idle()) continue;
       for (size_t stage = 0; stage < fused_.stages.size(); ++stage) {
         if (fused_.stages[stage].loops || load.compute_seconds[stage] == 0) continue;
-        load.budget.activation_bytes[stage] = part_of(tiled.activation_bytes[stage], device, stage);
+        load.budget.activation_bytes[stage] = tiled_bytes(tiled, device, stage);
       }
       const std::vector<int64_t> needs = min_arena_bytes(load.budget, load.weight_uses);
       const int64_t capacity = profile(device).limit_bytes - profile(device).capabilities.context_bytes;
@@ -124,6 +127,7 @@ class Estimator::PlacedGraph {
       load.rings = plan_residency(load.budget, fused_.stages, load.weight_uses, options_.ring_weight_groups).rings;
       for (const WeightUse& use : load.weight_uses) {
         if (use.permanent) forecast.permanent_bytes += use.bytes;
+        if (!use.permanent) forecast.reloads = true;
         if (!use.address && fused_.stages[use.stages.front()].loops) streamed_bytes += use.bytes;
       }
     }
@@ -178,6 +182,23 @@ class Estimator::PlacedGraph {
     return std::llround(static_cast<double>(bytes) * share_of(device, stage));
   }
 
+  /// A band has its part of the images that are kept, but tiles are as large on every band, and so is what it gathers.
+  int64_t tiled_bytes(const TiledGraph& tiled, size_t device, size_t stage) const {
+    const int64_t whole = tiled.activation_bytes[stage];
+    if (!rows_) return whole;
+    const int64_t in_tiles = std::min(whole, kTilesAtOnce * tiled.tile_bytes);
+    const int64_t gathered = gathered_bytes(stage);
+    return std::max(in_tiles + part_of(whole - in_tiles, device, stage), gathered + part_of(gathered, device, stage));
+  }
+
+  int64_t gathered_bytes(size_t stage) const {
+    int64_t bytes = 0;
+    for (int block = graph_.stage_starts[stage]; block < graph_.stage_starts[stage + 1]; ++block) {
+      bytes = std::max(bytes, fused_.costs.gathered_bytes(block));
+    }
+    return bytes;
+  }
+
   bool alternates_branches() const {
     return rows_ && sites_ == 1 && std::ranges::count(graph_.blocks, 1, &BlockGraph::Block::branch) > 0;
   }
@@ -207,12 +228,9 @@ class Estimator::PlacedGraph {
     if (slots_share_weights() || alternates_branches()) turns = LoopSimulation::Turns::AfterEachBlock;
     const std::vector<int64_t> bytes =
         loops_.emplace_back(graph_, site_of_, stage, options_.slots, turns).activation_bytes(sites_);
-    int64_t gathered_bytes = 0;
-    for (int block = graph_.stage_starts[stage]; bands_ > 1 && block < graph_.stage_starts[stage + 1]; ++block) {
-      gathered_bytes = std::max(gathered_bytes, fused_.costs.gathered_bytes(block));
-    }
+    const int64_t gathered = bands_ == 1 ? 0 : gathered_bytes(stage) * (alternates_branches() ? 2 : 1);
     for (size_t device = 0; device < loads_.size(); ++device) {
-      loads_[device].budget.activation_bytes[stage] = part_of(bytes[device / bands_], device, stage) + gathered_bytes;
+      loads_[device].budget.activation_bytes[stage] = part_of(bytes[device / bands_], device, stage) + gathered;
     }
   }
 
@@ -312,7 +330,9 @@ class Estimator::PlacedGraph {
       const double link = profile(device).rates.upload;
       const auto mean_rate = [&](int64_t bytes, int64_t room) {
         const double in_ram = std::clamp(static_cast<double>(room) / static_cast<double>(bytes + 1), 0.0, 1.0);
-        return 1 / (in_ram / link + (1 - in_ram) / std::min(link, host.disk_rate));
+        const double pinned = std::min(in_ram, static_cast<double>(host.pinned_bytes) / static_cast<double>(bytes + 1));
+        return 1 / (pinned / link + (in_ram - pinned) / std::min(link, kBounceRate) +
+                    (1 - in_ram) / std::min(link, host.disk_rate));
       };
       load.streaming_rate = mean_rate(streamed_bytes, ram_bytes);
       const double reloading_rate = mean_rate(reloaded_bytes, ram_bytes - streamed_bytes);
@@ -413,7 +433,8 @@ const Estimator::TiledGraph& Estimator::tiled(size_t tiling) {
   OpSchedule schedule = make_op_schedule(graph, {}, devices_.first(1), 1);
   const ArenaBudget host = pack_memory_space(schedule, kHost);
   TiledGraph result{.activation_bytes = pack_memory_space(schedule, 0).activation_bytes,
-                    .host_bytes = host.fixed_bytes + std::ranges::max(host.activation_bytes)};
+                    .host_bytes = host.fixed_bytes + std::ranges::max(host.activation_bytes),
+                    .tile_bytes = tilings_[tiling].value_or(RowTiling()).tile_bytes};
   for (const DeviceProfile& device : devices_) {
     std::vector<double>& seconds = result.seconds.emplace_back(graph.stages.size());
     for (size_t stage = 0; stage < graph.stages.size(); ++stage) {

@@ -16,6 +16,8 @@ struct Forecast {
   /// The time of i + 1 images side by side.
   std::vector<double> seconds;
   bool streams = false;
+  /// Some weights make way for others, and are loaded again for each image.
+  bool reloads = false;
   /// As `Plan::fixed_host_bytes`.
   int64_t host_bytes = 0;
   /// The weights that are loaded once, on all its devices.

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include "base/format.h"
 #include "base/log.h"
 #include "plan/search/cost.h"
 
@@ -22,6 +23,8 @@ constexpr double kUnequalSpeedRatio = 1.25;
 constexpr int kLongRingWeightGroups = 8;
 /// Before a refusal, this many of the candidates that are estimated to need least are lowered.
 constexpr size_t kFrugalCandidatesToLower = 3;
+/// An estimate that misses a limit by this share of it is not wrong by as much.
+constexpr double kClearShortfall = 0.1;
 /// Equal cards never measure quite the same, and bands of equal heights share their tunings. So speeds are rounded to
 /// steps of this size in their logarithm.
 constexpr double kSpeedStep = 0.08;
@@ -71,6 +74,8 @@ std::vector<std::vector<ByteRange>> permanent_ranges(const Plan& plan) {
 Forecast forecast_of(const Candidate::Lowered& lowered, const HostProfile& host, std::span<const int> model_calls) {
   const Plan& plan = *lowered.plan;
   Forecast forecast{.streams = Group{.plan = lowered.plan}.streams(), .host_bytes = plan.fixed_host_bytes()};
+  forecast.reloads = std::ranges::any_of(
+      plan.weight_groups, [](const WeightGroup& group) { return group.source != WeightTier::Checkpoint; });
   for (int images = 1; images <= plan.slots; ++images) {
     forecast.seconds.push_back(predict_seconds(plan, host, model_calls, images));
   }
@@ -97,6 +102,10 @@ Forecast forecast_of(const Candidate::Lowered& lowered, const HostProfile& host,
   return forecast;
 }
 
+bool loads_once(const std::optional<Forecast>& forecast) {
+  return forecast && !forecast->streams && !forecast->reloads;
+}
+
 Forecast with_optimism(Forecast estimated) {
   for (double& seconds : estimated.seconds) seconds *= kOptimism;
   return estimated;
@@ -105,12 +114,21 @@ Forecast with_optimism(Forecast estimated) {
 Candidate* fastest(std::deque<Candidate>& candidates, Candidates among) {
   Candidate* best = nullptr;
   for (Candidate& candidate : candidates) {
-    if (!candidate.forecast || (among == Candidates::LoweredOnly && !candidate.lowered)) continue;
+    const bool is_excluded =
+        among == Candidates::LoweredOnly || (among == Candidates::WithoutRows && candidate.gathering);
+    if (!candidate.forecast || (is_excluded && !candidate.lowered)) continue;
     if (best == nullptr || candidate.forecast->seconds.back() < kClearlyFaster * best->forecast->seconds.back()) {
       best = &candidate;
     }
   }
   return best;
+}
+
+/// Whether a mesh cannot fit where `failed` does not. Meshes are slow to lower, so that is not tried.
+bool needs_as_much(const Candidate& mesh, const Candidate& failed) {
+  return failed.gathering && mesh.gathering && mesh.mesh == failed.mesh && mesh.shares == failed.shares &&
+         mesh.virtual_stages == failed.virtual_stages && mesh.ring_weight_groups >= failed.ring_weight_groups &&
+         (mesh.gathering == failed.gathering || mesh.gathering == Gathering::Keys);
 }
 
 /// Keeps in `least` the smallest needs among the lowerings that did not fit.
@@ -179,16 +197,28 @@ bool GroupSearch::lower_choice(const GroupChoice& choice) {
   Infeasible ignored;
   candidate.lowered = try_lower(choice.members, candidate, ignored);
   candidate.forecast.reset();
-  if (candidate.lowered && candidate.lowered->plan->exchange_bytes > kMaxExchangeBytes) candidate.lowered.reset();
-  if (!candidate.lowered) return false;
-  candidate.forecast = forecast_of(*candidate.lowered, host_, work_.model_calls);
-  log::debug("mesh {} x {} x {}{}, {} in flight: estimated {:.3f} s, predicted {:.3f} s", candidate.mesh.cfg,
-             candidate.mesh.rows, candidate.mesh.stages,
-             candidate.gathering == Gathering::Keys ? " that gathers keys" : "", candidate.slots, estimated,
-             candidate.forecast->seconds.back());
+  // Bands that gather their inputs need the least that any mesh can.
+  const bool could_need_less = candidate.gathering == Gathering::Keys || candidate.mesh.stages > 1;
+  if (candidate.lowered && could_need_less && candidate.lowered->plan->exchange_bytes > kMaxExchangeBytes) {
+    candidate.lowered.reset();
+  }
+  if (candidate.lowered) candidate.forecast = forecast_of(*candidate.lowered, host_, work_.model_calls);
+  log::debug("mesh {} x {} x {}{}, {} in flight: estimated {:.3f} s, {}", candidate.mesh.cfg, candidate.mesh.rows,
+             candidate.mesh.stages, candidate.gathering == Gathering::Keys ? " that gathers keys" : "", candidate.slots,
+             estimated,
+             candidate.lowered
+                 ? formatted("predicted {:.3f} s with {} for exchanges", candidate.forecast->seconds.back(),
+                             format_bytes(candidate.lowered->plan->exchange_bytes))
+                 : "does not fit");
+  Pool& pool = pool_for(choice.members, candidate.slots);
+  if (!candidate.lowered) {
+    for (Candidate& other : pool.candidates) {
+      if (!other.lowered && needs_as_much(other, candidate)) other.forecast.reset();
+    }
+    return false;
+  }
 
   // A plan takes megabytes, so each pool keeps only its fastest.
-  Pool& pool = pool_for(choice.members, candidate.slots);
   const Candidate* winner = fastest(pool.candidates, Candidates::LoweredOnly);
   for (Candidate& other : pool.candidates) {
     if (!other.lowered || &other == winner) continue;
@@ -214,7 +244,7 @@ Group GroupSearch::make_group(const GroupChoice& choice) const {
 
 // Under equal caps, which candidates are lowered here depends on neither the cap nor the measured rates. That is why
 // the least cap that a refusal names is accepted, and one byte less is not.
-std::variant<GroupChoice, Infeasible> GroupSearch::any_that_fits(std::span<const Members> groups) {
+std::variant<GroupChoice, Infeasible> GroupSearch::any_that_fits(std::span<const Members> groups, bool finds_needs) {
   Infeasible least_needs;
   const auto fits = [&](const Members& members, const Candidate& candidate) {
     fitting_ = candidate;
@@ -243,10 +273,15 @@ std::variant<GroupChoice, Infeasible> GroupSearch::any_that_fits(std::span<const
     }
   }
   std::ranges::stable_sort(ranked, {}, &Ranked::shortfall);
+  bool has_lowered_rows = false;
   for (size_t i = 0; i < ranked.size(); ++i) {
     // One device asks least of the host, so the first group is tried wherever it ranks.
     const bool is_first_single = ranked[i].members == &groups.front() && groups.front().size() == 1;
     if (i >= kFrugalCandidatesToLower && !is_first_single) continue;
+    const auto limit = static_cast<double>(devices_[ranked[i].members->back()].limit_bytes);
+    if (!finds_needs && static_cast<double>(ranked[i].shortfall) > kClearShortfall * limit) continue;
+    // A mesh takes many times as long to lower as any other candidate.
+    if (ranked[i].candidate.gathering && std::exchange(has_lowered_rows, true)) continue;
     if (fits(*ranked[i].members, ranked[i].candidate)) return GroupChoice{*ranked[i].members, &fitting_};
   }
   return least_needs;
@@ -283,7 +318,7 @@ void GroupSearch::add_candidates(Pool& pool, const Members& members, int slots) 
   bool is_resident = false;
   if (slots == 1) {
     const Candidate guidance_split{.mesh = {.cfg = 2}, .cfg_parallel = true};
-    if (members.size() == 2 && work_.cfg_branches == 2) is_resident = add(pool, members, guidance_split);
+    if (members.size() == 2 && work_.cfg_branches == 2) is_resident = loads_once(add(pool, members, guidance_split));
     if (add_meshes(pool, members, /*with_stages=*/false, /*at_fixed_rates=*/false)) is_resident = true;
   }
   // Stages buy room. Where there is room enough, they can only help unequal cards on links too slow for rows.
@@ -326,18 +361,21 @@ bool GroupSearch::add_with_sharings(Pool& pool, const Members& members, std::vec
   if (!allows(members, candidates.front())) return false;
   for (const std::vector<double>& shares : sharings(members, at_fixed_rates)) {
     bool is_resident = false;
+    bool holds_loop_weights = false;
     for (Candidate& candidate : candidates) {
       candidate.shares = shares;
       candidate.at_fixed_rates = at_fixed_rates;
-      if (add(pool, members, candidate)) is_resident = true;
+      const std::optional<Forecast> forecast = add(pool, members, candidate);
+      if (forecast && !forecast->streams) holds_loop_weights = true;
+      if (loads_once(forecast)) is_resident = true;
     }
-    if (is_resident || candidates.front().mesh.stages == 1) return is_resident;
+    if (holds_loop_weights || candidates.front().mesh.stages == 1) return is_resident;
   }
   return false;
 }
 
-bool GroupSearch::add(Pool& pool, const Members& members, Candidate candidate) {
-  if (!allows(members, candidate)) return false;
+std::optional<Forecast> GroupSearch::add(Pool& pool, const Members& members, Candidate candidate) {
+  if (!allows(members, candidate)) return std::nullopt;
   // Returns the forecast, which for a placed candidate is the lowered one: a map may cut inside a block or keep weights
   // on the host, of which the estimator knows nothing.
   const auto evaluate = [&]() -> std::optional<Forecast> {
@@ -354,12 +392,12 @@ bool GroupSearch::add(Pool& pool, const Members& members, Candidate candidate) {
     }
     return added.forecast;
   };
-  const std::optional<Forecast> forecast = evaluate();
-  if (!forecast) return false;
-  if (!forecast->streams) return true;
-  candidate.ring_weight_groups = kLongRingWeightGroups;
-  evaluate();
-  return false;
+  std::optional<Forecast> forecast = evaluate();
+  if (forecast && forecast->streams) {
+    candidate.ring_weight_groups = kLongRingWeightGroups;
+    evaluate();
+  }
+  return forecast;
 }
 
 bool GroupSearch::is_placed(const Members& members) const {

@@ -21,7 +21,7 @@ struct GroupChoice {
   const Forecast& forecast() const { return *candidate->forecast; }
 };
 
-enum class Candidates { All, LoweredOnly };
+enum class Candidates { All, WithoutRows, LoweredOnly };
 
 class GroupSearch {
  public:
@@ -43,7 +43,8 @@ class GroupSearch {
   Group make_group(const GroupChoice& choice) const;
 
   /// A lowered candidate that fits one of these groups, however slow, or else the least that any would need.
-  std::variant<GroupChoice, Infeasible> any_that_fits(std::span<const Members> groups);
+  /// Without `finds_needs`, nothing is lowered that clearly does not fit.
+  std::variant<GroupChoice, Infeasible> any_that_fits(std::span<const Members> groups, bool finds_needs);
   /// Gives the candidate from `any_that_fits` the coarsest tiling that fits, and its forecast.
   void finish(const GroupChoice& fitting);
 
@@ -57,11 +58,12 @@ class GroupSearch {
   Pool& pool_for(const Members& members, int slots);
   void add_candidates(Pool& pool, const Members& members, int slots);
   void add_last_resorts(Pool& pool, const Members& members, int slots);
-  /// These four return whether what they add is expected to fit without streaming.
+  /// These three return whether what they add is expected to fit with every weight loaded only once.
   bool add_meshes(Pool& pool, const Members& members, bool with_stages, bool at_fixed_rates);
   bool add_pipelines(Pool& pool, const Members& members, int slots, bool at_fixed_rates);
   bool add_with_sharings(Pool& pool, const Members& members, std::vector<Candidate> candidates, bool at_fixed_rates);
-  bool add(Pool& pool, const Members& members, Candidate candidate);
+  /// Returns its forecast, unless it is not allowed or not expected to fit.
+  std::optional<Forecast> add(Pool& pool, const Members& members, Candidate candidate);
 
   bool is_placed(const Members& members) const;
   /// Whether the mode and the map leave it open.

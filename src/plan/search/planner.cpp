@@ -34,7 +34,7 @@ constexpr int64_t kMemoryClassBytes = 512 * kMiB;
 constexpr double kClearlyMoreMemory = 1.25;
 /// No pass begins after this much lowering, as `GroupSearch::lowered_ops` counts it: under a second's worth. It is
 /// a count and not a time so that the same question always has the same answer.
-constexpr int64_t kLoweringBudget = 400'000;
+constexpr int64_t kLoweringBudget = 300'000;
 constexpr int kMaxPasses = 32;
 
 /// A Wave whose groups may not have been lowered yet.
@@ -174,9 +174,9 @@ class Planner {
   }
 
   /// This alone decides whether the work fits.
-  std::variant<GroupChoice, Infeasible> any_that_fits() {
+  std::variant<GroupChoice, Infeasible> any_that_fits(bool finds_needs = true) {
     if (!chooses_group_size() || !mapped_groups_.empty()) {
-      return search_.any_that_fits(groups_of(order_, given_group_size()));
+      return search_.any_that_fits(groups_of(order_, given_group_size()), finds_needs);
     }
     // The device with the most room, then the two with the most, and so on.
     Members by_room = order_;
@@ -185,7 +185,7 @@ class Planner {
     });
     std::vector<Members> groups;
     for (auto last = by_room.begin(); last != by_room.end(); ++last) groups.emplace_back(by_room.begin(), last + 1);
-    return search_.any_that_fits(groups);
+    return search_.any_that_fits(groups, finds_needs);
   }
 
   /// `fitting` is from `any_that_fits`, and does the work if nothing better is found.
@@ -243,28 +243,32 @@ class Planner {
     });
   }
 
-  /// The fastest schedule whose groups have all been lowered.
-  std::optional<Schedule> search(int images) {
+  /// Lowers the candidates of the fastest schedule until it has none left to lower, and returns it. Empty if the budget
+  /// runs out first.
+  std::optional<Schedule> settle(int images, Candidates among, int64_t budget) {
     const int64_t ops_before = search_.lowered_ops();
-    std::optional<Schedule> settled;
     bool some_schedule_fits = false;
     for (int pass = 0; pass < kMaxPasses; ++pass) {
-      std::optional<Schedule> schedule = run_pass(images, Candidates::All);
+      std::optional<Schedule> schedule = run_pass(images, among);
       if (!schedule) break;
       const std::vector<GroupChoice> estimated = not_yet_lowered(*schedule);
-      if (estimated.empty()) {
-        settled = std::move(schedule);
-        break;
-      }
+      if (estimated.empty()) return schedule;
       bool all_fit = true;
       for (const GroupChoice& group : estimated) {
         if (!search_.lower_choice(group)) all_fit = false;
       }
       if (all_fit) some_schedule_fits = true;
       // Stopping before any whole schedule fits would leave devices idle, so that is worth a second budget.
-      const int64_t budget = some_schedule_fits ? kLoweringBudget : 2 * kLoweringBudget;
-      if (search_.lowered_ops() - ops_before > budget) break;
+      if (search_.lowered_ops() - ops_before > (some_schedule_fits ? budget : 2 * budget)) break;
     }
+    return std::nullopt;
+  }
+
+  /// The fastest schedule whose groups have all been lowered.
+  std::optional<Schedule> search(int images) {
+    std::optional<Schedule> settled = settle(images, Candidates::All, kLoweringBudget);
+    // Meshes can use up the budget, and must not cost the plan that would have been found without them.
+    if (!settled) settle(images, Candidates::WithoutRows, kLoweringBudget / 2);
     // A group's candidates are ranked with every slot in use. So one that was lowered and then passed over may still be
     // the faster for the few images that the group gets.
     std::optional<Schedule> lowered = run_pass(images, Candidates::LoweredOnly);
@@ -322,13 +326,15 @@ class Planner {
     return group && !group->forecast().streams;
   }
 
-  /// Whether any group of this size that the images would use streams weights or does not fit.
+  /// Whether any group of this size that the images would use loads weights again and again, or does not fit.
   bool is_short_of_memory(int size, int images) {
     for (const std::span<const int> order : orders_for(size)) {
       int used = 0;
       for (const Members& members : groups_of(order, size)) {
         if (used++ == images) break;
-        if (std::ssize(members) == size && !holds_loop_weights(members)) return true;
+        if (std::ssize(members) != size) continue;
+        const std::optional<GroupChoice> group = search_.best(members, 1, Candidates::All);
+        if (!group || group->forecast().reloads) return true;
       }
     }
     return false;
@@ -447,7 +453,7 @@ std::variant<Deployment, Infeasible> choose_plan(const Workload& work, std::span
 }
 
 bool fits(const Workload& work, std::span<const DeviceProfile> devices, const HostProfile& host, const Policy& policy) {
-  return std::holds_alternative<GroupChoice>(Planner(work, devices, host, policy).any_that_fits());
+  return std::holds_alternative<GroupChoice>(Planner(work, devices, host, policy).any_that_fits(/*finds_needs=*/false));
 }
 
 }  // namespace tandem

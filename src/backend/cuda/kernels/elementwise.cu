@@ -72,7 +72,8 @@ struct Strided {
 
 /// The grid's y is the batch, and its x counts packs through the rows.
 template <class In, class Out, int V, class Function, size_t N>
-__global__ void map(std::array<Strided, N> inputs, Strided output, unsigned packs, unsigned packs_in_row) {
+__global__ void map(std::array<Strided, N> inputs, Strided output, unsigned packs, unsigned packs_in_row,
+                    float factor) {
   const unsigned index = blockIdx.x * kBlock + threadIdx.x;
   grid_dependency_wait();
   if (index >= packs) return;
@@ -87,13 +88,13 @@ __global__ void map(std::array<Strided, N> inputs, Strided output, unsigned pack
     float x[N];
 #pragma unroll
     for (size_t k = 0; k < N; ++k) x[k] = in[k][i];
-    out.set(i, Function()(x));
+    out.set(i, Function()(x) * factor);
   }
   out.store(output.at<Out>(blockIdx.y, row, column));
 }
 
 template <class In, class Out, class Function, size_t N>
-Launcher launch_map(const std::array<Operand, N>& inputs, const Operand& output) {
+Launcher launch_map(const std::array<Operand, N>& inputs, const Operand& output, float factor = 1) {
   bool wide = allows_wide(output.view, output.buffer);
   std::array<Strided, N> sources{};
   for (size_t k = 0; k < N; ++k) {
@@ -106,7 +107,8 @@ Launcher launch_map(const std::array<Operand, N>& inputs, const Operand& output)
   if (packs > std::numeric_limits<int32_t>::max()) throw Error("{} is too large to map", to_string(output.view.shape));
   const auto kernel = wide ? map<In, Out, kWide, Function, N> : map<In, Out, 1, Function, N>;
   return [=, target = Strided(output)](cudaStream_t stream) {
-    launch(kernel, {dim3(blocks_for(packs), shape.batch), kBlock}, stream, sources, target, packs, packs_in_row);
+    launch(kernel, {dim3(blocks_for(packs), shape.batch), kBlock}, stream, sources, target, packs, packs_in_row,
+           factor);
   };
 }
 
@@ -115,10 +117,10 @@ Launcher apply(const std::array<Operand, N>& inputs, const Operand& output) {
   return with_type(output.view.dtype, [&]<class T>(T) { return launch_map<T, T, Function>(inputs, output); });
 }
 
-Launcher copy(const Operand& from, const Operand& to) {
+Launcher copy(const Operand& from, const Operand& to, float factor = 1) {
   return with_type(from.view.dtype, [&]<class In>(In) {
     return with_type(to.view.dtype,
-                     [&]<class Out>(Out) { return launch_map<In, Out, Identity>(std::array{from}, to); });
+                     [&]<class Out>(Out) { return launch_map<In, Out, Identity>(std::array{from}, to, factor); });
   });
 }
 
@@ -130,7 +132,7 @@ Launcher elementwise(const Call& call) {
   const std::array one = {Operand{op.inputs.front(), call.inputs.front()}};
   const std::array two = {one[0], Operand{op.inputs.back(), call.inputs.back()}};
   switch (op.kind) {
-    case OpKind::Copy: return copy(one[0], out);
+    case OpKind::Copy: return copy(one[0], out, op.attributes.factor);
     case OpKind::Silu: return apply<Silu>(one, out);
     case OpKind::Gelu: return apply<Gelu>(one, out);
     case OpKind::QuickGelu: return apply<QuickGelu>(one, out);

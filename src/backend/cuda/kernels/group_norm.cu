@@ -111,7 +111,7 @@ __global__ __launch_bounds__(kMaxThreads, kBlocksOnSm) void scale_groups(const I
                                                                          const Out* scale, const Out* bias, Out* out,
                                                                          int rows, int columns, int groups,
                                                                          Divisor width, int parts, float epsilon,
-                                                                         bool silu) {
+                                                                         bool silu, float result_factor) {
   extern __shared__ float2 moments[];
   const auto gamma = Pack<Out, V>::at(scale + threadIdx.x * V);
   const auto beta = Pack<Out, V>::at(bias + threadIdx.x * V);
@@ -134,7 +134,7 @@ __global__ __launch_bounds__(kMaxThreads, kBlocksOnSm) void scale_groups(const I
     Pack<Out, V> y;
     for (int i = 0; i < V; ++i) {
       const float value = x[i] * factor[i] + shift[i];
-      y.set(i, silu ? value * sigmoid(value) : value);
+      y.set(i, (silu ? value * sigmoid(value) : value) * result_factor);
     }
     y.store(out + offset);
   });
@@ -172,7 +172,7 @@ Launcher group_norm(const Call& call, int sms) {
         launch(kernel, {tiling.grid, tiling.block, stats[2] * sizeof(float2)}, stream, call.inputs[0].as<In>(),
                call.inputs[1].as<float>(), call.inputs[2].as<Out>(), call.inputs[3].as<Out>(), call.output.as<Out>(),
                x.rows, x.columns, stats[2], Divisor(x.columns / stats[2]), stats[1], attributes.epsilon,
-               attributes.silu);
+               attributes.silu, attributes.factor);
       };
     });
   });

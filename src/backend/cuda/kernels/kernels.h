@@ -28,7 +28,14 @@ struct Candidate {
   bool benchmark = true;
   /// Multiplies the measured time, for costs that the kernel has within a step but not in a benchmark.
   double time_penalty = 1;
+  /// In place of `make`, for a kernel whose time would depend on what its inputs happen to hold.
+  std::function<Launcher()> make_for_timing;
+  /// It is cuBLASLt's or cuDNN's, which NVIDIA has run on every card.
+  bool is_library = false;
 };
+
+/// The newest of the build's targets that a card of this compute capability can run, or zero.
+int built_capability(int capability);
 
 /// Copy, the activations and the arithmetic ops.
 Launcher elementwise(const Call& call);
@@ -47,6 +54,8 @@ Launcher unpack_int8(const View& weight, const Buffer& source, DType dtype, cons
 /// keys, and `attention_sm90` many queries.
 Launcher cross_attention(const Call& call);
 Launcher attention_sm90(const Call& call);
+/// For heads of 64 and 128, with 64 or 128 queries in a block. Empty for any other head.
+Launcher attention_mma(const Call& call, int block_queries, int capability);
 
 Launcher layer_norm(const Call& call);
 Launcher group_stats(const Call& call, const Buffer& workspace, int sms);
@@ -62,6 +71,12 @@ struct Softmax {
   int visible = 0;
 };
 void softmax(const Softmax& problem, cudaStream_t stream);
+
+/// Fills a dense view with numbers of about 1, times `size`, which depend on `seed`.
+void fill_sample(const View& view, const Buffer& buffer, unsigned seed, float size, cudaStream_t stream);
+/// For a Linear, Conv or Attention on dense operands: adds the squares of its output's errors to `sums[0]`, and those
+/// of the right values to `sums[1]`. It finds those by the op's definition, with a thread for each.
+void compare_with_definition(const Call& call, float* sums, cudaStream_t stream);
 
 /// These simulate a slow link. `reserve_link` books it for `seconds` from when it is next free, which `*link` holds,
 /// and `await_deadline` blocks the stream until that booking has run out.

@@ -37,7 +37,7 @@ template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), const Grid& grid, cudaStream_t stream, const Arguments&... arguments) {
   std::array<cudaLaunchAttribute, 2> attributes{};
   unsigned count = 0;
-  if (built_for(kernel) >= kHopper && !switched_off("overlap")) {
+  if (built_for(kernel) >= kHopper && imitated_capability().value_or(kHopper) >= kHopper) {
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }

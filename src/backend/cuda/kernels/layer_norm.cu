@@ -1,4 +1,4 @@
-#include "backend/cuda/kernels/fp8_rows.cuh"
+#include "backend/cuda/kernels/quantised_rows.cuh"
 #include "base/error.h"
 
 namespace tandem::cuda {
@@ -7,8 +7,9 @@ namespace {
 constexpr int kRowsInBlock = 8;
 constexpr int kMaxRow = 2048;
 
-/// A warp holds a whole row in registers, `Packs` packs to a thread, so the row is read once.
-template <class T, int V, int Packs, bool Fp8>
+/// A warp holds a whole row in registers, `Packs` packs to a thread, so the row is read once. Unless `Rounding` is
+/// an 8-bit type, the result has the input's type.
+template <class T, int V, int Packs, DType Rounding>
 __global__ __launch_bounds__(kRowsInBlock* kWarp) void normalize_rows(const T* in, const T* scale, const T* bias,
                                                                       std::byte* out, int64_t rows, int columns,
                                                                       float epsilon) {
@@ -48,30 +49,32 @@ __global__ __launch_bounds__(kRowsInBlock* kWarp) void normalize_rows(const T* i
   });
   const float factor = rsqrtf(warp_sum(squares) * share + epsilon);
   each([&](float& value, int p, int i) { value = value * factor * gamma[p][i] + beta[p][i]; });
-  if constexpr (Fp8) {
-    float maximum = 0;
-    each([&](float value, int, int) { maximum = fmaxf(maximum, fabsf(value)); });
-    const Fp8Row quantised(out, row, columns, warp_max(maximum));
-    each_pack([&](int p, int column) { quantised.store(column, x[p]); });
+  if constexpr (is_quantised(Rounding)) {
+    const QuantisedRow<Rounding, Packs> quantised(x, columns);
+    quantised.store(out, row, quantised.warp_maximum());
   } else {
     each([&](float value, int p, int i) { stored[p].set(i, value); });
     each_pack([&](int p, int column) { stored[p].store(reinterpret_cast<T*>(out) + row * columns + column); });
   }
 }
 
-template <class T, bool Fp8>
+template <class T, DType Rounding>
 auto wide_kernel(int64_t columns) {
   const int64_t packs = ceil_div(columns, kWarp * kWide);
-  if (packs <= 3) return normalize_rows<T, kWide, 3, Fp8>;
-  return packs <= 5 ? normalize_rows<T, kWide, 5, Fp8> : normalize_rows<T, kWide, kMaxRow / kWarp / kWide, Fp8>;
+  if (packs <= 3) return normalize_rows<T, kWide, 3, Rounding>;
+  return packs <= 5 ? normalize_rows<T, kWide, 5, Rounding>
+                    : normalize_rows<T, kWide, kMaxRow / kWarp / kWide, Rounding>;
 }
 
 template <class T>
 auto choose_kernel(const Call& call, int64_t columns) {
   if constexpr (std::is_same_v<T, __half>) {
-    if (call.op->output.dtype == DType::F8) return wide_kernel<T, true>(columns);
+    if (call.op->output.dtype == DType::F8) return wide_kernel<T, DType::F8>(columns);
   }
-  return allows_wide(call) ? wide_kernel<T, false>(columns) : normalize_rows<T, 1, kMaxRow / kWarp, false>;
+  if constexpr (sizeof(T) == 2) {
+    if (call.op->output.dtype == DType::R8) return wide_kernel<T, DType::R8>(columns);
+  }
+  return allows_wide(call) ? wide_kernel<T, DType::F32>(columns) : normalize_rows<T, 1, kMaxRow / kWarp, DType::F32>;
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
 // To and from rows of 8-bit numbers.
-#include "backend/cuda/kernels/fp8_rows.cuh"
+#include "backend/cuda/kernels/quantised_rows.cuh"
 #include "base/error.h"
 
 namespace tandem::cuda {
@@ -9,34 +9,31 @@ constexpr int kPacksOfThread = 5;
 constexpr int kMaxThreads = 512;
 
 /// The threads of a block's x hold one row in registers, so that it is read once.
-__global__ __launch_bounds__(kMaxThreads) void quantise_rows(const __half* in, std::byte* out, int64_t rows,
-                                                             int columns, int64_t stride) {
+template <class T, DType Type>
+__global__ __launch_bounds__(kMaxThreads) void quantise_rows(const T* in, std::byte* out, int64_t rows, int columns,
+                                                             int64_t stride) {
   __shared__ float warps[kMaxThreads / kWarp];
-  const auto each_pack = [&](auto body) {
-#pragma unroll
-    for (int p = 0; p < kPacksOfThread; ++p) {
-      if (const int column = (p * blockDim.x + threadIdx.x) * kWide; column < columns) body(p, column);
-    }
-  };
   const int64_t row = int64_t{blockIdx.x} * blockDim.y + threadIdx.y;
-  const __half* source = in + min(row, rows - 1) * stride;
+  const T* source = in + min(row, rows - 1) * stride;
   grid_dependency_wait();
-  Pack<__half, kWide> x[kPacksOfThread];
-  each_pack([&](int p, int column) { x[p] = Pack<__half, kWide>::at(source + column); });
-  __half2 two{};
-  each_pack([&](int p, int) {
-    for (int i = 0; i < kWide; i += 2) two = __hmax2(two, __habs2({x[p].items[i], x[p].items[i + 1]}));
-  });
-  float maximum = warp_max(__hmax(two.x, two.y));
+  Pack<T, kWide> stored[kPacksOfThread] = {};
+#pragma unroll
+  for (int p = 0; p < kPacksOfThread; ++p) {
+    const int column = (p * blockDim.x + threadIdx.x) * kWide;
+    if (column < columns) stored[p] = Pack<T, kWide>::at(source + column);
+  }
+  Pack<float, kWide> x[kPacksOfThread];
+#pragma unroll
+  for (int i = 0; i < kPacksOfThread * kWide; ++i) x[i / kWide].items[i % kWide] = stored[i / kWide][i % kWide];
+  const QuantisedRow<Type, kPacksOfThread> quantised(x, columns);
+  float maximum = quantised.warp_maximum();
   if (const unsigned count = blockDim.x / kWarp; count > 1) {
     float* own = warps + threadIdx.y * count;
     if (threadIdx.x % kWarp == 0) own[threadIdx.x / kWarp] = maximum;
     __syncthreads();
     for (unsigned warp = 0; warp < count; ++warp) maximum = fmaxf(maximum, own[warp]);
   }
-  if (row >= rows) return;
-  const Fp8Row quantised(out, row, columns, maximum);
-  each_pack([&](int p, int column) { quantised.store(column, x[p]); });
+  if (row < rows) quantised.store(out, row, maximum);
 }
 
 template <class T>
@@ -60,16 +57,23 @@ Launcher quantise(const Call& call) {
   const View& input = call.op->inputs[0];
   const Rows x(input);
   const int64_t threads = round_up(ceil_div(x.columns, kPacksOfThread * kWide), kWarp);
-  if (input.dtype != DType::F16 || threads > kMaxThreads || !allows_wide(input, call.inputs[0])) {
-    throw InputError("--precision fp8: the GPU cannot quantise {} {}; use fp16", name_of(input.dtype),
-                     to_string(input.shape));
+  const DType type = call.op->output.dtype;
+  const bool is_typed = input.dtype == DType::F16 || (input.dtype == DType::BF16 && type == DType::R8);
+  if (!is_typed || threads > kMaxThreads || !allows_wide(input, call.inputs[0])) {
+    throw InputError("the GPU cannot round {} {} to {}; use --precision fp16", name_of(input.dtype),
+                     to_string(input.shape), name_of(type));
   }
   const dim3 block(threads, ceil_div(kBlock, threads));
   const int64_t rows = x.batch * x.rows;
-  return [=](cudaStream_t stream) {
-    launch(quantise_rows, {dim3(ceil_div(rows, block.y)), block}, stream, call.inputs[0].as<__half>(), call.output.data,
-           rows, x.columns, x.row_stride);
+  const auto with = [&]<class T>(void (*kernel)(const T*, std::byte*, int64_t, int, int64_t)) -> Launcher {
+    return [=](cudaStream_t stream) {
+      launch(kernel, {dim3(ceil_div(rows, block.y)), block}, stream, call.inputs[0].as<T>(), call.output.data, rows,
+             x.columns, x.row_stride);
+    };
   };
+  if (type == DType::F8) return with(quantise_rows<__half, DType::F8>);
+  if (input.dtype == DType::F16) return with(quantise_rows<__half, DType::R8>);
+  return with(quantise_rows<__nv_bfloat16, DType::R8>);
 }
 
 Launcher unpack_int8(const View& weight, const Buffer& source, DType dtype, const Buffer& target) {

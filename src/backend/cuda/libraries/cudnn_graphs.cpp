@@ -3,7 +3,6 @@
 #include <cudnn_frontend.h>
 
 #include <bit>
-#include <cmath>
 
 #include "backend/cuda/capture.h"
 #include "backend/nvidia_driver.h"
@@ -37,7 +36,6 @@ struct TensorLayout {
 
 /// All that a graph depends on. The last operand is the output.
 struct Problem {
-  OpKind kind;
   Attributes attributes;
   DType dtype;
   std::vector<TensorLayout> operands;
@@ -53,13 +51,6 @@ int64_t alignment_of(const Buffer& buffer) {
 TensorLayout as_image(const View& view, const Buffer& buffer) {
   const Shape& s = view.shape;
   return {{s[0], s[3], s[1], s[2]}, {s[1] * s[2] * s[3], 1, s[2] * s[3], s[3]}, alignment_of(buffer)};
-}
-
-TensorLayout as_heads(const View& view, const Buffer& buffer, int64_t heads) {
-  const Rows x(view);
-  return {{x.batch, heads, x.rows, x.columns / heads},
-          {x.batch_stride, x.columns / heads, x.row_stride, 1},
-          alignment_of(buffer)};
 }
 
 GraphPointer describe(const Problem& problem) {
@@ -78,20 +69,13 @@ GraphPointer describe(const Problem& problem) {
     in.push_back(graph->tensor(tensor));
   }
 
-  std::shared_ptr<fe::graph::Tensor_attributes> out;
-  if (problem.kind == OpKind::Conv) {
-    const Attributes& a = problem.attributes;
-    out = graph->conv_fprop(in[0], in[1],
-                            fe::graph::Conv_fprop_attributes()
-                                .set_pre_padding({a.padding.top, a.padding.left})
-                                .set_post_padding({a.padding.bottom, a.padding.right})
-                                .set_stride({a.stride, a.stride})
-                                .set_dilation({1, 1}));
-  } else {
-    const float scale = 1 / std::sqrt(static_cast<float>(problem.operands[0].extents[3]));
-    out = graph->sdpa(in[0], in[1], in[2],
-                      fe::graph::SDPA_attributes().set_generate_stats(false).set_attn_scale(scale))[0];
-  }
+  const Attributes& a = problem.attributes;
+  const auto out = graph->conv_fprop(in[0], in[1],
+                                     fe::graph::Conv_fprop_attributes()
+                                         .set_pre_padding({a.padding.top, a.padding.left})
+                                         .set_post_padding({a.padding.bottom, a.padding.right})
+                                         .set_stride({a.stride, a.stride})
+                                         .set_dilation({1, 1}));
   problem.operands.back().apply(out->set_output(true), kOutputId);
   return graph;
 }
@@ -107,7 +91,7 @@ fe::error_t build(fe::graph::Graph& graph, const Problem& problem, cudnnHandle_t
       {fe::NumericalNote_t::NONDETERMINISTIC, fe::NumericalNote_t::REDUCED_PRECISION_REDUCTION});
   // On fp32, tensor cores mean TF32. Compiling a convolution takes a second for each of some forty shapes.
   if (problem.dtype == DType::F32) graph.deselect_numeric_notes({fe::NumericalNote_t::TENSOR_CORE});
-  if (problem.kind == OpKind::Conv) graph.deselect_behavior_notes({fe::BehaviorNote_t::RUNTIME_COMPILATION});
+  graph.deselect_behavior_notes({fe::BehaviorNote_t::RUNTIME_COMPILATION});
   return graph.check_support();
 }
 
@@ -122,13 +106,12 @@ struct Cudnn::State {
 
   /// The first that cuDNN suggests, of those that can launch here.
   Engine make(const Problem& problem, const Call& call, const Buffer& workspace) const {
-    // Only some engines take a number of SMs, and none of attention's.
-    for (const int target : {problem.kind == OpKind::Conv ? sms : 0, 0}) {
+    // Only some engines take a number of SMs.
+    for (const int target : {sms, 0}) {
       const GraphPointer graph = describe(problem);
       if (target > 0) graph->set_sm_count(target);
       const auto report = [&](const std::string& outcome) {
-        log::debug("cuDNN {} of {} for {} SMs: {}", name_of(problem.kind), to_string(problem.operands[0].extents),
-                   target, outcome);
+        log::debug("cuDNN conv of {} for {} SMs: {}", to_string(problem.operands[0].extents), target, outcome);
         if (outcome.find("ALLOCATION_FAILED") != std::string::npos)
           throw MemoryError("the GPU is out of memory in cuDNN");
       };
@@ -189,22 +172,11 @@ Cudnn::~Cudnn() = default;
 
 Launcher Cudnn::conv(const Call& call, const Buffer& workspace) {
   const Op& op = *call.op;
-  const Problem problem{op.kind,
-                        op.attributes,
+  const Problem problem{op.attributes,
                         op.output.dtype,
                         {as_image(op.inputs[kInput], call.inputs[kInput]),
                          as_image(op.inputs[kWeight], call.inputs[kWeight]), as_image(op.output, call.output)},
                         workspace.bytes};
-  return state_->launcher(problem, call, workspace);
-}
-
-Launcher Cudnn::attention(const Call& call, const Buffer& workspace) {
-  const Op& op = *call.op;
-  Problem problem{op.kind, op.attributes, op.output.dtype, {}, workspace.bytes};
-  for (size_t i = 0; i < op.inputs.size(); ++i) {
-    problem.operands.push_back(as_heads(op.inputs[i], call.inputs[i], op.attributes.heads));
-  }
-  problem.operands.push_back(as_heads(op.output, call.output, op.attributes.heads));
   return state_->launcher(problem, call, workspace);
 }
 

@@ -1,4 +1,4 @@
-// Convolution and fused attention through cuDNN's graph API, whose heavy headers stay in one source file.
+// Convolutions through cuDNN's graph API, whose heavy headers stay in one source file.
 #pragma once
 
 #include <memory>
@@ -13,9 +13,8 @@ class Cudnn {
   Cudnn(int sms, cudaStream_t stream);
   ~Cudnn();
 
-  /// Each is empty if cuDNN has no kernel. `conv` leaves out the bias and the addend, which `conv_epilogue` adds.
+  /// Empty if cuDNN has no kernel. It leaves out the bias and the addend, which `conv_epilogue` adds.
   Launcher conv(const Call& call, const Buffer& workspace);
-  Launcher attention(const Call& call, const Buffer& workspace);
 
  private:
   struct State;

@@ -1,23 +1,33 @@
 #include "backend/cuda/selection/kernel_selector.h"
 
+#include <limits>
 #include <ranges>
 
 #include "backend/cuda/kernels/matmul/implicit_gemm.h"
 #include "backend/cuda/libraries/chunked_attention.h"
 #include "base/error.h"
 #include "base/format.h"
+#include "base/quantised.h"
 
 namespace tandem::cuda {
 
 KernelSelector::KernelSelector(const Card& card, int sms, Tuner tuner)
     : sms_(sms),
-      capability_(switched_off("tensor-kernels") ? kTuring : card.capability),
-      fuses_attention_(card.capability >= kAmpere && !switched_off("fused-attention")),
+      capability_(card.kernel_capability),
+      imitates_(imitated_capability().has_value()),
       tuner_(std::move(tuner)),
+      check_(tuner_.stream()),
       gemm_(sms),
       cudnn_(sms < card.sms ? sms : 0, tuner_.stream()) {}
 
-Launcher KernelSelector::prepare(const Call& call, const Buffer& workspace) {
+Selection KernelSelector::prepare(const Call& call, const Buffer& workspace, const std::string& forced) {
+  // A plan tiles larger images. Past this, kernels would silently index the wrong element.
+  for (const View& view : {call.op->output, call.op->inputs.front()}) {
+    if (view.shape.elements() > std::numeric_limits<int32_t>::max()) {
+      throw Error("{} of {}: the GPU's kernels index a tensor with 32 bits", name_of(call.op->kind),
+                  to_string(view.shape));
+    }
+  }
   switch (call.op->kind) {
     case OpKind::Copy:
     case OpKind::Silu:
@@ -29,63 +39,81 @@ Launcher KernelSelector::prepare(const Call& call, const Buffer& workspace) {
     case OpKind::Subtract:
     case OpKind::Multiply:
     case OpKind::Divide:
-    case OpKind::GatedGelu: return elementwise(call);
-    case OpKind::Quantise: return quantise(call);
-    case OpKind::Concat: return concat(call);
-    case OpKind::Upsample: return upsample(call);
-    case OpKind::Gather: return gather(call);
-    case OpKind::Sinusoid: return sinusoid(call);
+    case OpKind::GatedGelu: return {elementwise(call)};
+    case OpKind::Quantise: return {quantise(call)};
+    case OpKind::Concat: return {concat(call)};
+    case OpKind::Upsample: return {upsample(call)};
+    case OpKind::Gather: return {gather(call)};
+    case OpKind::Sinusoid: return {sinusoid(call)};
     case OpKind::Linear:
-    case OpKind::Conv: return matmul(call, workspace);
-    case OpKind::Attention: return attention(call, workspace);
-    case OpKind::LayerNorm: return layer_norm(call);
-    case OpKind::GroupStats: return group_stats(call, workspace, sms_);
-    case OpKind::GroupNorm: return group_norm(call, sms_);
+    case OpKind::Conv:
+      if (call.op->inputs[kWeight].dtype == DType::I8) return widen_and_choose(call, workspace, forced);
+      return choose(call, workspace, forced);
+    case OpKind::Attention: return choose(call, workspace, forced);
+    case OpKind::LayerNorm: return {layer_norm(call)};
+    case OpKind::GroupStats: return {group_stats(call, workspace, sms_)};
+    case OpKind::GroupNorm: return {group_norm(call, sms_)};
   }
   throw Error("CUDA has no kernel for op {}", static_cast<int>(call.op->kind));
 }
 
-Launcher KernelSelector::matmul(const Call& call, const Buffer& workspace) {
+Selection KernelSelector::choose(const Call& call, const Buffer& workspace, const std::string& forced) {
+  const Op& op = *call.op;
+  const auto list = [&](const Call& sample) { return candidates(sample, workspace); };
+  Selection selection = tuner_.choose(op, candidates(call, workspace), forced, [&](const Candidate& candidate) {
+    return candidate.is_library || check_.is_right(candidate.name, op, workspace, list);
+  });
+  if (selection.launcher) return selection;
+  throw Error("no kernel can run a {} of {} {} with {}; TANDEM_LOG=debug says why", name_of(op.kind),
+              name_of(op.inputs[1].dtype), to_string(op.inputs[0].shape), to_string(op.inputs[1].shape));
+}
+
+std::vector<Candidate> KernelSelector::candidates(const Call& call, const Buffer& workspace) {
+  return call.op->kind == OpKind::Attention ? attention_candidates(call, workspace)
+                                            : matmul_candidates(call, workspace);
+}
+
+std::vector<Candidate> KernelSelector::matmul_candidates(const Call& call, const Buffer& workspace) {
   constexpr int kCublasCandidates = 2;
   constexpr int kMinRows = 16;  // One tensor-core fragment. Smaller problems are left to the libraries.
   // On Hopper our kernels overlap with their neighbours in a step. A library's do not, which a benchmark cannot see.
   constexpr double kLibraryPenalty = 1.06;
   const Op& op = *call.op;
-  const DType dtype = op.inputs[kWeight].dtype;
-  if (dtype == DType::I8) return matmul_int8(call, workspace);
+  const bool in_8_bits = is_quantised(op.inputs[kWeight].dtype);
 
-  std::vector<Candidate> candidates;
-  const auto problem = capability_ >= kAmpere ? ImplicitGemm::of(call) : std::nullopt;
-  if (problem && (problem->rows >= kMinRows || dtype == DType::F8)) {
-    if (capability_ == kHopper) candidates = matmul_sm90_candidates(*problem, sms_);
-    for (Candidate& each : matmul_sm80_candidates(*problem)) {
-      each.benchmark = candidates.empty();
-      candidates.push_back(std::move(each));
+  std::vector<Candidate> all;
+  if (const auto problem = ImplicitGemm::of(call); problem && (problem->rows >= kMinRows || in_8_bits)) {
+    if (capability_ == kHopper) all = matmul_sm90_candidates(*problem, sms_);
+    const bool has_faster = !all.empty();
+    for (Candidate& each : matmul_mma_candidates(*problem, sms_, capability_)) {
+      each.benchmark = each.benchmark && !has_faster;
+      all.push_back(std::move(each));
     }
   }
-  const auto ours = std::ssize(candidates);
+  const auto ours = std::ssize(all);
   if (op.kind == OpKind::Conv) {
-    candidates.push_back({"cudnn", [&] {
-                            Launcher conv = cudnn_.conv(call, workspace);
-                            return conv ? sequence({conv, conv_epilogue(call)}) : conv;
-                          }});
+    all.push_back({"cudnn", [=, this] {
+                     Launcher conv = cudnn_.conv(call, workspace);
+                     return conv ? sequence({conv, conv_epilogue(call)}) : conv;
+                   }});
   }
-  for (int rank = 0; op.kind == OpKind::Linear && dtype != DType::F8 && rank < kCublasCandidates; ++rank) {
-    candidates.push_back({formatted("cublas-{}", rank + 1), [&, rank] {
-                            return op.attributes.gated ? gated_linear(call, workspace, rank)
-                                                       : linear(call, workspace, rank);
-                          }});
+  for (int rank = 0; op.kind == OpKind::Linear && !in_8_bits && rank < kCublasCandidates; ++rank) {
+    all.push_back({formatted("cublas-{}", rank + 1), [=, this] {
+                     return call.op->attributes.gated ? gated_linear(call, workspace, rank)
+                                                      : linear(call, workspace, rank);
+                   }});
   }
-  for (Candidate& each : candidates | std::views::drop(ours))
+  for (Candidate& each : all | std::views::drop(ours)) {
+    each.is_library = true;
+    // A library would bring this card's own kernels into an imitation of another.
+    each.benchmark = !imitates_ || ours == 0;
     each.time_penalty = capability_ >= kHopper ? kLibraryPenalty : 1;
-  if (Launcher launcher = tuner_.choose(op, candidates)) return launcher;
-  throw Error("no kernel can run a {} of {} {} with {}; {}", name_of(op.kind), name_of(dtype),
-              to_string(op.inputs[kInput].shape), to_string(op.inputs[kWeight].shape),
-              dtype == DType::F8 ? "fp8 needs a build for this card" : "TANDEM_LOG=debug says why");
+  }
+  return all;
 }
 
 // Unpacking costs three bytes of traffic for each weight, against thousands of multiplications.
-Launcher KernelSelector::matmul_int8(const Call& call, const Buffer& workspace) {
+Selection KernelSelector::widen_and_choose(const Call& call, const Buffer& workspace, const std::string& forced) {
   const View& packed = call.op->inputs[kWeight];
   Op op = *call.op;
   const int side = op.attributes.side;
@@ -95,8 +123,10 @@ Launcher KernelSelector::matmul_int8(const Call& call, const Buffer& workspace) 
   Call wide{&op, call.inputs, call.output};
   const int64_t bytes = op.inputs[kWeight].range().size();
   wide.inputs[kWeight] = workspace.slice(0, bytes);
-  return sequence({unpack_int8(packed, call.inputs[kWeight], op.output.dtype, wide.inputs[kWeight]),
-                   matmul(wide, workspace.slice(bytes, workspace.bytes - bytes))});
+  const Selection product = choose(wide, workspace.slice(bytes, workspace.bytes - bytes), forced);
+  return {
+      sequence({unpack_int8(packed, call.inputs[kWeight], op.output.dtype, wide.inputs[kWeight]), product.launcher}),
+      product.kernel};
 }
 
 // GEGLU with cuBLASLt: the values and the gates go through the workspace, as many rows at a time as it holds.
@@ -151,23 +181,22 @@ Launcher KernelSelector::linear(const Call& call, const Buffer& workspace, int r
                        workspace, rank);
 }
 
-Launcher KernelSelector::attention(const Call& call, const Buffer& workspace) {
-  constexpr int64_t kMaxHead = 128;
-  const Op& op = *call.op;
-  const int64_t width = op.output.shape[-1] / op.attributes.heads;
-  std::vector<Candidate> candidates;
-  if (Launcher few_keys = capability_ >= kAmpere ? cross_attention(call) : Launcher())
-    candidates.push_back({"ampere", [=] { return few_keys; }});
-  if (Launcher many_queries = capability_ == kHopper ? attention_sm90(call) : Launcher())
-    candidates.push_back({"hopper", [=] { return many_queries; }});
-  // Only the text encoders are causal. They are too small to repay the time that cuDNN takes to build a kernel.
-  if (fuses_attention_ && op.output.dtype != DType::F32 && !op.attributes.causal && width % 8 == 0 &&
-      width <= kMaxHead) {
-    // cuDNN takes a third of a second to compile a kernel for each shape, so it is a fallback and is not benchmarked.
-    candidates.push_back({"cudnn", [&] { return cudnn_.attention(call, workspace); }, false});
-  }
-  candidates.push_back({"chunked", [&] { return chunked_attention(call, workspace, gemm_); }, false});
-  return tuner_.choose(op, candidates);
+std::vector<Candidate> KernelSelector::attention_candidates(const Call& call, const Buffer& workspace) {
+  std::vector<Candidate> all;
+  const auto add = [&](const std::string& name, const Launcher& launcher, bool benchmark) {
+    if (launcher) all.push_back({name, [=] { return launcher; }, benchmark});
+  };
+  if (capability_ >= kAmpere) add("few-keys", cross_attention(call), true);
+  const size_t before_hopper = all.size();
+  if (capability_ == kHopper) add("hopper-attention", attention_sm90(call), true);
+  const bool has_faster = all.size() > before_hopper;
+  for (const int queries : {128, 64})
+    add(formatted("flash-{}", queries), attention_mma(call, queries, capability_), !has_faster);
+  all.push_back({.name = "chunked",
+                 .make = [=, this] { return chunked_attention(call, workspace, gemm_); },
+                 .benchmark = false,
+                 .is_library = true});
+  return all;
 }
 
 }  // namespace tandem::cuda

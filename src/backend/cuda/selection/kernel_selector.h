@@ -4,6 +4,7 @@
 #include "backend/cuda/card.h"
 #include "backend/cuda/libraries/cudnn_graphs.h"
 #include "backend/cuda/libraries/gemm.h"
+#include "backend/cuda/selection/kernel_check.h"
 #include "backend/cuda/selection/tuner.h"
 
 namespace tandem::cuda {
@@ -13,21 +14,25 @@ class KernelSelector {
  public:
   KernelSelector(const Card& card, int sms, Tuner tuner);
 
-  /// May run the call, to benchmark its candidates.
-  Launcher prepare(const Call& call, const Buffer& workspace);
+  /// May run the call, to benchmark its candidates. The kernel named `forced` is taken if it applies.
+  Selection prepare(const Call& call, const Buffer& workspace, const std::string& forced);
 
  private:
-  Launcher matmul(const Call& call, const Buffer& workspace);
-  Launcher matmul_int8(const Call& call, const Buffer& workspace);
+  /// For a Linear, a Conv or an Attention, in the order in which they are taken without a benchmark.
+  std::vector<Candidate> candidates(const Call& call, const Buffer& workspace);
+  std::vector<Candidate> matmul_candidates(const Call& call, const Buffer& workspace);
+  std::vector<Candidate> attention_candidates(const Call& call, const Buffer& workspace);
+  Selection choose(const Call& call, const Buffer& workspace, const std::string& forced);
+  Selection widen_and_choose(const Call& call, const Buffer& workspace, const std::string& forced);
   /// `rank` is an index into cuBLASLt's suggested algorithms, with 0 for the best.
   Launcher linear(const Call& call, const Buffer& workspace, int rank);
   Launcher gated_linear(const Call& call, const Buffer& workspace, int rank);
-  Launcher attention(const Call& call, const Buffer& workspace);
 
   int sms_;
   int capability_;
-  bool fuses_attention_;
+  bool imitates_;
   Tuner tuner_;
+  KernelCheck check_;
   Gemm gemm_;
   Cudnn cudnn_;
 };

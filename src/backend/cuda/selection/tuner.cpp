@@ -6,7 +6,6 @@
 #include "backend/cuda/capture.h"
 #include "base/format.h"
 #include "base/log.h"
-#include "base/system.h"
 
 namespace tandem::cuda {
 namespace {
@@ -28,32 +27,36 @@ std::string shape_of(const Op& op) {
 }  // namespace
 
 Tuner::Tuner(std::shared_ptr<TuningCache> tuning, int sms, cudaStream_t stream)
-    : cache_(std::move(tuning)), sms_(sms), stream_(stream), forced_(environment("TANDEM_CUDA_KERNEL").value_or("")) {}
+    : cache_(std::move(tuning)), sms_(sms), stream_(stream) {}
 
-Launcher Tuner::choose(const Op& op, const std::vector<Candidate>& candidates) const {
+Selection Tuner::choose(const Op& op, const std::vector<Candidate>& candidates, const std::string& forced,
+                        const IsRight& is_right) const {
   const auto find = [&](const std::string& name) { return std::ranges::find(candidates, name, &Candidate::name); };
   const auto is_offered = [&](const std::string& name) { return find(name) != candidates.end(); };
-  auto chosen = find(forced_);
+  auto chosen = find(forced);
   if (chosen == candidates.end() && flops(op) >= kMinFlops &&
       std::ranges::count(candidates, true, &Candidate::benchmark) > 1) {
     // The key includes the candidates' names, so that a build with a new kernel measures again.
     std::string key = shape_of(op);
     for (const Candidate& each : candidates) key += each.benchmark ? ", " + each.name : "";
-    chosen = find(cache_->choose(key, is_offered, [&] { return fastest(op, candidates); }));
+    chosen = find(cache_->choose(key, is_offered, [&] { return fastest(op, candidates, is_right); }));
   }
-  Launcher launcher = chosen == candidates.end() ? Launcher() : chosen->make();
-  for (auto next = candidates.begin(); !launcher && next != candidates.end(); ++next) launcher = next->make();
-  return launcher;
+  if (Launcher launcher = chosen == candidates.end() ? Launcher() : chosen->make()) return {launcher, chosen->name};
+  for (const Candidate& next : candidates) {
+    if (Launcher launcher = next.make(); launcher && is_right(next)) return {launcher, next.name};
+  }
+  return {};
 }
 
-std::string Tuner::fastest(const Op& op, const std::vector<Candidate>& candidates) const {
+std::string Tuner::fastest(const Op& op, const std::vector<Candidate>& candidates, const IsRight& is_right) const {
   const int repeats = static_cast<int>(std::clamp(kFlopsOnSm * sms_ / flops(op), 1.0, kMaxRepeats));
   std::string best;
   std::string results;
   double least = std::numeric_limits<double>::max();
   for (const Candidate& candidate : candidates) {
-    const Launcher launcher = candidate.benchmark ? candidate.make() : Launcher();
-    if (!launcher) continue;
+    if (!candidate.benchmark) continue;
+    const Launcher launcher = (candidate.make_for_timing ? candidate.make_for_timing : candidate.make)();
+    if (!launcher || !is_right(candidate)) continue;
     const double seconds = measure_seconds(launcher, repeats, stream_);
     results += formatted(", {} {:.1f}", candidate.name, 1e6 * seconds);
     if (const double cost = seconds * candidate.time_penalty; cost < least)

@@ -2,9 +2,6 @@
 // warp groups share an SM, each with 64 queries, and some multiply while the others exponentiate. Five also divides
 // SDXL's work evenly: its 640 groups of queries make one wave of 128 blocks. Named barriers stagger the groups'
 // softmaxes, or they would run in lockstep and contend for the same unit.
-//
-// The online softmax rescales lazily: scores are shifted by an earlier maximum, not always the running one. The result
-// is the same, and the shift is raised only when a probability would come near fp16's largest value.
 #include "backend/cuda/kernels/attention/attention.cuh"
 #include "backend/cuda/kernels/divisor.h"
 #include "backend/cuda/kernels/hopper.cuh"
@@ -24,7 +21,6 @@ constexpr int kStages = 5;
 [[maybe_unused]] constexpr int kPieces = kTokens / 16, kPieceScores = 8;
 /// The first of the named barriers that order the warp groups' softmaxes, one for each group.
 [[maybe_unused]] constexpr int kOrderBarrier = 1;
-[[maybe_unused]] constexpr float kMaxExponent = 12;
 
 /// The pipeline of one head's K/V tiles, shared by the warp groups that work on that head.
 struct Ring {
@@ -45,28 +41,6 @@ struct Problem {
   Tokens out;
   int keys, groups;
   Divisor heads, groups_of_head;
-};
-
-/// The online softmax's state for a lane's two rows.
-struct RunningSoftmax {
-  float shifts[2] = {-INFINITY, -INFINITY};
-  float totals[2] = {};
-
-  /// Raises the shifts if these scores need it, and then rescales `acc` and the totals to match.
-  __device__ __forceinline__ void rescale_for(const float (&scores)[kTokens / 2], float (&acc)[kHeadWidth / 2]) {
-    const float maximum[2] = {largest_exponent(scores, 0), largest_exponent(scores, 1)};
-    if (__any_sync(~0U, fmaxf(maximum[0] - shifts[0], maximum[1] - shifts[1]) > kMaxExponent) != 0) {
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const float shift = fmaxf(shifts[half], row_max(maximum[half]));
-        const float factor = fast_exp2(shifts[half] - shift);
-        shifts[half] = shift;
-        totals[half] *= factor;
-#pragma unroll
-        for (int i = 0; i < kHeadWidth / 4; ++i) acc[i / 2 * 4 + 2 * half + i % 2] *= factor;
-      }
-    }
-  }
 };
 
 template <class T>
@@ -169,7 +143,7 @@ Launcher attention_sm90(const Call& call) {
   const auto kernel =
       op.output.dtype == DType::F16 ? attention_sm90_kernel<__half> : attention_sm90_kernel<__nv_bfloat16>;
   const int groups_of_head = static_cast<int>(ceil_div(op.output.shape[1], kTokens));
-  if (!fits_fused_attention(call) || groups_of_head < kGroups - 1 || built_for(kernel) != kHopper) return {};
+  if (!fits_fused_attention(call) || groups_of_head < kGroups - 1) return {};
   const auto map = [&](int index) { return map_tokens(op.inputs[index], call.inputs[index], kTokens); };
   const Problem problem{.query = map(0),
                         .key = map(1),

@@ -73,7 +73,7 @@ Launcher cross_attention(const Call& call) {
   const Op& op = *call.op;
   const auto kernel =
       op.output.dtype == DType::F16 ? cross_attention_kernel<__half> : cross_attention_kernel<__nv_bfloat16>;
-  if (!fits_fused_attention(call) || op.inputs[1].shape[1] > kMaxKeys || built_for(kernel) < kAmpere) return {};
+  if (!fits_fused_attention(call) || op.inputs[1].shape[1] > kMaxKeys) return {};
   const auto input = [&](int index) { return Tokens(op.inputs[index], call.inputs[index]); };
   const dim3 blocks(ceil_div(op.output.shape[1], kQueries), op.attributes.heads, op.output.shape[0]);
   return [=, query = input(0), key = input(1), value = input(2), out = Tokens(op.output, call.output)](

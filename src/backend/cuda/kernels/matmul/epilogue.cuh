@@ -3,12 +3,10 @@
 // of row r, and then the same of row r + 8.
 #pragma once
 
-#include "backend/cuda/kernels/ampere.cuh"
 #include "backend/cuda/kernels/matmul/implicit_gemm.h"
+#include "backend/cuda/kernels/mma.cuh"
 
 namespace tandem::cuda {
-
-using Fp8 = __nv_fp8_e4m3;
 
 constexpr int kFragmentRows = 16;
 /// A fragment is stored in chunks of this many columns. Each is staged through shared memory, so that every lane stores
@@ -33,7 +31,12 @@ struct Channel {
 };
 
 template <class In>
-using ResultOf = std::conditional_t<std::is_same_v<In, Fp8>, __half, In>;
+using ResultOf = std::conditional_t<std::is_same_v<In, __nv_bfloat16> || std::is_same_v<In, Int8<__nv_bfloat16>>,
+                                    __nv_bfloat16, __half>;
+
+/// Whether each row of the input and of the weight ends in its scale.
+template <class In>
+constexpr bool kHasScales = std::is_same_v<In, Fp8> || kIsInt8<In>;
 
 /// A Channel in its stored types. Converting it only when it is needed keeps the load from stalling the main loop.
 template <class In>
@@ -44,7 +47,7 @@ struct StoredChannel {
   __device__ void fetch(const ImplicitGemm& c, int weight_row) {
     if (weight_row >= (c.gated ? 2 : 1) * c.columns) return;
     if (c.bias != nullptr) bias = reinterpret_cast<const ResultOf<In>*>(c.bias)[weight_row];
-    if constexpr (std::is_same_v<In, Fp8>) {
+    if constexpr (kHasScales<In>) {
       scale = *reinterpret_cast<const float*>(c.weight + int64_t{weight_row} * c.weight_stride + c.k_bytes);
     }
   }
@@ -128,7 +131,7 @@ class Epilogue {
  private:
   using Out = ResultOf<In>;
   using TwoRows = std::array<const Out*, 2>;
-  static constexpr bool kScaled = std::is_same_v<In, Fp8>;
+  static constexpr bool kScaled = kHasScales<In>;
   static constexpr int kStoreChunks = (kColumns + kStoreChunkColumns - 1) / kStoreChunkColumns;
   static constexpr int kGroupsInChunk = kStoreChunkColumns / 8;
   /// The elements in a cache line.
@@ -202,12 +205,5 @@ class Epilogue {
   float row_scales_[2] = {};
   uint4 addends_[kStoreChunks][2] = {};
 };
-
-/// Calls `body` with a value of the operands' type.
-template <class Body>
-auto with_operands(const ImplicitGemm& c, Body body) {
-  if (c.operands == DType::F8) return body(Fp8());
-  return c.operands == DType::F16 ? body(__half()) : body(__nv_bfloat16());
-}
 
 }  // namespace tandem::cuda

@@ -1,7 +1,10 @@
 #include "backend/cuda/kernels/matmul/implicit_gemm.h"
 
+#include <algorithm>
 #include <limits>
+#include <numeric>
 
+#include "backend/cuda/kernels/matmul/mma_tiles.h"
 #include "base/quantised.h"
 
 namespace tandem::cuda {
@@ -63,6 +66,42 @@ std::optional<ImplicitGemm> ImplicitGemm::of(const Call& call) {
   }
   const bool typed = c.operands == DType::F8 ? c.result == DType::F16 : c.result != DType::F32;
   return typed && c.input_stride >= c.k_bytes && bits % kAlignment == 0 ? std::optional(c) : std::nullopt;
+}
+
+std::vector<Candidate> matmul_mma_candidates(const ImplicitGemm& c, int sms, int capability) {
+  /// A tile is measured unless it is expected to be this much less efficient than the best.
+  constexpr double kLeastShareOfBest = 0.8;
+  // Its threads keep offsets of 32 bits.
+  constexpr int64_t kMaxBytes = std::numeric_limits<uint32_t>::max();
+  const int64_t weight_rows = int64_t{c.columns} * (c.gated ? 2 : 1);
+  const int64_t pixels = (int64_t{c.images} * c.height + c.padding.top) * c.width + c.padding.left;
+  const int least_capability = c.operands == DType::F8 ? kAda : c.result == DType::BF16 ? kAmpere : kTuring;
+  if (capability < least_capability || pixels * c.input_stride > kMaxBytes ||
+      weight_rows * c.weight_stride > kMaxBytes) {
+    return {};
+  }
+  const auto launcher = capability < kAmpere       ? matmul_mma_turing
+                        : is_quantised(c.operands) ? matmul_mma_8
+                                                   : matmul_mma_16;
+  const auto efficiency = [&](size_t index) { return kMmaTiles.at(index).efficiency(c.rows, weight_rows, sms); };
+  std::vector<size_t> order(kMmaTiles.size());
+  std::iota(order.begin(), order.end(), 0);
+  // Only a measurement may choose fp16 sums.
+  std::ranges::stable_sort(order, {},
+                           [&](size_t index) { return std::pair(kMmaTiles.at(index).fp16_sums, -efficiency(index)); });
+
+  std::vector<Candidate> candidates;
+  for (const size_t index : order) {
+    const MmaTile& tile = kMmaTiles.at(index);
+    if (tile.fp16_sums && c.operands != DType::F16) continue;
+    const auto row_tiles = static_cast<int>(ceil_div(c.rows, tile.rows));
+    const auto column_tiles = static_cast<int>(ceil_div(weight_rows, tile.columns));
+    candidates.push_back({.name = tile.name(),
+                          .make = [=] { return launcher(c, index, {row_tiles, column_tiles}); },
+                          .benchmark = efficiency(index) >= kLeastShareOfBest * efficiency(order.front()),
+                          .make_for_timing = [=] { return launcher(c, index, {row_tiles, column_tiles, false}); }});
+  }
+  return candidates;
 }
 
 }  // namespace tandem::cuda

@@ -47,8 +47,19 @@ struct ImplicitGemm {
   }
 };
 
-/// Each is empty if this device or this build cannot run the kernel. The sm90 candidates are sorted by estimated time.
-std::vector<Candidate> matmul_sm80_candidates(const ImplicitGemm& problem);
+struct MmaGrid {
+  int row_tiles = 0, column_tiles = 0;
+  /// Off only for timing, on inputs that may hold anything.
+  bool mends_overflow = true;
+};
+
+/// The mma.sync kernel for `kMmaTiles[tile]`. The three are apart only so that they compile side by side.
+Launcher matmul_mma_16(const ImplicitGemm& problem, size_t tile, const MmaGrid& grid);
+Launcher matmul_mma_8(const ImplicitGemm& problem, size_t tile, const MmaGrid& grid);
+Launcher matmul_mma_turing(const ImplicitGemm& problem, size_t tile, const MmaGrid& grid);
+
+/// Each is sorted by estimated time, and is empty if such a card has no such kernel for the problem.
+std::vector<Candidate> matmul_mma_candidates(const ImplicitGemm& problem, int sms, int capability);
 std::vector<Candidate> matmul_sm90_candidates(const ImplicitGemm& problem, int sms);
 
 }  // namespace tandem::cuda

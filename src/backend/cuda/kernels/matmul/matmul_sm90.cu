@@ -318,8 +318,10 @@ std::vector<Option> options(const ImplicitGemm& c, int sms) {
 }  // namespace
 
 std::vector<Candidate> matmul_sm90_candidates(const ImplicitGemm& problem, int sms) {
-  if (built_for(matmul_sm90<__half, Tile<RowTile<128>, 160, false>, false>) != kHopper) return {};
-  auto all = with_operands(problem, [&]<class In>(In) { return options<In>(problem, sms); });
+  if (problem.operands == DType::R8) return {};
+  auto all = problem.operands == DType::F8    ? options<Fp8>(problem, sms)
+             : problem.operands == DType::F16 ? options<__half>(problem, sms)
+                                              : options<__nv_bfloat16>(problem, sms);
   std::ranges::stable_sort(all, {}, &Option::cost);
   std::vector<Candidate> candidates;
   for (Option& each : all) {

@@ -1,0 +1,287 @@
+// The implicit GEMM for Turing and later, on mma.sync. A block computes one tile. While its warps multiply one half of
+// a k-tile from registers, they load the other half from shared memory, and later k-tiles are on their way there.
+#pragma once
+
+#include <utility>
+
+#include "backend/cuda/kernels/matmul/epilogue.cuh"
+#include "backend/cuda/kernels/matmul/mma_tiles.h"
+
+namespace tandem::cuda {
+
+constexpr int kKTileBytes = 64;
+constexpr int kChunksInKTile = kKTileBytes / 16;
+/// fp16 sums are moved to fp32 after this many k-tiles, which is 128 terms.
+constexpr int kKTilesBetweenPromotions = 4;
+
+using KTile = SharedMatrix<kKTileBytes>;
+
+/// Its warps lie in two columns.
+template <size_t Index, bool Turing>
+struct BlockShape {
+  static constexpr int kRows = kMmaTiles[Index].rows, kColumns = kMmaTiles[Index].columns;
+  static constexpr bool kFp16Sums = kMmaTiles[Index].fp16_sums, kTuring = Turing;
+  /// Four warps have no registers for a large tile's sums in both types.
+  static constexpr int kWarps = kFp16Sums && kRows > 64 ? 8 : 4;
+  static constexpr int kThreads = kWarps * kWarp;
+  static constexpr int kWarpRows = 2 * kRows / kWarps, kWarpColumns = kColumns / 2;
+  static constexpr int kFragments = kWarpRows / kFragmentRows, kPairs = kWarpColumns / 16;
+
+  static constexpr int kStageBytes = (kRows + kColumns) * kKTileBytes;
+  /// Two blocks fit the 64 KB of a Turing SM, and the 100 KB of a later one.
+  static constexpr int kStages = Turing ? 2 : kStageBytes > 12 * 1024 ? 3 : 4;
+  static constexpr int kMinBlocks = kWarps == 8 ? 1 : 2;
+
+  /// A thread copies the same chunk of rows that lie this far apart.
+  static constexpr int kRowStep = kThreads / kChunksInKTile;
+  static constexpr int kInputChunks = kRows / kRowStep, kWeightChunks = kColumns / kRowStep;
+};
+
+/// The weight's row for column `index` of a tile. Where it is gated, each warp gets both values and their gates.
+template <class B>
+__device__ int weight_row(const ImplicitGemm& c, int column, int index) {
+  constexpr int kHalf = B::kWarpColumns / 2;
+  if (!c.gated) return column + index;
+  return column + index / B::kWarpColumns * kHalf + index % kHalf + index / kHalf % 2 * c.columns;
+}
+
+/// Walks both operands, a k-tile at a time. All that differs between a thread's rows is worked out beforehand.
+template <class B>
+class KTileLoader {
+ public:
+  __device__ KTileLoader(const ImplicitGemm& c, int row, int column)
+      : c_(c),
+        input_(c.input - (int64_t{c.padding.top} * c.width + c.padding.left) * c.input_stride),
+        weight_(c.weight),
+        own_byte_(pinned(threadIdx.x % kChunksInKTile * 16)),
+        target_(pinned(KTile{0}.at(threadIdx.x / kChunksInKTile, threadIdx.x % kChunksInKTile))) {
+    const int first = threadIdx.x / kChunksInKTile;
+#pragma unroll
+    for (int i = 0; i < B::kInputChunks; ++i) {
+      const int3 corner = c.corner(min(row + first + i * B::kRowStep, c.rows - 1));
+      const uint32_t pixel = (corner.z * c.height + corner.y + c.padding.top) * c.width + corner.x + c.padding.left;
+      pixels_[i] = pinned(pixel * c.input_stride + own_byte_);
+      const auto inside = [&](int start, int size) {
+        return (1U << min(c.side, size - start)) - (1U << max(0, -start));
+      };
+      const uint32_t lines = inside(corner.y, c.height);
+      const uint32_t taps = inside(corner.x, c.width);
+      seen_[i] = pinned(taps * ((lines & 1) | (lines >> 1 & 1) << c.side | (lines >> 2 & 1) << 2 * c.side));
+    }
+    const int last = (c.gated ? 2 : 1) * c.columns - 1;
+#pragma unroll
+    for (int i = 0; i < B::kWeightChunks; ++i) {
+      const uint32_t filter = min(weight_row<B>(c, column, first + i * B::kRowStep), last);
+      filters_[i] = pinned(filter * c.weight_stride + own_byte_);
+    }
+  }
+
+  /// Starts to load the next k-tile, or zeros past the last.
+  __device__ __forceinline__ void start(uint32_t stage) {
+    const uint32_t tap = k_ + own_byte_ < c_.k_bytes ? tap_ & (1U << c_.side * c_.side) - 1 : 0;
+#pragma unroll
+    for (int i = 0; i < B::kInputChunks; ++i)
+      copier_.start(i, target(stage, i), input_ + pixels_[i], (seen_[i] & tap) != 0);
+#pragma unroll
+    for (int i = 0; i < B::kWeightChunks; ++i) {
+      copier_.start(B::kInputChunks + i, target(stage, B::kInputChunks + i), weight_ + filters_[i], tap != 0);
+    }
+    if constexpr (!B::kTuring) cp_async_commit();
+
+    const bool ends_tap = k_ + kKTileBytes >= c_.k_bytes;
+    const bool ends_line = ends_tap && dx_ + 1 == c_.side;
+    const int to_next_pixel = (ends_line ? c_.width - c_.side + 1 : 1) * c_.input_stride - k_;
+    input_ += ends_tap ? to_next_pixel : kKTileBytes;
+    weight_ += ends_tap ? c_.k_bytes - k_ : kKTileBytes;
+    k_ = ends_tap ? 0 : k_ + kKTileBytes;
+    dx_ = ends_line ? 0 : dx_ + (ends_tap ? 1 : 0);
+    tap_ <<= ends_tap ? 1 : 0;
+  }
+
+  /// Waits for this thread's part of the oldest k-tile, behind which `Later` have been started.
+  template <int Later>
+  __device__ __forceinline__ void finish(uint32_t stage) const {
+    if constexpr (!B::kTuring) cp_async_wait<Later>();
+#pragma unroll
+    for (int i = 0; i < B::kInputChunks + B::kWeightChunks; ++i) copier_.finish(i, target(stage, i));
+  }
+
+ private:
+  __device__ uint32_t target(uint32_t stage, int chunk) const {
+    return stage + target_ + chunk * B::kRowStep * kKTileBytes;
+  }
+
+  const ImplicitGemm& c_;
+  Copier<B::kTuring, B::kInputChunks + B::kWeightChunks> copier_;
+  const std::byte* input_;
+  const std::byte* weight_;
+  int own_byte_;
+  uint32_t target_;
+  uint32_t pixels_[B::kInputChunks], filters_[B::kWeightChunks];
+  /// A bit for each tap of the filter that falls inside the image, and the bit of the current tap.
+  uint32_t seen_[B::kInputChunks];
+  uint32_t tap_ = 1;
+  int k_ = 0, dx_ = 0;
+};
+
+/// A warp's operands for 32 bytes of k.
+template <class B>
+struct Fragments {
+  uint4 a[B::kFragments], b[B::kPairs];
+
+  __device__ __forceinline__ void load(uint32_t a_address, uint32_t b_address) {
+    constexpr int kStep = kFragmentRows * kKTileBytes;
+#pragma unroll
+    for (int i = 0; i < B::kFragments; ++i) a[i] = ldmatrix(a_address + i * kStep);
+#pragma unroll
+    for (int i = 0; i < B::kPairs; ++i) b[i] = ldmatrix(b_address + i * kStep);
+  }
+
+  template <class In, class Sum, int N>
+  __device__ __forceinline__ void multiply(Sum (&acc)[B::kFragments][N]) const {
+#pragma unroll
+    for (int i = 0; i < B::kFragments * B::kPairs; ++i) {
+      const int fragment = i / B::kPairs;
+      const int pair = i % B::kPairs;
+      mma_m16n16<In, B::kTuring>(&acc[fragment][pair * N / B::kPairs], a[fragment], b[pair]);
+    }
+  }
+};
+
+/// Sets `acc` to a warp's part of the tile at `row` and `column`. Afterwards the shared memory is free.
+template <class In, class B, bool Fp16Sums, class Sum>
+__device__ __forceinline__ void multiply_tile(const ImplicitGemm& c, int row, int column, uint32_t memory,
+                                              Sum (&acc)[B::kFragments][B::kWarpColumns / 2]) {
+  constexpr int kSecondHalf = kKTileBytes / 2;
+  const int warp = threadIdx.x / kWarp;
+  const uint32_t a = pinned(KTile{0}.left_address(warp / 2 * B::kWarpRows, 0));
+  const uint32_t b = pinned(KTile{0}.columns_address(B::kRows + warp % 2 * B::kWarpColumns, 0));
+  KTileLoader<B> loader(c, row, column);
+  grid_dependency_wait();
+  constexpr int kInFlight = B::kTuring ? 1 : B::kStages;
+#pragma unroll
+  for (int stage = 0; stage < kInFlight; ++stage) loader.start(memory + stage * B::kStageBytes);
+  loader.template finish<kInFlight - 1>(memory);
+  if constexpr (B::kTuring) loader.start(0);
+  __syncthreads();
+
+  uint32_t stage = memory;
+  Fragments<B> first, second;
+  first.load(stage + a, stage + b);
+  const auto add_k_tile = [&](auto& sums) {
+    const uint32_t next = stage == memory + (B::kStages - 1) * B::kStageBytes ? memory : stage + B::kStageBytes;
+    second.load(stage + (a ^ kSecondHalf), stage + (b ^ kSecondHalf));
+    first.template multiply<In>(sums);
+    loader.template finish<B::kStages - 2>(next);
+    // Every warp now holds the rest of this stage in registers, so the stage can be filled again.
+    __syncthreads();
+    first.load(next + a, next + b);
+    loader.start(stage);
+    second.template multiply<In>(sums);
+    stage = next;
+  };
+
+#pragma unroll
+  for (int i = 0; i < B::kFragments * B::kWarpColumns / 2; ++i)
+    acc[i / (B::kWarpColumns / 2)][i % (B::kWarpColumns / 2)] = 0;
+  int left = c.side * c.side * ((c.k_bytes + kKTileBytes - 1) / kKTileBytes);
+  while (left > 0) {
+    if constexpr (Fp16Sums) {
+      constexpr int kPairsOfSums = B::kWarpColumns / 4;
+      uint32_t partial[B::kFragments][kPairsOfSums] = {};
+#pragma unroll 1
+      for (const int until = max(0, left - kKTilesBetweenPromotions); left > until; --left) add_k_tile(partial);
+#pragma unroll
+      for (int i = 0; i < B::kFragments * kPairsOfSums; ++i) {
+        const float2 pair = __half22float2(as_bits<__half2>(partial[i / kPairsOfSums][i % kPairsOfSums]));
+        acc[i / kPairsOfSums][i % kPairsOfSums * 2] += pair.x;
+        acc[i / kPairsOfSums][i % kPairsOfSums * 2 + 1] += pair.y;
+      }
+    } else {
+      add_k_tile(acc);
+      --left;
+    }
+  }
+  if constexpr (!B::kTuring) cp_async_wait<0>();
+  __syncthreads();
+}
+
+template <class In, class B, bool Gated, class Sum>
+__device__ __forceinline__ void store_tile(const ImplicitGemm& c, int row, int column, const Channel* channels,
+                                           StoreBuffer* buffers, const Sum (&acc)[B::kFragments][B::kWarpColumns / 2]) {
+  using TileEpilogue = Epilogue<In, B::kWarpColumns, Gated>;
+  const int warp = threadIdx.x / kWarp;
+  TileEpilogue epilogue(c, {row + warp / 2 * B::kWarpRows, c.rows}, column + warp % 2 * TileEpilogue::kColumns);
+  epilogue.fetch(kFragmentRows);
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < B::kFragments; ++i) {
+    float sums[B::kWarpColumns / 2];
+#pragma unroll
+    for (int k = 0; k < B::kWarpColumns / 2; ++k) sums[k] = static_cast<float>(acc[i][k]);
+    epilogue.store_fragment(sums, channels + warp % 2 * B::kWarpColumns, buffers[warp],
+                            i + 1 < B::kFragments ? kFragmentRows : 0);
+  }
+}
+
+template <class In, class B>
+__global__ __launch_bounds__(B::kThreads, B::kMinBlocks) void matmul_mma(const __grid_constant__ ImplicitGemm c,
+                                                                         MmaGrid grid) {
+  if constexpr (B::kTuring ? TANDEM_HAS_TURING_KERNELS : TANDEM_HAS_AMPERE_KERNELS) {
+    __shared__ union alignas(128) {
+      std::byte stages[B::kStages][B::kStageBytes];
+      struct {
+        Channel channels[B::kColumns];
+        StoreBuffer buffers[B::kWarps];
+      } end;
+    } shared;
+    const int tile = blockIdx.x;
+    const int row = (c.rows_first ? tile % grid.row_tiles : tile / grid.column_tiles) * B::kRows;
+    const int column =
+        (c.rows_first ? tile / grid.row_tiles : tile % grid.column_tiles) * B::kColumns / (c.gated ? 2 : 1);
+
+    std::conditional_t<kIsInt8<In>, int32_t, float> acc[B::kFragments][B::kWarpColumns / 2];
+    multiply_tile<In, B, B::kFp16Sums>(c, row, column, shared_address(&shared), acc);
+    if constexpr (B::kFp16Sums) {
+      // A partial sum can pass fp16's range where the whole does not. That tile is then summed again, in fp32.
+      float total = 0;
+#pragma unroll
+      for (int i = 0; i < B::kFragments * B::kWarpColumns / 2; ++i)
+        total += acc[i / (B::kWarpColumns / 2)][i % (B::kWarpColumns / 2)];
+      if (__syncthreads_or(isfinite(total) ? 0 : 1) != 0 && grid.mends_overflow) {
+        multiply_tile<In, B, false>(c, row, column, shared_address(&shared), acc);
+      }
+    }
+
+    for (int index = threadIdx.x; index < B::kColumns; index += B::kThreads) {
+      StoredChannel<In> channel;
+      channel.fetch(c, weight_row<B>(c, column, index));
+      shared.end.channels[index] = channel.get();
+    }
+    if (c.gated) {
+      store_tile<In, B, true>(c, row, column, shared.end.channels, shared.end.buffers, acc);
+    } else {
+      store_tile<In, B, false>(c, row, column, shared.end.channels, shared.end.buffers, acc);
+    }
+  }
+}
+
+template <class In, bool Turing>
+Launcher launch_mma(const ImplicitGemm& problem, size_t tile, const MmaGrid& grid) {
+  Launcher launcher;
+  const auto consider = [&]<size_t Index>() {
+    using B = BlockShape<Index, Turing>;
+    if constexpr (!B::kFp16Sums || std::is_same_v<In, __half>) {
+      if (tile != Index) return;
+      launcher = [=](cudaStream_t stream) {
+        launch(matmul_mma<In, B>, {dim3(grid.row_tiles * grid.column_tiles), B::kThreads}, stream, problem, grid);
+      };
+    }
+  };
+  [&]<size_t... Index>(std::index_sequence<Index...>) {
+    (consider.template operator()<Index>(), ...);
+  }(std::make_index_sequence<kMmaTiles.size()>());
+  return launcher;
+}
+
+}  // namespace tandem::cuda
