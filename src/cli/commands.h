@@ -66,6 +66,7 @@ void serve(const Arguments& arguments);
 void worker(const Arguments& arguments);
 void face(const Arguments& arguments);
 void devices(const Arguments& arguments);
+void doctor(const Arguments& arguments);
 void bench(const Arguments& arguments);
 
 }  // namespace tandem::cli

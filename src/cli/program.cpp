@@ -220,6 +220,10 @@ void describe(CLI::App& app, Arguments& arguments) {
   add_hardware_options(*command("devices", "List the devices and their memory", devices).footer(""),
                        arguments.engine.hardware);
 
+  add_hardware_options(
+      *command("doctor", "Check each card's kernels, links and memory, for a bug report", doctor).footer(""),
+      arguments.engine.hardware);
+
   CLI::App& benchmark =
       *command("bench", "Compare one card, replicas, rows and shards on this machine", bench).footer("");
   add_request_options(benchmark, arguments);
