@@ -1,0 +1,53 @@
+"""One guided step, and the decoder, on a 16-SM slice that imitates each generation of GeForce. Prints a Markdown table.
+
+python bench/generations.py --tandem build/default/bin/tandem --model FOLDER [--only REGEX]
+
+The H100 runs fp16 sums no faster than fp32 sums, so this understates what a GeForce card gains from them.
+"""
+
+import argparse
+import os
+import re
+import statistics
+from pathlib import Path
+
+from measure import generate
+
+FEW, MANY = 1, 5
+CASES = (
+    ("86", "fp16", ""),
+    ("86", "int8", ""),
+    ("75", "fp16", ""),
+    ("75", "fp16", "--max-memory 1500MiB"),
+    ("75", "int8", ""),
+    ("89", "fp8", ""),
+)
+
+
+def image_seconds(tandem: Path, model: Path, options: list[str], steps: int) -> tuple[float, list[str]]:
+    run = generate(tandem, model, ["--slices", "cuda:1x16", "--count", "2", "--steps", str(steps), *options])
+    return statistics.median(run.image_seconds[1:]), run.report["devices"][0]["kernels"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--tandem", type=Path, required=True, help="the program")
+    parser.add_argument("--model", type=Path, required=True, help="a diffusers folder, as from random_model.py")
+    parser.add_argument("--only", default="", metavar="REGEX", help="the cases to run")
+    arguments = parser.parse_args()
+
+    print("| As | A step, ms | The rest, mostly the decoder, ms | Kernels |\n|---|---|---|---|")
+    for generation, precision, more in CASES:
+        name = f"{generation}, {precision} {more}".strip()
+        if not re.search(arguments.only, name):
+            continue
+        os.environ["TANDEM_CUDA_AS"] = generation
+        options = ["--precision", precision, *more.split()]
+        few, _ = image_seconds(arguments.tandem, arguments.model, options, FEW)
+        many, kernels = image_seconds(arguments.tandem, arguments.model, options, MANY)
+        step = (many - few) / (MANY - FEW)
+        print(f"| {name} | {1000 * step:.0f} | {1000 * (few - FEW * step):.0f} | {', '.join(kernels)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
