@@ -1,4 +1,4 @@
-"""Registers, spills and the main loop's instructions for each MMA, of the kernels that GeForce cards run. It needs no GPU.
+"""Registers, spills and the main loop's instructions for each MMA, in GeForce cards' kernels. It needs no GPU.
 
 python bench/machine_code.py build/release/lib/libtandem-cuda.so [--architectures 86,89]
 
