@@ -13,18 +13,23 @@ foreach(header IN LISTS cudnn_headers)
   file(CREATE_LINK ${header} ${CMAKE_CURRENT_BINARY_DIR}/cudnn/${name} SYMBOLIC)
 endforeach()
 
+# It needs no driver, so a test can ask it about cards that are not there.
+add_library(tandem_cudnn STATIC libraries/cudnn_graphs.cpp)
+target_include_directories(tandem_cudnn SYSTEM PRIVATE ${CUDNN_FRONTEND_INCLUDE_DIR})
+target_include_directories(tandem_cudnn SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR}/cudnn)
+target_compile_definitions(tandem_cudnn PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
+target_link_libraries(tandem_cudnn PUBLIC tandem_backend CUDA::cudart_static ${CUDNN_LIBRARY})
+# These headers are most of the build's time, and the code only runs while a plan is compiled.
+target_compile_options(tandem_cudnn PRIVATE -O0)
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.cu)
+list(FILTER sources EXCLUDE REGEX "/cudnn_graphs.cpp$")
 add_library(tandem_cuda MODULE ${sources})
-target_include_directories(tandem_cuda SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/cudnn ${CUDNN_FRONTEND_INCLUDE_DIR})
-target_compile_definitions(tandem_cuda PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
 target_compile_options(tandem_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>")
-target_link_libraries(tandem_cuda PRIVATE tandem_backend CUDA::cuda_driver CUDA::cudart_static CUDA::cublasLt
-                                          ${CUDNN_LIBRARY})
+target_link_libraries(tandem_cuda PRIVATE tandem_cudnn CUDA::cuda_driver CUDA::cublasLt)
 set_target_properties(tandem_cuda PROPERTIES OUTPUT_NAME tandem-cuda CUDA_STANDARD 20 CUDA_VISIBILITY_PRESET hidden)
 # Hopper's own instructions are in no other card, so they need a target that is for it alone.
 list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "^90(-real)?$" "90a-real" OUTPUT_VARIABLE architectures)
 # So does RTX 50's block-scaled fp8, for its family.
 list(TRANSFORM architectures REPLACE "^120(-real)?$" "120f\\1")
 set_target_properties(tandem_cuda PROPERTIES CUDA_ARCHITECTURES "${architectures}")
-# These headers are most of the build's time, and the code only runs while a plan is compiled.
-set_source_files_properties(libraries/cudnn_graphs.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -4,7 +4,6 @@
 
 #include <bit>
 
-#include "backend/cuda/capture.h"
 #include "backend/nvidia_driver.h"
 #include "base/error.h"
 #include "base/handle.h"
@@ -51,6 +50,15 @@ int64_t alignment_of(const Buffer& buffer) {
 TensorLayout as_image(const View& view, const Buffer& buffer) {
   const Shape& s = view.shape;
   return {{s[0], s[3], s[1], s[2]}, {s[1] * s[2] * s[3], 1, s[2] * s[3], s[3]}, alignment_of(buffer)};
+}
+
+Problem problem_of(const Call& call, int64_t workspace_bytes) {
+  const Op& op = *call.op;
+  return {op.attributes,
+          op.output.dtype,
+          {as_image(op.inputs[kInput], call.inputs[kInput]), as_image(op.inputs[kWeight], call.inputs[kWeight]),
+           as_image(op.output, call.output)},
+          workspace_bytes};
 }
 
 GraphPointer describe(const Problem& problem) {
@@ -122,8 +130,7 @@ struct Cudnn::State {
         std::string outcome = status.get_message();
         if (status.is_good()) status = graph->get_plan_name_at_index(index, outcome);
         report(outcome);
-        if (status.is_good() && can_launch(bind({graph, index}, problem, call, workspace), stream))
-          return {graph, index};
+        if (status.is_good() && can_launch(bind({graph, index}, problem, call, workspace))) return {graph, index};
       }
       if (target == 0) break;
     }
@@ -148,14 +155,14 @@ struct Cudnn::State {
   }
 
   int sms = 0;
-  cudaStream_t stream = nullptr;
+  CanLaunch can_launch;
   Handle<cudnnHandle_t, cudnnDestroy> handle;
   LruCache<Problem, Engine> graphs{kMaxGraphs};
 };
 
-Cudnn::Cudnn(int sms, cudaStream_t stream) : state_(std::make_unique<State>()) {
+Cudnn::Cudnn(int sms, CanLaunch can_launch) : state_(std::make_unique<State>()) {
   state_->sms = sms;
-  state_->stream = stream;
+  state_->can_launch = std::move(can_launch);
   if (cudnnGetCudartVersion() / 1000 != CUDART_VERSION / 1000) {
     throw Error("the cuDNN found is built for CUDA {}; install cuDNN 9 for CUDA 13, {}", cudnnGetCudartVersion() / 1000,
                 kCpuInstead);
@@ -171,13 +178,22 @@ Cudnn::Cudnn(int sms, cudaStream_t stream) : state_(std::make_unique<State>()) {
 Cudnn::~Cudnn() = default;
 
 Launcher Cudnn::conv(const Call& call, const Buffer& workspace) {
-  const Op& op = *call.op;
-  const Problem problem{op.attributes,
-                        op.output.dtype,
-                        {as_image(op.inputs[kInput], call.inputs[kInput]),
-                         as_image(op.inputs[kWeight], call.inputs[kWeight]), as_image(op.output, call.output)},
-                        workspace.bytes};
-  return state_->launcher(problem, call, workspace);
+  return state_->launcher(problem_of(call, workspace.bytes), call, workspace);
+}
+
+std::string Cudnn::first_engine(const Op& op, int64_t workspace_bytes, const std::string& card) {
+  const Problem problem = problem_of({&op, std::vector<Buffer>(op.inputs.size())}, workspace_bytes);
+  const GraphPointer graph = describe(problem);
+  const auto properties = std::make_shared<fe::DeviceProperties>();
+  fe::error_t status = properties->deserialize({card.begin(), card.end()});
+  graph->set_device_properties(properties);
+  if (status.is_good()) status = build(*graph, problem, nullptr);
+  for (int64_t index = 0; status.is_good() && index < graph->get_execution_plan_count(); ++index) {
+    std::string name;
+    if (graph->build_plan_at_index(index).is_good() && graph->get_plan_name_at_index(index, name).is_good())
+      return name;
+  }
+  throw Error("cuDNN has no engine for a conv of {}: {}", to_string(op.inputs[kInput].shape), status.get_message());
 }
 
 }  // namespace tandem::cuda

@@ -3,6 +3,7 @@
 #include <limits>
 #include <ranges>
 
+#include "backend/cuda/capture.h"
 #include "backend/cuda/kernels/matmul/implicit_gemm.h"
 #include "backend/cuda/libraries/chunked_attention.h"
 #include "base/error.h"
@@ -18,7 +19,8 @@ KernelSelector::KernelSelector(const Card& card, int sms, Tuner tuner)
       tuner_(std::move(tuner)),
       check_(tuner_.stream()),
       gemm_(sms),
-      cudnn_(sms < card.sms ? sms : 0, tuner_.stream()) {}
+      cudnn_(sms < card.sms ? sms : 0,
+             [stream = tuner_.stream()](const Launcher& each) { return can_launch(each, stream); }) {}
 
 Selection KernelSelector::prepare(const Call& call, const Buffer& workspace, const std::string& forced) {
   // A plan tiles larger images. Past this, kernels would silently index the wrong element.

@@ -5,7 +5,6 @@
 #include "backend/cuda/kernels/attention/attention.cuh"
 
 namespace tandem::cuda {
-namespace {
 
 constexpr int kKeys = 64;
 constexpr int kPartBytes = kKeys * kHeadBytes;
@@ -13,8 +12,8 @@ constexpr int kPartBytes = kKeys * kHeadBytes;
 constexpr int kSteps = kHeadChunks / 2;
 
 template <int Width, int Queries, bool Turing>
-struct BlockShape {
-  [[maybe_unused]] static constexpr int kWidth = Width, kQueries = Queries, kParts = Width / kHeadWidth;
+struct AttentionShape {
+  static constexpr int kWidth = Width, kQueries = Queries, kParts = Width / kHeadWidth;
   static constexpr bool kTuring = Turing;
   /// Two fragments in a warp use each key twice for one load, but there are registers for that only with narrow heads.
   static constexpr int kFragments = Width == kHeadWidth ? Queries / 64 : 1;
@@ -22,6 +21,8 @@ struct BlockShape {
   /// The parts of a tile's keys, and then those of its values.
   static constexpr int kStageBytes = 2 * kParts * kPartBytes;
 };
+
+namespace {
 
 /// Copies `Rows` tokens of this block's image and head to shared memory, part after part.
 template <class B, int Rows>
@@ -182,8 +183,8 @@ Launcher launcher(const Call& call) {
 template <int Width, int Queries>
 Launcher for_types(const Call& call, int capability) {
   const bool is_fp16 = call.op->output.dtype == DType::F16;
-  if (capability < kAmpere) return is_fp16 ? launcher<__half, BlockShape<Width, Queries, true>>(call) : Launcher();
-  using B = BlockShape<Width, Queries, false>;
+  if (capability < kAmpere) return is_fp16 ? launcher<__half, AttentionShape<Width, Queries, true>>(call) : Launcher();
+  using B = AttentionShape<Width, Queries, false>;
   return is_fp16 ? launcher<__half, B>(call) : launcher<__nv_bfloat16, B>(call);
 }
 

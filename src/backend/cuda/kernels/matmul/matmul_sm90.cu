@@ -6,6 +6,11 @@
 #include "backend/cuda/kernels/matmul/hopper_tiles.cuh"
 #include "base/format.h"
 
+// For other cards the kernel is empty, which leaves its parts unused.
+#if defined(__CUDA_ARCH__) && !defined(__CUDA_ARCH_FEAT_SM90_ALL)
+#pragma nv_diag_suppress declared_but_not_referenced
+#endif
+
 namespace tandem::cuda {
 namespace {
 
@@ -18,7 +23,7 @@ constexpr int kEpilogueBytes = 15 * 1024;
 constexpr int kMaxStages = 6;
 constexpr int kMaxTileColumns = 256;
 /// Registers for each thread. The producer's warp group gives up what the two consumers' accumulators need.
-[[maybe_unused]] constexpr int kProducerRegisters = 40, kConsumerRegisters = 232;
+constexpr int kProducerRegisters = 40, kConsumerRegisters = 232;
 /// The ids of named barriers. Each is the first of a pair, with one for each consumer warp group.
 constexpr int kChannelBarrier = 1, kOrderBarrier = 3;
 /// A whole step runs at the card's power limit, where L2 traffic lowers the clock. A benchmark is too short to show
