@@ -35,11 +35,17 @@ double relative_error(std::span<const float> found, std::span<const float> right
 class Doctor {
  public:
   explicit Doctor(const HardwareOptions& options)
-      : hardware_(options), cpu_backend_(load_backend(BackendKind::Cpu, {})), cpu_(cpu_backend_->open(0)) {}
+      : hardware_(options),
+        expects_card_(options.slices.empty() && to_lower(trim(options.devices)) != "cpu"),
+        cpu_backend_(load_backend(BackendKind::Cpu, {})),
+        cpu_(cpu_backend_->open(0)) {}
 
   /// Returns how many checks failed.
   int run() {
     print("Tandem {}{}", version(), std::filesystem::exists("/dev/dxg") ? ", under WSL2" : "");
+    if (expects_card_ && !hardware_.devices().front().is_gpu) {
+      report(false, "no NVIDIA card is visible, so only the CPU is checked; see what nvidia-smi says");
+    }
     hardware_.forget_rates();
     std::vector<DeviceProfile> opened;
     for (const DeviceProfile& profile : hardware_.profiles()) {
@@ -162,6 +168,7 @@ class Doctor {
   }
 
   Hardware hardware_;
+  bool expects_card_;
   std::unique_ptr<Backend> cpu_backend_;
   std::unique_ptr<Device> cpu_;
   int failures_ = 0;

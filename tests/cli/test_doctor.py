@@ -21,3 +21,9 @@ def test_a_check_that_fails_is_an_error(tandem):
     result = tandem.run("doctor", "--slices=cpu:2", "--max-memory=1=1KiB,cpu=256MiB", status=FAILED)
     assert "FAILED its limit is too small" in result.stdout
     assert "1 of the checks failed" in result.stderr
+
+
+def test_finding_no_card_is_a_failure_unless_the_cpu_was_asked_for(tandem):
+    hidden = tandem.with_environment(CUDA_VISIBLE_DEVICES="")
+    assert "FAILED no NVIDIA card" in hidden.run("doctor", "--max-memory=cpu=256MiB", status=FAILED).stdout
+    assert "FAILED" not in hidden.run("doctor", "--devices=cpu", "--max-memory=cpu=256MiB").stdout

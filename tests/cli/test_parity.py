@@ -40,6 +40,15 @@ def test_each_generation_matches_diffusers_with_its_own_kernels(tandem, gpu, gen
     assert not any(kernel.startswith("hopper") for kernel in kernels)
 
 
+@pytest.mark.parametrize("name", FEW)
+def test_fp16_sums_match_diffusers(tandem, gpu, name):
+    """A GeForce card's tuner chooses these, and an H100's has no reason to."""
+    kernel = "mma-128x128-fp16-sums"
+    drawing = tandem.with_environment(TANDEM_CUDA_KERNEL=kernel).draw(CASES[name], gpu.single)
+    gpu.assert_matches_diffusers(drawing.picture, CASES[name])
+    assert kernel in drawing.by_device("kernels")[0]
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

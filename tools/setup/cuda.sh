@@ -1,7 +1,7 @@
 # Finds NVIDIA's cards and toolkit. Part of tools/setup/build, whose variables and helpers it uses.
 # shellcheck shell=bash disable=SC2154
 
-# The range that CUDA 13.0 compiles for. Each target carries PTX as well, which later cards can run.
+# The range that CUDA 13.0 compiles for. Each target but 90 and 120 carries PTX as well, which later series can run.
 oldest_architecture=75
 newest_architecture=121
 wsl_libraries=/usr/lib/wsl/lib

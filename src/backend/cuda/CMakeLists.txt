@@ -31,5 +31,6 @@ set_target_properties(tandem_cuda PROPERTIES OUTPUT_NAME tandem-cuda CUDA_STANDA
 # Hopper's own instructions are in no other card, so they need a target that is for it alone.
 list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "^90(-real)?$" "90a-real" OUTPUT_VARIABLE architectures)
 # So does RTX 50's block-scaled fp8, for its family.
-list(TRANSFORM architectures REPLACE "^120(-real)?$" "120f\\1")
+list(TRANSFORM architectures REPLACE "^120$" "120f")
+list(TRANSFORM architectures REPLACE "^120-real$" "120f-real")
 set_target_properties(tandem_cuda PROPERTIES CUDA_ARCHITECTURES "${architectures}")

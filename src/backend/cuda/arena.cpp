@@ -17,11 +17,6 @@ CUmemAllocationProp on_card(int ordinal) {
   return {.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = ordinal}};
 }
 
-/// WSL2 has a ceiling below what the card shows as free, and at it says that the device is not ready.
-void check_allocation(CUresult status, const char* call) {
-  check(status == CUDA_ERROR_NOT_READY ? CUDA_ERROR_OUT_OF_MEMORY : status, call);
-}
-
 }  // namespace
 
 Arena::Arena(const Card& card) : reserved_(round_up(card.total_bytes, kPieceBytes)), users_{card.ordinal} {
@@ -58,8 +53,8 @@ int64_t Arena::resize(int64_t bytes) {
 void Arena::map_piece(int64_t bytes) {
   const CUmemAllocationProp properties = on_card(users_.front());
   Handle<CUmemGenericAllocationHandle, cuMemRelease> memory;  // The mapping keeps the memory alive.
-  check_allocation(cuMemCreate(memory.out(), bytes, &properties, 0), "cuMemCreate");
-  check_allocation(cuMemMap(base_ + mapped_, bytes, 0, memory.get(), 0), "cuMemMap");
+  check(cuMemCreate(memory.out(), bytes, &properties, 0), "cuMemCreate");
+  check(cuMemMap(base_ + mapped_, bytes, 0, memory.get(), 0), "cuMemMap");
   pieces_.push_back(bytes);
   mapped_ += bytes;
   grant(mapped_ - bytes, bytes);
@@ -78,7 +73,7 @@ void Arena::grant(int64_t offset, int64_t bytes) {
     const CUresult status = cuMemSetAccess(base_ + offset, bytes, &access, 1);
     // Drops a peer that cannot be given access, or every later resize would fail too.
     if (status != CUDA_SUCCESS && ordinal != users_.front()) std::erase(users_, ordinal);
-    check_allocation(status, "cuMemSetAccess");
+    check(status, "cuMemSetAccess");
   }
 }
 

@@ -68,7 +68,11 @@ class CudaBackend : public Backend {
   int64_t pinning_limit() const override { return pinning_limit_; }
 
  private:
-  static std::string software() { return formatted("cuBLAS {}, cuDNN {}", cublasLtGetVersion(), cudnnGetVersion()); }
+  static std::string software() {
+    int driver = 0;
+    TANDEM_CHECK(cuDriverGetVersion(&driver));
+    return formatted("a driver for CUDA {}, cuBLAS {}, cuDNN {}", driver, cublasLtGetVersion(), cudnnGetVersion());
+  }
 
   static std::string why_unusable(const Card& card) {
     if (card.capability < kTuring) {

@@ -171,6 +171,7 @@ void Replica::deliver() {
       }
       continue;
     }
+    if (task.key.graph.wide_autoencoder) on_overflow_(slot.image.batch, slot.image);
     const auto hand_over = [result, region = slot.image.inputs->pictures().inpaint_region()](Callbacks& callbacks) {
       if (region) result->image = region->composite(result->image);
       if (callbacks.on_result) callbacks.on_result(std::move(*result));

@@ -34,7 +34,7 @@ struct PreparedImage : ImageTask {
 /// For one thread.
 class Replica {
  public:
-  /// Gets an image that has values that are not finite, and whose autoencoder has a wider type to try.
+  /// Gets an image that is not finite and has a wider autoencoder to try, and again if that one mends it.
   using OnOverflow = std::function<void(std::shared_ptr<Batch>, ImageTask)>;
 
   Replica(Hardware& hardware, WeightStore& store, OnOverflow on_overflow)

@@ -25,6 +25,11 @@ const Wave& wave_for(const Deployment& deployment, int images_left) {
   return deployment.waves.front();
 }
 
+std::shared_ptr<const Task> widened(Task task) {
+  task.key.graph.wide_autoencoder = true;
+  return std::make_shared<const Task>(std::move(task));
+}
+
 }  // namespace
 
 Scheduler::Scheduler(ModelCache& models, Hardware& hardware, std::shared_ptr<WeightStore> store, Policy policy)
@@ -33,7 +38,9 @@ Scheduler::Scheduler(ModelCache& models, Hardware& hardware, std::shared_ptr<Wei
       policy_(std::move(policy)),
       pool_(
           hardware, std::move(store), [this] { wake(); },
-          [this](std::shared_ptr<Batch> batch, ImageTask image) { retry_wider(std::move(batch), std::move(image)); }) {}
+          [this](std::shared_ptr<Batch> batch, ImageTask image) {
+            handle_overflow(std::move(batch), std::move(image));
+          }) {}
 
 Scheduler::~Scheduler() {
   thread_.post([this] {
@@ -196,13 +203,17 @@ void Scheduler::put_back(const std::shared_ptr<Batch>& batch, const ImageTask& i
   queued->images.push_front(image);
 }
 
-void Scheduler::retry_wider(std::shared_ptr<Batch> batch, ImageTask image) {
-  post([this, batch = std::move(batch), image = std::move(image)] {
-    std::erase_if(overflowing_, [](const std::weak_ptr<const Model>& model) { return model.expired(); });
-    if (overflowing_.insert(image.task->model).second) {
-      log::info("{} gave values that are not finite, so it draws again with its VAE in {}.", image.task->model->name,
-                name_of(image.task->key.spec->precisions().wide_autoencoder.value()));
+// A damaged LoRA gives such values too. So a model is blamed only once a wider autoencoder has mended its picture.
+void Scheduler::handle_overflow(std::shared_ptr<Batch> batch, ImageTask image) {
+  post([this, batch = std::move(batch), image = std::move(image)]() mutable {
+    if (image.task->key.graph.wide_autoencoder) {
+      std::erase_if(overflowing_, [](const std::weak_ptr<const Model>& model) { return model.expired(); });
+      overflowing_.insert(image.task->model);
+      return;
     }
+    log::info("{} gave values that are not finite, so it draws again with its VAE in {}.", image.task->model->name,
+              name_of(image.task->key.spec->precisions().wide_autoencoder.value()));
+    image.task = widened(*image.task);
     put_back(batch, image);
   });
 }
@@ -210,8 +221,7 @@ void Scheduler::retry_wider(std::shared_ptr<Batch> batch, ImageTask image) {
 void Scheduler::widen_if_overflowing(QueuedBatch& queued) const {
   const std::shared_ptr<const Task> narrow = queued.images.front().task;
   if (narrow->key.graph.wide_autoencoder || !overflowing_.contains(narrow->model)) return;
-  const auto wide = std::make_shared<Task>(*narrow);
-  wide->key.graph.wide_autoencoder = true;
+  const std::shared_ptr<const Task> wide = widened(*narrow);
   for (auto image = queued.images.begin(); image != queued.images.end() && image->task == narrow; ++image) {
     image->task = wide;
   }
