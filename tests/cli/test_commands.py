@@ -82,7 +82,8 @@ def test_plan_names_an_unknown_card(tandem):
 def test_plan_is_what_generate_does(tandem, processor):
     options = [processor.slices(2), "--mode=shard", "--max-memory=1GiB"]
     planned, reported = tandem.plan(TINY, *options)["devices"], tandem.draw(TINY, *options).report["devices"]
-    assert [device | {"peak_bytes": 0} for device in planned] == [device | {"peak_bytes": 0} for device in reported]
+    after_running = {"peak_bytes": None, "kernels": None}
+    assert [device | after_running for device in planned] == [device | after_running for device in reported]
 
 
 @pytest.mark.parametrize("size", ["1024x1024", "2048x2048"])

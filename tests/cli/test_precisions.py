@@ -1,5 +1,6 @@
 """The 8-bit precisions: what they cost in quality, what they save, and that any placement can have them."""
 
+import json
 import statistics
 
 import pytest
@@ -33,9 +34,15 @@ def plan(tandem, card, *options):
     return tandem.json("plan", "--model=miniature", f"--hardware={card}", *options)
 
 
-def test_int8_holds_fewer_bytes_on_any_card(tandem):
-    wide, narrow = (plan(tandem, "t4", f"--precision={each}")["devices"][0] for each in ("fp16", "int8"))
-    assert narrow["resident_weight_bytes"] < 0.8 * wide["resident_weight_bytes"]
+def test_int8_holds_fewer_bytes_on_any_card(tandem, model):
+    # At SDXL's widths. The miniature's rows are shorter than the cache line that holds a row's scale.
+    for file in model.glob("*/*.safetensors"):
+        file.unlink()
+    config = model / "unet/config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"block_out_channels": [320, 640, 1280]}))
+    options = ["plan", f"--model={model}", "--hardware=t4"]
+    wide, narrow = (tandem.json(*options, f"--precision={each}")["devices"][0] for each in ("fp16", "int8"))
+    assert narrow["resident_weight_bytes"] < 0.6 * wide["resident_weight_bytes"]
 
 
 @pytest.mark.parametrize("precision", LEAST_DB)
