@@ -33,9 +33,11 @@ def rounded(rows: torch.Tensor) -> torch.Tensor:
 
 def errors(network: torch.nn.Module, run: Callable[[], torch.Tensor], *, rotates: bool) -> tuple[list[float], float]:
     """Of each layer on the exact network's inputs, and of the whole network with every layer in int8."""
-    prepare = (lambda rows: rounded(rotated(rows))) if rotates else rounded
     exact = run()
     by_layer: list[float] = []
+
+    def prepare(rows: torch.Tensor) -> torch.Tensor:
+        return rounded(rotated(rows) if rotates else rows)
 
     def in_int8(layer: torch.nn.Linear, inputs: tuple[torch.Tensor], _: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.linear(prepare(inputs[0]), prepare(layer.weight), layer.bias)

@@ -13,7 +13,7 @@ from tandem.request import Request
 from tandem.unsupported import refuse_others
 from tandem.values import StrPath
 
-Record = TypeVar("Record", "Plan", "DevicePlan")
+Record = TypeVar("Record", "Plan", "DevicePlan", "Mesh")
 
 
 @dataclass(frozen=True)

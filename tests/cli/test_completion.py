@@ -28,7 +28,7 @@ def in_bash(tandem, *words):
         (["generate", "a cat", "--max-m"], ["--max-memory"]),
         (["generate", "--literal", "--sampler", "euler"], ["euler", "euler-a"]),
         (["generate", "--rng", "=", "c"], ["cpu", "cuda"]),
-        (["plan", "--mode", ""], ["auto", "replicate", "shard"]),
+        (["plan", "--mode", ""], ["auto", "replicate", "rows", "shard"]),
         (["serve", "--balance", ""], ["least-loaded", "round-robin"]),
         (["completion", ""], ["bash", "zsh", "fish"]),
         (["generate", "--image", ""], []),
@@ -52,7 +52,7 @@ def test_fish(tandem):
         pytest.skip("there is no fish")
     script = f"{tandem.binary} completion fish | source; complete --do-complete '{tandem.binary} plan --mode '"
     offered = subprocess.run(["fish", "--no-config", "-c", script], check=True, capture_output=True, text=True).stdout
-    assert offered.split() == ["auto", "replicate", "shard"]
+    assert offered.split() == ["auto", "replicate", "rows", "shard"]
 
 
 def test_an_unknown_shell_is_named(tandem):
