@@ -50,7 +50,7 @@ Strip compress_rows(const Image& image, int64_t begin, int64_t end) {
     if (y == 0) {
       std::copy_n(row, row_bytes, target);
     } else {
-      std::transform(row, row + row_bytes, row - row_bytes, target, std::minus<uint8_t>());
+      std::transform(row, row + row_bytes, row - row_bytes, target, std::minus<>());
     }
   }
   // Generated images are too noisy for zlib's search for matches to pay, so only run-length encoding is used.

@@ -80,6 +80,7 @@ __device__ __forceinline__ void await_copies() {
 template <class T, class B>
 __global__ __launch_bounds__(B::kThreads) void attention_mma_kernel(Tokens query, Tokens key, Tokens value,
                                                                     Tokens out) {
+  // NOLINTNEXTLINE(bugprone-branch-clone): the two differ only in device code.
   if constexpr (B::kTuring ? TANDEM_HAS_TURING_KERNELS : TANDEM_HAS_AMPERE_KERNELS) {
     constexpr int kValues = B::kStageBytes / 2;
     extern __shared__ __align__(128) std::byte memory[];
