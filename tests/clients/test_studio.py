@@ -8,6 +8,7 @@ import shutil
 from urllib.parse import urlsplit
 
 import pytest
+from checkpoints import DATA
 
 playwright = pytest.importorskip("playwright.sync_api")
 
@@ -378,10 +379,12 @@ def test_a_model_added_meanwhile_is_offered_and_its_failure_is_shown(tmp_path, v
         studio.compose()
         studio.unfold("LoRAs")
         expect(studio.page.locator("details[open]").get_by_text("None is installed")).to_be_visible()
-        (tmp_path / "models/loras/torn.safetensors").write_bytes(b"torn")
+        lora = tmp_path / "models/loras/torn.safetensors"
+        lora.write_bytes((DATA / "loras/kohya-ldm.safetensors").read_bytes())
         until(lambda: server.get("/api/v1/models")["loras"])
         studio.page.evaluate("dispatchEvent(new Event('focus'))")
         studio.button("Add LoRA").click()
+        lora.write_bytes(b"torn")
         studio.submit()
         expect(studio.page.locator("#placard.failed")).to_contain_text("torn")
         studio.button("Delete").click()
