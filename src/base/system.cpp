@@ -103,4 +103,6 @@ HostMemory host_memory(const fs::path& root) {
   return memory;
 }
 
+bool is_wsl2() { return std::filesystem::exists("/dev/dxg"); }
+
 }  // namespace tandem

@@ -23,6 +23,8 @@ std::filesystem::path install_folder();
 
 std::string host_name();
 
+bool is_wsl2();
+
 /// $XDG_CACHE_HOME or ~/.cache. It may not exist yet.
 std::filesystem::path user_cache_folder();
 

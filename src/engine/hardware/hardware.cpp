@@ -196,7 +196,7 @@ bool Hardware::shrink_limits(bool by_a_step) {
   for (auto& [id, each] : open_) {
     refused[id] = each.device->take_refused_bytes();
     // An arena just under WSL2's ceiling leaves no room for the kernels, which are loaded after it.
-    if (refused[id] == 0 && std::filesystem::exists("/dev/dxg")) refused[id] = each.device->arena().bytes;
+    if (refused[id] == 0 && is_wsl2()) refused[id] = each.device->arena().bytes;
     each.weights.clear();
     each.device->resize_arena(0);
   }

@@ -37,7 +37,7 @@ void Replica::load(const PreparedImage& image) {
 
   const int64_t total = bytes_to_load(plan());
   std::atomic<int64_t> loaded = 0;
-  runner_.emplace(*executable_, *weights_, devices, hardware_.backend(), store_, [&](int64_t bytes) {
+  runner_.emplace(*executable_, *weights_, devices, store_, [&](int64_t bytes) {
     image.batch->check();
     image.batch->notify(&Callbacks::on_load, LoadProgress{image.index, loaded += bytes, total});
   });
@@ -165,13 +165,13 @@ void Replica::deliver() {
       result->image = to_image(output.tensor, output.data);
     } catch (const Error&) {
       if (task.key.spec->precisions().wide_autoencoder && !task.key.graph.wide_autoencoder) {
-        on_overflow_(slot.image.batch, slot.image);
+        on_overflow_.retry(slot.image.batch, slot.image);
       } else {
         batch.fail(std::current_exception());
       }
       continue;
     }
-    if (task.key.graph.wide_autoencoder) on_overflow_(slot.image.batch, slot.image);
+    if (task.key.graph.wide_autoencoder) on_overflow_.mended(task.model);
     const auto hand_over = [result, region = slot.image.inputs->pictures().inpaint_region()](Callbacks& callbacks) {
       if (region) result->image = region->composite(result->image);
       if (callbacks.on_result) callbacks.on_result(std::move(*result));

@@ -34,8 +34,12 @@ struct PreparedImage : ImageTask {
 /// For one thread.
 class Replica {
  public:
-  /// Gets an image that is not finite and has a wider autoencoder to try, and again if that one mends it.
-  using OnOverflow = std::function<void(std::shared_ptr<Batch>, ImageTask)>;
+  struct OnOverflow {
+    /// Gets an image that is not finite, and has a wider autoencoder to try.
+    std::function<void(std::shared_ptr<Batch>, ImageTask)> retry;
+    /// Gets the model whose image the wider one has mended.
+    std::function<void(std::shared_ptr<const Model>)> mended;
+  };
 
   Replica(Hardware& hardware, WeightStore& store, OnOverflow on_overflow)
       : hardware_(hardware), store_(store), on_overflow_(std::move(on_overflow)) {}

@@ -36,11 +36,8 @@ Scheduler::Scheduler(ModelCache& models, Hardware& hardware, std::shared_ptr<Wei
     : models_(models),
       hardware_(hardware),
       policy_(std::move(policy)),
-      pool_(
-          hardware, std::move(store), [this] { wake(); },
-          [this](std::shared_ptr<Batch> batch, ImageTask image) {
-            handle_overflow(std::move(batch), std::move(image));
-          }) {}
+      pool_(hardware, std::move(store), [this] { wake(); },
+            {std::bind_front(&Scheduler::retry_wider, this), std::bind_front(&Scheduler::keep_wider, this)}) {}
 
 Scheduler::~Scheduler() {
   thread_.post([this] {
@@ -204,13 +201,15 @@ void Scheduler::put_back(const std::shared_ptr<Batch>& batch, const ImageTask& i
 }
 
 // A damaged LoRA gives such values too. So a model is blamed only once a wider autoencoder has mended its picture.
-void Scheduler::handle_overflow(std::shared_ptr<Batch> batch, ImageTask image) {
+void Scheduler::keep_wider(std::shared_ptr<const Model> model) {
+  post([this, model = std::move(model)] {
+    std::erase_if(overflowing_, [](const std::weak_ptr<const Model>& each) { return each.expired(); });
+    overflowing_.insert(model);
+  });
+}
+
+void Scheduler::retry_wider(std::shared_ptr<Batch> batch, ImageTask image) {
   post([this, batch = std::move(batch), image = std::move(image)]() mutable {
-    if (image.task->key.graph.wide_autoencoder) {
-      std::erase_if(overflowing_, [](const std::weak_ptr<const Model>& model) { return model.expired(); });
-      overflowing_.insert(image.task->model);
-      return;
-    }
     log::info("{} gave values that are not finite, so it draws again with its VAE in {}.", image.task->model->name,
               name_of(image.task->key.spec->precisions().wide_autoencoder.value()));
     image.task = widened(*image.task);

@@ -55,7 +55,8 @@ class Scheduler {
   void recover_from(const std::exception_ptr& out_of_memory);
   void put_back(const std::shared_ptr<Batch>& batch, const ImageTask& image);
   /// From any thread.
-  void handle_overflow(std::shared_ptr<Batch> batch, ImageTask image);
+  void retry_wider(std::shared_ptr<Batch> batch, ImageTask image);
+  void keep_wider(std::shared_ptr<const Model> model);
   void widen_if_overflowing(QueuedBatch& queued) const;
   void forget_plans();
 

@@ -1,5 +1,9 @@
 #include "plan/search/candidate.h"
 
+#include <algorithm>
+
+#include "plan/search/cost.h"
+
 namespace tandem {
 
 Strategy Candidate::strategy() const {
@@ -7,6 +11,37 @@ Strategy Candidate::strategy() const {
   if (mesh.rows > 1) return Strategy::Rows;
   if (mesh.stages > 1) return Strategy::Interleaved;
   return mesh.cfg > 1 ? Strategy::GuidanceSplit : Strategy::Whole;
+}
+
+Forecast forecast_of(const Candidate::Lowered& lowered, const HostProfile& host, std::span<const int> model_calls) {
+  const Plan& plan = *lowered.plan;
+  Forecast forecast{.streams = Group{.plan = lowered.plan}.streams(), .host_bytes = plan.fixed_host_bytes()};
+  forecast.reloads = std::ranges::any_of(
+      plan.weight_groups, [](const WeightGroup& group) { return group.source != WeightTier::Checkpoint; });
+  for (int images = 1; images <= plan.slots; ++images) {
+    forecast.seconds.push_back(predict_seconds(plan, host, model_calls, images));
+  }
+  size_t loop = 0;
+  for (size_t stage = 0; stage < plan.graph.stages.size(); ++stage) {
+    if (!plan.graph.stages[stage].loops) continue;
+    const double calls = model_calls[loop++];
+    // The weights that stay are loaded before a stage's first input is fed. Any later load is repeated in each step.
+    bool has_begun = false;
+    for (int i = plan.stage_starts[stage]; i < plan.stage_starts[stage + 1]; ++i) {
+      const Instruction& upload = plan.instructions[i];
+      if (upload.action != Action::LoadWeights) has_begun = true;
+      if (!has_begun || upload.action == Action::Input || upload.stream == Stream::Download) continue;
+      const double bytes = calls * static_cast<double>(upload.copied_bytes(/*to_host=*/false));
+      forecast.shared_link_seconds += bytes / host.rates.upload;
+      if (upload.action == Action::LoadWeights && plan.weight_groups[upload.weight_group].source == WeightTier::Disk) {
+        forecast.disk_seconds += bytes / host.disk_rate;
+      }
+    }
+  }
+  for (const std::vector<ByteRange>& ranges : lowered.permanent_ranges) {
+    for (const ByteRange& range : ranges) forecast.permanent_bytes += range.size();
+  }
+  return forecast;
 }
 
 std::vector<Mesh> meshes_of(int devices, int cfg_branches) {

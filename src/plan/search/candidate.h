@@ -41,6 +41,9 @@ struct Candidate {
   Strategy strategy() const;
 };
 
+/// By playing its plan on clocks.
+Forecast forecast_of(const Candidate::Lowered& lowered, const HostProfile& host, std::span<const int> model_calls);
+
 /// Every mesh of so many devices. Those with fewer stages come first, and among them those that split the CFG branches.
 std::vector<Mesh> meshes_of(int devices, int cfg_branches);
 
