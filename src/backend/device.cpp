@@ -52,13 +52,22 @@ void Device::run(const Program& program) {
   do_run(program);
 }
 
-void Device::copy(Stream stream, const Buffer& from, const Buffer& to) {
+void Device::check_copy(const Buffer& from, const Buffer& to) const {
   if (from.bytes != to.bytes) throw Error("device {}: a copy of {} bytes into {}", info_.id, from.bytes, to.bytes);
   check_own(from.device != nullptr ? from : to, "a copy");
   if (from.device != nullptr && to.device != nullptr && !peers_.contains(to.device)) {
     throw Error("device {}: cannot copy straight to device {}", info_.id, to.device->info().id);
   }
+}
+
+void Device::copy(Stream stream, const Buffer& from, const Buffer& to) {
+  check_copy(from, to);
   do_copy(stream, from, to);
+}
+
+void Device::exchange(std::span<const BufferCopy> copies) {
+  for (const auto& [from, to] : copies) check_copy(from, to);
+  do_exchange(copies);
 }
 
 bool Device::connect(Device& peer) {

@@ -59,6 +59,10 @@ struct Call {
   Buffer output;
 };
 
+struct BufferCopy {
+  Buffer from, to;
+};
+
 /// Calls made ready to run many times: on a GPU, one CUDA graph.
 class Program {
  public:
@@ -103,6 +107,8 @@ class Device {
   void run(const Program& program);
   /// From the host to this device, from it to the host, or from it to a connected peer.
   void copy(Stream stream, const Buffer& from, const Buffer& to);
+  /// Small copies, all to the host or all from it, as one piece of work in the compute stream.
+  void exchange(std::span<const BufferCopy> copies);
 
   /// Allows direct copies to `peer`, if the hardware claims to have them. Whether they work is for a test to say.
   bool connect(Device& peer);
@@ -126,9 +132,11 @@ class Device {
                                               const std::string& kernel) = 0;
   virtual void do_run(const Program& program) = 0;
   virtual void do_copy(Stream stream, const Buffer& from, const Buffer& to) = 0;
+  virtual void do_exchange(std::span<const BufferCopy> copies) = 0;
   virtual bool do_connect(Device& /*peer*/) { return false; }
 
  private:
+  void check_copy(const Buffer& from, const Buffer& to) const;
   void check_own(const Buffer& buffer, std::string_view use) const;
 
   DeviceInfo info_;

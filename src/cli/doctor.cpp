@@ -42,7 +42,7 @@ class Doctor {
 
   /// Returns how many checks failed.
   int run() {
-    print("Tandem {}{}", version(), std::filesystem::exists("/dev/dxg") ? ", under WSL2" : "");
+    print("Tandem {}{}", version(), is_wsl2() ? ", under WSL2" : "");
     if (expects_card_ && !hardware_.devices().front().is_gpu) {
       report(false, "no NVIDIA card is visible, so only the CPU is checked; see what nvidia-smi says");
     }
@@ -141,11 +141,11 @@ class Doctor {
     constexpr int64_t kBytes = 256 * kKiB;
     Device& from = *hardware_.device(sender.id).device;
     Device& to = *hardware_.device(receiver).device;
-    const HostBuffer host(hardware_.backend(), 3 * kBytes);
+    const HostBuffer host(hardware_.backend(), 5 * kBytes);
     const auto part = [&](int index) { return host.buffer().slice(index * kBytes, kBytes); };
     std::iota(part(0).as<int32_t>(), part(1).as<int32_t>(), 1 + sender.id * 100 + receiver);
     from.resize_arena(kBytes);
-    to.resize_arena(kBytes);
+    to.resize_arena(2 * kBytes);
     const auto sent = from.make_event();
     from.copy(Stream::Download, part(0), from.arena().slice(0, kBytes));
     from.copy(Stream::Download, from.arena().slice(0, kBytes), part(1));
@@ -153,8 +153,15 @@ class Doctor {
     to.wait(Stream::Exchange, *sent);
     to.copy(Stream::Exchange, part(1), to.arena().slice(0, kBytes));
     to.copy(Stream::Exchange, to.arena().slice(0, kBytes), part(2));
+    from.wait(Stream::Compute, *sent);
+    from.exchange(std::array{BufferCopy{from.arena().slice(0, kBytes), part(3)}});
+    from.record(Stream::Compute, *sent);
     to.synchronize();
-    report(std::equal(part(0).data, part(1).data, part(2).data),
+    to.wait(Stream::Compute, *sent);
+    to.exchange(std::array{BufferCopy{part(3), to.arena().slice(kBytes, kBytes)}});
+    to.copy(Stream::Compute, to.arena().slice(kBytes, kBytes), part(4));
+    to.synchronize();
+    report(std::equal(part(0).data, part(1).data, part(2).data) && std::equal(part(0).data, part(1).data, part(4).data),
            formatted("copies from device {} to device {} through the host{}", sender.id, receiver,
                      std::ranges::count(sender.peers, receiver) > 0 ? ", and straight" : ""));
   }

@@ -38,7 +38,7 @@ struct WeightGroup {
   bool bounces = false;
 };
 
-constexpr int kMaxInputs = 4;
+constexpr int kMaxInputs = 5;
 
 /// An op, with where the `range()` of each of its views begins in the arena.
 struct Launch {
@@ -50,8 +50,13 @@ struct Launch {
 enum class Action : uint8_t {
   Run,          ///< A segment: `launches`, which on a GPU are one CUDA graph.
   Copy,         ///< `from` to `to`, between the host and a device or between peers.
+  Exchange,     ///< `transfers`, all to the host or all from it. They are small, so the compute stream makes them.
   Input,        ///< The caller's `tensor`, through `from` on the host, to `to`.
   LoadWeights,  ///< `weight_group` to `to`. It is skipped while the weights are still there.
+};
+
+struct Transfer {
+  Region from, to;
 };
 
 /// A slot is the memory of one image in flight. Weights are loaded for every slot.
@@ -64,6 +69,7 @@ struct Instruction {
   int slot = 0;
 
   std::vector<Launch> launches;
+  std::vector<Transfer> transfers;
   Region from, to;
   TensorId tensor = -1;
   int weight_group = -1;
@@ -73,6 +79,13 @@ struct Instruction {
   /// All the memory that it touches, from which the DependencyTracker derives its waits.
   std::vector<Region> reads, writes;
   double seconds = 0;
+
+  /// The bytes that it copies to the host, or else to a device.
+  int64_t copied_bytes(bool to_host) const {
+    int64_t bytes = (to.place == kHost) == to_host ? to.range.size() : 0;
+    for (const Transfer& each : transfers) bytes += (each.to.place == kHost) == to_host ? each.to.range.size() : 0;
+    return bytes;
+  }
 };
 
 struct DevicePlan {

@@ -79,10 +79,12 @@ class Simulation {
       for (const Launch& each : instruction.launches) launch(instruction, each);
       return;
     }
-    if ((instruction.from.place == kHost ? instruction.to : instruction.from).place != instruction.device) {
-      fail("copies another device's memory");
+    if (instruction.action == Action::Exchange) {
+      for (const Transfer& each : instruction.transfers) copy(instruction.device, each);
+      return;
     }
-    if (instruction.action == Action::Copy) copy(instruction);
+    if (instruction.action == Action::Copy) return copy(instruction.device, {instruction.from, instruction.to});
+    if (instruction.to.place != instruction.device) fail("copies another device's memory");
     if (instruction.action == Action::LoadWeights) load_weights(instruction);
     if (instruction.action == Action::Input) {
       store(instruction.from, {});
@@ -106,14 +108,16 @@ class Simulation {
     define(output, op_->output.tensor, run.slot, op_->output.range().begin);
   }
 
-  void copy(const Instruction& instruction) {
-    const int64_t shift = instruction.to.range.begin - instruction.from.range.begin;
-    if (instruction.to.range.size() != instruction.from.range.size()) fail("copies between unequal regions");
+  void copy(int device, const Transfer& transfer) {
+    const auto& [from, to] = transfer;
+    if ((from.place == kHost ? to : from).place != device) fail("copies another device's memory");
+    const int64_t shift = to.range.begin - from.range.begin;
+    if (to.range.size() != from.range.size()) fail("copies between unequal regions");
     std::vector<std::pair<ByteRange, Content>> pieces;
-    load(instruction.from, [&](ByteRange piece, const Content& content) { pieces.emplace_back(piece, content); });
+    load(from, [&](ByteRange piece, const Content& content) { pieces.emplace_back(piece, content); });
     for (auto& [piece, content] : pieces) {
       content.origin += shift;
-      store({instruction.to.place, {piece.begin + shift, piece.end + shift}}, content);
+      store({to.place, {piece.begin + shift, piece.end + shift}}, content);
     }
   }
 

@@ -23,15 +23,15 @@ int64_t end_of_permanent_weights(const Plan& plan, int device) {
 
 }  // namespace
 
-Runner::Runner(Executable& executable, const WeightSet& weights, std::vector<OpenDevice*> devices, Backend& backend,
-               WeightStore& store, const OnLoad& on_load)
+Runner::Runner(Executable& executable, const WeightSet& weights, std::vector<OpenDevice*> devices, WeightStore& store,
+               const OnLoad& on_load)
     : executable_(executable),
       plan_(*executable.plan),
       devices_(std::move(devices)),
       store_(store),
       dependencies_(plan_),
       issues_in_parallel_(plan_.splits_rows),
-      host_(backend, plan_.host_bytes),
+      host_(store.staging_buffer(plan_.host_bytes)),
       host_weights_(plan_.instructions.size()),
       loaded_(plan_.instructions.size()) {
   executable_.programs.resize(plan_.instructions.size());
@@ -44,7 +44,7 @@ Runner::Runner(Executable& executable, const WeightSet& weights, std::vector<Ope
                                               [&](size_t index) { return needs_compiling(index, i); });
     const int64_t safe = compiles ? std::min(kept, end_of_permanent_weights(plan_, i)) : kept;
     std::erase_if(present.back(), [&](const auto& entry) { return entry.first.end > safe; });
-    uploaders_.push_back(std::make_unique<Uploader>(device(i), backend, plan_.staging_bytes));
+    uploaders_.push_back(std::make_unique<Uploader>(device(i), store, plan_.staging_bytes));
   }
   for (const Instruction& instruction : plan_.instructions) events_.push_back(device(instruction.device).make_event());
 
@@ -90,7 +90,7 @@ Runner::~Runner() {
 }
 
 Buffer Runner::buffer(const Region& region) const {
-  const Buffer& whole = region.place == kHost ? host_.buffer() : device(region.place).arena();
+  const Buffer& whole = region.place == kHost ? host_->buffer() : device(region.place).arena();
   return whole.slice(region.range.begin, region.range.size());
 }
 
@@ -158,6 +158,12 @@ void Runner::issue(int index, std::span<const int> waits, const Feed& feed) {
   for (const int other : waits) target.wait(instruction.stream, *events_[other]);
   switch (instruction.action) {
     case Action::Run: target.run(*executable_.programs[index]); break;
+    case Action::Exchange: {
+      std::vector<BufferCopy> copies;
+      for (const auto& [from, to] : instruction.transfers) copies.push_back({buffer(from), buffer(to)});
+      target.exchange(copies);
+      break;
+    }
     case Action::LoadWeights:
       uploaders_[instruction.device]->upload(*host_weights_[index], buffer(instruction.to));
       break;

@@ -32,8 +32,8 @@ class Runner {
 
   /// Sizes the arenas, compiles, and loads the weights that stay, except those that are in place already. After this
   /// nothing is allocated. `devices` are in the plan's order.
-  Runner(Executable& executable, const WeightSet& weights, std::vector<OpenDevice*> devices, Backend& backend,
-         WeightStore& store, const OnLoad& on_load);
+  Runner(Executable& executable, const WeightSet& weights, std::vector<OpenDevice*> devices, WeightStore& store,
+         const OnLoad& on_load);
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
   /// Waits for the devices.
@@ -69,7 +69,7 @@ class Runner {
   bool issues_in_parallel_;
   /// False once issuing has failed part of the way through a stage that the tracker counts as done.
   bool knows_weights_ = true;
-  HostBuffer host_;
+  std::unique_ptr<HostBuffer> host_;
   std::vector<std::shared_ptr<const HostWeights>> host_weights_;  // By instruction, as are the next two.
   std::vector<char> loaded_;
   std::vector<std::unique_ptr<Event>> events_;

@@ -9,14 +9,14 @@ namespace tandem {
 /// never stages more than that, however large the checkpoint.
 class Uploader {
  public:
-  Uploader(Device& device, Backend& backend, int64_t buffer_bytes);
+  Uploader(Device& device, WeightStore& store, int64_t buffer_bytes);
 
   void upload(const HostWeights& host_weights, const Buffer& target);
 
  private:
   Device& device_;
   int64_t buffer_bytes_;
-  HostBuffer buffers_;
+  std::unique_ptr<HostBuffer> buffers_;
   std::array<std::unique_ptr<Event>, 2> sent_;
   int next_ = 0;
 };

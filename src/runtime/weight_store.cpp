@@ -22,6 +22,8 @@ HostWeights::HostWeights(const WeightSet& weights, const Graph& graph, const Wei
     const int64_t offset = offsets_[recipes_.size()];
     key_ += formatted("{}: {}; ", offset, recipes_.emplace_back(weights, weight).identity());
     names_ += join(weight.source->names, "+") + ";";
+    for (const MatrixPart& part : weight.source->parts)
+      names_ += formatted("{} {};", part.first_row, part.first_column);
   }
   key_ += std::to_string(bytes_);
 }
@@ -117,6 +119,21 @@ std::shared_ptr<const HostWeights> WeightStore::prepare(const WeightSet& weights
   lock.unlock();
   host_weights->keep_in_file(file_);
   return host_weights;
+}
+
+std::unique_ptr<HostBuffer> WeightStore::staging_buffer(int64_t bytes) {
+  auto buffer = std::make_unique<HostBuffer>(backend_, bytes);
+  if (buffer->is_pinned() || bytes == 0) return buffer;
+  const std::scoped_lock lock(mutex_);
+  int64_t unpinned = 0;
+  std::erase_if(in_memory_, [&](const auto& entry) {
+    const HostWeights& weights = *entry.second;
+    if (unpinned >= bytes || entry.second.use_count() > 1 || weights.pinned() == nullptr) return false;
+    unpinned += weights.bytes();
+    return true;
+  });
+  kept_bytes_ -= unpinned;
+  return unpinned > 0 ? std::make_unique<HostBuffer>(backend_, bytes) : std::move(buffer);
 }
 
 void WeightStore::drop_variants_in_memory(HostWeights& host_weights) {

@@ -63,6 +63,9 @@ class WeightStore {
   std::shared_ptr<const HostWeights> prepare(const WeightSet& weights, const Graph& graph,
                                              const WeightGroup& weight_group);
 
+  /// Memory that every copy of a plan passes through. Where the host pins no more, unused weights make way for it.
+  std::unique_ptr<HostBuffer> staging_buffer(int64_t bytes);
+
  private:
   using ByKey = std::map<std::string, std::shared_ptr<HostWeights>>;
 

@@ -114,7 +114,7 @@ TEST(Meshes, ABandSendsOnlyItsHalosAndItsOwnTokens) {
   const auto loop = std::ranges::find(plan.graph.stages, true, &Stage::loops) - plan.graph.stages.begin();
   int64_t downloaded = 0;
   for (int i = plan.stage_starts[loop]; i < plan.stage_starts[loop + 1]; ++i) {
-    if (plan.instructions[i].stream == Stream::Download) downloaded += plan.instructions[i].to.range.size();
+    downloaded += plan.instructions[i].copied_bytes(/*to_host=*/true);
   }
   // Sixty attentions of 1024 x 1280 and ten of 4096 x 640, for keys and for values, in 16 bits.
   constexpr int64_t kKeysAndValues = int64_t{60 * 1024 * 1280 + 10 * 4096 * 640} * 2 * 2;
@@ -139,6 +139,23 @@ TEST(Meshes, TheVerifierFindsAnExchangeThatIsLostOrMisplaced) {
     early.instructions[uploads[i]].reads.clear();
     early.instructions[uploads[i]].writes.clear();
     EXPECT_THROWS(Error, verify(early), "unsafe");
+  }
+}
+
+TEST(Meshes, TheVerifierFindsATransferThatIsCutShort) {
+  const Plan plan =
+      *Case{.hardware = "3x3060", .size = {256, 264}, .policy = {Mode::Rows}, .cfg_branches = 1}.group().plan;
+  std::vector<size_t> exchanges;
+  for (size_t i = 0; i < plan.instructions.size(); ++i) {
+    if (plan.instructions[i].action == Action::Exchange) exchanges.push_back(i);
+  }
+  ASSERT_GT(exchanges.size(), 600);
+  for (size_t i = 0; i < exchanges.size(); i += exchanges.size() / 12) {
+    Plan shortened = plan;
+    Transfer& transfer = shortened.instructions[exchanges[i]].transfers.back();
+    --transfer.from.range.end;
+    --transfer.to.range.end;
+    EXPECT_THROWS(Error, verify(shortened), "unsafe");
   }
 }
 

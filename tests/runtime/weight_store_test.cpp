@@ -73,7 +73,7 @@ class Switching : public ::testing::Test {
 
   int64_t bytes_uploaded_for(const WeightSet& weights) {
     backend.slices[0].uploaded_bytes = 0;
-    const Runner runner(executable, weights, {&device}, backend, store, [](int64_t) {});
+    const Runner runner(executable, weights, {&device}, store, [](int64_t) {});
     return backend.slices[0].uploaded_bytes;
   }
 

@@ -33,7 +33,7 @@ class Rig {
     devices.reserve(devices_.size());
     for (OpenDevice& device : devices_) devices.push_back(&device);
     const WeightSet weights(std::make_shared<TensorMap>(checkpoint_.tensors()), checkpoint_.name());
-    return runner_.emplace(executable_, weights, devices, backend_, store_, [](int64_t) {});
+    return runner_.emplace(executable_, weights, devices, store_, [](int64_t) {});
   }
 
   std::vector<float> output(std::string_view name, int slot = 0) {

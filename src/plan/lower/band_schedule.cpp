@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "base/bytes.h"
+#include "graph/rows.h"
 #include "plan/lower/segments.h"
 
 namespace tandem {
@@ -35,6 +36,10 @@ struct IssueKey {
   auto operator<=>(const IssueKey&) const = default;
 };
 
+ByteRange intersection(const ByteRange& a, const ByteRange& b) {
+  return a.overlaps(b) ? ByteRange{std::max(a.begin, b.begin), std::min(a.end, b.end)} : ByteRange();
+}
+
 /// The part of a tensor that a device touches.
 struct Part {
   int device = 0;
@@ -42,6 +47,8 @@ struct Part {
   /// What products read of it that is all from other devices. Each is uploaded by itself, and waited for by itself.
   std::vector<ByteRange> remote_reads;
   int allocation = -1;
+
+  int64_t received_bytes() const { return read.size() - intersection(read, written).size(); }
 };
 
 /// Bytes that have been written, and that another device reads.
@@ -72,6 +79,18 @@ std::vector<std::pair<int, ByteRange>> joined(std::span<const Message> messages,
   return result;
 }
 
+/// Where a receiver takes a range in parts, it is sent in those, so that the first is read while the rest still travel.
+std::vector<ByteRange> cut_as_received(const ByteRange& sent, std::span<const std::pair<int, ByteRange>> uploads) {
+  std::vector<ByteRange> parts = {sent};
+  for (const auto& [receiver, range] : uploads) {
+    if (range.begin == parts.back().begin && range.end < sent.end) {
+      parts.back() = range;
+      parts.push_back({range.end, sent.end});
+    }
+  }
+  return parts;
+}
+
 class BandScheduler {
  public:
   BandScheduler(const Graph& graph, const Mesh& mesh)
@@ -91,6 +110,10 @@ class BandScheduler {
       if (reads_remote_rows(op))
         part_of(op.inputs[kInput].tensor, op.site).remote_reads.push_back(op.inputs[kInput].range());
       if (op.branch > 0 && mesh.cfg == 1) branches_share_devices_ = true;
+    }
+    for (const std::vector<Part>& parts : parts_) {
+      const auto receives_little = [](const Part& part) { return part.received_bytes() <= kMaxInStreamBytes; };
+      travels_in_stream_.push_back(!branches_share_devices_ && std::ranges::all_of(parts, receives_little));
     }
   }
 
@@ -214,17 +237,19 @@ class BandScheduler {
 
   bool is_spilled(const View& view) const { return view && graph_.tensors[view.tensor].kind == TensorKind::Spilled; }
 
-  bool leaves_device(const View& output, int device) const {
-    return graph_.tensors[output.tensor].kind != TensorKind::Computed ||
-           std::ranges::any_of(parts_[output.tensor], [&](const Part& part) {
-             return part.device != device && part.read.overlaps(output.range());
-           });
+  /// Whether the ops after it are to hide its copy. Where branches alternate, the other branch does that.
+  bool is_sent_beside_compute(const View& output, int device) const {
+    if (graph_.tensors[output.tensor].kind != TensorKind::Computed) return true;
+    if (travels_in_stream_[output.tensor] || branches_alternate()) return false;
+    return std::ranges::any_of(parts_[output.tensor], [&](const Part& part) {
+      return part.device != device && part.read.overlaps(output.range());
+    });
   }
 
   /// `follows` says whether the op before it is of the same round and device.
   void append_op(int index, bool follows) {
     const Op& op = graph_.ops[index];
-    const bool sends = leaves_device(op.output, op.site);
+    const bool sends = is_sent_beside_compute(op.output, op.site);
     // An op with nothing to send runs while the segment's results travel. The statistics of a tile stay with the tile.
     const bool fetches = std::ranges::any_of(op.inputs, [&](const View& input) { return is_spilled(input); });
     const bool awaits_own_upload = reads_remote_rows(op) && !branches_alternate();
@@ -285,9 +310,7 @@ class BandScheduler {
       if (part.device == segment.device || !part.read.overlaps(range)) continue;
       const bool leaves_site = site_of(part.device, segment.stage) != site_of(segment.device, segment.stage);
       messages_[{leaves_site, view.tensor}].push_back(
-          {{std::max(range.begin, part.read.begin), std::min(range.end, part.read.end)},
-           static_cast<int>(segments_.size()) - 1,
-           part.device});
+          {intersection(range, part.read), static_cast<int>(segments_.size()) - 1, part.device});
     }
     return target;
   }
@@ -330,18 +353,26 @@ class BandScheduler {
         const auto& [begin, allocation] = *std::prev(staging.upper_bound(range.begin));
         return BufferOffset{allocation, range.begin - begin};
       };
-      for (const auto& [index, range] : joined(messages, &Message::segment)) {
+      const auto add = [&](std::vector<ScheduledOp>& list, ScheduledOp op) {
+        op.is_exchange = !leaves_site;
+        if (!leaves_site && travels_in_stream_[tensor]) op.action = Action::Exchange;
+        list.push_back(op);
+      };
+      const std::vector<std::pair<int, ByteRange>> received = uploads_of(tensor, messages);
+      for (const auto& [index, sent] : joined(messages, &Message::segment)) {
         Segment& sender = segments_[index];
-        sender.copies_after.push_back(
-            copy(sender.device, on_device(tensor, sender.device, range), staged(range), range.size()));
-        sender.copies_after.back().is_exchange = !leaves_site;
+        for (const ByteRange& range : cut_as_received(sent, received)) {
+          add(sender.copies_after,
+              copy(sender.device, on_device(tensor, sender.device, range), staged(range), range.size()));
+        }
       }
-      for (const auto& [receiver, range] : uploads_of(tensor, messages)) {
-        uploads.push_back(copy(receiver, staged(range), on_device(tensor, receiver, range), range.size()));
-        uploads.back().is_exchange = !leaves_site;
+      for (const auto& [receiver, range] : received) {
+        add(uploads, copy(receiver, staged(range), on_device(tensor, receiver, range), range.size()));
       }
     }
     messages_.clear();
+    std::ranges::stable_sort(uploads, {},
+                             [](const ScheduledOp& op) { return op.action == Action::Copy ? -1 : op.device; });
     std::ranges::copy(uploads, std::back_inserter(segments_.back().copies_after));
   }
 
@@ -350,7 +381,8 @@ class BandScheduler {
   bool branches_share_devices_ = false;
   int64_t unshared_bytes_ = 0;
   const std::vector<int> unit_of_;        // By module.
-  std::vector<std::vector<Part>> parts_;  // By tensor.
+  std::vector<std::vector<Part>> parts_;  // By tensor, as is the next.
+  std::vector<bool> travels_in_stream_;
   std::map<TensorId, int> host_allocations_;
   std::map<std::pair<TensorId, int>, int> fed_;  // The current stage's inputs, by tensor and device.
   std::map<std::pair<bool, TensorId>, std::vector<Message>>

@@ -56,6 +56,8 @@ class Emitter {
     for (const ScheduledOp& step : state_.schedule.stages[stage]) {
       if (step.action == Action::Run) {
         launch(step);
+      } else if (step.action == Action::Exchange) {
+        exchange(step);
       } else {
         copy(step);
       }
@@ -105,6 +107,22 @@ class Emitter {
          .reads = {from},
          .writes = {to},
          .seconds = latency + static_cast<double>(step.bytes) / (uploads ? rates.upload : rates.download)});
+  }
+
+  /// Neighbouring transfers of one device and direction are one instruction.
+  void exchange(const ScheduledOp& step) {
+    const Transfer transfer{region(step.inputs[0], step.bytes), region(step.output, step.bytes)};
+    const Rates& rates = plan_.devices[step.device].profile.rates;
+    std::vector<Instruction>& all = plan_.instructions;
+    if (all.back().action != Action::Exchange || all.back().device != step.device ||
+        all.back().transfers.back().to.place != transfer.to.place) {
+      all.push_back({.action = Action::Exchange, .device = step.device, .seconds = rates.copy_seconds});
+    }
+    Instruction& exchange = all.back();
+    exchange.transfers.push_back(transfer);
+    exchange.reads.push_back(transfer.from);
+    exchange.writes.push_back(transfer.to);
+    exchange.seconds += static_cast<double>(step.bytes) / (transfer.to.place == kHost ? rates.download : rates.upload);
   }
 
   /// Where a weight group is for the next op, after loading it if it streams and has left the ring.

@@ -35,7 +35,8 @@ struct Allocation {
 };
 
 struct ScheduledOp {
-  Action action = Action::Run;  ///< A Run is of one op here. There is no LoadWeights yet.
+  Action action =
+      Action::Run;  ///< A Run is of one op here, and an Exchange of one transfer. There is no LoadWeights yet.
   int device = 0;
   int slot = 0;
   int op = -1;

@@ -49,7 +49,7 @@ void set_lifetimes(OpSchedule& schedule, int stage, const SegmentSpans& spans) {
     const ScheduledOp& op = ops[time];
     for (const BufferOffset& input : op.inputs) keep_alive(input, time);
     keep_alive(op.output, time);
-    if (op.action != Action::Copy) continue;
+    if (op.action != Action::Copy && op.action != Action::Exchange) continue;
 
     // A copy runs beside compute, but only beside a segment that shares no memory with it. So its source stays alive
     // through the sender's next segment, and its target is alive from the start of the receiver's previous one.

@@ -10,6 +10,25 @@ namespace tandem {
 
 namespace {
 
+/// A larger block moves a matrix at a time. That keeps the ring small, and a band loads only what its own tokens use.
+constexpr int64_t kMaxGroupBytes = 128 * kMiB;
+constexpr int64_t kMinGroupBytes = kMiB;
+
+/// By stage and unit.
+std::map<std::pair<int, int>, int64_t> bytes_of_units(const Graph& graph, std::span<const int> unit_of) {
+  std::map<std::pair<int, int>, int64_t> bytes;
+  std::vector<bool> counted(graph.tensors.size());
+  for (const Op& op : graph.ops) {
+    int64_t& sum = bytes[{op.stage, unit_of[op.module]}];
+    for (const View& input : op.inputs) {
+      if (!graph.is_weight(input) || counted[input.tensor]) continue;
+      counted[input.tensor] = true;
+      sum += graph.tensors[input.tensor].bytes();
+    }
+  }
+  return bytes;
+}
+
 /// The rows that an op multiplies by its weight. A sub-pixel convolution counts as the one that it replaces, so that
 /// weights rank alike at every size.
 int64_t rows_of(const Op& op) {
@@ -23,8 +42,13 @@ int64_t rows_of(const Op& op) {
 GroupedWeights group_weights(const Graph& graph, const Placement& placement) {
   const std::vector<int> unit_of = graph.units();
   GroupedWeights grouped{.locations = std::vector<WeightLocation>(graph.tensors.size())};
+  const std::map<std::pair<int, int>, int64_t> unit_bytes = bytes_of_units(graph, unit_of);
   std::map<std::tuple<int, int, Site>, int> group_of;
   for (const Op& op : graph.ops) {
+    if (op.kind == OpKind::Linear && unit_bytes.at({op.stage, unit_of[op.module]}) > kMaxGroupBytes) {
+      const auto open = group_of.find({op.stage, unit_of[op.module], placement.site_of(op)});
+      if (open != group_of.end() && grouped.groups[open->second].bytes > kMinGroupBytes) group_of.erase(open);
+    }
     for (const View& input : op.inputs) {
       if (!graph.is_weight(input) || grouped.locations[input.tensor].weight_group >= 0) continue;
       const Site site = placement.site_of(op);

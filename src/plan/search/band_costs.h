@@ -44,6 +44,7 @@ class BandCosts {
     int small_exchanges = 0;
     int64_t halo_bytes = 0;
     /// Of the whole image, in its self-attention: the keys and values, and the tokens that they are made from.
+    /// A sequence's keys are always sent, and it has none of the latter.
     int64_t key_bytes = 0, token_bytes = 0;
   };
   /// Of a block on a device.
@@ -52,6 +53,8 @@ class BandCosts {
     double narrow_band = 0;
     /// Projecting the whole image to queries, keys and values.
     double projections = 0;
+    /// What is computed between the keys and values and the attention, for the whole image.
+    double after_keys = 0;
   };
 
   std::span<const DeviceProfile> devices_;

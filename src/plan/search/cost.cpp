@@ -61,6 +61,12 @@ class Player {
 
   /// When all that the instruction shares with other streams has carried its bytes.
   double transfer(const Instruction& instruction, double start) {
+    if (instruction.action == Action::Exchange) {
+      const auto sent = static_cast<double>(instruction.copied_bytes(/*to_host=*/true));
+      const auto received = static_cast<double>(instruction.copied_bytes(/*to_host=*/false));
+      return sent > 0 ? downloads_.reserve(start, sent / host_.rates.download)
+                      : uploads_.reserve(start, received / host_.rates.upload);
+    }
     if (instruction.stream == Stream::Compute) return start;
     const auto bytes = static_cast<double>(instruction.to.range.size());
     // However small it is, a copy takes a turn of what it shares, and about as long as it took to issue.
