@@ -1,6 +1,6 @@
 """One guided step, and the decoder, on a 16-SM slice that imitates each generation of GeForce. Prints a Markdown table.
 
-python bench/generations.py --tandem build/default/bin/tandem --model FOLDER [--only REGEX]
+python bench/generations.py --tandem build/default/bin/tandem --model FOLDER [--only REGEX] [--baseline PROGRAM]
 
 The H100 runs fp16 sums no faster than fp32 sums, so this understates what a GeForce card gains from them.
 """
@@ -26,7 +26,14 @@ CASES = (
 
 def image_seconds(tandem: Path, model: Path, options: list[str], steps: int) -> tuple[float, list[str]]:
     run = generate(tandem, model, ["--slices", "cuda:1x16", "--count", "2", "--steps", str(steps), *options])
-    return statistics.median(run.image_seconds[1:]), run.report["devices"][0]["kernels"]
+    return statistics.median(run.image_seconds[1:]), run.report["devices"][0].get("kernels", [])
+
+
+def print_row(name: str, tandem: Path, model: Path, options: list[str]) -> None:
+    few, _ = image_seconds(tandem, model, options, FEW)
+    many, kernels = image_seconds(tandem, model, options, MANY)
+    step = (many - few) / (MANY - FEW)
+    print(f"| {name} | {1000 * step:.0f} | {1000 * (few - FEW * step):.0f} | {', '.join(kernels)} |", flush=True)
 
 
 def main() -> None:
@@ -34,6 +41,7 @@ def main() -> None:
     parser.add_argument("--tandem", type=Path, required=True, help="the program")
     parser.add_argument("--model", type=Path, required=True, help="a diffusers folder, as from random_model.py")
     parser.add_argument("--only", default="", metavar="REGEX", help="the cases to run")
+    parser.add_argument("--baseline", type=Path, metavar="PROGRAM", help="version 0.1.0, for its kernels for Ampere")
     arguments = parser.parse_args()
 
     print("| As | A step, ms | The rest, mostly the decoder, ms | Kernels |\n|---|---|---|---|")
@@ -42,11 +50,10 @@ def main() -> None:
         if not re.search(arguments.only, name):
             continue
         os.environ["TANDEM_CUDA_AS"] = generation
-        options = ["--precision", precision, *more.split()]
-        few, _ = image_seconds(arguments.tandem, arguments.model, options, FEW)
-        many, kernels = image_seconds(arguments.tandem, arguments.model, options, MANY)
-        step = (many - few) / (MANY - FEW)
-        print(f"| {name} | {1000 * step:.0f} | {1000 * (few - FEW * step):.0f} | {', '.join(kernels)} |", flush=True)
+        print_row(name, arguments.tandem, arguments.model, ["--precision", precision, *more.split()])
+    if arguments.baseline:
+        os.environ["TANDEM_CUDA_KERNEL"] = "ampere"
+        print_row("0.1.0, fp16", arguments.baseline, arguments.model, [])
 
 
 if __name__ == "__main__":

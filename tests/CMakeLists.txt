@@ -23,7 +23,10 @@ function(tandem_test folder)
   target_compile_options(${folder}_test PRIVATE -O1)
   gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
                        PROPERTIES LABELS ${folder} TIMEOUT 900 ENVIRONMENT OMP_WAIT_POLICY=passive)
-  install(TARGETS ${folder}_test RUNTIME_DEPENDENCY_SET test_libraries COMPONENT tests EXCLUDE_FROM_ALL)
+  # That one links this machine's cuDNN, and has no use for a GPU.
+  if(NOT folder STREQUAL "cudnn")
+    install(TARGETS ${folder}_test RUNTIME_DEPENDENCY_SET test_libraries COMPONENT tests EXCLUDE_FROM_ALL)
+  endif()
 endfunction()
 
 include(GoogleTest)

@@ -12,7 +12,7 @@ from serving import png_of
 NAME = "stabilityai/sdxl-vae"
 CACHE = ROOT / ".cache/hub"
 FOLDER = DATA / "real_vae"
-LEAST_DB = {"cpu": 70, "cuda": 40}
+LEAST_DB = {"cpu": 70, "cuda": 52}
 
 
 @pytest.fixture(scope="module")
