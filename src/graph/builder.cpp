@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/format.h"
 #include "base/quantised.h"
 
 namespace tandem {
@@ -34,18 +35,26 @@ Scope Scope::as_block(std::string_view type) const {
 
 void Scope::declare(std::string_view child) const { builder->child_module(module, child); }
 
+const std::string& Scope::path() const { return builder->modules_[module].path; }
+
 Value Scope::weight(std::string_view name, const Shape& stored, DType dtype, float factor) const {
-  Graph& graph = builder->graph_;
-  const auto [entry, is_new] = builder->weight_by_name_.try_emplace(
-      builder->modules_[module].path + "." + std::string(name), static_cast<TensorId>(graph.tensors.size()));
+  return builder->weight({.names = {path() + "." + std::string(name)}, .stored = stored, .factor = factor}, dtype);
+}
+
+Value Builder::weight(WeightSource source, DType dtype) {
+  std::string key = source.names.front();
+  if (!source.parts.empty()) key += formatted(" {} {}", source.parts[0].first_row, source.parts[0].first_column);
+  const auto [entry, is_new] =
+      weight_by_name_.try_emplace(std::move(key), static_cast<TensorId>(graph_.tensors.size()));
   if (is_new) {
-    graph.add({.dtype = dtype,
-               .shape = held_shape(stored, dtype),
-               .kind = TensorKind::Weight,
-               .source = std::make_shared<WeightSource>(
-                   WeightSource{.names = {entry->first}, .stored = stored, .factor = factor})});
+    const Shape each = source.taken();
+    const Shape shape = held_shape(each.with(0, each[0] * std::ssize(source.names)), dtype);
+    graph_.add({.dtype = dtype,
+                .shape = shape,
+                .kind = TensorKind::Weight,
+                .source = std::make_shared<WeightSource>(std::move(source))});
   }
-  return {builder, graph.view(entry->second)};
+  return {this, graph_.view(entry->second)};
 }
 
 void Builder::begin_stage(Stage stage) {
@@ -80,7 +89,7 @@ void Builder::output(std::string name, const Value& value) {
 }
 
 Value Builder::variable(const Value& initial) {
-  return emit(OpKind::Copy, {}, {initial.view}, initial.dtype(), initial.shape());
+  return {this, emit(OpKind::Copy, {}, {initial.view}, initial.dtype(), initial.shape()).view, initial.scale};
 }
 
 void Builder::assign(const Value& variable, const Value& value) {
@@ -88,6 +97,26 @@ void Builder::assign(const Value& variable, const Value& value) {
     throw Error("assign: {} does not fit a variable of {}", to_string(value.shape()), to_string(variable.shape()));
   }
   append({.kind = OpKind::Copy, .inputs = {value.view}, .output = variable.view});
+}
+
+void Builder::place_in_sequence(const Value& tokens, TokenSpan span) { graph_.tensors[tokens.view.tensor].span = span; }
+
+Value Builder::concat_sequence(std::span<const Value> parts) {
+  int64_t tokens = 0;
+  for (const Value& part : parts) tokens += part.shape()[1];
+  const Value& first = parts.front();
+  const View whole = graph_.add({.dtype = first.dtype(), .shape = {1, tokens, first.channels()}});
+  int64_t begin = 0;
+  for (const Value& part : parts) {
+    const View target = whole.slice(1, begin, begin + part.shape()[1]);
+    if (part.shape() != target.shape || part.dtype() != first.dtype() || part.scale != first.scale) {
+      throw Error("concat_sequence of {} and {}: only their tokens may differ", to_string(first.shape()),
+                  to_string(part.shape()));
+    }
+    append({.kind = OpKind::Copy, .attributes = {.axis = 1}, .inputs = {part.view}, .output = target});
+    begin += part.shape()[1];
+  }
+  return {this, whole, first.scale};
 }
 
 Value Builder::emit(OpKind kind, const Attributes& attributes, std::vector<View> inputs, DType dtype,

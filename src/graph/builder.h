@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -56,6 +57,9 @@ struct Scope {
   /// Adds a child that has neither weights nor ops of its own, so that a device map may name it as accelerate's do.
   void declare(std::string_view child) const;
   Scope in(Precision other) const { return {builder, module, other}; }
+  /// For a layer that would lose most in eight bits, or gain least.
+  Scope unquantised() const { return in({precision.compute, precision.storage, std::nullopt, precision.scale}); }
+  const std::string& path() const;
 
   /// The checkpoint's tensor `name`, of shape `stored`. A convolution's weight becomes [out, height, width, in],
   /// and a quantised one a matrix.
@@ -78,6 +82,16 @@ class Builder {
   /// A tensor that a later loop may `assign` to.
   Value variable(const Value& initial);
   void assign(const Value& variable, const Value& value);
+
+  /// Says where the tokens of a whole tensor, [1, tokens, channels], lie in a sequence.
+  void place_in_sequence(const Value& tokens, TokenSpan span);
+  /// Joins tensors of [1, tokens, channels]. Once the graph is fused, each is computed where it belongs.
+  Value concat_sequence(std::span<const Value> parts);
+
+  /// The weight with this source, which is made on first use.
+  Value weight(WeightSource source, DType dtype);
+  /// Layers, by their paths, that stay in 16 bits whatever their precision asks.
+  std::set<std::string> unquantised_layers;
 
   /// Appends an op with a new output. An op without a scope passes module -1, and joins a neighbour's.
   Value emit(OpKind kind, const Attributes& attributes, std::vector<View> inputs, DType dtype, const Shape& shape,

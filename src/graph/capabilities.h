@@ -15,12 +15,13 @@ enum class Stream : uint8_t { Compute, Upload, Download, Exchange };
 constexpr int kStreams = 4;
 
 struct Fusions {
-  bool addend = true;         ///< Linear or Conv, then Add.
+  bool addend = true;         ///< Linear, Conv or LayerNorm, then Add.
   bool norm_silu = true;      ///< GroupNorm, then Silu or a factor.
-  bool gated_gelu = true;     ///< Gelu, then Multiply.
+  bool epilogues = true;      ///< Linear, then its activation, a factor or a gate. LayerNorm, then a factor.
+  bool gated = true;          ///< An activation, then Multiply.
   bool projections = true;    ///< Sibling Linears of one input, such as query, key and value.
   bool phases = true;         ///< Upsample, then Conv.
-  bool linear_gate = true;    ///< Linear, then GatedGelu.
+  bool linear_gate = true;    ///< Linear, then Gated.
   bool norm_rounding = true;  ///< LayerNorm, then Quantise.
 
   auto operator<=>(const Fusions&) const = default;

@@ -9,6 +9,11 @@
 namespace tandem {
 namespace {
 
+/// Whether nothing has been fused into a Linear.
+bool is_plain(const Op& linear) {
+  return linear.attributes == Attributes() && !linear.inputs[kAddend] && !linear.has_input(kGate);
+}
+
 class Fuser {
  public:
   Fuser(Graph& graph, const std::function<Fusions(int)>& allowed)
@@ -21,8 +26,11 @@ class Fuser {
       const OpKind kind = graph_.ops[i].kind;
       if (kind == OpKind::Add && fusions.addend && !fuse_addend(i, 0)) fuse_addend(i, 1);
       if (kind == OpKind::Silu && fusions.norm_silu) fuse_norm_silu(i);
-      if (kind == OpKind::Copy && fusions.norm_silu) fuse_norm_factor(i);
-      if (kind == OpKind::Multiply && fusions.gated_gelu && fuse_gate(i) && fusions.linear_gate) fuse_linear_gate(i);
+      if (kind == OpKind::Copy && fusions.norm_silu) fuse_factor(i, OpKind::GroupNorm);
+      if (fusions.epilogues) fuse_epilogue(i);
+      if (graph_.ops[i].kind == OpKind::Multiply && fusions.gated && fuse_gated(i) && fusions.linear_gate) {
+        fuse_gated_linear(i);
+      }
       if (kind == OpKind::Conv && fusions.phases) fuse_phases(i);
       if (kind == OpKind::Attention && fusions.projections) fuse_projections(i);
     }
@@ -62,13 +70,14 @@ class Fuser {
   bool fuse_addend(int add, int side) {
     const View& sum = graph_.ops[add].inputs[side];
     View addend = graph_.ops[add].inputs[1 - side];
-    const int producer = std::max(sole_producer(sum, OpKind::Linear), sole_producer(sum, OpKind::Conv));
+    const int producer = std::max(
+        {sole_producer(sum, OpKind::Linear), sole_producer(sum, OpKind::Conv), sole_producer(sum, OpKind::LayerNorm)});
     if (!together(producer, add)) return false;
     Op& op = graph_.ops[producer];
     if (op.inputs[kAddend] || op.attributes.gated) return false;
     if (addend.dense()) {
       addend = addend.reshape(op.output.shape);
-    } else if (op.kind == OpKind::Linear || addend.shape != op.output.shape) {
+    } else if (op.kind != OpKind::Conv || addend.shape != op.output.shape) {
       return false;  // A GEMM adds only a whole matrix.
     }
     op.inputs[kAddend] = addend;
@@ -83,36 +92,84 @@ class Fuser {
     absorb(norm, silu);
   }
 
-  void fuse_norm_factor(int copy) {
-    const Op& op = graph_.ops[copy];
-    const int norm = sole_producer(op.inputs[0], OpKind::GroupNorm);
-    if (op.attributes.factor == 1 || op.output.dtype != op.inputs[0].dtype || !together(norm, copy)) return;
-    graph_.ops[norm].attributes.factor *= op.attributes.factor;
-    absorb(norm, copy);
+  void fuse_epilogue(int index) {
+    const Op& op = graph_.ops[index];
+    if (op.kind == OpKind::TanhGelu) return fuse_activation(index);
+    if (op.kind == OpKind::Multiply) return fuse_gate(index);
+    if (op.kind != OpKind::Copy) return;
+    if (op.attributes.axis == kRowAxis) return write_in_place(index);
+    fuse_factor(index, sole_producer(op.inputs[0], OpKind::Linear) >= 0 ? OpKind::Linear : OpKind::LayerNorm);
   }
 
-  bool fuse_gate(int multiply) {
+  void write_in_place(int copy) {
+    const View& part = graph_.ops[copy].inputs[0];
+    const int writer = uses_[part].writer;
+    if (writer < 0 || !together(sole_producer(part, graph_.ops[writer].kind), copy)) return;
+    // It keeps its place, so that what it sends to other bands leaves as early as the model meant.
+    graph_.ops[writer].output = graph_.ops[copy].output.reshape(graph_.ops[writer].output.shape);
+    removed_[copy] = true;
+  }
+
+  void fuse_activation(int activation) {
+    const int linear = sole_producer(graph_.ops[activation].inputs[0], OpKind::Linear);
+    if (!together(linear, activation) || !is_plain(graph_.ops[linear])) return;
+    graph_.ops[linear].attributes.activation = graph_.ops[activation].kind;
+    absorb(linear, activation);
+  }
+
+  void fuse_factor(int copy, OpKind kind) {
+    const Op& op = graph_.ops[copy];
+    const int producer = sole_producer(op.inputs[0], kind);
+    if (op.attributes.factor == 1 || op.output.dtype != op.inputs[0].dtype || !together(producer, copy)) return;
+    if (kind != OpKind::GroupNorm && graph_.ops[producer].inputs[kAddend]) return;
+    if (const Attributes& fused = graph_.ops[producer].attributes; fused.activation && !fused.gated) return;
+    graph_.ops[producer].attributes.factor *= op.attributes.factor;
+    absorb(producer, copy);
+  }
+
+  /// A Linear, times one value for each of its channels.
+  void fuse_gate(int multiply) {
+    const int linear = sole_producer(graph_.ops[multiply].inputs[0], OpKind::Linear);
+    View gate = graph_.ops[multiply].inputs[1];
+    const int64_t channels = gate.shape[-1];
+    if (!together(linear, multiply) || gate.strides[-1] != 1 || gate.range().size() != channels * size_of(gate.dtype)) {
+      return;
+    }
+    Op& op = graph_.ops[linear];
+    if (op.inputs[kAddend] || op.has_input(kGate) || op.attributes.activation || op.output.shape[-1] != channels)
+      return;
+    gate.shape = {channels};
+    gate.strides = {1};
+    op.inputs.push_back(gate);
+    absorb(linear, multiply);
+  }
+
+  bool fuse_gated(int multiply) {
     Op& op = graph_.ops[multiply];
-    const int gelu = sole_producer(op.inputs[1], OpKind::Gelu);
-    if (!together(gelu, multiply) || graph_.ops[gelu].output.shape != op.output.shape) return false;
-    op.kind = OpKind::GatedGelu;
-    op.inputs[1] = graph_.ops[gelu].inputs[0];
-    removed_[gelu] = true;
+    const View& gate = op.inputs[1];
+    const int activation = std::max(
+        {sole_producer(gate, OpKind::Gelu), sole_producer(gate, OpKind::TanhGelu), sole_producer(gate, OpKind::Silu)});
+    if (!together(activation, multiply) || graph_.ops[activation].output.shape != op.output.shape) return false;
+    op.kind = OpKind::Gated;
+    op.attributes.activation = graph_.ops[activation].kind;
+    op.inputs[1] = graph_.ops[activation].inputs[0];
+    removed_[activation] = true;
     return true;
   }
 
-  void fuse_linear_gate(int gate) {
+  void fuse_gated_linear(int gate) {
     const std::vector<View>& halves = graph_.ops[gate].inputs;
     const Uses::Use& use = uses_[halves[0]];
     if (use.writes != 1 || use.reads != 2 || !together(use.writer, gate)) return;
     Op& op = graph_.ops[use.writer];
     const int64_t width = halves[0].shape[-1];
-    if (op.kind != OpKind::Linear || op.inputs[kAddend] || op.output.shape[-1] != 2 * width ||
+    if (op.kind != OpKind::Linear || !is_plain(op) || op.output.shape[-1] != 2 * width ||
         graph_.tensors[op.output.tensor].kind != TensorKind::Computed || halves[0] != op.output.slice(-1, 0, width) ||
         halves[1] != op.output.slice(-1, width, 2 * width)) {
       return;
     }
     op.attributes.gated = true;
+    op.attributes.activation = graph_.ops[gate].attributes.activation;
     op.output.shape = halves[0].shape;
     absorb(use.writer, gate);
   }
@@ -163,13 +220,16 @@ class Fuser {
   void fuse_projections(int attention) {
     std::vector<View>& operands = graph_.ops[attention].inputs;
     std::vector<int> linears;
+    if (operands.size() > kScoreBias) return;
     for (const View& operand : operands) linears.push_back(sole_producer(operand, OpKind::Linear));
     const auto siblings = [&](int a, int b) {
       if (!together(a, b)) return false;
       const std::vector<View>& x = graph_.ops[a].inputs;
       const std::vector<View>& y = graph_.ops[b].inputs;
-      return x[kInput] == y[kInput] && x[kWeight].shape == y[kWeight].shape && !x[kBias] == !y[kBias] && !x[kAddend] &&
-             !y[kAddend] && graph_.ops[a].output.shape == operands.back().shape;
+      return x[kInput] == y[kInput] && x[kWeight].shape == y[kWeight].shape && !x[kBias] == !y[kBias] &&
+             is_plain(graph_.ops[a]) && is_plain(graph_.ops[b]) && x[kWeight].dtype == y[kWeight].dtype &&
+             graph_.tensors[x[kWeight].tensor].source->parts.empty() &&
+             graph_.ops[a].output.shape == operands.back().shape;
     };
     if (!siblings(linears[1], linears[2])) return;
     if (!siblings(linears[0], linears[1])) linears.erase(linears.begin());
@@ -220,20 +280,36 @@ void quantise_inputs(Graph& graph, const std::function<Fusions(int)>& allowed) {
   };
   if (std::ranges::none_of(graph.ops, in_8_bits)) return;
   const Uses uses(graph);
+  // By tensor: its reads as the whole input of such a Linear, at its writer's site.
+  std::vector<int> rounded_reads(graph.tensors.size());
+  for (const Op& op : graph.ops) {
+    const int writer = in_8_bits(op) ? uses[op.inputs[kInput]].writer : -1;
+    if (writer >= 0 && graph.ops[writer].output == op.inputs[kInput] && graph.ops[writer].site == op.site) {
+      ++rounded_reads[op.inputs[kInput].tensor];
+    }
+  }
+  // Siblings, such as the query's and the key's, share one rounding.
+  std::map<std::tuple<View, int, int, int>, View> rounded;
+  std::vector<int> norm_of(graph.tensors.size(), -1);
   for (Op& op : std::exchange(graph.ops, {})) {
     if (in_8_bits(op) && !is_quantised(op.inputs[kInput].dtype)) {
       const DType dtype = op.inputs[kWeight].dtype;
       const View x = op.inputs[kInput];
-      const View rows = graph.add({.dtype = dtype, .shape = x.shape.with(-1, x.shape[-1] + tail_bytes(dtype))});
-      Op* before = graph.ops.empty() ? nullptr : &graph.ops.back();
-      if (before != nullptr && before->kind == OpKind::LayerNorm && before->output == x && uses[x].reads == 1 &&
-          graph.tensors[x.tensor].kind == TensorKind::Computed && before->site == op.site &&
-          allowed(op.site).norm_rounding) {
-        before->output = rows;
-      } else {
-        graph.ops.push_back({OpKind::Quantise, {}, {x}, rows, op.module, op.stage, op.branch, op.site});
+      const bool rounds_in_norm = norm_of[x.tensor] >= 0 && rounded_reads[x.tensor] == uses[x].reads;
+      View& rows = rounds_in_norm ? rounded[{x, op.site, -1, -1}] : rounded[{x, op.site, op.stage, op.branch}];
+      if (!rows) {
+        rows = graph.add({.dtype = dtype, .shape = x.shape.with(-1, x.shape[-1] + tail_bytes(dtype))});
+        if (rounds_in_norm) {
+          graph.ops[norm_of[x.tensor]].output = rows;
+        } else {
+          graph.ops.push_back({OpKind::Quantise, {}, {x}, rows, op.module, op.stage, op.branch, op.site});
+        }
       }
       op.inputs[kInput] = rows;
+    }
+    if (op.kind == OpKind::LayerNorm && !op.inputs[kAddend] && allowed(op.site).norm_rounding &&
+        uses[op.output].writes == 1 && graph.tensors[op.output.tensor].kind == TensorKind::Computed) {
+      norm_of[op.output.tensor] = static_cast<int>(graph.ops.size());
     }
     graph.ops.push_back(std::move(op));
   }

@@ -20,6 +20,12 @@ enum class TensorKind : uint8_t {
   Spilled,    ///< Computed, and kept in host memory between its uses.
 };
 
+/// Some rows and columns of a checkpoint's matrix.
+struct MatrixPart {
+  int64_t first_row = 0, rows = 0;
+  int64_t first_column = 0, columns = 0;
+};
+
 /// The checkpoint tensors that a weight is made of, one after another along its first axis.
 struct WeightSource {
   std::vector<std::string> names;
@@ -29,6 +35,18 @@ struct WeightSource {
   bool phases = false;
   /// Every value is multiplied by it.
   float factor = 1;
+  /// What it takes of each, all of one size. Empty where it takes the whole.
+  std::vector<MatrixPart> parts;
+
+  /// The shape of what it takes of each.
+  Shape taken() const { return parts.empty() ? stored : Shape{parts.front().rows, parts.front().columns}; }
+};
+
+/// Where a tensor's or an op's tokens lie in the sequence that a transformer attends over. Devices share that by runs.
+struct TokenSpan {
+  int64_t first = 0;
+  /// Of the whole sequence. Zero for what is no part of one.
+  int64_t total = 0;
 };
 
 /// Declared by whoever builds the graph, and opaque to the passes and plans.
@@ -43,6 +61,8 @@ struct Tensor {
   std::shared_ptr<const InputFiller> filler;   ///< Inputs.
   /// What a weight takes at other sizes of image, if that is more. Keeping room for it lets those after it stay put.
   int64_t reserved_bytes = 0;
+  /// Set where a sequence begins. What is computed from it follows.
+  TokenSpan span;
 
   int64_t bytes() const { return shape.elements() * size_of(dtype); }
   bool is_input() const { return kind == TensorKind::Input || kind == TensorKind::StepInput; }

@@ -1,5 +1,7 @@
 #include "graph/ops.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/format.h"
 #include "base/quantised.h"
@@ -25,7 +27,8 @@ Value unary(OpKind kind, const Value& x, DType dtype) {
 
 Value binary(OpKind kind, const Value& a, const Value& b) {
   require(a.dtype() == b.dtype(), kind, a, b, "the dtypes must match");
-  require(a.scale == b.scale && (a.scale == 1 || kind == OpKind::Add), kind, a, b, "only a sum takes scales, if equal");
+  const bool keeps_scale = kind == OpKind::Add ? a.scale == b.scale : kind == OpKind::Multiply && b.scale == 1;
+  require(keeps_scale || (a.scale == 1 && b.scale == 1), kind, a, b, "it cannot keep their scales");
   return at_scale(a.builder->emit(kind, {}, {a.view, b.view.broadcast(a.shape())}, a.dtype(), a.shape()), a.scale);
 }
 
@@ -38,21 +41,35 @@ View vector_weight(const Scope& s, std::string_view name, int64_t channels, floa
 DType weight_type(const Scope& s, const Value& x, int64_t channels) {
   const std::optional<DType> wanted = s.precision.quantised;
   const bool fits = x.channels() % kQuantisedMultiple == 0 && channels % kQuantisedMultiple == 0;
-  if (!wanted || !fits) return s.precision.storage;
+  if (!wanted || !fits || s.builder->unquantised_layers.contains(s.path())) return s.precision.storage;
   if (x.shape().rank() == 3) return *wanted;
   return wanted == DType::F8 ? s.precision.storage : DType::I8;
+}
+
+Value multiply(const Scope& s, const Value& x, const Value& weight, const View& bias) {
+  require(x.dtype() == s.precision.compute && Rows(x.view).is_matrix(), OpKind::Linear, x, weight,
+          "the input must be a matrix in the layer's precision");
+  return at_scale(s.builder->emit(OpKind::Linear, {}, {x.view, weight.view, bias, {}}, x.dtype(),
+                                  x.shape().with(-1, weight.shape()[0]), s.module),
+                  x.scale);
 }
 
 Value project(const Scope& s, const Value& x, const Shape& stored, bool bias, const std::string& prefix = "") {
   const DType dtype = weight_type(s, x, stored[0]);
   const Value weight =
       s.weight(prefix + "weight", stored, dtype).reshape({stored[0], x.channels() + tail_bytes(dtype)});
-  require(x.dtype() == s.precision.compute && Rows(x.view).is_matrix(), OpKind::Linear, x, weight,
-          "the input must be a matrix in the layer's precision");
-  const View offsets = bias ? vector_weight(s, prefix + "bias", stored[0], x.scale) : View();
-  return at_scale(s.builder->emit(OpKind::Linear, {}, {x.view, weight.view, offsets, {}}, x.dtype(),
-                                  x.shape().with(-1, stored[0]), s.module),
-                  x.scale);
+  return multiply(s, x, weight, bias ? vector_weight(s, prefix + "bias", stored[0], x.scale) : View());
+}
+
+Value normalise(const Scope& s, const Value& x, const View& scale, const View& shift, float epsilon, bool rms) {
+  if (!x.view.dense()) throw Error("layer_norm of {}: the input must be dense", describe(x));
+  return s.builder->emit(OpKind::LayerNorm, {.rms = rms, .epsilon = epsilon * x.scale * x.scale},
+                         {x.view, scale, shift, {}}, x.dtype(), x.shape(), s.module);
+}
+
+Value normalise(const Scope& s, const Value& x, const Modulation& by, float epsilon, bool rms) {
+  const auto vector = [&](const Value& each) { return each.view.reshape({x.channels()}); };
+  return normalise(s, x, vector(by.scale), by.shift ? vector(*by.shift) : View(), epsilon, rms);
 }
 
 Value group_stats(const Value& x, int64_t groups, int module = -1) {
@@ -83,9 +100,15 @@ Value scaled(const Scope& s, const Value& x) {
   return at_scale(x.builder->emit(OpKind::Copy, attributes, {x.view}, precision.compute, x.shape()), precision.scale);
 }
 
+Value times(const Value& x, float factor) {
+  return at_scale(x.builder->emit(OpKind::Copy, {.factor = factor}, {x.view}, x.dtype(), x.shape()), x.scale);
+}
+
 Value dense(const Value& x) { return x.view.dense() ? x : unary(OpKind::Copy, x, x.dtype()); }
 Value silu(const Value& x) { return unary(OpKind::Silu, x, x.dtype()); }
 Value gelu(const Value& x) { return unary(OpKind::Gelu, x, x.dtype()); }
+Value tanh_gelu(const Value& x) { return unary(OpKind::TanhGelu, x, x.dtype()); }
+Value tanh(const Value& x) { return unary(OpKind::Tanh, x, x.dtype()); }
 Value quick_gelu(const Value& x) { return unary(OpKind::QuickGelu, x, x.dtype()); }
 
 Value exp(const Value& x) { return unary(OpKind::Exp, x, x.dtype()); }
@@ -125,12 +148,31 @@ Value gather(const Value& table, const Value& indices, DType dtype) {
                              {indices.batch(), indices.shape()[1], table.channels()});
 }
 
-Value attention(const Value& query, const Value& key, const Value& value, int64_t heads, bool causal) {
-  require(query.shape().rank() == 3 && query.shape().with(1, 1) == key.shape().with(1, 1) &&
-              key.shape() == value.shape() && query.channels() % heads == 0,
-          OpKind::Attention, query, key, "only their tokens may differ, and the heads must divide the channels");
-  return query.builder->emit(OpKind::Attention, {.heads = static_cast<int>(heads), .causal = causal},
-                             {query.view, key.view, value.view}, query.dtype(), query.shape());
+Value attention(const Value& query, const Value& key, const Value& value, int64_t heads, bool causal,
+                const std::optional<ScoreBias>& bias) {
+  require(query.shape().rank() == 3 && query.batch() == key.batch() && key.shape() == value.shape() &&
+              query.channels() % heads == 0 && query.channels() % key.channels() == 0 &&
+              heads % (query.channels() / key.channels()) == 0,
+          OpKind::Attention, query, key, "the heads must divide the channels, and the keys' heads the queries'");
+  std::vector inputs = {query.view, key.view, value.view};
+  if (bias) {
+    const int64_t rows = key.shape()[1] + (bias->relative ? query.shape()[1] - 1 : 0);
+    require(bias->values.dtype() == query.dtype(), OpKind::Attention, query, bias->values, "the dtypes must match");
+    inputs.push_back(bias->values.view.broadcast({rows, heads}));
+  }
+  const Attributes attributes{.heads = static_cast<int>(heads), .causal = causal, .relative = bias && bias->relative};
+  return at_scale(query.builder->emit(OpKind::Attention, attributes, std::move(inputs), query.dtype(), query.shape()),
+                  value.scale);
+}
+
+Value rotary(const Scope& s, const Value& x, const Value& table, float epsilon, bool halves) {
+  const int64_t width = table.channels() / 2;
+  require(x.view.dense() && table.view.dense() && table.dtype() == DType::F32 && x.channels() % width == 0 &&
+              x.shape().with(-1, 2 * width) == table.shape() && x.scale == 1,
+          OpKind::Rotary, x, table, "it takes dense heads, and fp32 cosines and sines for each token");
+  const Attributes attributes{.heads = static_cast<int>(x.channels() / width), .halves = halves, .epsilon = epsilon};
+  return s.builder->emit(OpKind::Rotary, attributes, {x.view, table.view, vector_weight(s, "weight", width)}, x.dtype(),
+                         x.shape(), s.module);
 }
 
 Value sinusoid(const Scope& s, const Value& positions, int64_t channels, bool cosines_first, float frequency_shift) {
@@ -149,6 +191,30 @@ Value embedding(const Scope& s, const Value& indices, int64_t rows, int64_t chan
 
 Value linear(const Scope& s, const Value& x, int64_t channels, bool bias) {
   return project(s, x, {channels, x.channels()}, bias);
+}
+
+Value partial_linear(const Scope& s, const Value& x, const Shape& stored, int64_t first_output, int64_t channels,
+                     int64_t first_input, bool bias) {
+  const WeightSource source{.names = {s.path() + ".weight"},
+                            .stored = stored,
+                            .parts = {{first_output, channels, first_input, x.channels()}}};
+  const View offsets =
+      bias && first_input == 0
+          ? vector_weight(s, "bias", stored[0], x.scale).slice(0, first_output, first_output + channels)
+          : View();
+  return multiply(s, x, s.builder->weight(source, weight_type(s, x, channels)), offsets);
+}
+
+Value gated_linear(const Projection& value, const Projection& gate, const Value& x, int64_t channels, OpKind activation,
+                   int64_t stored_channels) {
+  WeightSource source{.stored = {std::max(channels, stored_channels), x.channels()}};
+  for (const Projection* each : {&value, &gate}) {
+    source.names.push_back(each->scope.path() + ".weight");
+    if (stored_channels > channels) source.parts.push_back({each->first, channels, 0, x.channels()});
+  }
+  const Scope& s = value.scope;
+  const Value both = multiply(s, x, s.builder->weight(std::move(source), weight_type(s, x, channels)), {});
+  return both.slice(-1, 0, channels) * unary(activation, both.slice(-1, channels, 2 * channels), x.dtype());
 }
 
 Value packed_projections(const Scope& s, const Value& x) {
@@ -185,10 +251,20 @@ Value channel_means(const Value& x) {
 }
 
 Value layer_norm(const Scope& s, const Value& x, float epsilon) {
-  if (!x.view.dense()) throw Error("layer_norm of {}: the input must be dense", describe(x));
-  return s.builder->emit(OpKind::LayerNorm, {.epsilon = epsilon},
-                         {x.view, vector_weight(s, "weight", x.channels()), vector_weight(s, "bias", x.channels())},
-                         x.dtype(), x.shape(), s.module);
+  const View scale = vector_weight(s, "weight", x.channels());
+  return normalise(s, x, scale, vector_weight(s, "bias", x.channels()), epsilon, /*rms=*/false);
+}
+
+Value rms_norm(const Scope& s, const Value& x, float epsilon) {
+  return normalise(s, x, vector_weight(s, "weight", x.channels()), {}, epsilon, /*rms=*/true);
+}
+
+Value layer_norm(const Scope& s, const Value& x, const Modulation& by, float epsilon) {
+  return normalise(s, x, by, epsilon, /*rms=*/false);
+}
+
+Value rms_norm(const Scope& s, const Value& x, const Modulation& by, float epsilon) {
+  return normalise(s, x, by, epsilon, /*rms=*/true);
 }
 
 Value group_norm(const Scope& s, const Value& x, int64_t groups, float epsilon) {

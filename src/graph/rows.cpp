@@ -57,20 +57,23 @@ RowNeed row_need(const Op& op, int input) {
     case OpKind::Quantise:
     case OpKind::Silu:
     case OpKind::Gelu:
+    case OpKind::TanhGelu:
     case OpKind::QuickGelu:
+    case OpKind::Tanh:
     case OpKind::Exp:
     case OpKind::Sqrt:
     case OpKind::Add:
     case OpKind::Subtract:
     case OpKind::Multiply:
     case OpKind::Divide:
-    case OpKind::GatedGelu: return RowNeed::Local;
+    case OpKind::Gated: return RowNeed::Local;
     case OpKind::Concat: return local_if(op.attributes.axis == -1);
+    case OpKind::Rotary: return local_if(input < 2);
+    case OpKind::LayerNorm:
     case OpKind::Linear: return local_if(input == kInput || input == kAddend);
     case OpKind::Conv: return input == kInput ? RowNeed::Halo : local_if(input == kAddend);
     case OpKind::Upsample: return RowNeed::Halo;
-    case OpKind::Attention: return local_if(input == 0 && !op.attributes.causal);
-    case OpKind::LayerNorm:
+    case OpKind::Attention: return local_if(input == 0 && !op.attributes.causal && !op.attributes.relative);
     case OpKind::GroupStats:
     case OpKind::GroupNorm: return local_if(input == 0);
     case OpKind::Gather:
@@ -92,18 +95,36 @@ RowRange crop_to_rows(Op& op, RowRange range) {
   return {std::max<int64_t>(0, begin), std::min(end, height)};
 }
 
+std::vector<TokenSpan> token_spans(const Graph& graph) {
+  std::vector<TokenSpan> of_tensors;
+  for (const Tensor& tensor : graph.tensors) of_tensors.push_back(tensor.span);
+  const auto first_token = [&](const View& view) { return view.offset / graph.tensors[view.tensor].shape[-1]; };
+  std::vector<TokenSpan> spans(graph.ops.size());
+  for (size_t index = 0; index < graph.ops.size(); ++index) {
+    const Op& op = graph.ops[index];
+    const TokenSpan& input = of_tensors[op.inputs[0].tensor];
+    if (input.total == 0 || op.inputs[0].shape.rank() != 3 || row_need(op, 0) != RowNeed::Local) continue;
+    spans[index] = {input.first + first_token(op.inputs[0]), input.total};
+    of_tensors[op.output.tensor] = {spans[index].first - first_token(op.output), input.total};
+  }
+  return spans;
+}
+
 std::vector<int64_t> split_heights(const Graph& graph) {
   const Uses uses(graph);
+  const std::vector<TokenSpan> spans = token_spans(graph);
   std::vector<int64_t> heights(graph.ops.size());
   for (size_t index = 0; index < graph.ops.size(); ++index) {
     const Op& op = graph.ops[index];
     const Shape& shape = op.output.shape;
     const bool is_one_image = shape.rank() >= 3 && shape[0] == 1 && uses[op.output].writes == 1;
+    if (spans[index].total > 0) heights[index] = shape[kRowAxis];
     if (!is_one_image || op.kind == OpKind::GroupStats || row_need(op, 0) == RowNeed::Whole) continue;
     if (row_need(op, 0) == RowNeed::Halo) heights[index] = shape[kRowAxis];
     for (int i = 0; i < std::ssize(op.inputs) && heights[index] == 0; ++i) {
       if (!op.inputs[i] || row_need(op, i) == RowNeed::Whole || uses[op.inputs[i]].writes != 1) continue;
-      const int64_t height = heights[uses[op.inputs[i]].writer];
+      const int writer = uses[op.inputs[i]].writer;
+      const int64_t height = spans[writer].total == 0 ? heights[writer] : 0;
       if (height > 0 && shape[kRowAxis] % height == 0) heights[index] = height;
     }
   }
@@ -151,9 +172,14 @@ std::vector<RowRange> Level::bands(std::span<const double> speeds, Gathering gat
 
 std::map<std::pair<int, int64_t>, Level> levels_of(const Graph& graph, std::span<const int64_t> heights) {
   std::map<std::pair<int, int64_t>, Level> levels;
+  const std::vector<TokenSpan> spans = token_spans(graph);
   for (size_t index = 0; index < graph.ops.size(); ++index) {
     const Op& op = graph.ops[index];
     if (heights[index] == 0) continue;
+    if (const int64_t tokens = spans[index].total; tokens > 0) {
+      levels.try_emplace({op.stage, tokens}, Level{tokens});
+      continue;
+    }
     const int64_t width = op.output.shape.elements() / op.output.shape[-1] / heights[index];
     Level& level = levels.try_emplace({op.stage, heights[index]}, Level{heights[index], width}).first->second;
     if (op.kind == OpKind::Upsample) level.is_upsampled = true;

@@ -22,15 +22,21 @@ const Bands* bands_of(const RowSplit& split, const Op& op) {
 }
 
 /// The rows of the other bands, in the parts in which they arrive: from the next band on, and around.
-std::vector<RowRange> rows_of_others(std::span<const Piece> bands, size_t own) {
-  const int64_t bands_in_part = ceil_div(std::ssize(bands) - 1, kMaxGatheredParts);
+std::vector<RowRange> rows_of_others(std::span<const Piece> bands, size_t own, int64_t tokens_in_row) {
+  const int64_t others = std::ssize(bands) - 1;
+  const int64_t bands_in_part = ceil_div(others, kMaxGatheredParts);
+  const int64_t least_rows = ceil_div(kMinGatheredTokens, tokens_in_row);
   std::vector<RowRange> parts;
-  for (int64_t i = 1; i < std::ssize(bands); ++i) {
+  for (int64_t i = 1; i <= others; ++i) {
     const RowRange rows = bands[(own + i) % bands.size()].rows;
     if ((i - 1) % bands_in_part != 0 && parts.back().end == rows.begin) {
       parts.back().end = rows.end;
-    } else {
-      parts.push_back(rows);
+      continue;
+    }
+    const int64_t count = std::max<int64_t>(1, std::min(kMaxGatheredParts / others, rows.size() / least_rows));
+    const int64_t step = round_up(ceil_div(rows.size(), count), least_rows);
+    for (int64_t begin = rows.begin; begin < rows.end; begin += step) {
+      parts.push_back({begin, std::min(rows.end, begin + step)});
     }
   }
   return parts;
@@ -82,6 +88,7 @@ class RowSplitter {
         tiling_(split.tiling),
         uses_(graph),
         heights_(split_heights(graph)),
+        spans_(token_spans(graph)),
         levels_(levels_of(graph, heights_)),
         ops_(std::exchange(graph.ops, {})),
         readers_(graph.tensors.size()) {
@@ -152,8 +159,8 @@ class RowSplitter {
   bool projects_gathered_input(int index) const {
     const Op& op = ops_[index];
     return is_split(index) && bands_[index]->gathering == Gathering::Inputs && op.kind == OpKind::Linear &&
-           readers_[op.output.tensor].as_keys == uses_[op.output].reads && uses_[op.output].reads > 0 &&
-           bands_[uses_[op.output].reader] == bands_[index];
+           spans_[index].total == 0 && readers_[op.output.tensor].as_keys == uses_[op.output].reads &&
+           uses_[op.output].reads > 0 && bands_[uses_[op.output].reader] == bands_[index];
   }
 
   bool is_made_in_pieces(const View& view) const { return uses_[view].writes == 1 && is_cut(uses_[view].writer); }
@@ -214,11 +221,13 @@ class RowSplitter {
   std::vector<Piece> bands_for(int op) const {
     const int64_t height = height_of(op);
     if (!is_split(op)) return {{{0, height}, ops_[op].site}};
+    const auto [first, total] = spans_[op];
     const std::vector<RowRange> rows =
-        levels_.at({ops_[op].stage, height}).bands(bands_[op]->speeds, bands_[op]->gathering);
+        levels_.at({ops_[op].stage, total > 0 ? total : height}).bands(bands_[op]->speeds, bands_[op]->gathering);
     std::vector<Piece> bands;
     for (size_t i = 0; i < rows.size(); ++i) {
-      if (rows[i].size() > 0) bands.push_back({rows[i], bands_[op]->sites[i]});
+      const RowRange own{std::max<int64_t>(0, rows[i].begin - first), std::min(height, rows[i].end - first)};
+      if (own.size() > 0) bands.push_back({own, bands_[op]->sites[i]});
     }
     return bands;
   }
@@ -292,7 +301,7 @@ class RowSplitter {
       compute(op, band, slice_rows(targets.back(), band.rows, height));
     }
     for (size_t i = 0; i < bands.size(); ++i) {
-      for (const RowRange rows : rows_of_others(bands, i)) {
+      for (const RowRange rows : rows_of_others(bands, i, ops_[op].output.shape[kRowAxis] / height)) {
         compute(op, {rows, bands[i].site}, slice_rows(targets[i], rows, height));
       }
     }
@@ -349,6 +358,7 @@ class RowSplitter {
   const std::optional<RowTiling> tiling_;
   const Uses uses_;
   std::vector<int64_t> heights_;  // By op. Zero where it is not split.
+  const std::vector<TokenSpan> spans_;
   const std::map<std::pair<int, int64_t>, Level> levels_;
   const std::vector<Op> ops_;
   std::vector<const Bands*> bands_;  // By op, as are the next two.

@@ -60,7 +60,8 @@ Value attend(const Scope& s, const Value& x, const TextContext& context, int64_t
 }
 
 Value upsampler(const Scope& block, const Value& x, int64_t height, int64_t width) {
-  return conv(block["upsamplers"][0].as("Upsample2D")["conv"], upsample(x, height, width), x.channels());
+  // Only filters of 16 bits are folded with the upsampling, which more than halves the work.
+  return conv(block["upsamplers"][0].as("Upsample2D")["conv"].unquantised(), upsample(x, height, width), x.channels());
 }
 
 Value as_tokens(const Value& image) {

@@ -55,16 +55,19 @@ Recipe::Recipe(const WeightSet& weights, const Tensor& weight)
       factor_(weight.source->factor) {
   const Shape& stored = weight.source->stored;
   identity_ = formatted("{} {} * {}", name_of(dtype_), to_string(weight.shape), factor_);
+  const std::vector<MatrixPart>& parts = weight.source->parts;
+  const int64_t columns = stored.elements() / stored[0];
   for (const std::string& name : weight.source->names) {
-    Source& source = sources_.emplace_back(find_tensor(weights, name, stored));
-    identity_ += ", " + source.tensor.identity();
+    const MatrixPart part = parts.empty() ? MatrixPart{0, stored[0], 0, columns} : parts[sources_.size()];
+    Source& source = sources_.emplace_back(find_tensor(weights, name, stored), nullptr, part, columns);
+    identity_ += formatted(", {} from {}, {}", source.tensor.identity(), part.first_row, part.first_column);
     std::vector<ScaledPatch> patches = weights.patches(name);
     for (const auto& [patch, scale] : patches) identity_ += formatted(" + {}*({})", scale, patch->identity());
     if (!patches.empty()) source.merge = std::make_shared<LoraMerge>(source.tensor, std::move(patches));
   }
-  source_bytes_ = stored[0] * row_bytes_;
+  source_bytes_ = sources_.front().part.rows * row_bytes_;
   taps_ = stored.rank() == 4 ? stored[2] * stored[3] : 1;
-  row_elements_ = stored.elements() / stored[0];
+  row_elements_ = sources_.front().part.columns;
 }
 
 bool Recipe::verbatim() const {
@@ -83,12 +86,35 @@ void Recipe::make(const ByteRange& part, std::byte* target) const {
     const int64_t index = begin / source_bytes_;
     const int64_t start = index * source_bytes_;
     const int64_t end = std::min(part.end, start + source_bytes_);
-    if (phases_ || factor_ != 1 || is_quantised(dtype_)) {
-      make_by_rows(static_cast<int>(index), {begin - start, end - start}, target + (begin - part.begin));
+    const Source& source = sources_.at(index);
+    const bool is_whole = source.part.rows * source.part.columns == source.tensor.elements();
+    const ByteRange own{begin - start, end - start};
+    if (phases_ || factor_ != 1 || is_quantised(dtype_) || (source.merge && !is_whole)) {
+      make_by_rows(static_cast<int>(index), own, target + (begin - part.begin));
+    } else if (taps_ == 1 && !source.merge) {
+      read_from(source, own, target + (begin - part.begin));
     } else {
-      make_from(sources_.at(index), {begin - start, end - start}, target + (begin - part.begin));
+      make_from(source, own, target + (begin - part.begin));
     }
     begin = end;
+  }
+}
+
+void Recipe::Source::each_row(int64_t first, int64_t end,
+                              const std::function<void(int64_t, std::span<const float>)>& take) const {
+  const auto take_rows = [&](int64_t row, std::span<const float> rows) {
+    for (; !rows.empty(); rows = rows.subspan(stored_columns), ++row) {
+      take(row - part.first_row, rows.subspan(part.first_column, part.columns));
+    }
+  };
+  if (merge) return merge->make(part.first_row + first, end - first, take_rows);
+  constexpr int64_t kBlockElements = 1 << 15;
+  const int64_t block_rows = ceil_div(kBlockElements, stored_columns);
+  std::vector<float> block;
+  for (int64_t row = first; row < end; row += block_rows) {
+    block.resize(std::min(block_rows, end - row) * stored_columns);
+    tensor.read((part.first_row + row) * stored_columns, std::ssize(block), DType::F32, block.data());
+    take_rows(part.first_row + row, block);
   }
 }
 
@@ -96,42 +122,45 @@ void Recipe::make_by_rows(int index, const ByteRange& part, std::byte* target) c
   std::vector<float> filter(taps_ > 1 ? row_elements_ : 0);
   std::vector<float> folded(is_quantised(dtype_) ? 0 : row_bytes_ / size_of(dtype_));
   std::vector<std::byte> made(row_bytes_);
-  const auto put_rows = [&](int64_t row, std::span<const float> rows) {
-    for (; !rows.empty(); rows = rows.subspan(row_elements_), ++row) {
-      std::span<const float> values = rows.first(row_elements_);
-      if (taps_ > 1) {
-        copy_channels_last<float>(std::as_bytes(values).data(), row_elements_ / taps_, taps_, 0, row_elements_,
-                                  std::as_writable_bytes(std::span(filter)).data());
-        values = filter;
-      }
-      if (is_quantised(dtype_)) {
-        quantise_row(values, dtype_, made.data());
-      } else {
-        if (phases_) {
-          fold_filter(values, index, folded);
-        } else {
-          std::ranges::transform(values, folded.begin(), [&](float value) { return value * factor_; });
-        }
-        convert(folded.data(), DType::F32, made.data(), dtype_, std::ssize(folded));
-      }
-      const int64_t start = row * row_bytes_;
-      const int64_t from = std::max(part.begin, start);
-      std::copy_n(&made[from - start], std::min(part.end, start + row_bytes_) - from, target + (from - part.begin));
-    }
+  const auto put = [&](int64_t row) {
+    const int64_t start = row * row_bytes_;
+    const int64_t from = std::max(part.begin, start);
+    std::copy_n(&made[from - start], std::min(part.end, start + row_bytes_) - from, target + (from - part.begin));
   };
-
   const Source& source = sources_.at(index);
   const int64_t first_row = part.begin / row_bytes_;
   const int64_t end_row = ceil_div(part.end, row_bytes_);
-  if (source.merge) return source.merge->make(first_row, end_row - first_row, put_rows);
-  constexpr int64_t kBlockElements = 1 << 15;
-  const int64_t block_rows = ceil_div(kBlockElements, row_elements_);
-  std::vector<float> block;
-  for (int64_t row = first_row; row < end_row; row += block_rows) {
-    block.resize(std::min(block_rows, end_row - row) * row_elements_);
-    source.tensor.read(row * row_elements_, std::ssize(block), DType::F32,
-                       std::as_writable_bytes(std::span(block)).data());
-    put_rows(row, block);
+  source.each_row(first_row, end_row, [&](int64_t row, std::span<const float> values) {
+    if (taps_ > 1) {
+      copy_channels_last<float>(std::as_bytes(values).data(), row_elements_ / taps_, taps_, 0, row_elements_,
+                                std::as_writable_bytes(std::span(filter)).data());
+      values = filter;
+    }
+    if (is_quantised(dtype_)) {
+      quantise_row(values, dtype_, made.data());
+    } else {
+      if (phases_) {
+        fold_filter(values, index, folded);
+      } else {
+        std::ranges::transform(values, folded.begin(), [&](float value) { return value * factor_; });
+      }
+      convert(folded.data(), DType::F32, made.data(), dtype_, std::ssize(folded));
+    }
+    put(row);
+  });
+}
+
+void Recipe::read_from(const Source& source, const ByteRange& part, std::byte* target) const {
+  const int64_t size = size_of(dtype_);
+  const int64_t end = part.end / size;
+  for (int64_t at = part.begin / size; at < end;) {
+    const int64_t row = source.part.first_row + at / row_elements_;
+    const int64_t column = at % row_elements_;
+    const int64_t count =
+        row_elements_ == source.stored_columns ? end - at : std::min(end - at, row_elements_ - column);
+    source.tensor.read(row * source.stored_columns + source.part.first_column + column, count, dtype_,
+                       target + (at * size - part.begin));
+    at += count;
   }
 }
 
@@ -139,8 +168,6 @@ void Recipe::make_from(const Source& source, const ByteRange& part, std::byte* t
   const int64_t size = size_of(dtype_);
   const int64_t begin = part.begin / size;
   const int64_t end = part.end / size;
-  if (taps_ == 1 && !source.merge) return source.tensor.read(begin, end - begin, dtype_, target);
-
   std::vector<std::byte> filters;
   const auto put_filters = [&](int64_t start) {
     const int64_t from = std::max(begin, start);

@@ -2,6 +2,7 @@
 // cast or quantised. It always starts from the files, so nothing is ever unmerged, and it holds no data itself.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -36,10 +37,17 @@ class Recipe {
   struct Source {
     StoredTensor tensor;
     std::shared_ptr<const LoraMerge> merge;  // Null where no LoRA touches it.
+    MatrixPart part;                         // Of it as a matrix, with a row for each index of its first axis.
+    int64_t stored_columns = 0;
+
+    /// Calls `take(row, values)` for some rows of the part, in fp32.
+    void each_row(int64_t first, int64_t end, const std::function<void(int64_t, std::span<const float>)>& take) const;
   };
 
+  /// For a matrix that no LoRA touches.
+  void read_from(const Source& source, const ByteRange& part, std::byte* target) const;
   void make_from(const Source& source, const ByteRange& part, std::byte* target) const;
-  /// For rows that are folded, scaled or quantised, which only whole ones in fp32 can be.
+  /// For rows that are folded, scaled or quantised, which only whole ones in fp32 can be, and for parts under a LoRA.
   void make_by_rows(int index, const ByteRange& part, std::byte* target) const;
 
   std::vector<Source> sources_;
@@ -47,7 +55,7 @@ class Recipe {
   DType dtype_;
   int64_t source_bytes_;  // Of each source tensor, after conversion.
   int64_t taps_;          // Height times width of a filter, else 1.
-  int64_t row_elements_;  // As stored.
+  int64_t row_elements_;  // As taken.
   int64_t row_bytes_;     // After conversion.
   bool phases_;
   float factor_;

@@ -58,6 +58,23 @@ TEST_P(Products, LinearAfterANorm) {
 
 TEST_P(Products, LinearOfAnOddFewRowTiles) { expect_right(linear(s, tokens({1, 352, 256}), 320)); }
 
+TEST_P(Products, LinearWithAnActivation) { expect_right(tanh_gelu(linear(s, tokens({1, 270, 144}), 272))); }
+
+TEST_P(Products, LinearWithAFactorAGateAndAResidual) {
+  const Value gated = times(linear(s, tokens({1, 270, 144}), 272), 0.25F) * input("gate", {1, 1, 272});
+  expect_right(input("residual", {1, 270, 272}) + gated);
+}
+
+TEST_P(Products, LinearsThatShareAWideNorm) {
+  const Value x = rms_norm(s["norm"], input("x", {1, 40, 3072}), 1e-6F);
+  const Value first = linear(s["a"], x, 32);
+  expect_right(concat(first, linear(s["b"], x, 48), -1));
+}
+
+TEST_P(Products, GatedBySiluWithAFactor) {
+  expect_right(times(gated_linear({s["up"]}, {s["gate"]}, tokens({1, 150, 208}), 272, OpKind::Silu), 0.25F));
+}
+
 TEST_P(Products, Gated) { expect_right(gated(tokens({2, 150, 208}), 264)); }
 
 TEST_P(Products, GatedOfManyTiles) { expect_right(gated(tokens({1, 36001, 48}), 16)); }

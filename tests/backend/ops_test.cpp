@@ -44,6 +44,62 @@ TEST_P(Ops, GatedGelu) {
   expect_right(h.slice(-1, 0, 80) * gelu(h.slice(-1, 80, 160)));
 }
 
+TEST_P(Ops, TanhAndItsGelu) {
+  const Value x = input("x", {2, 5, 48});
+  expect_right(concat(tanh(x), tanh_gelu(x), -1));
+}
+
+TEST_P(Ops, GatedSiluAndTanhGelu) {
+  const Value h = input("h", {1, 33, 48});
+  expect_right(concat(h * silu(input("a", h.shape())), h * tanh_gelu(input("b", h.shape())), -1));
+}
+
+TEST_P(Ops, ModulatedNormOfWideRows) {
+  const Value by = input("by", {1, 1, 2 * 3072});
+  expect_right(layer_norm(s, input("x", {1, 700, 3072}), {by.slice(-1, 0, 3072), by.slice(-1, 3072, 6144)}, 1e-6F));
+}
+
+TEST_P(Ops, RmsNormWithAFactorAndAResidual) {
+  const Value x = input("x", {1, 1100, 3840}) + input("mean", {1, 1100, 1});
+  expect_right(input("residual", x.shape()) + times(rms_norm(s, x, 1e-5F), 0.5F));
+}
+
+TEST_P(Ops, RmsNormOfOddWidth) { expect_right(rms_norm(s, input("x", {2, 9, 301}), 1e-5F)); }
+
+TEST_P(Ops, RotaryOfNeighbours) {
+  expect_right(rotary(s, input("x", {1, 37, 30 * 128}), builder.input("table", DType::F32, {1, 37, 256}), 1e-6F));
+}
+
+TEST_P(Ops, RotaryOfHalves) {
+  const Value table = builder.input("table", DType::F32, {1, 5, 128});
+  expect_right(rotary(s, input("x", {1, 5, 3 * 64}), table, 1e-6F, /*halves=*/true));
+}
+
+TEST_P(Ops, AttentionWithSharedKeysAndAMask) {
+  const ScoreBias mask{input("mask", {50, 1})};
+  expect_right(attention(input("q", {1, 50, 6 * 32}), input("k", {1, 50, 64}), input("v", {1, 50, 64}), 6, true, mask));
+}
+
+TEST_P(Ops, AttentionWithARelativeBias) {
+  const ScoreBias bias{input("bias", {2 * 70 - 1, 3}), /*relative=*/true};
+  expect_right(attention(input("q", {1, 70, 192}), input("k", {1, 70, 192}), input("v", {1, 70, 192}), 3, false, bias));
+}
+
+TEST_P(Ops, AttentionOverAJoinedSequence) {
+  const auto joined = [&](const std::string& name) {
+    return builder.concat_sequence(
+        std::array{linear(s[name], input("text", {1, 40, 32}), 256), input(name, {1, 1030, 256})});
+  };
+  const Value query = joined("q");
+  const Value key = joined("k");
+  expect_right(attention(query, key, joined("v"), 2));
+}
+
+TEST_P(Ops, LinearOfOneRowWithAFactorAGateAndAResidual) {
+  const Value gated = times(linear(s, input("x", {1, 1, 64}), 48), 0.25F) * input("gate", {1, 1, 48});
+  expect_right(input("residual", {1, 1, 48}) + gated);
+}
+
 TEST_P(Ops, CastsAndConcatsOnTheBatch) {
   const Value x = builder.input("x", DType::F32, {1, 3, 3, 4});
   expect_right(concat(cast(x, s.precision.compute), input("y", {2, 3, 3, 4}), 0));

@@ -59,15 +59,19 @@ Values attention(const Operands& x) {
   const int64_t queries = x.op.output.shape[1];
   const int64_t keys = x.op.inputs[1].shape[1];
   const int64_t width = x.channels() / x.op.attributes.heads;
+  const int64_t key_channels = x.op.inputs[1].shape[-1];
   Values out(x.in[0].size());
   for (int64_t query = 0; query < std::ssize(out); query += width) {
     const int64_t token = query / x.channels();
     double total = 0;
     for (int64_t k = 0; k < (x.op.attributes.causal ? token % queries + 1 : keys); ++k) {
-      const int64_t key = (token / queries * keys + k) * x.channels() + query % x.channels();
+      const int64_t head = query % x.channels() / width;
+      const int64_t key = (token / queries * keys + k) * key_channels + head * key_channels / x.channels() * width;
+      const int64_t place = x.op.attributes.relative ? k - token % queries + queries - 1 : k;
+      const double bias = x.op.has_input(kScoreBias) ? x.in[kScoreBias][place * x.op.attributes.heads + head] : 0;
       double score = 0;
       for (int64_t c = 0; c < width; ++c) score += x.in[0][query + c] * x.in[1][key + c];
-      const double weight = std::exp(score / std::sqrt(width));
+      const double weight = std::exp(score / std::sqrt(width) + bias);
       total += weight;
       for (int64_t c = 0; c < width; ++c) out[query + c] += weight * x.in[2][key + c];
     }
@@ -104,6 +108,16 @@ double group_norm_at(const Operands& x, int64_t i) {
          x.in[3][i % x.channels()];
 }
 
+double rotary_at(const Operands& x, int64_t i) {
+  const int64_t width = x.channels() / x.op.attributes.heads;
+  const int64_t c = i % width;
+  const double* head = &x.in[0][i - c];
+  const double root = std::sqrt(std::inner_product(head, head + width, head, 0.0) / width + x.op.attributes.epsilon);
+  const int64_t partner = x.op.attributes.halves ? (c < width / 2 ? c + width / 2 : c - width / 2) : c + 1 - c % 2 * 2;
+  const double* table = &x.in[1][i / x.channels() * 2 * width];
+  return (head[c] * x.in[2][c] * table[c] + head[partner] * x.in[2][partner] * table[width + c]) / root;
+}
+
 double element(const Operands& x, int64_t i) {
   const Op& op = x.op;
   const Shape& in = op.inputs[0].shape;
@@ -115,6 +129,12 @@ double element(const Operands& x, int64_t i) {
     case OpKind::Silu: return x.in[0][i] / (1 + std::exp(-x.in[0][i]));
     case OpKind::Gelu: return x.in[0][i] * (1 + std::erf(x.in[0][i] / std::numbers::sqrt2)) / 2;
     case OpKind::QuickGelu: return x.in[0][i] / (1 + std::exp(-1.702 * x.in[0][i]));
+    case OpKind::TanhGelu: {
+      const double v = x.in[0][i];
+      return v * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (v + 0.044715 * v * v * v))) / 2;
+    }
+    case OpKind::Tanh: return std::tanh(x.in[0][i]);
+    case OpKind::Rotary: return rotary_at(x, i);
     case OpKind::Exp: return std::exp(x.in[0][i]);
     case OpKind::Sqrt: return std::sqrt(x.in[0][i]);
     case OpKind::Add: return x.in[0][i] + x.in[1][i];
@@ -157,8 +177,10 @@ Values compute(const Operands& x) {
         statistics(x.in[0], std::ssize(out) / x.channels(), [&](int64_t i) { return i / x.channels(); });
     for (int64_t i = 0; i < std::ssize(out); ++i) {
       const double* f = &stats[i / x.channels() * kStatsFields];
-      out[i] = (x.in[0][i] - f[0]) / std::sqrt(f[1] + x.op.attributes.epsilon) * x.in[1][i % x.channels()] +
-               x.in[2][i % x.channels()];
+      const double mean = x.op.attributes.rms ? 0 : f[0];
+      const double variance = x.op.attributes.rms ? f[1] + f[0] * f[0] : f[1];
+      out[i] = (x.in[0][i] - mean) / std::sqrt(variance + x.op.attributes.epsilon) * x.in[1][i % x.channels()] +
+               (x.op.inputs[kBias] ? x.in[2][i % x.channels()] : 0);
     }
     return out;
   }
@@ -172,11 +194,14 @@ Values content_of(const Tensor& tensor) {
     for (double& value : values) value = tensor.dtype == DType::I32 ? std::floor(std::abs(value) * 4) : value;
     return values;
   }
-  const Shape& stored = tensor.source->stored;
+  const Shape stored = tensor.source->taken();
   const double scale = std::exp2(-std::round(std::log2(stored.elements() / stored[0]) / 2));
   Values values;
   for (const std::string& name : tensor.source->names) {
-    Values part = draw(name, stored.elements(), scale * tensor.source->factor);
+    const std::vector<MatrixPart>& parts = tensor.source->parts;
+    const int64_t first_row = parts.empty() ? 0 : parts[values.size() / stored.elements()].first_row;
+    Values part = draw(first_row == 0 ? name : name + std::to_string(first_row), stored.elements(),
+                       scale * tensor.source->factor);
     // Or every row would have the same scale, and a wrong one would pass.
     for (int64_t i = 0; is_quantised(tensor.dtype) && i < std::ssize(part); ++i) {
       part[i] *= std::exp2(i / (stored.elements() / stored[0]) % 3 - 1);

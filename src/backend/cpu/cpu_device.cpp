@@ -43,6 +43,8 @@ Kernel prepare(const Call& call, const Buffer& workspace) {
     case OpKind::Copy:
     case OpKind::Silu:
     case OpKind::Gelu:
+    case OpKind::TanhGelu:
+    case OpKind::Tanh:
     case OpKind::Exp:
     case OpKind::Sqrt:
     case OpKind::QuickGelu: return unary(call);
@@ -50,12 +52,13 @@ Kernel prepare(const Call& call, const Buffer& workspace) {
     case OpKind::Subtract:
     case OpKind::Multiply:
     case OpKind::Divide:
-    case OpKind::GatedGelu: return binary(call);
+    case OpKind::Gated: return binary(call);
     case OpKind::Quantise: return quantise(call);
     case OpKind::Concat: return concat(call);
     case OpKind::Upsample: return upsample(call);
     case OpKind::Gather: return gather(call);
     case OpKind::Sinusoid: return sinusoid(call);
+    case OpKind::Rotary: return rotary(call);
     case OpKind::Linear: return linear(call, workspace);
     case OpKind::Conv: return conv(call, workspace);
     case OpKind::Attention: return attention(call, workspace);
@@ -127,6 +130,17 @@ void CpuDevice::do_copy(Stream stream, const Buffer& from, const Buffer& to) {
     std::memcpy(to.data, from.data, from.bytes);
     std::this_thread::sleep_until(start + least);
   });
+}
+
+void CpuDevice::do_exchange(std::span<const BufferCopy> copies) {
+  for (const auto& [from, to] : copies) {
+    const std::chrono::duration<double> least(link_limit_ > 0 ? static_cast<double>(from.bytes) / link_limit_ : 0);
+    stream_of(Stream::Compute).push([=] {
+      const auto start = std::chrono::steady_clock::now();
+      std::memcpy(to.data, from.data, from.bytes);
+      std::this_thread::sleep_until(start + least);
+    });
+  }
 }
 
 std::unique_ptr<Event> CpuDevice::make_event() { return std::make_unique<CpuEvent>(); }

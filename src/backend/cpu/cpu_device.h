@@ -24,6 +24,7 @@ class CpuDevice : public Device {
                                       const std::string& kernel) override;
   void do_run(const Program& program) override;
   void do_copy(Stream stream, const Buffer& from, const Buffer& to) override;
+  void do_exchange(std::span<const BufferCopy> copies) override;
 
  private:
   /// Address space for the largest arena, of which only the arena is accessible.

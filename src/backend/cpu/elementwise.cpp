@@ -75,10 +75,12 @@ Kernel quantise(const Call& call) {
 
 Kernel activate(OpKind kind, const Buffer& values) {
   const Layout layout({values.bytes / size_of(DType::F32)}, kFloat, Tag::a);
-  const auto algorithm = kind == OpKind::Gelu   ? dnnl::algorithm::eltwise_gelu_erf
-                         : kind == OpKind::Exp  ? dnnl::algorithm::eltwise_exp
-                         : kind == OpKind::Sqrt ? dnnl::algorithm::eltwise_sqrt
-                                                : dnnl::algorithm::eltwise_swish;
+  const auto algorithm = kind == OpKind::Gelu       ? dnnl::algorithm::eltwise_gelu_erf
+                         : kind == OpKind::TanhGelu ? dnnl::algorithm::eltwise_gelu_tanh
+                         : kind == OpKind::Tanh     ? dnnl::algorithm::eltwise_tanh
+                         : kind == OpKind::Exp      ? dnnl::algorithm::eltwise_exp
+                         : kind == OpKind::Sqrt     ? dnnl::algorithm::eltwise_sqrt
+                                                    : dnnl::algorithm::eltwise_swish;
   const float slope = kind == OpKind::QuickGelu ? 1.702F : 1.0F;
   const dnnl::eltwise_forward::primitive_desc description(engine(), kInference, algorithm, layout, layout, slope, 0.0F,
                                                           with_user_scratchpad());
@@ -90,6 +92,19 @@ Kernel multiply(const Buffer& values, float factor) {
   return [=] {
     for (float& value : std::span(values.as<float>(), values.bytes / sizeof(float))) value *= factor;
   };
+}
+
+Kernel epilogue(const Call& call) {
+  const Op& op = *call.op;
+  const RowWalk out(op.output, call.output);
+  const auto with = [&](int input, auto function) {
+    if (!op.has_input(input)) return Kernel();
+    return combine(out, RowWalk(op.inputs[input].broadcast(op.output.shape), call.inputs[input]), out, function);
+  };
+  const std::optional<OpKind> activation = op.attributes.activation;
+  return sequence({activation ? activate(*activation, call.output) : Kernel(),
+                   multiply(call.output, op.attributes.factor), with(kGate, std::multiplies<>()),
+                   with(kAddend, std::plus<>())});
 }
 
 Kernel unary(const Call& call) {
@@ -110,7 +125,8 @@ Kernel binary(const Call& call) {
     case OpKind::Multiply: return combine(a, b, out, std::multiplies<>());
     case OpKind::Divide: return combine(a, b, out, std::divides<>());
     default:
-      return sequence({copy(op.inputs[1], call.inputs[1], op.output, call.output), activate(OpKind::Gelu, call.output),
+      return sequence({copy(op.inputs[1], call.inputs[1], op.output, call.output),
+                       activate(op.attributes.activation.value(), call.output),
                        combine(a, out, out, std::multiplies<>())});
   }
 }

@@ -23,6 +23,7 @@ Kernel conv(const Call& call, const Buffer& workspace);
 Kernel attention(const Call& call, const Buffer& workspace);
 
 Kernel layer_norm(const Call& call);
+Kernel rotary(const Call& call);
 Kernel group_stats(const Call& call);
 Kernel group_norm(const Call& call);
 
@@ -30,9 +31,11 @@ Kernel group_norm(const Call& call);
 Kernel copy(const View& from, const Buffer& source, const View& to, const Buffer& target);
 /// Any view, quantised or not, as dense fp32.
 Kernel widen(const View& from, const Buffer& source, const Buffer& target);
-/// Applies Silu, Gelu, QuickGelu, Exp or Sqrt to all of a dense buffer, in place.
 /// In place. Empty for a factor of 1.
 Kernel multiply(const Buffer& values, float factor);
+/// Applies an op of one input, such as Silu, to all of a dense buffer, in place.
 Kernel activate(OpKind kind, const Buffer& values);
+/// Applies what has been fused into a Linear or a LayerNorm to its output, in place.
+Kernel epilogue(const Call& call);
 
 }  // namespace tandem::cpu

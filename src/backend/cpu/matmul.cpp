@@ -79,12 +79,14 @@ Kernel linear(const Call& call, const Buffer& workspace) {
   const int64_t rows = x.batch * x.rows;
   const int64_t channels = op.output.shape[-1];
   dnnl::primitive_attr attributes = with_user_scratchpad();
-  Kernel seed = seed_with_addend(call, attributes);
+  const bool only_adds = !op.attributes.activation && op.attributes.factor == 1 && !op.has_input(kGate);
+  Kernel seed = only_adds ? seed_with_addend(call, attributes) : Kernel();
   const dnnl::matmul::primitive_desc description(engine(), Layout({rows, x.columns}, kFloat, {x.row_stride, 1}),
                                                  Layout({x.columns, channels}, kFloat, Tag::ba),
                                                  op.inputs[kBias] ? Layout({1, channels}, kFloat, Tag::ab) : Layout(),
                                                  Layout({rows, channels}, kFloat, Tag::ab), attributes);
-  return run_with_weight(call, description, Tag::ba, workspace, std::move(seed));
+  return sequence(
+      {run_with_weight(call, description, Tag::ba, workspace, std::move(seed)), only_adds ? Kernel() : epilogue(call)});
 }
 
 Kernel conv(const Call& call, const Buffer& workspace) {
@@ -117,22 +119,31 @@ Kernel attention(const Call& call, const Buffer& workspace) {
   const Kernel full = softmax(chunk, k.rows, scratch);
   const Kernel last = softmax((q.rows - 1) % chunk + 1, k.rows, scratch);
 
-  return [=, causal = op.attributes.causal] {
+  const View bias = op.has_input(kScoreBias) ? op.inputs[kScoreBias] : View();
+
+  return [=, causal = op.attributes.causal, relative = op.attributes.relative] {
     auto* scores = scratch.as<float>();
     for (int64_t n = 0; n < q.batch; ++n) {
       for (int64_t head = 0; head < q.columns; head += width) {
+        const int64_t key_head = head / width / (q.columns / k.columns) * width;
         for (int64_t first = 0; first < q.rows; first += chunk) {
           const int64_t rows = std::min(chunk, q.rows - first);
           sgemm(true, rows, k.rows, width, 1 / std::sqrt(static_cast<float>(width)),
                 call.inputs[0].as<float>() + n * q.batch_stride + first * q.row_stride + head, q.row_stride,
-                call.inputs[1].as<float>() + n * k.batch_stride + head, k.row_stride, scores, k.rows);
+                call.inputs[1].as<float>() + n * k.batch_stride + key_head, k.row_stride, scores, k.rows);
+          for (int64_t row = 0; bias && row < rows; ++row) {
+            const float* offsets = call.inputs[kScoreBias].as<float>() + head / width * bias.strides[1] +
+                                   (relative ? q.rows - 1 - first - row : 0) * bias.strides[0];
+            for (int64_t key = 0; key < k.rows; ++key) scores[row * k.rows + key] += offsets[key * bias.strides[0]];
+          }
           for (int64_t row = 0; causal && row < rows; ++row) {
             std::fill(scores + row * k.rows + std::min(first + row + 1, k.rows), scores + (row + 1) * k.rows,
                       std::numeric_limits<float>::lowest());
           }
           (rows == chunk ? full : last)();
-          sgemm(false, rows, width, k.rows, 1, scores, k.rows, call.inputs[2].as<float>() + n * v.batch_stride + head,
-                v.row_stride, call.output.as<float>() + (n * q.rows + first) * q.columns + head, q.columns);
+          sgemm(false, rows, width, k.rows, 1, scores, k.rows,
+                call.inputs[2].as<float>() + n * v.batch_stride + key_head, v.row_stride,
+                call.output.as<float>() + (n * q.rows + first) * q.columns + head, q.columns);
         }
       }
     }

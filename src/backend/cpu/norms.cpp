@@ -63,13 +63,39 @@ Kernel layer_norm(const Call& call) {
   const Rows x(call.op->inputs[0]);
   const Layout matrix({x.batch * x.rows, x.columns}, kFloat, Tag::ab);
   const Layout vector({x.columns}, kFloat, Tag::a);
+  using Flags = dnnl::normalization_flags;
+  const Op& op = *call.op;
+  const Flags flags = Flags::use_scale | (op.inputs[kBias] ? Flags::use_shift : Flags::none) |
+                      (op.attributes.rms ? Flags::rms_norm : Flags::none);
   const dnnl::layer_normalization_forward::primitive_desc description(
-      engine(), kInference, matrix, matrix, call.op->attributes.epsilon,
-      dnnl::normalization_flags::use_scale | dnnl::normalization_flags::use_shift, with_user_scratchpad());
-  return kernel_of(description, {{DNNL_ARG_SRC, wrap(matrix, call.inputs[0])},
-                                 {DNNL_ARG_SCALE, wrap(vector, call.inputs[1])},
-                                 {DNNL_ARG_SHIFT, wrap(vector, call.inputs[2])},
-                                 {DNNL_ARG_DST, wrap(matrix, call.output)}});
+      engine(), kInference, matrix, matrix, op.attributes.epsilon, flags, with_user_scratchpad());
+  std::unordered_map<int, dnnl::memory> arguments = {{DNNL_ARG_SRC, wrap(matrix, call.inputs[kInput])},
+                                                     {DNNL_ARG_SCALE, wrap(vector, call.inputs[kWeight])},
+                                                     {DNNL_ARG_DST, wrap(matrix, call.output)}};
+  if (op.inputs[kBias]) arguments[DNNL_ARG_SHIFT] = wrap(vector, call.inputs[kBias]);
+  return sequence({kernel_of(description, std::move(arguments)), epilogue(call)});
+}
+
+Kernel rotary(const Call& call) {
+  return [call, x = Rows(call.op->inputs[0]), attributes = call.op->attributes] {
+    const int64_t width = x.columns / attributes.heads;
+    const int64_t heads = x.rows * attributes.heads;
+    const float* scale = call.inputs[2].as<float>();
+    omp_parallel_for(heads, ceil_div(heads, kPieces), [&](int64_t begin, int64_t end) {
+      for (int64_t head = begin; head < end; ++head) {
+        const float* in = call.inputs[0].as<float>() + head * width;
+        const float* table = call.inputs[1].as<float>() + head / attributes.heads * 2 * width;
+        float squares = 0;
+        for (int64_t c = 0; c < width; ++c) squares += in[c] * in[c];
+        const float factor = 1 / std::sqrt(squares / static_cast<float>(width) + attributes.epsilon);
+        for (int64_t c = 0; c < width; ++c) {
+          const int64_t partner = attributes.halves ? (c + width / 2) % width : c ^ 1;
+          call.output.as<float>()[head * width + c] =
+              factor * (in[c] * scale[c] * table[c] + in[partner] * scale[partner] * table[width + c]);
+        }
+      }
+    });
+  };
 }
 
 Kernel group_stats(const Call& call) {

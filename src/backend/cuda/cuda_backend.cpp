@@ -48,8 +48,9 @@ class CudaBackend : public Backend {
   bool pin(const Buffer& memory) override {
     if (!pinning_card_) return false;
     TANDEM_CHECK(cudaSetDevice(*pinning_card_));
-    const bool is_pinned = !switched_off("pinning") &&
-                           cudaHostRegister(memory.data, memory.bytes, cudaHostRegisterPortable) == cudaSuccess;
+    const bool is_pinned =
+        !switched_off("pinning") &&
+        cudaHostRegister(memory.data, memory.bytes, cudaHostRegisterPortable | cudaHostRegisterMapped) == cudaSuccess;
     cudaGetLastError();
     if (is_pinned) {
       pinned_bytes_ += memory.bytes;

@@ -84,6 +84,8 @@ std::unique_ptr<Program> CudaDevice::do_compile(std::span<const Call> calls, con
     if (!selection.kernel.empty()) program->kernels_used.insert(selection.kernel);
   }
   program->graph = capture(program->launchers, capture_stream_.get());
+  // Or the first step would wait for each of its graphs to be sent.
+  TANDEM_CHECK(cudaGraphUpload(program->graph.get(), capture_stream_.get()));
   return program;
 }
 
@@ -101,6 +103,26 @@ void CudaDevice::do_copy(Stream stream, const Buffer& from, const Buffer& to) {
   if (limited) reserve_link(stream == Stream::Download ? &clocks->download : &clocks->upload, deadline, seconds, queue);
   TANDEM_CHECK(cudaMemcpyAsync(to.data, from.data, from.bytes, cudaMemcpyDefault, queue));
   if (limited) await_deadline(deadline, queue);
+}
+
+void CudaDevice::do_exchange(std::span<const BufferCopy> copies) {
+  cudaStream_t queue = make_current(Stream::Compute);
+  const bool sends = copies.front().to.device == nullptr;
+  std::vector<BufferCopy> mapped;
+  for (BufferCopy copy : copies) {
+    // Under WSL2 a kernel sees pinned memory at another address than the host does.
+    std::byte*& host = (sends ? copy.to : copy.from).data;
+    if (void* address = nullptr; cudaHostGetDevicePointer(&address, host, 0) == cudaSuccess) {
+      host = static_cast<std::byte*>(address);
+      mapped.push_back(copy);
+    } else {
+      cudaGetLastError();
+      do_copy(Stream::Compute, copy.from, copy.to);
+    }
+  }
+  auto* clocks = static_cast<LinkClocks*>(link_clocks_.get());
+  uint64_t* link = clocks == nullptr ? nullptr : sends ? &clocks->download : &clocks->upload;
+  copy_by_kernel(mapped, link, link_limit_, queue);
 }
 
 bool CudaDevice::do_connect(Device& peer) {

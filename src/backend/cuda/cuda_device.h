@@ -35,6 +35,7 @@ class CudaDevice : public Device {
                                       const std::string& kernel) override;
   void do_run(const Program& program) override;
   void do_copy(Stream stream, const Buffer& from, const Buffer& to) override;
+  void do_exchange(std::span<const BufferCopy> copies) override;
   bool do_connect(Device& peer) override;
 
  private:

@@ -1,7 +1,7 @@
 // Matmul and attention as they are defined, for checking the fast kernels on cards that their authors have not run.
 #include <cuda_fp8.h>
 
-#include "backend/cuda/kernels/vectors.cuh"
+#include "backend/cuda/kernels/activations.cuh"
 #include "base/quantised.h"
 
 namespace tandem::cuda {
@@ -60,8 +60,8 @@ struct Geometry {
   int64_t rows, height, width, output_height, output_width;
 };
 
-__global__ void compare_product(Matrix input, Matrix weight, Matrix bias, Matrix addend, Matrix output, Geometry g,
-                                Attributes a, float* sums) {
+__global__ void compare_product(Matrix input, Matrix weight, Matrix bias, Matrix addend, Matrix gate, Matrix output,
+                                Geometry g, Attributes a, float* sums) {
   const int64_t row = thread_index() / output.columns;
   const int64_t column = thread_index() % output.columns;
   if (row >= g.rows) return;
@@ -77,12 +77,14 @@ __global__ void compare_product(Matrix input, Matrix weight, Matrix bias, Matrix
     }
     return sum;
   };
-  float right = product(column) + addend.at(row, column);
+  float right = product(column);
   if (a.gated) {
-    const float gate = product(output.columns + column);
-    right *= gate * normcdff(gate);
+    right *= activate(*a.activation, product(output.columns + column));
+  } else if (a.activation) {
+    right = activate(*a.activation, right);
   }
-  count_error(output.at(row, column), right, sums);
+  right *= a.factor * (gate.data != nullptr ? gate.at(0, column) : 1);
+  count_error(output.at(row, column), right + addend.at(row, column), sums);
 }
 
 __global__ void compare_attention(Matrix query, Matrix key, Matrix value, Matrix output, int64_t images,
@@ -114,7 +116,9 @@ void fill_sample(const View& view, const Buffer& buffer, unsigned seed, float si
 
 void compare_with_definition(const Call& call, float* sums, cudaStream_t stream) {
   const Op& op = *call.op;
-  const auto operand = [&](int index) { return Matrix(op.inputs[index], call.inputs[index]); };
+  const auto operand = [&](int index) {
+    return op.has_input(index) ? Matrix(op.inputs[index], call.inputs[index]) : Matrix({}, {});
+  };
   const Matrix output(op.output, call.output);
   const Shape& in = op.inputs[0].shape;
   const Shape& out = op.output.shape;
@@ -127,8 +131,8 @@ void compare_with_definition(const Call& call, float* sums, cudaStream_t stream)
     const Geometry geometry =
         op.kind == OpKind::Conv ? Geometry{rows, in[1], in[2], out[1], out[2]} : Geometry{rows, 1, rows, 1, rows};
     const Matrix weight(op.inputs[kWeight], call.inputs[kWeight], op.inputs[kWeight].strides[0]);
-    compare_product<<<blocks, kBlock, 0, stream>>>(operand(kInput), weight, operand(kBias), operand(kAddend), output,
-                                                   geometry, op.attributes, sums);
+    compare_product<<<blocks, kBlock, 0, stream>>>(operand(kInput), weight, operand(kBias), operand(kAddend),
+                                                   operand(kGate), output, geometry, op.attributes, sums);
   }
   TANDEM_CHECK(cudaGetLastError());
 }

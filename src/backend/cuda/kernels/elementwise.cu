@@ -1,23 +1,22 @@
 #include <array>
 #include <limits>
 
-#include "backend/cuda/kernels/vectors.cuh"
+#include "backend/cuda/kernels/activations.cuh"
 #include "backend/parts.h"
 #include "base/error.h"
 
 namespace tandem::cuda {
 namespace {
 
-__device__ float gelu(float x) { return 0.5F * x * (1.0F + erff(x * 0.70710678F)); }
-
 struct Identity {
   __device__ float operator()(const float* x) const { return x[0]; }
 };
-struct Silu {
-  __device__ float operator()(const float* x) const { return x[0] * sigmoid(x[0]); }
+template <OpKind Kind>
+struct Activation {
+  __device__ float operator()(const float* x) const { return activate(Kind, x[0]); }
 };
-struct Gelu {
-  __device__ float operator()(const float* x) const { return gelu(x[0]); }
+struct Tanh {
+  __device__ float operator()(const float* x) const { return tanhf(x[0]); }
 };
 struct QuickGelu {
   __device__ float operator()(const float* x) const { return x[0] * sigmoid(1.702F * x[0]); }
@@ -43,8 +42,9 @@ struct Multiply {
 struct Divide {
   __device__ float operator()(const float* x) const { return x[0] / x[1]; }
 };
-struct GatedGelu {
-  __device__ float operator()(const float* x) const { return x[0] * gelu(x[1]); }
+template <OpKind Kind>
+struct Gated {
+  __device__ float operator()(const float* x) const { return x[0] * activate(Kind, x[1]); }
 };
 
 struct Operand {
@@ -124,7 +124,52 @@ Launcher copy(const Operand& from, const Operand& to, float factor = 1) {
   });
 }
 
+template <class T>
+struct LinearEpilogue {
+  const float* sums;
+  const T *bias, *addend, *gate;
+  T* out;
+  int64_t values, columns;
+  Attributes attributes;
+};
+
+template <class T>
+__global__ void finish_sums(const __grid_constant__ LinearEpilogue<T> e) {
+  const int64_t index = int64_t{blockIdx.x} * kBlock + threadIdx.x;
+  grid_dependency_wait();
+  if (index >= e.values) return;
+  const Attributes& a = e.attributes;
+  const int64_t column = index % e.columns;
+  const float* row = e.sums + (index - column) * (a.gated ? 2 : 1);
+  const auto sum = [&](int64_t at) { return row[at] + (e.bias != nullptr ? static_cast<float>(e.bias[at]) : 0); };
+  float value = sum(column);
+  if (a.gated) {
+    value *= activate(*a.activation, sum(e.columns + column));
+  } else if (a.activation) {
+    value = activate(*a.activation, value);
+  }
+  value *= a.factor * (e.gate != nullptr ? static_cast<float>(e.gate[column]) : 1);
+  e.out[index] = static_cast<T>(value + (e.addend != nullptr ? static_cast<float>(e.addend[index]) : 0));
+}
+
 }  // namespace
+
+Launcher linear_epilogue(const Call& call, const Buffer& sums, int64_t first_row, int64_t rows) {
+  const Op& op = *call.op;
+  const int64_t columns = op.output.shape[-1];
+  return with_type(op.output.dtype, [&]<class T>(T) -> Launcher {
+    const LinearEpilogue<T> epilogue{sums.as<float>(),
+                                     call.inputs[kBias].as<T>(),
+                                     op.inputs[kAddend] ? call.inputs[kAddend].as<T>() + first_row * columns : nullptr,
+                                     op.has_input(kGate) ? call.inputs[kGate].as<T>() : nullptr,
+                                     call.output.as<T>() + first_row * columns,
+                                     rows * columns,
+                                     columns,
+                                     op.attributes};
+    return
+        [=](cudaStream_t stream) { launch(finish_sums<T>, {blocks_for(epilogue.values), kBlock}, stream, epilogue); };
+  });
+}
 
 Launcher elementwise(const Call& call) {
   const Op& op = *call.op;
@@ -133,8 +178,10 @@ Launcher elementwise(const Call& call) {
   const std::array two = {one[0], Operand{op.inputs.back(), call.inputs.back()}};
   switch (op.kind) {
     case OpKind::Copy: return copy(one[0], out, op.attributes.factor);
-    case OpKind::Silu: return apply<Silu>(one, out);
-    case OpKind::Gelu: return apply<Gelu>(one, out);
+    case OpKind::Silu: return apply<Activation<OpKind::Silu>>(one, out);
+    case OpKind::Gelu: return apply<Activation<OpKind::Gelu>>(one, out);
+    case OpKind::TanhGelu: return apply<Activation<OpKind::TanhGelu>>(one, out);
+    case OpKind::Tanh: return apply<Tanh>(one, out);
     case OpKind::QuickGelu: return apply<QuickGelu>(one, out);
     case OpKind::Exp: return apply<Exp>(one, out);
     case OpKind::Sqrt: return apply<Sqrt>(one, out);
@@ -142,7 +189,10 @@ Launcher elementwise(const Call& call) {
     case OpKind::Subtract: return apply<Subtract>(two, out);
     case OpKind::Multiply: return apply<Multiply>(two, out);
     case OpKind::Divide: return apply<Divide>(two, out);
-    case OpKind::GatedGelu: return apply<GatedGelu>(two, out);
+    case OpKind::Gated:
+      if (op.attributes.activation == OpKind::Silu) return apply<Gated<OpKind::Silu>>(two, out);
+      if (op.attributes.activation == OpKind::Gelu) return apply<Gated<OpKind::Gelu>>(two, out);
+      return apply<Gated<OpKind::TanhGelu>>(two, out);
     default: throw Error("{} is not elementwise", name_of(op.kind));
   }
 }

@@ -42,12 +42,14 @@ Launcher elementwise(const Call& call);
 Launcher concat(const Call& call);
 /// Adds a Conv's bias and addend to its output, in place.
 Launcher conv_epilogue(const Call& call);
+/// Writes some rows of a Linear's output from their fp32 `sums`, with its bias and all that is fused into it.
+Launcher linear_epilogue(const Call& call, const Buffer& sums, int64_t first_row, int64_t rows);
 
 Launcher upsample(const Call& call);
 Launcher gather(const Call& call);
 Launcher sinusoid(const Call& call);
 
-Launcher quantise(const Call& call);
+Launcher quantise(const Call& call, int sms);
 Launcher unpack_int8(const View& weight, const Buffer& source, DType dtype, const Buffer& target);
 
 /// Both need heads of 64, and return an empty launcher for a shape that they do not suit: `cross_attention` needs few
@@ -57,7 +59,8 @@ Launcher attention_sm90(const Call& call);
 /// For heads of 64 and 128, with 64 or 128 queries in a block. Empty for any other head.
 Launcher attention_mma(const Call& call, int block_queries, int capability);
 
-Launcher layer_norm(const Call& call);
+Launcher layer_norm(const Call& call, int sms);
+Launcher rotary(const Call& call);
 Launcher group_stats(const Call& call, const Buffer& workspace, int sms);
 Launcher group_norm(const Call& call, int sms);
 
@@ -69,6 +72,9 @@ struct Softmax {
   int heads = 0, queries = 0, keys = 0, stride = 0;
   /// How many keys the first query sees. Each later one sees one more.
   int visible = 0;
+  /// In `dtype`, or null. It is that of the first head, query and key, and these steps lead to the others.
+  const void* bias = nullptr;
+  int bias_head_step = 0, bias_query_step = 0, bias_key_step = 0;
 };
 void softmax(const Softmax& problem, cudaStream_t stream);
 
@@ -82,5 +88,8 @@ void compare_with_definition(const Call& call, float* sums, cudaStream_t stream)
 /// and `await_deadline` blocks the stream until that booking has run out.
 void reserve_link(uint64_t* link, uint64_t* deadline, double seconds, cudaStream_t stream);
 void await_deadline(const uint64_t* deadline, cudaStream_t stream);
+
+/// Copies to or from pinned memory, without a copy engine. With a simulated `link`, it keeps to `bytes_per_second`.
+void copy_by_kernel(std::span<const BufferCopy> copies, uint64_t* link, double bytes_per_second, cudaStream_t stream);
 
 }  // namespace tandem::cuda

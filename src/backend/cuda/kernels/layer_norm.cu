@@ -1,96 +1,121 @@
+// LayerNorm and RMSNorm.
+#include "backend/cuda/kernels/mma.cuh"
 #include "backend/cuda/kernels/quantised_rows.cuh"
+#include "backend/cuda/kernels/row_walk.cuh"
 #include "base/error.h"
 
 namespace tandem::cuda {
 namespace {
 
-constexpr int kRowsInBlock = 8;
-constexpr int kMaxRow = 2048;
-
-/// A warp holds a whole row in registers, `Packs` packs to a thread, so the row is read once. Unless `Rounding` is
-/// an 8-bit type, the result has the input's type.
-template <class T, int V, int Packs, DType Rounding>
-__global__ __launch_bounds__(kRowsInBlock* kWarp) void normalize_rows(const T* in, const T* scale, const T* bias,
-                                                                      std::byte* out, int64_t rows, int columns,
-                                                                      float epsilon) {
-  const int64_t row = int64_t{blockIdx.x} * kRowsInBlock + threadIdx.y;
-  const auto each_pack = [&](auto body) {
-#pragma unroll
-    for (int p = 0; p < Packs; ++p) {
-      if (const int column = (p * kWarp + threadIdx.x) * V; column < columns) body(p, column);
-    }
-  };
-
-  // Past the row's end everything is zero and stays so. Then only loads and stores have conditions.
-  Pack<T, V> gamma[Packs] = {};
-  Pack<T, V> beta[Packs] = {};
-  Pack<T, V> stored[Packs] = {};
-  each_pack([&](int p, int column) {
-    gamma[p] = Pack<T, V>::at(scale + column);
-    beta[p] = Pack<T, V>::at(bias + column);
-  });
-  const float share = 1.0F / columns;
-  grid_dependency_wait();
-  if (row >= rows) return;
-
-  each_pack([&](int p, int column) { stored[p] = Pack<T, V>::at(in + row * columns + column); });
-  Pack<float, V> x[Packs];
-  const auto each = [&](auto body) {
-#pragma unroll
-    for (int i = 0; i < Packs * V; ++i) body(x[i / V].items[i % V], i / V, i % V);
-  };
-  float sum = 0;
-  each([&](float& value, int p, int i) { sum += value = stored[p][i]; });
-  const float mean = warp_sum(sum) * share;
-  float squares = 0;
-  each([&](float& value, int p, int) {
-    value -= (p * kWarp + threadIdx.x) * V < columns ? mean : 0;
-    squares += value * value;
-  });
-  const float factor = rsqrtf(warp_sum(squares) * share + epsilon);
-  each([&](float& value, int p, int i) { value = value * factor * gamma[p][i] + beta[p][i]; });
-  if constexpr (is_quantised(Rounding)) {
-    const QuantisedRow<Rounding, Packs> quantised(x, columns);
-    quantised.store(out, row, quantised.warp_maximum());
-  } else {
-    each([&](float value, int p, int i) { stored[p].set(i, value); });
-    each_pack([&](int p, int column) { stored[p].store(reinterpret_cast<T*>(out) + row * columns + column); });
-  }
-}
-
-template <class T, DType Rounding>
-auto wide_kernel(int64_t columns) {
-  const int64_t packs = ceil_div(columns, kWarp * kWide);
-  if (packs <= 3) return normalize_rows<T, kWide, 3, Rounding>;
-  return packs <= 5 ? normalize_rows<T, kWide, 5, Rounding>
-                    : normalize_rows<T, kWide, kMaxRow / kWarp / kWide, Rounding>;
-}
+constexpr int kNarrowPacks = 8;
 
 template <class T>
-auto choose_kernel(const Call& call, int64_t columns) {
-  if constexpr (std::is_same_v<T, __half>) {
-    if (call.op->output.dtype == DType::F8) return wide_kernel<T, DType::F8>(columns);
+struct Norm {
+  const T* in;
+  const T* scale;
+  const T* bias;
+  const T* addend;
+  std::byte* out;
+  int64_t rows;
+  int columns;
+  bool rms;
+  float epsilon, factor;
+};
+
+/// Unless `Rounding` is an 8-bit type, the result has the input's type.
+template <class T, int V, int Packs, DType Rounding>
+__global__ __launch_bounds__(kMaxRowThreads) void normalize_rows(const __grid_constant__ Norm<T> n) {
+  // The parameters may be computed by the kernel before this one, so until it ends they are only prefetched.
+  each_pack<V, Packs>(n.columns, [&](int, int column) {
+    prefetch_line(n.scale + column);
+    if (n.bias != nullptr) prefetch_line(n.bias + column);
+  });
+  const float share = 1.0F / n.columns;
+  RowReducer reducer;
+  grid_dependency_wait();
+
+  each_row<T, V, Packs>(n.in, n.rows, n.columns, n.columns, [&](int64_t row, Pack<float, V>(&x)[Packs]) {
+    if (!n.rms) {
+      float sum = 0;
+#pragma unroll
+      for (int i = 0; i < Packs * V; ++i) sum += x[i / V][i % V];
+      const float mean = reducer.sum(warp_sum(sum)) * share;
+      each_pack<V, Packs>(n.columns, [&](int p, int) {
+        for (float& value : x[p].items) value -= mean;
+      });
+    }
+    float squares = 0;
+#pragma unroll
+    for (int i = 0; i < Packs * V; ++i) squares += x[i / V][i % V] * x[i / V][i % V];
+    const float factor = rsqrtf(reducer.sum(warp_sum(squares)) * share + n.epsilon);
+
+    const int64_t start = min(row, n.rows - 1) * n.columns;
+    each_pack<V, Packs>(n.columns, [&](int p, int column) {
+      const auto scale = Pack<T, V>::at(n.scale + column);
+      const auto bias = n.bias != nullptr ? Pack<T, V>::at(n.bias + column) : Pack<T, V>{};
+      for (int i = 0; i < V; ++i) x[p].items[i] = x[p][i] * factor * scale[i] + bias[i];
+      if (n.factor != 1 || n.addend != nullptr) {
+        const auto addend = n.addend != nullptr ? Pack<T, V>::at(n.addend + start + column) : Pack<T, V>{};
+        for (int i = 0; i < V; ++i) x[p].items[i] = x[p][i] * n.factor + addend[i];
+      }
+      if constexpr (!is_quantised(Rounding)) {
+        Pack<T, V> result;
+        for (int i = 0; i < V; ++i) result.set(i, x[p][i]);
+        if (row < n.rows) result.store(reinterpret_cast<T*>(n.out) + start + column);
+      }
+    });
+    if constexpr (is_quantised(Rounding)) {
+      const QuantisedRow<Rounding, Packs> quantised(x, n.columns);
+      const float maximum = reducer.maximum(quantised.warp_maximum());
+      if (row < n.rows) quantised.store(n.out, row, maximum);
+    }
+  });
+}
+
+template <class T, int V, int Packs, DType Rounding>
+Launcher launcher(const Norm<T>& norm, int sms) {
+  const int64_t threads = round_up(ceil_div(norm.columns, int64_t{Packs} * V), kWarp);
+  if (threads > kMaxRowThreads) {
+    throw InputError("a layer norm of {} channels is wider than the {} that the GPU supports", norm.columns,
+                     kMaxRowThreads * Packs * V);
   }
-  if constexpr (sizeof(T) == 2) {
-    if (call.op->output.dtype == DType::R8) return wide_kernel<T, DType::R8>(columns);
-  }
-  return allows_wide(call) ? wide_kernel<T, DType::F32>(columns) : normalize_rows<T, 1, kMaxRow / kWarp, DType::F32>;
+  const auto kernel = normalize_rows<T, V, Packs, Rounding>;
+  return [=, grid = row_grid(kernel, norm.rows, threads, sms)](cudaStream_t stream) {
+    launch(kernel, grid, stream, norm);
+  };
+}
+
+/// With whichever number of packs leaves fewer of them idle.
+template <class T, DType Rounding>
+Launcher wide_launcher(const Norm<T>& norm, int sms) {
+  const auto held = [&](int64_t packs) { return round_up(norm.columns, packs * kWide * kWarp); };
+  return held(3) < held(5) ? launcher<T, kWide, 3, Rounding>(norm, sms) : launcher<T, kWide, 5, Rounding>(norm, sms);
 }
 
 }  // namespace
 
-Launcher layer_norm(const Call& call) {
-  const Rows x(call.op->inputs[0]);
-  if (x.columns > kMaxRow) {
-    throw InputError("a layer norm of {} channels is wider than the {} that the GPU supports", x.columns, kMaxRow);
-  }
-  return with_type(call.op->inputs[0].dtype, [&]<class T>(T) -> Launcher {
-    const auto kernel = choose_kernel<T>(call, x.columns);
-    return [=, epsilon = call.op->attributes.epsilon](cudaStream_t stream) {
-      launch(kernel, {dim3(ceil_div(x.batch * x.rows, kRowsInBlock)), dim3(kWarp, kRowsInBlock)}, stream,
-             call.inputs[0].as<T>(), call.inputs[1].as<T>(), call.inputs[2].as<T>(), call.output.data, x.batch * x.rows,
-             x.columns, epsilon);
-    };
+Launcher layer_norm(const Call& call, int sms) {
+  const Op& op = *call.op;
+  const Rows x(op.inputs[kInput]);
+  return with_type(op.inputs[kInput].dtype, [&]<class T>(T) -> Launcher {
+    const Norm<T> norm{call.inputs[kInput].as<T>(),
+                       call.inputs[kWeight].as<T>(),
+                       call.inputs[kBias].as<T>(),
+                       call.inputs[kAddend].as<T>(),
+                       call.output.data,
+                       x.batch * x.rows,
+                       static_cast<int>(x.columns),
+                       op.attributes.rms,
+                       op.attributes.epsilon,
+                       op.attributes.factor};
+    if constexpr (std::is_same_v<T, __half>) {
+      if (op.output.dtype == DType::F8) return wide_launcher<T, DType::F8>(norm, sms);
+    }
+    if constexpr (sizeof(T) == 2) {
+      if (op.output.dtype == DType::R8) return wide_launcher<T, DType::R8>(norm, sms);
+    }
+    return allows_wide(call) ? wide_launcher<T, DType::F32>(norm, sms)
+                             : launcher<T, 1, kNarrowPacks, DType::F32>(norm, sms);
   });
 }
 

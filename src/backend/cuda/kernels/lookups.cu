@@ -21,11 +21,13 @@ __global__ void upsample_rows(const T* in, T* out, int in_height, int in_width, 
 }
 
 template <class T>
-__global__ void gather_rows(const T* table, const int32_t* indices, T* out, int rows, int channels) {
+__global__ void gather_rows(const T* table, const int32_t* indices, T* out, int rows, unsigned channels,
+                            unsigned values) {
+  const unsigned index = blockIdx.x * kBlock + threadIdx.x;
   grid_dependency_wait();
-  const int64_t row = min(max(indices[blockIdx.x], 0), rows - 1);
-  for (int c = threadIdx.x; c < channels; c += kBlock)
-    out[int64_t{blockIdx.x} * channels + c] = table[row * channels + c];
+  if (index >= values) return;
+  const int64_t row = min(max(indices[index / channels], 0), rows - 1);
+  out[index] = table[row * channels + index % channels];
 }
 
 template <class T>
@@ -56,9 +58,9 @@ Launcher upsample(const Call& call) {
 
 Launcher gather(const Call& call) {
   return with_type(call.op->output.dtype, [&]<class T>(T) -> Launcher {
-    return [call, table = call.op->inputs[0].shape, count = call.op->inputs[1].shape.elements()](cudaStream_t stream) {
-      launch(gather_rows<T>, {dim3(count), kBlock}, stream, call.inputs[0].as<T>(), call.inputs[1].as<int32_t>(),
-             call.output.as<T>(), table[0], table[1]);
+    return [call, table = call.op->inputs[0].shape, values = call.op->output.shape.elements()](cudaStream_t stream) {
+      launch(gather_rows<T>, {blocks_for(values), kBlock}, stream, call.inputs[0].as<T>(), call.inputs[1].as<int32_t>(),
+             call.output.as<T>(), table[0], table[1], values);
     };
   });
 }

@@ -1,39 +1,23 @@
 // To and from rows of 8-bit numbers.
 #include "backend/cuda/kernels/quantised_rows.cuh"
+#include "backend/cuda/kernels/row_walk.cuh"
 #include "base/error.h"
 
 namespace tandem::cuda {
 namespace {
 
 constexpr int kPacksOfThread = 5;
-constexpr int kMaxThreads = 512;
 
-/// The threads of a block's x hold one row in registers, so that it is read once.
 template <class T, DType Type>
-__global__ __launch_bounds__(kMaxThreads) void quantise_rows(const T* in, std::byte* out, int64_t rows, int columns,
-                                                             int64_t stride) {
-  __shared__ float warps[kMaxThreads / kWarp];
-  const int64_t row = int64_t{blockIdx.x} * blockDim.y + threadIdx.y;
-  const T* source = in + min(row, rows - 1) * stride;
+__global__ __launch_bounds__(kMaxRowThreads) void quantise_rows(const T* in, std::byte* out, int64_t rows, int columns,
+                                                                int64_t stride) {
+  RowReducer reducer;
   grid_dependency_wait();
-  Pack<T, kWide> stored[kPacksOfThread] = {};
-#pragma unroll
-  for (int p = 0; p < kPacksOfThread; ++p) {
-    const int column = (p * blockDim.x + threadIdx.x) * kWide;
-    if (column < columns) stored[p] = Pack<T, kWide>::at(source + column);
-  }
-  Pack<float, kWide> x[kPacksOfThread];
-#pragma unroll
-  for (int i = 0; i < kPacksOfThread * kWide; ++i) x[i / kWide].items[i % kWide] = stored[i / kWide][i % kWide];
-  const QuantisedRow<Type, kPacksOfThread> quantised(x, columns);
-  float maximum = quantised.warp_maximum();
-  if (const unsigned count = blockDim.x / kWarp; count > 1) {
-    float* own = warps + threadIdx.y * count;
-    if (threadIdx.x % kWarp == 0) own[threadIdx.x / kWarp] = maximum;
-    __syncthreads();
-    for (unsigned warp = 0; warp < count; ++warp) maximum = fmaxf(maximum, own[warp]);
-  }
-  if (row < rows) quantised.store(out, row, maximum);
+  each_row<T, kWide, kPacksOfThread>(in, rows, columns, stride, [&](int64_t row, auto& x) {
+    const QuantisedRow<Type, kPacksOfThread> quantised(x, columns);
+    const float maximum = reducer.maximum(quantised.warp_maximum());
+    if (row < rows) quantised.store(out, row, maximum);
+  });
 }
 
 template <class T>
@@ -53,22 +37,20 @@ __global__ void unpack_rows(const int8_t* in, T* out, unsigned packs, unsigned c
 
 }  // namespace
 
-Launcher quantise(const Call& call) {
+Launcher quantise(const Call& call, int sms) {
   const View& input = call.op->inputs[0];
   const Rows x(input);
   const int64_t threads = round_up(ceil_div(x.columns, kPacksOfThread * kWide), kWarp);
   const DType type = call.op->output.dtype;
   const bool is_typed = input.dtype == DType::F16 || (input.dtype == DType::BF16 && type == DType::R8);
-  if (!is_typed || threads > kMaxThreads || !allows_wide(input, call.inputs[0])) {
+  if (!is_typed || threads > kMaxRowThreads || !allows_wide(input, call.inputs[0])) {
     throw InputError("the GPU cannot round {} {} to {}; use --precision fp16", name_of(input.dtype),
                      to_string(input.shape), name_of(type));
   }
-  const dim3 block(threads, ceil_div(kBlock, threads));
   const int64_t rows = x.batch * x.rows;
   const auto with = [&]<class T>(void (*kernel)(const T*, std::byte*, int64_t, int, int64_t)) -> Launcher {
-    return [=](cudaStream_t stream) {
-      launch(kernel, {dim3(ceil_div(rows, block.y)), block}, stream, call.inputs[0].as<T>(), call.output.data, rows,
-             x.columns, x.row_stride);
+    return [=, grid = row_grid(kernel, rows, threads, sms)](cudaStream_t stream) {
+      launch(kernel, grid, stream, call.inputs[0].as<T>(), call.output.data, rows, x.columns, x.row_stride);
     };
   };
   if (type == DType::F8) return with(quantise_rows<__half, DType::F8>);

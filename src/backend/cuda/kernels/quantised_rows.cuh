@@ -56,10 +56,10 @@ class QuantisedRow {
     float maximum = 0;
     float total = 0;
 #pragma unroll
-    for (int i = 0; i < Packs * kWide; ++i) {
-      maximum = fmaxf(maximum, fabsf(packs_[i / kWide][i % kWide]));
-      if constexpr (Type == DType::R8) total += packs_[i / kWide][i % kWide];
-    }
+    for (int i = 0; i < Packs * kWide; ++i) maximum = fmaxf(maximum, fabsf(packs_[i / kWide][i % kWide]));
+    // The rotation has spread any NaN over its group.
+#pragma unroll
+    for (int p = 0; Type == DType::R8 && p < Packs; ++p) total += packs_[p][0];
     return warp_max(isnan(total) ? INFINITY : maximum);
   }
 

@@ -31,11 +31,21 @@ __global__ void softmax_rows(Softmax problem) {
   __shared__ float2 warps[kBlock / kWarp];
   const int64_t start = (int64_t{blockIdx.y} * problem.queries + blockIdx.x) * problem.stride;
   const int keys = min(problem.keys, problem.visible + static_cast<int>(blockIdx.x));
+  const auto scores_from = [&](int key) {
+    auto scores = Pack<float, kPackSize>::at(problem.scores + start + key);
+    const int row =
+        static_cast<int>(blockIdx.y) * problem.bias_head_step + static_cast<int>(blockIdx.x) * problem.bias_query_step;
+    for (int i = 0; problem.bias != nullptr && i < kPackSize && key + i < keys; ++i) {
+      scores.items[i] +=
+          static_cast<float>(static_cast<const T*>(problem.bias)[row + (key + i) * problem.bias_key_step]);
+    }
+    return scores;
+  };
 
   grid_dependency_wait();
   Normalizer total;
   for (int key = threadIdx.x * kPackSize; key < keys; key += blockDim.x * kPackSize) {
-    const auto scores = Pack<float, kPackSize>::at(problem.scores + start + key);
+    const auto scores = scores_from(key);
     for (int i = 0; i < kPackSize; ++i) {
       if (key + i < keys) total.add(scores[i], 1);
     }
@@ -48,7 +58,7 @@ __global__ void softmax_rows(Softmax problem) {
 
   const float factor = 1 / total.sum;
   for (int key = threadIdx.x * kPackSize; key < problem.stride; key += blockDim.x * kPackSize) {
-    const auto scores = Pack<float, kPackSize>::at(problem.scores + start + key);
+    const auto scores = scores_from(key);
     Pack<T, kPackSize> out;
     for (int i = 0; i < kPackSize; ++i) out.set(i, key + i < keys ? __expf(scores[i] - total.maximum) * factor : 0);
     out.store(static_cast<T*>(problem.probabilities) + start + key);

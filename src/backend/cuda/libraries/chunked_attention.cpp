@@ -5,6 +5,20 @@
 
 namespace tandem::cuda {
 
+namespace {
+
+void point_at_bias(const Call& call, int64_t head, int64_t query, Softmax& problem) {
+  const Op& op = *call.op;
+  const View& bias = op.inputs[kScoreBias];
+  const int64_t row = op.attributes.relative ? op.output.shape[1] - 1 - query : 0;
+  problem.bias = call.inputs[kScoreBias].data + (row * bias.strides[0] + head * bias.strides[1]) * size_of(bias.dtype);
+  problem.bias_head_step = static_cast<int>(bias.strides[1]);
+  problem.bias_key_step = static_cast<int>(bias.strides[0]);
+  problem.bias_query_step = op.attributes.relative ? -problem.bias_key_step : 0;
+}
+
+}  // namespace
+
 Launcher chunked_attention(const Call& call, const Buffer& workspace, Gemm& gemm) {
   constexpr int64_t kAlignment = 256;
   constexpr int64_t kTileRows = 128;  // A chunk is a whole number of matmul tiles where it can be.
@@ -24,39 +38,45 @@ Launcher chunked_attention(const Call& call, const Buffer& workspace, Gemm& gemm
       (workspace.bytes - reserve.bytes - kAlignment) / (stride * (size_of(DType::F32) + size));
   const int64_t rounded_rows = rows_that_fit > kTileRows ? rows_that_fit / kTileRows * kTileRows : rows_that_fit;
   const int64_t chunk = std::clamp<int64_t>(rounded_rows, 1, q.rows);
-  const int64_t max_heads = std::clamp<int64_t>(rows_that_fit / chunk, 1, all_heads);
+  // Heads that share their keys go together, with a stride of zero.
+  const int64_t sharing = q.columns / k.columns;
+  const int64_t run = sharing > 1 ? sharing : all_heads;
+  const int64_t key_stride = sharing > 1 ? 0 : width;
+  const int64_t max_heads = std::clamp<int64_t>(rows_that_fit / chunk, 1, run);
   const int64_t cells = max_heads * chunk * stride;
   const Buffer scores = workspace.slice(reserve.bytes, round_up(cells * size_of(DType::F32), kAlignment));
   const Buffer probabilities = workspace.slice(reserve.bytes + scores.bytes, cells * size);
 
   std::vector<Launcher> launchers;
   for (int64_t n = 0; n < q.batch; ++n) {
-    for (int64_t head = 0; head < all_heads; head += max_heads) {
+    for (int64_t head = 0, heads = 0; head < all_heads; head += heads) {
+      heads = std::min(max_heads, run - head % run);
       for (int64_t first = 0; first < q.rows; first += chunk) {
-        const int64_t heads = std::min(max_heads, all_heads - head);
         const int64_t rows = std::min(chunk, q.rows - first);
         const auto at = [&](const Buffer& buffer, const Rows& x, int64_t row) {
-          return buffer.data + (n * x.batch_stride + row * x.row_stride + head * width) * size;
+          return buffer.data +
+                 (n * x.batch_stride + row * x.row_stride + head / (q.columns / x.columns) * width) * size;
         };
         launchers.push_back(gemm.prepare({heads,
                                           rows,
                                           k.rows,
                                           width,
                                           {dtype, q.row_stride, width},
-                                          {dtype, k.row_stride, width},
+                                          {dtype, k.row_stride, key_stride},
                                           {DType::F32, stride, rows * stride},
                                           /*transposed=*/true,
                                           1 / std::sqrt(static_cast<float>(width))},
                                          {at(call.inputs[0], q, first), at(call.inputs[1], k, 0), scores.data},
                                          reserve));
-        const Softmax problem{.scores = scores.as<float>(),
-                              .probabilities = probabilities.data,
-                              .dtype = dtype,
-                              .heads = static_cast<int>(heads),
-                              .queries = static_cast<int>(rows),
-                              .keys = static_cast<int>(k.rows),
-                              .stride = static_cast<int>(stride),
-                              .visible = static_cast<int>(op.attributes.causal ? first + 1 : k.rows)};
+        Softmax problem{.scores = scores.as<float>(),
+                        .probabilities = probabilities.data,
+                        .dtype = dtype,
+                        .heads = static_cast<int>(heads),
+                        .queries = static_cast<int>(rows),
+                        .keys = static_cast<int>(k.rows),
+                        .stride = static_cast<int>(stride),
+                        .visible = static_cast<int>(op.attributes.causal ? first + 1 : k.rows)};
+        if (op.has_input(kScoreBias)) point_at_bias(call, head, first, problem);
         launchers.emplace_back([problem](cudaStream_t stream) { softmax(problem, stream); });
         launchers.push_back(gemm.prepare(
             {heads,
@@ -64,7 +84,7 @@ Launcher chunked_attention(const Call& call, const Buffer& workspace, Gemm& gemm
              width,
              k.rows,
              {dtype, stride, rows * stride},
-             {dtype, v.row_stride, width},
+             {dtype, v.row_stride, key_stride},
              {dtype, q.columns, width},
              /*transposed=*/false},
             {probabilities.data, at(call.inputs[2], v, 0), at(call.output, Rows(op.output), first)}, reserve));

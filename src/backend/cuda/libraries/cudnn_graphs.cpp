@@ -3,6 +3,7 @@
 #include <cudnn_frontend.h>
 
 #include <bit>
+#include <cmath>
 
 #include "backend/nvidia_driver.h"
 #include "base/error.h"
@@ -35,6 +36,7 @@ struct TensorLayout {
 
 /// All that a graph depends on. The last operand is the output.
 struct Problem {
+  OpKind kind;
   Attributes attributes;
   DType dtype;
   std::vector<TensorLayout> operands;
@@ -52,9 +54,24 @@ TensorLayout as_image(const View& view, const Buffer& buffer) {
   return {{s[0], s[3], s[1], s[2]}, {s[1] * s[2] * s[3], 1, s[2] * s[3], s[3]}, alignment_of(buffer)};
 }
 
+TensorLayout as_heads(const View& view, const Buffer& buffer, int64_t heads) {
+  const Rows x(view);
+  const int64_t width = x.columns / heads;
+  return {{x.batch, heads, x.rows, width}, {x.batch_stride, width, x.row_stride, 1}, alignment_of(buffer)};
+}
+
 Problem problem_of(const Call& call, int64_t workspace_bytes) {
   const Op& op = *call.op;
-  return {op.attributes,
+  if (op.kind == OpKind::Attention) {
+    Problem problem{op.kind, op.attributes, op.output.dtype, {}, workspace_bytes};
+    for (size_t i = 0; i < op.inputs.size(); ++i) {
+      problem.operands.push_back(as_heads(op.inputs[i], call.inputs[i], op.attributes.heads));
+    }
+    problem.operands.push_back(as_heads(op.output, call.output, op.attributes.heads));
+    return problem;
+  }
+  return {op.kind,
+          op.attributes,
           op.output.dtype,
           {as_image(op.inputs[kInput], call.inputs[kInput]), as_image(op.inputs[kWeight], call.inputs[kWeight]),
            as_image(op.output, call.output)},
@@ -77,6 +94,12 @@ GraphPointer describe(const Problem& problem) {
     in.push_back(graph->tensor(tensor));
   }
 
+  if (problem.kind == OpKind::Attention) {
+    const float scale = 1 / std::sqrt(static_cast<float>(problem.operands[0].extents[3]));
+    const auto attributes = fe::graph::SDPA_attributes().set_generate_stats(false).set_attn_scale(scale);
+    problem.operands.back().apply(graph->sdpa(in[0], in[1], in[2], attributes)[0]->set_output(true), kOutputId);
+    return graph;
+  }
   const Attributes& a = problem.attributes;
   const auto out = graph->conv_fprop(in[0], in[1],
                                      fe::graph::Conv_fprop_attributes()
@@ -99,7 +122,7 @@ fe::error_t build(fe::graph::Graph& graph, const Problem& problem, cudnnHandle_t
       {fe::NumericalNote_t::NONDETERMINISTIC, fe::NumericalNote_t::REDUCED_PRECISION_REDUCTION});
   // On fp32, tensor cores mean TF32. Compiling a convolution takes a second for each of some forty shapes.
   if (problem.dtype == DType::F32) graph.deselect_numeric_notes({fe::NumericalNote_t::TENSOR_CORE});
-  graph.deselect_behavior_notes({fe::BehaviorNote_t::RUNTIME_COMPILATION});
+  if (problem.kind == OpKind::Conv) graph.deselect_behavior_notes({fe::BehaviorNote_t::RUNTIME_COMPILATION});
   return graph.check_support();
 }
 
@@ -119,7 +142,8 @@ struct Cudnn::State {
       const GraphPointer graph = describe(problem);
       if (target > 0) graph->set_sm_count(target);
       const auto report = [&](const std::string& outcome) {
-        log::debug("cuDNN conv of {} for {} SMs: {}", to_string(problem.operands[0].extents), target, outcome);
+        log::debug("cuDNN {} of {} for {} SMs: {}", name_of(problem.kind), to_string(problem.operands[0].extents),
+                   target, outcome);
         if (outcome.find("ALLOCATION_FAILED") != std::string::npos)
           throw MemoryError("the GPU is out of memory in cuDNN");
       };
@@ -178,6 +202,10 @@ Cudnn::Cudnn(int sms, CanLaunch can_launch) : state_(std::make_unique<State>()) 
 Cudnn::~Cudnn() = default;
 
 Launcher Cudnn::conv(const Call& call, const Buffer& workspace) {
+  return state_->launcher(problem_of(call, workspace.bytes), call, workspace);
+}
+
+Launcher Cudnn::attention(const Call& call, const Buffer& workspace) {
   return state_->launcher(problem_of(call, workspace.bytes), call, workspace);
 }
 

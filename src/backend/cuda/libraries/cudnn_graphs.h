@@ -1,4 +1,4 @@
-// Convolutions through cuDNN's graph API, whose heavy headers stay in one source file.
+// Convolutions and attention through cuDNN's graph API, whose heavy headers stay in one source file.
 #pragma once
 
 #include <functional>
@@ -19,6 +19,7 @@ class Cudnn {
 
   /// Empty if cuDNN has no kernel. It leaves out the bias and the addend, which `conv_epilogue` adds.
   Launcher conv(const Call& call, const Buffer& workspace);
+  Launcher attention(const Call& call, const Buffer& workspace);
 
   /// The name of the engine that `conv` would try first, on a card that is described in cuDNN's JSON. It needs no GPU.
   static std::string first_engine(const Op& op, int64_t workspace_bytes, const std::string& card);

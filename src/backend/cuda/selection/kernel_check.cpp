@@ -48,6 +48,9 @@ Op sample_like(const Op& op) {
   }
   sample.inputs.push_back(View::whole(0, result, {filters}));
   sample.inputs.push_back(op.attributes.gated ? View() : sample.output);
+  if (op.has_input(kGate)) sample.inputs.push_back(sample.inputs[kBias]);
+  // A small one would hide the product behind the addend.
+  sample.attributes.factor = op.attributes.factor == 1 ? 1 : 2;
   return sample;
 }
 

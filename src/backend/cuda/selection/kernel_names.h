@@ -15,9 +15,9 @@ inline std::vector<std::string> kernel_names(int capability) {
   for (const MmaTile& tile : kMmaTiles) names.push_back(tile.name());
   if (capability >= kAmpere) names.emplace_back("few-keys");
   if (capability == kHopper) {
-    names.insert(names.end(), {"hopper-attention", "hopper-128x160", "hopper-128x160-turns", "hopper-256x160",
-                               "hopper-128x256", "hopper-128x128-turns", "hopper-256x128", "hopper-128x160-turns-patch",
-                               "hopper-256x160-patch", "hopper-128x128-turns-patch"});
+    names.insert(names.end(), {"cudnn-attention", "hopper-attention", "hopper-128x160", "hopper-128x160-turns",
+                               "hopper-256x160", "hopper-128x256", "hopper-128x128-turns", "hopper-256x128",
+                               "hopper-128x160-turns-patch", "hopper-256x160-patch", "hopper-128x128-turns-patch"});
   }
   return names;
 }

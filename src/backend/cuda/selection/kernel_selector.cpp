@@ -34,6 +34,8 @@ Selection KernelSelector::prepare(const Call& call, const Buffer& workspace, con
     case OpKind::Copy:
     case OpKind::Silu:
     case OpKind::Gelu:
+    case OpKind::TanhGelu:
+    case OpKind::Tanh:
     case OpKind::Exp:
     case OpKind::Sqrt:
     case OpKind::QuickGelu:
@@ -41,18 +43,19 @@ Selection KernelSelector::prepare(const Call& call, const Buffer& workspace, con
     case OpKind::Subtract:
     case OpKind::Multiply:
     case OpKind::Divide:
-    case OpKind::GatedGelu: return {elementwise(call)};
-    case OpKind::Quantise: return {quantise(call)};
+    case OpKind::Gated: return {elementwise(call)};
+    case OpKind::Quantise: return {quantise(call, sms_)};
     case OpKind::Concat: return {concat(call)};
     case OpKind::Upsample: return {upsample(call)};
     case OpKind::Gather: return {gather(call)};
     case OpKind::Sinusoid: return {sinusoid(call)};
+    case OpKind::Rotary: return {rotary(call)};
     case OpKind::Linear:
     case OpKind::Conv:
       if (call.op->inputs[kWeight].dtype == DType::I8) return widen_and_choose(call, workspace, forced);
       return choose(call, workspace, forced);
     case OpKind::Attention: return choose(call, workspace, forced);
-    case OpKind::LayerNorm: return {layer_norm(call)};
+    case OpKind::LayerNorm: return {layer_norm(call, sms_)};
     case OpKind::GroupStats: return {group_stats(call, workspace, sms_)};
     case OpKind::GroupNorm: return {group_norm(call, sms_)};
   }
@@ -101,8 +104,8 @@ std::vector<Candidate> KernelSelector::matmul_candidates(const Call& call, const
   }
   for (int rank = 0; op.kind == OpKind::Linear && !in_8_bits && rank < kCublasCandidates; ++rank) {
     all.push_back({formatted("cublas-{}", rank + 1), [=, this] {
-                     return call.op->attributes.gated ? gated_linear(call, workspace, rank)
-                                                      : linear(call, workspace, rank);
+                     const bool only_adds = call.op->attributes == Attributes() && !call.op->has_input(kGate);
+                     return only_adds ? linear(call, workspace, rank) : fused_linear(call, workspace, rank);
                    }});
   }
   for (Candidate& each : all | std::views::drop(ours)) {
@@ -131,36 +134,28 @@ Selection KernelSelector::widen_and_choose(const Call& call, const Buffer& works
       product.kernel};
 }
 
-// GEGLU with cuBLASLt: the values and the gates go through the workspace, as many rows at a time as it holds.
-Launcher KernelSelector::gated_linear(const Call& call, const Buffer& workspace, int rank) {
+// The sums go through the workspace in fp32, as many rows at a time as it holds.
+Launcher KernelSelector::fused_linear(const Call& call, const Buffer& workspace, int rank) {
   const Rows x(call.op->inputs[kInput]);
   const DType dtype = call.op->output.dtype;
-  const int64_t width = call.op->output.shape[-1];
+  const int64_t columns = call.op->inputs[kWeight].shape[0];
   const int64_t rows = x.batch * x.rows;
   const Buffer reserve = cublas_workspace(workspace);
-  const int64_t max_rows = (workspace.bytes - reserve.bytes) / (2 * width * size_of(dtype));
-  const int64_t chunk = ceil_div(rows, ceil_div(rows, max_rows));
-  const auto part = [](const Buffer& buffer, const View& view) {
-    return buffer.slice(view.range().begin, view.range().size());
-  };
-  const View input{.tensor = 0, .dtype = dtype, .shape = {rows, x.columns}, .strides = {x.row_stride, 1}};
-  const View output = View::whole(0, dtype, {rows, width});
+  const Buffer sums = workspace.slice(reserve.bytes, workspace.bytes - reserve.bytes);
+  const int64_t chunk = ceil_div(rows, ceil_div(rows, sums.bytes / (columns * size_of(DType::F32))));
 
   std::vector<Launcher> launchers;
   for (int64_t first = 0; first < rows; first += chunk) {
-    const int64_t end = std::min(rows, first + chunk);
-    Op linear_op = *call.op;
-    linear_op.inputs[kInput] = input.slice(0, first, end);
-    linear_op.output = View::whole(0, dtype, {1, end - first, 2 * width});
-    const Buffer halves = workspace.slice(reserve.bytes, linear_op.output.range().size());
-    Call multiply{&linear_op, call.inputs, halves};
-    multiply.inputs[kInput] = part(call.inputs[kInput], linear_op.inputs[kInput]);
-    if (!launchers.emplace_back(linear(multiply, reserve, rank))) return {};
-    const Op gate{.kind = OpKind::GatedGelu,
-                  .inputs = {linear_op.output.slice(-1, 0, width), linear_op.output.slice(-1, width, 2 * width)},
-                  .output = output.slice(0, first, end).reshape({1, end - first, width})};
-    launchers.push_back(elementwise(
-        {&gate, {part(halves, gate.inputs[0]), part(halves, gate.inputs[1])}, part(call.output, gate.output)}));
+    const GemmProblem problem{.rows = std::min(chunk, rows - first),
+                              .columns = columns,
+                              .inner = x.columns,
+                              .a = {dtype, x.row_stride},
+                              .b = {dtype, x.columns},
+                              .out = {DType::F32, columns}};
+    const GemmOperands operands{call.inputs[kInput].data + first * x.row_stride * size_of(dtype),
+                                call.inputs[kWeight].data, sums.data};
+    if (!launchers.emplace_back(gemm_.prepare(problem, operands, reserve, rank))) return {};
+    launchers.push_back(linear_epilogue(call, sums, first, problem.rows));
   }
   return sequence(std::move(launchers));
 }
@@ -194,6 +189,13 @@ std::vector<Candidate> KernelSelector::attention_candidates(const Call& call, co
   const bool has_faster = all.size() > before_hopper;
   for (const int queries : {128, 64})
     add(formatted("flash-{}", queries), attention_mma(call, queries, capability_), !has_faster);
+  // Only on Hopper, where it has been run. Ours for that card take narrow heads alone.
+  constexpr int64_t kLongSequence = 1024;
+  if (capability_ == kHopper && !has_faster && !all.empty() && call.op->inputs[1].shape[1] >= kLongSequence) {
+    all.push_back({.name = "cudnn-attention",
+                   .make = [=, this] { return cudnn_.attention(call, workspace); },
+                   .is_library = true});
+  }
   all.push_back({.name = "chunked",
                  .make = [=, this] { return chunked_attention(call, workspace, gemm_); },
                  .benchmark = false,

@@ -26,7 +26,7 @@ class KernelSelector {
   Selection widen_and_choose(const Call& call, const Buffer& workspace, const std::string& forced);
   /// `rank` is an index into cuBLASLt's suggested algorithms, with 0 for the best.
   Launcher linear(const Call& call, const Buffer& workspace, int rank);
-  Launcher gated_linear(const Call& call, const Buffer& workspace, int rank);
+  Launcher fused_linear(const Call& call, const Buffer& workspace, int rank);
 
   int sms_;
   int capability_;

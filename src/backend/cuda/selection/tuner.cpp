@@ -18,8 +18,11 @@ constexpr double kMaxRepeats = 8;
 
 /// All that the speed of an op depends on.
 std::string shape_of(const Op& op) {
-  std::string text =
-      formatted("{}{} {}", op.attributes.gated ? "gated " : "", name_of(op.kind), name_of(op.inputs[0].dtype));
+  std::string text = formatted("{}{} {}",
+                               op.attributes.gated        ? "gated "
+                               : op.attributes.activation ? "activated "
+                                                          : "",
+                               name_of(op.kind), name_of(op.inputs[0].dtype));
   for (const View& input : op.inputs) text += input ? " " + to_string(input.shape) : " -";
   return text + " " + to_string(op.output.shape);
 }

@@ -32,7 +32,8 @@ struct Tokens {
 
 inline bool fits_fused_attention(const Call& call, int width = kHeadWidth) {
   const Op& op = *call.op;
-  bool suits = op.output.dtype != DType::F32 && !op.attributes.causal &&
+  bool suits = op.output.dtype != DType::F32 && !op.attributes.causal && !op.has_input(kScoreBias) &&
+               op.inputs[1].shape[-1] == op.output.shape[-1] &&
                op.output.shape[-1] == int64_t{op.attributes.heads} * width && allows_wide(op.output, call.output);
   for (size_t i = 0; i < op.inputs.size(); ++i)
     suits = suits && allows_wide(op.inputs[i], call.inputs[i]) && op.inputs[i].strides[0] > 0;

@@ -1,6 +1,6 @@
-// The matmuls' epilogue: applies the scales, bias, gate and addend to a warp's accumulators, and stores them. mma and
-// wgmma lay out accumulators alike, in fragments of 16 rows: of every 8 columns, lane 4r + c has columns 2c and 2c + 1
-// of row r, and then the same of row r + 8.
+// The matmuls' epilogue: applies the scales, bias, activation, gate and addend to a warp's accumulators, and stores
+// them. mma and wgmma lay out accumulators alike, in fragments of 16 rows: of every 8 columns, lane 4r + c has columns
+// 2c and 2c + 1 of row r, and then the same of row r + 8.
 #pragma once
 
 #include "backend/cuda/kernels/matmul/implicit_gemm.h"
@@ -43,15 +43,22 @@ template <class In>
 struct StoredChannel {
   float scale = 1;
   ResultOf<In> bias{};
+  ResultOf<In> gate{};
 
   __device__ void fetch(const ImplicitGemm& c, int weight_row) {
     if (weight_row >= (c.gated ? 2 : 1) * c.columns) return;
     if (c.bias != nullptr) bias = reinterpret_cast<const ResultOf<In>*>(c.bias)[weight_row];
+    if (c.gate != nullptr) gate = reinterpret_cast<const ResultOf<In>*>(c.gate)[weight_row];
     if constexpr (kHasScales<In>) {
       scale = *reinterpret_cast<const float*>(c.weight + int64_t{weight_row} * c.weight_stride + c.k_bytes);
     }
   }
-  __device__ Channel get() const { return {scale, static_cast<float>(bias)}; }
+
+  /// `is_gate` is for the second half of a gated weight, which the factor must not reach.
+  __device__ Channel get(const ImplicitGemm& c, bool is_gate) const {
+    const float factor = is_gate ? 1 : c.gate != nullptr ? c.factor * static_cast<float>(gate) : c.factor;
+    return {scale * factor, static_cast<float>(bias) * factor};
+  }
 };
 
 /// The exact GELU to within 2e-6, in a quarter of the instructions of erf, which would take longer than the matmul. The
@@ -61,6 +68,10 @@ __device__ inline float fast_gelu(float x) {
   const float tail =
       (((-0.000488117207F * a + 0.00719880535F) * a - 0.0521468027F) * a - 0.459595711F) * a - 1.15100058F;
   return fmaxf(x, 0) - a * fast_exp2(tail * a - 1);
+}
+
+__device__ inline float activate(const SigmoidUnit& unit, float x) {
+  return __fdividef(x, 1 + fast_exp2(x * (unit.linear + unit.cubic * x * x)));
 }
 
 /// For fragments that are `Width` columns wide. With `Gated`, the second half of the columns are the first half's
@@ -98,6 +109,17 @@ class Epilogue {
   /// next has been computed, which hides its round trip through shared memory.
   __device__ __forceinline__ void store_fragment(const float (&acc)[Width / 2], const Channel* channels,
                                                  StoreBuffer& buffer, int step) {
+    if (c_.activation) {
+      store<true>(acc, channels, buffer, step);
+    } else {
+      store<false>(acc, channels, buffer, step);
+    }
+  }
+
+ private:
+  template <bool Sigmoid>
+  __device__ __forceinline__ void store(const float (&acc)[Width / 2], const Channel* channels, StoreBuffer& buffer,
+                                        int step) {
     const TwoRows next = addend_rows(row_ + step);
     Out* const line = reinterpret_cast<Out*>(c_.output) + int64_t{row_ + lane_row()} * c_.columns + column_of(0);
     uint4 staged[2];
@@ -106,7 +128,8 @@ class Epilogue {
       uint2 pairs[kGroupsInChunk];
 #pragma unroll
       for (int i = 0; i < kGroupsInChunk; ++i) {
-        if (8 * (chunk * kGroupsInChunk + i) < kColumns) pairs[i] = compute(acc, channels, chunk * kGroupsInChunk + i);
+        if (8 * (chunk * kGroupsInChunk + i) < kColumns)
+          pairs[i] = compute<Sigmoid>(acc, channels, chunk * kGroupsInChunk + i);
       }
       if (chunk > 0) {
         store_chunk(line, chunk - 1, staged);
@@ -128,7 +151,6 @@ class Epilogue {
     if (step != 0) fetch_scales(row_);
   }
 
- private:
   using Out = ResultOf<In>;
   using TwoRows = std::array<const Out*, 2>;
   static constexpr bool kScaled = kHasScales<In>;
@@ -167,18 +189,24 @@ class Epilogue {
     const float4 two = *reinterpret_cast<const float4*>(channels + 8 * group + 2 * lane_column());
     const auto one = [&](int index, float scale, float bias) {
       const float sum = acc[4 * group + index];
-      return kScaled ? sum * row_scales_[index / 2] * scale + bias : sum + bias;
+      return kScaled ? sum * row_scales_[index / 2] * scale + bias : sum * scale + bias;
     };
     return {one(0, two.x, two.y), one(1, two.z, two.w), one(2, two.x, two.y), one(3, two.z, two.w)};
   }
 
   /// This lane's two outputs in each of its two rows, within one group of 8 columns.
+  template <bool Sigmoid>
   __device__ __forceinline__ uint2 compute(const float (&acc)[Width / 2], const Channel* channels, int group) const {
     float4 values = affine(acc, channels, group);
+    const auto activated = [&](const float4& v) -> float4 {
+      const auto one = [&](float x) { return Sigmoid ? activate(*c_.activation, x) : fast_gelu(x); };
+      return {one(v.x), one(v.y), one(v.z), one(v.w)};
+    };
     if constexpr (Gated) {
-      const float4 gates = affine(acc, channels, group + kColumns / 8);
-      values = {values.x * fast_gelu(gates.x), values.y * fast_gelu(gates.y), values.z * fast_gelu(gates.z),
-                values.w * fast_gelu(gates.w)};
+      const float4 gates = activated(affine(acc, channels, group + kColumns / 8));
+      values = {values.x * gates.x, values.y * gates.y, values.z * gates.z, values.w * gates.w};
+    } else if constexpr (Sigmoid) {
+      values = activated(values);
     }
     return {pack_pair<Out>(values.x, values.y), pack_pair<Out>(values.z, values.w)};
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <numbers>
 #include <numeric>
 
 #include "backend/cuda/kernels/matmul/mma_tiles.h"
@@ -21,6 +22,14 @@ int64_t run_of_addend(const Op& op) {
   return by_image && rows.column_stride == 1 ? rows.rows : 0;
 }
 
+std::optional<SigmoidUnit> sigmoid_unit(std::optional<OpKind> activation) {
+  constexpr float kLog2E = std::numbers::log2e_v<float>;
+  constexpr float kGeluSlope = -2 * 0.7978845608F * kLog2E;
+  if (activation == OpKind::Silu) return SigmoidUnit{-kLog2E, 0};
+  if (activation == OpKind::TanhGelu) return SigmoidUnit{kGeluSlope, 0.044715F * kGeluSlope};
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::optional<ImplicitGemm> ImplicitGemm::of(const Call& call) {
@@ -37,6 +46,8 @@ std::optional<ImplicitGemm> ImplicitGemm::of(const Call& call) {
                  .rows = narrow(rows),
                  .columns = narrow(op.output.shape[-1]),
                  .gated = op.attributes.gated,
+                 .activation = sigmoid_unit(op.attributes.activation),
+                 .factor = op.attributes.factor,
                  .k_bytes = narrow(x.columns * size - tail_bytes(input.dtype)),
                  .input_stride = narrow((op.kind == OpKind::Conv ? x.columns : x.row_stride) * size),
                  .weight_stride = narrow(op.inputs[kWeight].strides[0] * size),
@@ -50,6 +61,7 @@ std::optional<ImplicitGemm> ImplicitGemm::of(const Call& call) {
                  .bias = call.inputs[kBias].data,
                  .addend = call.inputs[kAddend].data,
                  .addend_run = addend_run,
+                 .gate = op.has_input(kGate) ? call.inputs[kGate].data : nullptr,
                  .output = call.output.data,
                  .rows_first = call.inputs[kInput].bytes < call.inputs[kWeight].bytes};
   if (op.kind == OpKind::Conv) {
@@ -94,12 +106,14 @@ std::vector<Candidate> matmul_mma_candidates(const ImplicitGemm& c, int sms, int
   for (const size_t index : order) {
     const MmaTile& tile = kMmaTiles.at(index);
     if (tile.fp16_sums && c.operands != DType::F16) continue;
-    const auto row_tiles = static_cast<int>(ceil_div(c.rows, tile.rows));
-    const auto column_tiles = static_cast<int>(ceil_div(weight_rows, tile.columns));
-    candidates.push_back({.name = tile.name(),
-                          .make = [=] { return launcher(c, index, {row_tiles, column_tiles}); },
-                          .benchmark = efficiency(index) >= kLeastShareOfBest * efficiency(order.front()),
-                          .make_for_timing = [=] { return launcher(c, index, {row_tiles, column_tiles, false}); }});
+    const int64_t row_tiles = ceil_div(c.rows, tile.rows);
+    const int64_t column_tiles = ceil_div(weight_rows, tile.columns);
+    const MmaGrid grid{static_cast<int>(row_tiles * column_tiles), c.rows_first ? row_tiles : column_tiles};
+    candidates.push_back(
+        {.name = tile.name(),
+         .make = [=] { return launcher(c, index, grid); },
+         .benchmark = efficiency(index) >= kLeastShareOfBest * efficiency(order.front()),
+         .make_for_timing = [=] { return launcher(c, index, {grid.tiles, grid.tiles_in_line, false}); }});
   }
   return candidates;
 }

@@ -10,6 +10,11 @@
 
 namespace tandem::cuda {
 
+/// x / (1 + 2^(x * (linear + cubic * x * x))), which both SiLU and the tanh GELU are.
+struct SigmoidUnit {
+  float linear = 0, cubic = 0;
+};
+
 struct ImplicitGemm {
   /// Empty where the types or the alignment are not for these kernels.
   static std::optional<ImplicitGemm> of(const Call& call);
@@ -19,6 +24,9 @@ struct ImplicitGemm {
   /// The output's size. A gated (GEGLU) weight has 2 * `columns` rows.
   int rows = 0, columns = 0;
   bool gated = false;
+  /// Set where the result, or its gate, is a SiLU or a tanh GELU. Otherwise a gate is an exact GELU.
+  std::optional<SigmoidUnit> activation;
+  float factor = 1;
 
   /// In bytes: one pixel's channels, the step between pixels, and the step between rows of the weight.
   int k_bytes = 0, input_stride = 0, weight_stride = 0;
@@ -33,6 +41,8 @@ struct ImplicitGemm {
   const std::byte* addend = nullptr;
   /// How many consecutive output rows share one row of the addend.
   Divisor addend_run;
+  /// A multiplier for each column.
+  const std::byte* gate = nullptr;
   std::byte* output = nullptr;
 
   /// Whether tiles are ordered down the rows first. Tiles that run at the same time should cover all of the smaller
@@ -48,7 +58,9 @@ struct ImplicitGemm {
 };
 
 struct MmaGrid {
-  int row_tiles = 0, column_tiles = 0;
+  int tiles = 0;
+  /// The tiles in a column, or in a row if they are not ordered down the rows first.
+  Divisor tiles_in_line;
   /// Off only for timing, on inputs that may hold anything.
   bool mends_overflow = true;
 };

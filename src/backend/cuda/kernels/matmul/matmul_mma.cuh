@@ -22,19 +22,20 @@ struct BlockShape {
   static constexpr int kRows = kMmaTiles[Index].rows, kColumns = kMmaTiles[Index].columns;
   static constexpr bool kFp16Sums = kMmaTiles[Index].fp16_sums, kTuring = Turing;
   /// Four warps have no registers for a large tile's sums in both types.
-  static constexpr int kWarps = kFp16Sums && kRows > 64 ? 8 : 4;
+  static constexpr int kWarps = kRows > (kFp16Sums ? 64 : 128) ? 8 : 4;
   static constexpr int kThreads = kWarps * kWarp;
   static constexpr int kWarpRows = 2 * kRows / kWarps, kWarpColumns = kColumns / 2;
   static constexpr int kFragments = kWarpRows / kFragmentRows, kPairs = kWarpColumns / 16;
 
   static constexpr int kStageBytes = (kRows + kColumns) * kKTileBytes;
-  /// Two blocks fit the 64 KB of a Turing SM, and the 100 KB of a later one.
+  /// Eight warps, in one block or two, fit the 64 KB of a Turing SM and the 100 KB of a later one.
   static constexpr int kStages = Turing ? 2 : kStageBytes > 12 * 1024 ? 3 : 4;
   static constexpr int kMinBlocks = kWarps == 8 ? 1 : 2;
 
   /// A thread copies the same chunk of rows that lie this far apart.
   static constexpr int kRowStep = kThreads / kChunksInKTile;
   static constexpr int kInputChunks = kRows / kRowStep, kWeightChunks = kColumns / kRowStep;
+  static constexpr int kChunks = kInputChunks + kWeightChunks;
 };
 
 /// The weight's row for column `index` of a tile. Where it is gated, each warp gets both values and their gates.
@@ -56,17 +57,17 @@ class KTileLoader {
         own_byte_(pinned(threadIdx.x % kChunksInKTile * 16)),
         target_(pinned(KTile{0}.at(threadIdx.x / kChunksInKTile, threadIdx.x % kChunksInKTile))) {
     const int first = threadIdx.x / kChunksInKTile;
+    const auto row_of = [&](int i) { return min(row + first + i * B::kRowStep, c.rows - 1); };
+    // A short product would spend a twentieth of its time on the addresses that only a convolution needs.
+    if (c.side == 1 && c.stride == 1) {
 #pragma unroll
-    for (int i = 0; i < B::kInputChunks; ++i) {
-      const int3 corner = c.corner(min(row + first + i * B::kRowStep, c.rows - 1));
-      const uint32_t pixel = (corner.z * c.height + corner.y + c.padding.top) * c.width + corner.x + c.padding.left;
-      pixels_[i] = pinned(pixel * c.input_stride + own_byte_);
-      const auto inside = [&](int start, int size) {
-        return (1U << min(c.side, size - start)) - (1U << max(0, -start));
-      };
-      const uint32_t lines = inside(corner.y, c.height);
-      const uint32_t taps = inside(corner.x, c.width);
-      seen_[i] = pinned(taps * ((lines & 1) | (lines >> 1 & 1) << c.side | (lines >> 2 & 1) << 2 * c.side));
+      for (int i = 0; i < B::kInputChunks; ++i) {
+        pixels_[i] = pinned(static_cast<uint32_t>(row_of(i)) * c.input_stride + own_byte_);
+        seen_[i] = pinned(1);
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < B::kInputChunks; ++i) find_window(i, c.corner(row_of(i)));
     }
     const int last = (c.gated ? 2 : 1) * c.columns - 1;
 #pragma unroll
@@ -76,18 +77,42 @@ class KTileLoader {
     }
   }
 
-  /// Starts to load the next k-tile, or zeros past the last.
-  __device__ __forceinline__ void start(uint32_t stage) {
+  /// Starts to load one chunk of the next k-tile, or zeros past the last. They must be asked for in order.
+  __device__ __forceinline__ void start(uint32_t stage, int i) {
     const uint32_t tap = k_ + own_byte_ < c_.k_bytes ? tap_ & (1U << c_.side * c_.side) - 1 : 0;
-#pragma unroll
-    for (int i = 0; i < B::kInputChunks; ++i)
+    if (i < B::kInputChunks) {
       copier_.start(i, target(stage, i), input_ + pixels_[i], (seen_[i] & tap) != 0);
-#pragma unroll
-    for (int i = 0; i < B::kWeightChunks; ++i) {
-      copier_.start(B::kInputChunks + i, target(stage, B::kInputChunks + i), weight_ + filters_[i], tap != 0);
+    } else {
+      copier_.start(i, target(stage, i), weight_ + filters_[i - B::kInputChunks], tap != 0);
     }
-    if constexpr (!B::kTuring) cp_async_commit();
+    if (i + 1 == B::kChunks) advance();
+  }
 
+  __device__ __forceinline__ void start_all(uint32_t stage) {
+#pragma unroll
+    for (int i = 0; i < B::kChunks; ++i) start(stage, i);
+  }
+
+  /// On Turing, moves a chunk from its registers to shared memory, and starts on the same chunk of the next k-tile.
+  __device__ __forceinline__ void pass_on(uint32_t stage, int i) {
+    copier_.finish(i, target(stage, i));
+    start(stage, i);
+  }
+
+ private:
+  __device__ __forceinline__ void find_window(int i, const int3& corner) {
+    const uint32_t pixel = (corner.z * c_.height + corner.y + c_.padding.top) * c_.width + corner.x + c_.padding.left;
+    pixels_[i] = pinned(pixel * c_.input_stride + own_byte_);
+    const auto inside = [&](int start, int size) {
+      return (1U << min(c_.side, size - start)) - (1U << max(0, -start));
+    };
+    const uint32_t lines = inside(corner.y, c_.height);
+    const uint32_t taps = inside(corner.x, c_.width);
+    seen_[i] = pinned(taps * ((lines & 1) | (lines >> 1 & 1) << c_.side | (lines >> 2 & 1) << 2 * c_.side));
+  }
+
+  __device__ __forceinline__ void advance() {
+    if constexpr (!B::kTuring) cp_async_commit();
     const bool ends_tap = k_ + kKTileBytes >= c_.k_bytes;
     const bool ends_line = ends_tap && dx_ + 1 == c_.side;
     const int to_next_pixel = (ends_line ? c_.width - c_.side + 1 : 1) * c_.input_stride - k_;
@@ -98,21 +123,12 @@ class KTileLoader {
     tap_ <<= ends_tap ? 1 : 0;
   }
 
-  /// Waits for this thread's part of the oldest k-tile, behind which `Later` have been started.
-  template <int Later>
-  __device__ __forceinline__ void finish(uint32_t stage) const {
-    if constexpr (!B::kTuring) cp_async_wait<Later>();
-#pragma unroll
-    for (int i = 0; i < B::kInputChunks + B::kWeightChunks; ++i) copier_.finish(i, target(stage, i));
-  }
-
- private:
   __device__ uint32_t target(uint32_t stage, int chunk) const {
     return stage + target_ + chunk * B::kRowStep * kKTileBytes;
   }
 
   const ImplicitGemm& c_;
-  Copier<B::kTuring, B::kInputChunks + B::kWeightChunks> copier_;
+  Copier<B::kTuring, B::kChunks> copier_;
   const std::byte* input_;
   const std::byte* weight_;
   int own_byte_;
@@ -124,27 +140,38 @@ class KTileLoader {
   int k_ = 0, dx_ = 0;
 };
 
+/// Calls `job` with those indices below `Count` that fall to `turn`, when they are spread from turn `First` up to
+/// `End`.
+template <int Count, int First, int End, class Job>
+__device__ __forceinline__ void share_out(int turn, const Job& job) {
+#pragma unroll
+  for (int i = 0; i < Count; ++i) {
+    if (First + i * (End - First) / Count == turn) job(i);
+  }
+}
+
 /// A warp's operands for 32 bytes of k.
 template <class B>
 struct Fragments {
+  static constexpr int kLoads = B::kFragments + B::kPairs, kProducts = B::kFragments * B::kPairs;
+
   uint4 a[B::kFragments], b[B::kPairs];
 
-  __device__ __forceinline__ void load(uint32_t a_address, uint32_t b_address) {
+  __device__ __forceinline__ void load(uint32_t a_address, uint32_t b_address, int i) {
     constexpr int kStep = kFragmentRows * kKTileBytes;
-#pragma unroll
-    for (int i = 0; i < B::kFragments; ++i) a[i] = ldmatrix(a_address + i * kStep);
-#pragma unroll
-    for (int i = 0; i < B::kPairs; ++i) b[i] = ldmatrix(b_address + i * kStep);
+    if (i < B::kPairs) {
+      b[i] = ldmatrix(b_address + i * kStep);
+    } else {
+      a[i - B::kPairs] = ldmatrix(a_address + (i - B::kPairs) * kStep);
+    }
   }
 
+  /// Back and forth, so that neighbouring products share an operand.
   template <class In, class Sum, int N>
-  __device__ __forceinline__ void multiply(Sum (&acc)[B::kFragments][N]) const {
-#pragma unroll
-    for (int i = 0; i < B::kFragments * B::kPairs; ++i) {
-      const int fragment = i / B::kPairs;
-      const int pair = i % B::kPairs;
-      mma_m16n16<In, B::kTuring>(&acc[fragment][pair * N / B::kPairs], a[fragment], b[pair]);
-    }
+  __device__ __forceinline__ void multiply(Sum (&acc)[B::kFragments][N], int i) const {
+    const int fragment = i / B::kPairs;
+    const int pair = fragment % 2 == 0 ? i % B::kPairs : B::kPairs - 1 - i % B::kPairs;
+    mma_m16n16<In, B::kTuring>(&acc[fragment][pair * N / B::kPairs], a[fragment], b[pair]);
   }
 };
 
@@ -158,26 +185,45 @@ __device__ __forceinline__ void multiply_tile(const ImplicitGemm& c, int row, in
   const uint32_t b = pinned(KTile{0}.columns_address(B::kRows + warp % 2 * B::kWarpColumns, 0));
   KTileLoader<B> loader(c, row, column);
   grid_dependency_wait();
+  constexpr int kLoads = Fragments<B>::kLoads, kProducts = Fragments<B>::kProducts;
   constexpr int kInFlight = B::kTuring ? 1 : B::kStages;
 #pragma unroll
-  for (int stage = 0; stage < kInFlight; ++stage) loader.start(memory + stage * B::kStageBytes);
-  loader.template finish<kInFlight - 1>(memory);
-  if constexpr (B::kTuring) loader.start(0);
+  for (int stage = 0; stage < kInFlight; ++stage) loader.start_all(memory + stage * B::kStageBytes);
+  if constexpr (B::kTuring) {
+#pragma unroll
+    for (int i = 0; i < B::kChunks; ++i) loader.pass_on(memory, i);
+  } else {
+    cp_async_wait<kInFlight - 1>();
+  }
   __syncthreads();
 
   uint32_t stage = memory;
   Fragments<B> first, second;
-  first.load(stage + a, stage + b);
+#pragma unroll
+  for (int i = 0; i < kLoads; ++i) first.load(stage + a, stage + b, i);
+  // Loads are issued between the products. In one burst, they would leave the tensor cores idle.
   const auto add_k_tile = [&](auto& sums) {
     const uint32_t next = stage == memory + (B::kStages - 1) * B::kStageBytes ? memory : stage + B::kStageBytes;
-    second.load(stage + (a ^ kSecondHalf), stage + (b ^ kSecondHalf));
-    first.template multiply<In>(sums);
-    loader.template finish<B::kStages - 2>(next);
+#pragma unroll
+    for (int turn = 0; turn < kProducts; ++turn) {
+      first.template multiply<In>(sums, turn);
+      share_out<kLoads, 0, kProducts / 2>(
+          turn, [&](int i) { second.load(stage + (a ^ kSecondHalf), stage + (b ^ kSecondHalf), i); });
+      if constexpr (B::kTuring) {
+        share_out<B::kChunks, kProducts / 4, kProducts>(turn, [&](int i) { loader.pass_on(next, i); });
+      }
+    }
+    if constexpr (!B::kTuring) cp_async_wait<B::kStages - 2>();
     // Every warp now holds the rest of this stage in registers, so the stage can be filled again.
     __syncthreads();
-    first.load(next + a, next + b);
-    loader.start(stage);
-    second.template multiply<In>(sums);
+#pragma unroll
+    for (int turn = 0; turn < kProducts; ++turn) {
+      second.template multiply<In>(sums, turn);
+      share_out<kLoads, 0, kProducts / 2>(turn, [&](int i) { first.load(next + a, next + b, i); });
+      if constexpr (!B::kTuring) {
+        share_out<B::kChunks, kProducts / 4, kProducts>(turn, [&](int i) { loader.start(stage, i); });
+      }
+    }
     stage = next;
   };
 
@@ -211,16 +257,28 @@ __device__ __forceinline__ void store_tile(const ImplicitGemm& c, int row, int c
                                            StoreBuffer* buffers, const Sum (&acc)[B::kFragments][B::kWarpColumns / 2]) {
   using TileEpilogue = Epilogue<In, B::kWarpColumns, Gated>;
   const int warp = threadIdx.x / kWarp;
-  TileEpilogue epilogue(c, {row + warp / 2 * B::kWarpRows, c.rows}, column + warp % 2 * TileEpilogue::kColumns);
-  epilogue.fetch(kFragmentRows);
-  __syncthreads();
-#pragma unroll
-  for (int i = 0; i < B::kFragments; ++i) {
+  const int first = row + warp / 2 * B::kWarpRows;
+  const int own_column = column + warp % 2 * TileEpilogue::kColumns;
+  const auto store = [&](TileEpilogue& epilogue, int i, int step) {
     float sums[B::kWarpColumns / 2];
 #pragma unroll
     for (int k = 0; k < B::kWarpColumns / 2; ++k) sums[k] = static_cast<float>(acc[i][k]);
-    epilogue.store_fragment(sums, channels + warp % 2 * B::kWarpColumns, buffers[warp],
-                            i + 1 < B::kFragments ? kFragmentRows : 0);
+    epilogue.store_fragment(sums, channels + warp % 2 * B::kWarpColumns, buffers[warp], step);
+  };
+  if constexpr (kHasScales<In>) {
+    TileEpilogue epilogue(c, {first, c.rows}, own_column);
+    epilogue.fetch(kFragmentRows);
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < B::kFragments; ++i) store(epilogue, i, i + 1 < B::kFragments ? kFragmentRows : 0);
+  } else {
+    // Without scales there are registers for every fragment's addend, so they are all waited for at once.
+    [&]<int... I>(std::integer_sequence<int, I...>) {
+      TileEpilogue each[] = {TileEpilogue(c, {first + I * kFragmentRows, c.rows}, own_column)...};
+      (each[I].fetch(0), ...);
+      __syncthreads();
+      (store(each[I], I, 0), ...);
+    }(std::make_integer_sequence<int, B::kFragments>());
   }
 }
 
@@ -228,20 +286,20 @@ template <class In, class B>
 __global__ __launch_bounds__(B::kThreads, B::kMinBlocks) void matmul_mma(const __grid_constant__ ImplicitGemm c,
                                                                          MmaGrid grid) {
   if constexpr (B::kTuring ? TANDEM_HAS_TURING_KERNELS : TANDEM_HAS_AMPERE_KERNELS) {
-    __shared__ union alignas(128) {
-      std::byte stages[B::kStages][B::kStageBytes];
-      struct {
-        Channel channels[B::kColumns];
-        StoreBuffer buffers[B::kWarps];
-      } end;
-    } shared;
-    const int tile = blockIdx.x;
-    const int row = (c.rows_first ? tile % grid.row_tiles : tile / grid.column_tiles) * B::kRows;
-    const int column =
-        (c.rows_first ? tile / grid.row_tiles : tile % grid.column_tiles) * B::kColumns / (c.gated ? 2 : 1);
+    struct End {
+      Channel channels[B::kColumns];
+      StoreBuffer buffers[B::kWarps];
+    };
+    static_assert(sizeof(End) <= B::kStages * B::kStageBytes);
+    extern __shared__ __align__(128) std::byte memory[];
+    End& end = *reinterpret_cast<End*>(memory);
+    const int line = static_cast<int>(blockIdx.x) / grid.tiles_in_line;
+    const int place = static_cast<int>(blockIdx.x) - line * grid.tiles_in_line.value();
+    const int row = (c.rows_first ? place : line) * B::kRows;
+    const int column = (c.rows_first ? line : place) * (c.gated ? B::kColumns / 2 : B::kColumns);
 
     std::conditional_t<kIsInt8<In>, int32_t, float> acc[B::kFragments][B::kWarpColumns / 2];
-    multiply_tile<In, B, B::kFp16Sums>(c, row, column, shared_address(&shared), acc);
+    multiply_tile<In, B, B::kFp16Sums>(c, row, column, shared_address(memory), acc);
     if constexpr (B::kFp16Sums) {
       // A partial sum can pass fp16's range where the whole does not. That tile is then summed again, in fp32.
       float total = 0;
@@ -249,19 +307,19 @@ __global__ __launch_bounds__(B::kThreads, B::kMinBlocks) void matmul_mma(const _
       for (int i = 0; i < B::kFragments * B::kWarpColumns / 2; ++i)
         total += acc[i / (B::kWarpColumns / 2)][i % (B::kWarpColumns / 2)];
       if (__syncthreads_or(isfinite(total) ? 0 : 1) != 0 && grid.mends_overflow) {
-        multiply_tile<In, B, false>(c, row, column, shared_address(&shared), acc);
+        multiply_tile<In, B, false>(c, row, column, shared_address(memory), acc);
       }
     }
 
     for (int index = threadIdx.x; index < B::kColumns; index += B::kThreads) {
       StoredChannel<In> channel;
       channel.fetch(c, weight_row<B>(c, column, index));
-      shared.end.channels[index] = channel.get();
+      end.channels[index] = channel.get(c, c.gated && index % B::kWarpColumns >= B::kWarpColumns / 2);
     }
     if (c.gated) {
-      store_tile<In, B, true>(c, row, column, shared.end.channels, shared.end.buffers, acc);
+      store_tile<In, B, true>(c, row, column, end.channels, end.buffers, acc);
     } else {
-      store_tile<In, B, false>(c, row, column, shared.end.channels, shared.end.buffers, acc);
+      store_tile<In, B, false>(c, row, column, end.channels, end.buffers, acc);
     }
   }
 }
@@ -273,8 +331,11 @@ Launcher launch_mma(const ImplicitGemm& problem, size_t tile, const MmaGrid& gri
     using B = BlockShape<Index, Turing>;
     if constexpr (!B::kFp16Sums || std::is_same_v<In, __half>) {
       if (tile != Index) return;
+      const auto kernel = matmul_mma<In, B>;
+      constexpr size_t kBytes = size_t{B::kStages} * B::kStageBytes;
+      TANDEM_CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes));
       launcher = [=](cudaStream_t stream) {
-        launch(matmul_mma<In, B>, {dim3(grid.row_tiles * grid.column_tiles), B::kThreads}, stream, problem, grid);
+        launch(kernel, {dim3(grid.tiles), B::kThreads, kBytes}, stream, problem, grid);
       };
     }
   };

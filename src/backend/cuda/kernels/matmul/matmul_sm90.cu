@@ -203,7 +203,7 @@ __device__ __forceinline__ void consume(const ImplicitGemm& c, const Schedule& s
 
     bar_sync(kChannelBarrier + group, kWarpGroup);
     for (int half = 0; half < 2 && thread < T::kWidth / 2; ++half) {
-      shared.channels[group][half * T::kWidth / 2 + thread] = channels[half].get();
+      shared.channels[group][half * T::kWidth / 2 + thread] = channels[half].get(c, Gated && half == 1);
     }
     bar_sync(kChannelBarrier + group, kWarpGroup);
     wgmma_wait<0>();
