@@ -11,6 +11,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "base/unicode.h"
+#include "text/embedded_vocabularies.h"
 
 namespace tandem {
 namespace {
@@ -65,7 +66,7 @@ Vocabulary Vocabulary::read(std::string_view vocab, std::string_view merges, std
     }
     vocabulary.add(token, id.get<int32_t>());
   }
-  vocabulary.index_bytes();
+  vocabulary.index_bytes(kEndOfWord);
 
   const std::string merges_source = formatted("{}/merges.txt", folder);
   const auto id_of = [&](const std::string& token) {
@@ -86,7 +87,7 @@ Vocabulary Vocabulary::derive(std::string_view merges) {
   const auto append = [&](std::string token) { vocabulary.add(std::move(token), vocabulary.size()); };
   for (const std::string& byte : bytes) append(byte);
   for (const std::string& byte : bytes) append(byte + kEndOfWord);
-  vocabulary.index_bytes();
+  vocabulary.index_bytes(kEndOfWord);
 
   for_each_merge(merges, "CLIP's merges", [&](const std::string& left, const std::string& right) {
     // Only the order of ranks matters, so the new token's id serves as one.
@@ -99,16 +100,40 @@ Vocabulary Vocabulary::derive(std::string_view merges) {
   return vocabulary;
 }
 
+Vocabulary Vocabulary::from_lists(std::vector<TokenEntry> tokens,
+                                  std::span<const std::pair<std::string, std::string>> merges,
+                                  std::string_view source) {
+  Vocabulary vocabulary(tokens.size());
+  for (TokenEntry& token : tokens) vocabulary.add(std::move(token.text), token.id);
+  vocabulary.index_bytes("");
+
+  const auto id_of = [&](const std::string& token) {
+    if (const auto id = vocabulary.find(token)) return *id;
+    throw InputError("{}: a merge needs {}, which is not in model.vocab; download the file again", source,
+                     quote(token));
+  };
+  int32_t rank = 0;
+  for (const auto& [left, right] : merges) {
+    vocabulary.merges_[pair_key(id_of(left), id_of(right))] = {rank++, id_of(left + right)};
+  }
+  return vocabulary;
+}
+
+std::shared_ptr<const Vocabulary> Vocabulary::builtin() {
+  static const auto vocabulary = std::make_shared<const Vocabulary>(derive(embedded_clip_merges()));
+  return vocabulary;
+}
+
 void Vocabulary::add(std::string token, int32_t id) {
   ids_.emplace(std::move(token), id);
   size_ = std::max(size_, id + 1);
 }
 
-void Vocabulary::index_bytes() {
+void Vocabulary::index_bytes(const char* end_of_word) {
   const auto spellings = byte_spellings();
   for (size_t byte = 0; byte < spellings.size(); ++byte) {
     inner_bytes_[byte] = find(spellings[byte]);
-    final_bytes_[byte] = find(spellings[byte] + kEndOfWord);
+    final_bytes_[byte] = find(spellings[byte] + end_of_word);
   }
 }
 
@@ -122,20 +147,23 @@ const Vocabulary::Merge* Vocabulary::find_merge(int32_t left, int32_t right) con
   return found == merges_.end() ? nullptr : &found->second;
 }
 
-void Vocabulary::encode(std::string_view word, int32_t unknown, std::vector<int32_t>& ids) const {
+void Vocabulary::encode(std::string_view word, std::optional<int32_t> unknown, std::vector<int32_t>& ids) const {
   // A linked list with a symbol for each byte. A merge grows the left symbol and unlinks the right one.
   constexpr int kNone = -1;
   struct Symbol {
     int32_t id;
     int previous, next;
   };
-  const auto length = static_cast<int>(word.size());
-  std::vector<Symbol> symbols(length);
-  for (int i = 0; i < length; ++i) {
-    const bool last = i + 1 == length;
-    const auto id = (last ? final_bytes_ : inner_bytes_)[static_cast<uint8_t>(word[i])];
-    symbols[i] = {id.value_or(unknown), i - 1, last ? kNone : i + 1};
+  std::vector<Symbol> symbols;
+  int length = 0;
+  for (size_t i = 0; i < word.size(); ++i) {
+    const auto id = (i + 1 == word.size() ? final_bytes_ : inner_bytes_)[static_cast<uint8_t>(word[i])];
+    if (!id && !unknown) continue;
+    symbols.push_back({id ? *id : *unknown, length - 1, length + 1});
+    ++length;
   }
+  if (symbols.empty()) return;
+  symbols.back().next = kNone;
   const auto merge_at = [&](int at) -> const Merge* {
     if (at == kNone || symbols[at].next == kNone) return nullptr;
     return find_merge(symbols[at].id, symbols[symbols[at].next].id);
@@ -160,7 +188,7 @@ void Vocabulary::encode(std::string_view word, int32_t unknown, std::vector<int3
     offer(symbol.previous);
     offer(at);
   }
-  for (int at = word.empty() ? kNone : 0; at != kNone; at = symbols[at].next) ids.push_back(symbols[at].id);
+  for (int at = 0; at != kNone; at = symbols[at].next) ids.push_back(symbols[at].id);
 }
 
 }  // namespace tandem
