@@ -1,18 +1,27 @@
 """Makes the random weights of tests/data, which are too large to commit. The build and pytest both run it.
 
 Each FILE.listing becomes FILE, which git ignores. Its first line is a dtype. Each other line is a tensor's name, shape,
-mean and standard deviation. The scripts in tools/references write the listings, and give diffusers the same files.
+mean and standard deviation. Braces in a name stand for several tensors, as in a shell: `layers.{0,1}.{q,k}.weight`.
+The scripts in tools/references write the listings, and give diffusers the same files.
 """
 
+import hashlib
+import itertools
 import math
 import os
+import re
 import zlib
+from pathlib import Path
 
 import numpy as np
-from checkpoints import DATA, DTYPES, MINIATURE, UNET, read_tensors, write_archive, write_tensors
+from checkpoints import DATA, DTYPES, MINIATURE, ROOT, UNET, read_tensors, write_archive, write_tensors
 
 # In place of a mean: the tensor of the same name in the miniature's UNet.
 AROUND_MINIATURE = "miniature"
+# In place of a shape.
+SCALAR = "scalar"
+# The fingerprint of the last complete run. It spares each build the seconds that making the files takes.
+STAMP = ROOT / ".cache/random_weights"
 
 
 def noise(name, shape):
@@ -26,14 +35,20 @@ def stored_as(dtype, values):
     return values.astype(DTYPES[dtype])
 
 
+def names_in(pattern):
+    return map("".join, itertools.product(*(part.split(",") for part in re.split("[{}]", pattern))))
+
+
 def listed_tensors(listing):
     dtype, *rows = listing.read_text().splitlines()
     miniature = read_tensors(MINIATURE / UNET)
     tensors = {}
-    for name, shape, mean, deviation in map(str.split, rows):
-        centre = miniature[name] if mean == AROUND_MINIATURE else float(mean)
-        spread = math.sqrt(3) * noise(f"{listing.relative_to(DATA)}:{name}", tuple(map(int, shape.split(","))))
-        tensors[name] = stored_as(dtype, centre + float(deviation) * spread)
+    for pattern, sizes, mean, deviation in map(str.split, rows):
+        shape = () if sizes == SCALAR else tuple(map(int, sizes.split(",")))
+        for name in names_in(pattern):
+            centre = miniature[name] if mean == AROUND_MINIATURE else float(mean)
+            spread = math.sqrt(3) * noise(f"{listing.relative_to(DATA)}:{name}", shape)
+            tensors[name] = stored_as(dtype, np.asarray(centre + float(deviation) * spread))
     return tensors
 
 
@@ -55,9 +70,24 @@ def write_listed(listing):
         draft.replace(path)
 
 
+def fingerprint(listings):
+    """It changes with anything that the files are made from, and when one of them is changed or removed."""
+    digest = hashlib.sha256()
+    for source in (Path(__file__), Path(__file__).with_name("checkpoints.py"), MINIATURE / UNET, *listings):
+        digest.update(source.read_bytes())
+    for path in (listing.with_suffix("") for listing in listings):
+        digest.update(f"{path} {path.exists() and path.stat().st_mtime_ns}".encode())
+    return digest.hexdigest()
+
+
 def write_all():
-    for listing in DATA.rglob("*.listing"):
+    listings = sorted(DATA.rglob("*.listing"))
+    if STAMP.exists() and STAMP.read_text() == fingerprint(listings):
+        return
+    for listing in listings:
         write_listed(listing)
+    STAMP.parent.mkdir(exist_ok=True)
+    STAMP.write_text(fingerprint(listings))
 
 
 def pytest_sessionstart(session):

@@ -47,7 +47,10 @@ def near_miniature(shape: Shape, deviation: float) -> Random:
 
 def write_listing(path: Path, tensors: dict[str, Random], dtype: str = "F16") -> None:
     """Writes the listing for the weights file at `path`, and then that file."""
-    rows = [f"{name} {','.join(map(str, t.shape))} {t.mean} {t.deviation:.3g}" for name, t in tensors.items()]
+    rows = [
+        f"{name} {','.join(map(str, t.shape)) or random_weights.SCALAR} {t.mean} {t.deviation:.3g}"
+        for name, t in tensors.items()
+    ]
     listing = path.with_name(f"{path.name}.listing")
     listing.parent.mkdir(parents=True, exist_ok=True)
     listing.write_text("\n".join([dtype, *rows]) + "\n")
