@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <stdexcept>
 
 #include "base/error.h"
@@ -17,11 +18,13 @@ int SigmaSchedule::known_steps(int i, int most) const {
 }
 
 LinearCombination SigmaSchedule::denoised(Level at) const {
+  if (is_flow()) return kX - at.noise * kOutput;
   if (config.prediction == Prediction::Epsilon) return 1 / at.signal * (kX - at.noise * kOutput);
   return 1 / at.deviation() * (at.signal / at.deviation() * kX - at.noise * kOutput);
 }
 
 LinearCombination SigmaSchedule::noise(Level at) const {
+  if (is_flow()) return (1 - at.signal) / at.noise * kX + at.signal * kOutput;
   if (config.prediction == Prediction::Epsilon) return kOutput;
   return 1 / at.deviation() * (at.noise / at.deviation() * kX + at.signal * kOutput);
 }
@@ -51,13 +54,42 @@ constexpr Method kMethods[] = {
 };
 
 /// Between arbitrary sigmas DDIM is Euler's method.
-const Method& method_of(Sampler sampler, Schedule schedule) {
-  const bool as_euler = sampler == Sampler::Ddim && !spaces_timesteps(schedule);
-  return kMethods[static_cast<size_t>(as_euler ? Sampler::Euler : sampler)];
+Method method_of(const SchedulerConfig& config, Sampler sampler, Schedule schedule) {
+  const bool is_flow = config.prediction == Prediction::Flow;
+  const bool as_euler = sampler == Sampler::Ddim && (is_flow || !spaces_timesteps(schedule));
+  Method method = kMethods[static_cast<size_t>(as_euler ? Sampler::Euler : sampler)];
+  if (is_flow && sampler == Sampler::EulerAncestral) method.solver_step = flow_euler_ancestral;
+  if (is_flow && sampler == Sampler::Lcm) method.solver_step = flow_lcm;
+  return method;
+}
+
+/// The sigma that stands for 1, for a solver that steps in the logarithm of signal over noise.
+double highest_flow_sigma(const SchedulerConfig& config, Sampler sampler) {
+  constexpr double kComfyUiTime = 1 - 1e-4;
+  constexpr double kDiffusersSigma = 1 - 1e-6;
+  const bool is_sde = sampler == Sampler::DpmSde || sampler == Sampler::Dpm2mSde || sampler == Sampler::Dpm3mSde;
+  if (is_sde) return config.flow.sigma_at(kComfyUiTime);
+  return sampler == Sampler::UniPc ? kDiffusersSigma : 1;
+}
+
+std::vector<Level> flow_levels_of(const SchedulerConfig& config, Sampler sampler, Schedule schedule, int steps) {
+  std::vector<NoiseLevel> visited = noise_levels(config, sampler, schedule, steps);
+  visited.push_back({0, 0});
+  if (visited.front().sigma == 1) {
+    // A large shift brings the second sigma nearer to 1 than the stand-in is.
+    const double sigma = std::max(highest_flow_sigma(config, sampler), std::midpoint(visited[1].sigma, 1.0));
+    visited.front() = {timestep_at(config, sigma), sigma};
+  }
+  // x is also x0 + sigma * output, so the ODE may take the output for noise on a signal of 1, as ComfyUI's solvers do.
+  const bool unit_signal = sampler == Sampler::Euler || sampler == Sampler::Ddim || sampler == Sampler::Dpm2m;
+  std::vector<Level> levels(visited.size());
+  std::ranges::transform(visited, levels.begin(), unit_signal ? Level::with_unit_signal : Level::with_unit_sum);
+  return levels;
 }
 
 std::vector<Level> levels_of(const SchedulerConfig& config, Sampler sampler, Schedule schedule, int steps) {
-  const Method& method = method_of(sampler, schedule);
+  if (config.prediction == Prediction::Flow) return flow_levels_of(config, sampler, schedule, steps);
+  const Method method = method_of(config, sampler, schedule);
   std::vector<NoiseLevel> visited = noise_levels(config, sampler, schedule, steps);
   const bool curved = schedule == Schedule::Karras || schedule == Schedule::Exponential;
   const double lowest = sampler == Sampler::UniPc && curved ? visited.back().sigma : config.training_sigmas.front();
@@ -82,7 +114,9 @@ double initial_scale(const SigmaSchedule& run, const Method& method, Schedule sc
   return method.unit_variance || spacing == Schedule::Leading ? first.deviation() : first.noise;
 }
 
-AlphaSigma alpha_sigma_of(Level level) { return {static_cast<float>(level.signal), static_cast<float>(level.noise)}; }
+AlphaSigma alpha_sigma_of(const SigmaSchedule& run, Level level) {
+  return {static_cast<float>(run.is_flow() ? 1 - level.noise : level.signal), static_cast<float>(level.noise)};
+}
 
 /// The weight in `combination` of one of the tensors, such as kX.
 float weight_of(const LinearCombination& tensor, const LinearCombination& combination) {
@@ -109,26 +143,37 @@ Sampling plan_sampling(const SchedulerConfig& config, Sampler sampler, Schedule 
   if (const auto refusal = config.refusals.find(sampler); refusal != config.refusals.end()) {
     throw InputError("{}. Choose another sampler than {}, or change that file", refusal->second, name_of(sampler));
   }
-  const Method& method = method_of(sampler, schedule);
+  const Method method = method_of(config, sampler, schedule);
   const SigmaSchedule run{config, levels_of(config, sampler, schedule, steps), range.begin};
   if (range.begin < 0 || range.begin > range.end || range.end > run.steps()) {
     throw Error("cannot run steps {} to {} of {}", range.begin, range.end, run.steps());
   }
-  const auto level_before = [&](int i) { return i < run.steps() ? alpha_sigma_of(run.levels[i]) : AlphaSigma{1, 0}; };
+  const auto level_before = [&](int i) {
+    return i < run.steps() ? alpha_sigma_of(run, run.levels[i]) : AlphaSigma{1, 0};
+  };
 
   Sampling result{.history = method.history,
                   .adds_noise = method.adds_noise,
                   .initial_scale = static_cast<float>(initial_scale(run, method, schedule)),
                   .start = level_before(range.begin)};
+  if (run.is_flow()) {
+    // The first x has the schedule's own sigma, and no stand-in.
+    const Level first = Level::with_unit_sum(noise_levels(config, sampler, schedule, steps).front());
+    result.initial_scale = static_cast<float>(first.noise);
+    if (range.begin == 0) result.start = alpha_sigma_of(run, first);
+  }
   for (int i = range.begin; i < range.end; ++i) {
-    for (const SolverUpdate& update : method.solver_step(run, i)) {
+    const std::vector<SolverUpdate> updates = method.solver_step(run, i);
+    for (const SolverUpdate& update : updates) {
+      // diffusers takes the end of the step for a midpoint too. It has no such sampler for flow models.
+      const bool to_midpoint = run.is_flow() && &update != &updates.back();
+      const AlphaSigma next_level = to_midpoint ? alpha_sigma_of(run, updates.back().at) : level_before(i + 1);
       const LinearCombination denoised = run.denoised(update.at);
       result.model_calls.push_back({.timestep = static_cast<float>(update.at.timestep),
-                                    .input_scale = static_cast<float>(1 / update.at.deviation()),
+                                    .input_scale = run.is_flow() ? 1 : static_cast<float>(1 / update.at.deviation()),
                                     .matrix = matrix_of(update, method.history),
                                     .draws = update.draws,
-                                    // diffusers takes the end of the step for a midpoint too.
-                                    .next_level = level_before(i + 1),
+                                    .next_level = next_level,
                                     .estimate = {weight_of(kX, denoised), weight_of(kOutput, denoised)},
                                     .step = i - range.begin});
     }
@@ -137,7 +182,8 @@ Sampling plan_sampling(const SchedulerConfig& config, Sampler sampler, Schedule 
 }
 
 int first_step_after(const SchedulerConfig& config, Sampler sampler, Schedule schedule, int steps, double fraction) {
-  const auto trained = static_cast<double>(config.training_sigmas.size());
+  const bool is_flow = config.prediction == Prediction::Flow;
+  const auto trained = static_cast<double>(is_flow ? kFlowTimesteps : config.training_sigmas.size());
   const double cutoff = std::nearbyint(trained - fraction * trained);
   const auto count = static_cast<int>(noise_levels(config, sampler, schedule, steps).size());
   const std::vector<ModelCall> model_calls = plan_sampling(config, sampler, schedule, steps, {0, count}).model_calls;

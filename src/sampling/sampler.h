@@ -17,6 +17,7 @@ struct AlphaSigma {
 
 /// One evaluation of the model. The state is x and `history` further tensors of its shape, which start as copies of x.
 struct ModelCall {
+  /// For a flow model, 1000 times sigma.
   float timestep;
   /// The model sees x * input_scale.
   float input_scale;

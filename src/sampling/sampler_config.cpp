@@ -104,4 +104,8 @@ Sampler SchedulerConfig::default_sampler() const {
   return *sampler;
 }
 
+Schedule SchedulerConfig::default_schedule(Sampler chosen) const {
+  return follows_a1111 && prediction != Prediction::Flow ? a1111_schedule(chosen) : schedule;
+}
+
 }  // namespace tandem

@@ -184,6 +184,56 @@ std::vector<NoiseLevel> k_diffusion_levels(const SchedulerConfig& config, Sample
   return levels;
 }
 
+/// `steps` even times from 1 to `last`, shifted.
+std::vector<double> shifted_sigmas(const FlowSettings& flow, double last, int steps) {
+  std::vector<double> sigmas(steps);
+  for (int i = 0; i < steps; ++i) sigmas[i] = flow.sigma_at(std::lerp(1, last, i / std::max(steps - 1.0, 1.0)));
+  return sigmas;
+}
+
+/// The sigmas that ComfyUI chooses among, rising. It has ten times as many for the models with dynamic shifting.
+std::vector<double> flow_table(const FlowSettings& flow) {
+  const int size = flow.dynamic ? 10 * kFlowTimesteps : kFlowTimesteps;
+  std::vector<double> table(size);
+  for (int i = 0; i < size; ++i) table[i] = flow.sigma_at((i + 1.0) / size);
+  return table;
+}
+
+/// Trailing is what diffusers' pipelines visit, and Linspace what its scheduler does when they give it no sigmas. The
+/// others are ComfyUI's, except for a curve that the config itself asks for.
+std::vector<double> flow_sigmas(const SchedulerConfig& config, Schedule schedule, int steps) {
+  const FlowSettings& flow = config.flow;
+  // Where the lowest sigma stands for a time below, both programs do shift it a second time.
+  switch (schedule) {
+    case Schedule::Trailing: return shifted_sigmas(flow, 1.0 / steps, steps);
+    case Schedule::Linspace: {
+      constexpr double kLowest = 1.0 / kFlowTimesteps;
+      return shifted_sigmas(flow, flow.dynamic ? kLowest : flow.sigma_at(kLowest), steps);
+    }
+    case Schedule::Uniform: return shifted_sigmas(flow, flow_table(flow).front(), steps);
+    case Schedule::SgmUniform: return shifted_sigmas(flow, std::lerp(flow_table(flow).front(), 1, 1.0 / steps), steps);
+    case Schedule::Karras:
+    case Schedule::Exponential:
+      if (schedule == config.schedule) return k_diffusion_sigmas({flow.sigma_at(1.0 / steps), 1}, schedule, steps);
+      [[fallthrough]];
+    case Schedule::Simple:
+    case Schedule::DdimUniform: return k_diffusion_sigmas(flow_table(flow), schedule, steps);
+    case Schedule::Leading:
+    case Schedule::Ays: break;
+  }
+  throw InputError("schedule {}: it has no meaning for a flow-matching model; leave it out for the model's own, {}",
+                   name_of(schedule), name_of(config.schedule));
+}
+
+std::vector<NoiseLevel> flow_levels(const SchedulerConfig& config, Schedule schedule, int steps) {
+  std::vector<NoiseLevel> levels;
+  for (double sigma : flow_sigmas(config, schedule, steps)) {
+    sigma = std::min(sigma, levels.empty() ? 1 : levels.back().sigma);  // Against rounding.
+    levels.push_back({timestep_at(config, sigma), sigma});
+  }
+  return levels;
+}
+
 }  // namespace
 
 SchedulerConfig SchedulerConfig::under(Conventions conventions) const {
@@ -205,6 +255,7 @@ bool spaces_timesteps(Schedule schedule) {
 }
 
 double timestep_at(const SchedulerConfig& config, double sigma) {
+  if (config.prediction == Prediction::Flow) return kFlowTimesteps * sigma;
   const std::span<const float> sigmas = config.training_sigmas;
   const auto above = std::upper_bound(sigmas.begin() + 1, sigmas.end() - 1, sigma);
   // diffusers' table of logarithms is in float32. That decides whether the highest sigma is truncated to the last
@@ -216,11 +267,15 @@ double timestep_at(const SchedulerConfig& config, double sigma) {
 }
 
 std::vector<NoiseLevel> noise_levels(const SchedulerConfig& config, Sampler sampler, Schedule schedule, int steps) {
-  if (steps >= 1 && follows_k_diffusion(config, schedule)) return k_diffusion_levels(config, sampler, schedule, steps);
-  const size_t trained = config.training_sigmas.size();
+  const bool is_flow = config.prediction == Prediction::Flow;
+  if (!is_flow && steps >= 1 && follows_k_diffusion(config, schedule)) {
+    return k_diffusion_levels(config, sampler, schedule, steps);
+  }
+  const size_t trained = is_flow ? kFlowTimesteps : config.training_sigmas.size();
   if (steps < 1 || std::cmp_greater(steps, trained)) {
     throw InputError("steps {}: expected 1 to {}, the timesteps in {}", steps, trained, config.source);
   }
+  if (is_flow) return flow_levels(config, schedule, steps);
   std::vector<NoiseLevel> levels(steps);
   for (int i = 0; i < steps; ++i) levels[i] = level_of_step(config, sampler, schedule, steps, i);
   return levels;

@@ -1,6 +1,7 @@
 // The noise levels that a model was trained on, and those that a run visits. Moving between them is sampler.h's job.
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
@@ -11,7 +12,11 @@
 
 namespace tandem {
 
-enum class Prediction { Epsilon, Velocity };
+/// Under Flow, which is flow matching, x = (1 - sigma) * x0 + sigma * noise with sigma from 0 to 1. The model sees x
+/// unscaled at the timestep kFlowTimesteps * sigma, and predicts noise - x0.
+enum class Prediction { Epsilon, Velocity, Flow };
+
+constexpr int kFlowTimesteps = 1000;
 
 /// The settings that only some samplers have, under diffusers' names and with its defaults.
 struct SamplerSettings {
@@ -27,6 +32,18 @@ struct SamplerSettings {
   double timestep_scaling = 10;
 };
 
+/// The settings of FlowMatchEulerDiscreteScheduler.
+struct FlowSettings {
+  /// Esser et al., "Scaling Rectified Flow Transformers", equation 23: the sigma at a time from 0 to 1.
+  double sigma_at(double time) const { return shift * time / (shift * time + (1 - time)); }
+
+  double shift = 1;
+  /// With dynamic shifting, the logarithm of the shift is a line in the number of image tokens.
+  bool dynamic = false;
+  double log_shift_at_zero = 0;
+  double log_shift_per_token = 0;
+};
+
 /// A diffusers scheduler_config.json.
 struct SchedulerConfig {
   static SchedulerConfig read(Config config);
@@ -35,7 +52,17 @@ struct SchedulerConfig {
   /// request that names none.
   Sampler default_sampler() const;
 
+  /// The schedule for a request that names none. Under A1111 it is the sampler's, but a flow model keeps its own.
+  Schedule default_schedule(Sampler chosen) const;
+
+  /// With dynamic shifting, the same model with the shift for an image of that many tokens. Otherwise a copy.
+  SchedulerConfig for_tokens(int64_t image_tokens) const;
+
+  /// The same flow model with another shift, which diffusers' pipelines call exp(mu).
+  SchedulerConfig with_shift(double shift) const;
+
   /// The same model under A1111, whose samplers read none of diffusers' settings and whose schedules are k-diffusion's.
+  /// A flow model samples as before.
   SchedulerConfig under(Conventions conventions) const;
 
   std::string source;
@@ -47,6 +74,7 @@ struct SchedulerConfig {
 
   Prediction prediction = Prediction::Epsilon;
   /// The noise level at each training timestep, rising. With zero terminal SNR the last is a stand-in for infinity.
+  /// A flow model has none.
   std::vector<float> training_sigmas;
   bool zero_terminal_snr = false;
   bool cosine_betas = false;
@@ -56,12 +84,15 @@ struct SchedulerConfig {
   /// If set, these replace the ends of the range of sigmas that `spacing` would visit.
   std::optional<double> sigma_min, sigma_max;
 
+  FlowSettings flow;
+
   bool follows_a1111 = false;
   SamplerSettings settings;
   /// The error for each sampler that a setting would change in a way that Tandem cannot follow.
   std::map<Sampler, std::string> refusals;
 
  private:
+  static SchedulerConfig read_flow(Config& config);
   void read_samplers(Config& config, const std::string& class_name);
 };
 
@@ -82,7 +113,8 @@ double timestep_at(const SchedulerConfig& config, double sigma);
 
 /// The level at the start of each step, never rising, with no timestep past the model's last. There are `steps`, except
 /// that DdimUniform has more where they do not divide the model's. It depends on the sampler, because each of
-/// diffusers' classes reads a schedule in its own way.
+/// diffusers' classes reads a schedule in its own way. For a flow model it does not, and Leading and Ays are
+/// InputErrors.
 std::vector<NoiseLevel> noise_levels(const SchedulerConfig& config, Sampler sampler, Schedule schedule, int steps);
 
 }  // namespace tandem

@@ -13,6 +13,7 @@ namespace tandem {
 namespace {
 
 constexpr std::string_view kEuler = "EulerDiscreteScheduler";
+constexpr std::string_view kFlowMatch = "FlowMatchEulerDiscreteScheduler";
 /// The classes that derive their noise levels from betas in the same way, so that any sampler can replace them.
 constexpr std::string_view kClasses[] = {
     kEuler,
@@ -141,8 +142,10 @@ std::optional<double> read_sigma(Config& config, const std::string& key) {
 
 SchedulerConfig SchedulerConfig::read(Config config) {
   const std::string class_name = config.text("_class_name", kEuler);
+  if (class_name == kFlowMatch) return read_flow(config);
   if (std::ranges::find(kClasses, class_name) == std::end(kClasses)) {
-    config.refuse("_class_name", formatted("Tandem supports only models with the noise schedule of {}", kEuler));
+    config.refuse("_class_name",
+                  formatted("Tandem supports only models with the noise schedule of {} or {}", kEuler, kFlowMatch));
   }
   SchedulerConfig result{.source = config.source()};
   const bool velocity = config.choice("prediction_type", {"epsilon", "v_prediction"}) == "v_prediction";

@@ -38,6 +38,8 @@ struct Level {
     const double deviation = std::hypot(at.sigma, 1);
     return {at.timestep, 1 / deviation, at.sigma / deviation};
   }
+  /// In flow matching, signal and noise sum to 1.
+  static Level with_unit_sum(NoiseLevel at) { return {at.timestep, 1 - at.sigma, at.sigma}; }
 
   double sigma() const { return noise / signal; }
   double deviation() const { return std::hypot(signal, noise); }
@@ -52,6 +54,8 @@ struct SigmaSchedule {
   /// How many steps just before `i`, up to `most`, a multistep solver can use: those that were run and had non-zero
   /// length.
   int known_steps(int i, int most) const;
+
+  bool is_flow() const { return config.prediction == Prediction::Flow; }
 
   /// The predicted x0 and the predicted noise at a level, in terms of x and the model's output.
   LinearCombination denoised(Level at) const;
@@ -75,6 +79,7 @@ struct SolverUpdate {
 using SolverStep = std::vector<SolverUpdate>(const SigmaSchedule& run, int i);
 
 SolverStep euler, euler_ancestral, ddim, lcm;
+SolverStep flow_euler_ancestral, flow_lcm;
 SolverStep dpm_2m, dpm_2m_sde, dpm_3m_sde, dpm_sde;
 SolverStep unipc;
 

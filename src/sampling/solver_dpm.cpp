@@ -41,8 +41,16 @@ SolverUpdate multistep(const SigmaSchedule& run, int i, int highest_order, bool 
   return {.at = at,
           .x = kept * to.noise / at.noise * kX + to.signal * drift + fresh * kNoise,
           .history = {denoised, kHistory[0]},
-          // diffusers draws even for a step that adds no noise. The third order is k-diffusion's, which does not.
-          .draws = stochastic && (highest_order == 2 || to.noise > 0)};
+          // diffusers draws even for a step that adds no noise. The third order is k-diffusion's and the flow forms are
+          // ComfyUI's, which do not.
+          .draws = stochastic && ((highest_order == 2 && !run.is_flow()) || to.noise > 0)};
+}
+
+/// The level whose noise is `sigma` times its signal.
+Level level_with_ratio(const SigmaSchedule& run, double sigma) {
+  if (!run.is_flow()) return Level::with_unit_signal({timestep_at(run.config, sigma), sigma});
+  const double noise = sigma / (1 + sigma);
+  return Level::with_unit_sum({timestep_at(run.config, noise), noise});
 }
 
 }  // namespace
@@ -55,25 +63,26 @@ std::vector<SolverUpdate> dpm_3m_sde(const SigmaSchedule& run, int i) { return {
 /// the part of the whole step that is known after the first model call.
 std::vector<SolverUpdate> dpm_sde(const SigmaSchedule& run, int i) {
   const Level at = run.levels[i];
-  const double from = at.noise;
-  const double to = run.levels[i + 1].noise;
+  const Level end = run.levels[i + 1];
+  const double from = at.sigma();
+  const double to = end.sigma();
   if (to == 0) return {{.at = at, .x = run.denoised(at)}};
 
   const double halfway = std::sqrt(from * to);
-  const Level middle = Level::with_unit_signal({timestep_at(run.config, halfway), halfway});
+  const Level middle = level_with_ratio(run, halfway);
   const Ancestral half(from, halfway);
   const Ancestral whole(from, to);
-  // Both noises are increments of one Brownian path in sigma, so the first is this share of the second's variance:
-  // (from - halfway) / (from - to).
-  const double shared = from / (from + halfway);
-  return {
-      {.at = at,
-       .x = run.denoised(at) + half.down * run.noise(at) + half.up * kNoise,
-       .history = {whole.down / from * kX + whole.up * std::sqrt(shared) * kNoise},
-       .draws = true},
-      {.at = middle,
-       .x = kHistory[0] + (1 - whole.down / from) * run.denoised(middle) + whole.up * std::sqrt(1 - shared) * kNoise,
-       .draws = true}};
+  // Both noises are increments of one Brownian path, so the first is this share of the second's variance:
+  // (at.noise - middle.noise) / (at.noise - end.noise).
+  const double shared = std::min(from / (from + halfway) * (middle.signal / end.signal), 1.0);
+  return {{.at = at,
+           .x = middle.signal * (run.denoised(at) + half.down * run.noise(at) + half.up * kNoise),
+           .history = {end.signal * (whole.down / from / at.signal * kX + whole.up * std::sqrt(shared) * kNoise)},
+           .draws = true},
+          {.at = middle,
+           .x = kHistory[0] + end.signal * (1 - whole.down / from) * run.denoised(middle) +
+                end.signal * whole.up * std::sqrt(1 - shared) * kNoise,
+           .draws = true}};
 }
 
 }  // namespace tandem::sampling

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/format.h"
 #include "request/names.h"
+#include "sampler_runs.h"
 #include "support/files.h"
 #include "support/throws.h"
 
@@ -17,6 +18,10 @@ namespace tandem {
 namespace {
 
 using nlohmann::json;
+using test::advance;
+using test::expect_close;
+using test::Latent;
+using test::mixed;
 
 json references() { return json::parse(test::read_file(test::data_file("schedules.json"))); }
 
@@ -33,14 +38,6 @@ Sampling plan_all(const SchedulerConfig& config, Sampler sampler, Schedule sched
   return plan_sampling(config, sampler, schedule, steps, {0, steps});
 }
 
-using Latent = std::array<float, 3>;
-
-Latent mixed(AlphaSigma mix, const Latent& clean, const Latent& noise) {
-  Latent x{};
-  for (size_t i = 0; i < x.size(); ++i) x[i] = mix.signal * clean[i] + mix.noise * noise[i];
-  return x;
-}
-
 /// As in tools/references/schedules.py.
 Latent toy_model(const Latent& x, float timestep, Prediction prediction) {
   const double time = timestep / 1000.0;
@@ -51,25 +48,6 @@ Latent toy_model(const Latent& x, float timestep, Prediction prediction) {
         static_cast<float>(prediction == Prediction::Velocity ? 0.6 * bend : time * x[i] + 0.4 * (1.1 - time) * bend);
   }
   return output;
-}
-
-/// One turn in float32, as a graph takes it.
-std::vector<Latent> advance(const ModelCall& turn, std::vector<Latent> columns, const Latent& output,
-                            const Latent& fresh) {
-  std::vector<Latent> rows(columns.size());
-  columns.insert(columns.end(), {output, fresh});
-  EXPECT_EQ(turn.matrix.size(), rows.size() * columns.size());
-  auto weight = turn.matrix.begin();
-  for (Latent& row : rows) {
-    for (const Latent& column : columns) row = mixed({1, *weight++}, row, column);
-  }
-  return rows;
-}
-
-/// The references round to float32 a dozen times in a step, on terms about as large as the largest value or as 1.
-void expect_close(const Latent& actual, const Latent& expected) {
-  const float scale = std::max({1.0F, std::abs(expected[0]), std::abs(expected[1]), std::abs(expected[2])});
-  for (size_t i = 0; i < actual.size(); ++i) EXPECT_NEAR(actual[i], expected[i], 1e-5 * scale);
 }
 
 void expect_same_run(const json& reference, const Latent& image, const std::vector<Latent>& draws) {
@@ -312,7 +290,7 @@ TEST(SchedulerConfig, RefusesASettingOnlyForTheSamplersThatItChanges) {
 
 TEST(SchedulerConfig, RefusesWhatItCannotFollow) {
   for (const char* setting :
-       {R"("_class_name": "FlowMatchEulerDiscreteScheduler")", R"("prediction_type": "sample")",
+       {R"("_class_name": "FlowMatchHeunDiscreteScheduler")", R"("prediction_type": "sample")",
         R"("beta_schedule": "sigmoid")", R"("interpolation_type": "log_linear")", R"("timestep_type": "continuous")",
         R"("timestep_spacing": "karras")", R"("final_sigmas_type": "denoise_to_zero")", R"("use_beta_sigmas": true)",
         R"("steps_offset": -1)", R"("num_train_timesteps": 1)", R"("trained_betas": [0.1])", R"("sigma_min": 0)",
