@@ -59,7 +59,7 @@ def shapes_of(network_class: Any, folder: Path) -> dict[str, Shape]:
 def with_braces(tensors: dict[str, Random]) -> dict[str, Random]:
     """Joins the rows that differ in only one part of their names."""
     for place in range(max(name.count(".") for name in tensors) + 1):
-        alike = defaultdict(list)
+        alike: dict[tuple[Any, ...], list[str]] = defaultdict(list)
         for name, tensor in tensors.items():
             parts = name.split(".")
             alike[tuple(parts[:place]), tuple(parts[place + 1 :]), len(parts), tensor] += parts[place : place + 1]
