@@ -1,4 +1,4 @@
-"""Time diffusers on an SDXL folder, and print the result as JSON.
+"""Time diffusers on a folder, and print the result as JSON.
 
     python bench/peer.py FOLDER --mode compile
 
@@ -8,6 +8,9 @@ slice:   one step of the UNet on 16 SMs, under a CUDA graph, with fused projecti
 cpu:     fp32.
 
 An image is timed from token ids, for a prompt and a negative prompt, to pixels in host memory.
+
+That is for SDXL. For Z-Image, FLUX.1 and FLUX.2 klein it times one call of the transformer, which is a step without
+CFG, and reads no other part. That runs in bf16, or on the CPU in fp32. `compile` and `slice` compile its blocks.
 """
 
 import argparse
@@ -26,6 +29,8 @@ import torch
 from diffusers import ControlNetModel, StableDiffusionXLControlNetPipeline, StableDiffusionXLPipeline
 
 SLICE_SMS = 16
+# The others pad their prompts. Z-Image's is as long as its words.
+PADDED_TOKENS, Z_IMAGE_TOKENS = 512, 64
 
 
 def load(folder: Path, mode: str) -> StableDiffusionXLPipeline:
@@ -127,6 +132,61 @@ def step_timer(pipeline: StableDiffusionXLPipeline, size: str) -> Callable[[], f
     return time_step
 
 
+def transformer_inputs(transformer: torch.nn.Module, size: str) -> dict[str, Any]:
+    config, device = transformer.config, transformer.device
+    columns, rows = (int(side) // 16 for side in size.split("x"))
+    noise = partial(torch.randn, device=device, dtype=transformer.dtype)
+    half = torch.full((1,), 0.5, device=device, dtype=transformer.dtype)
+    if isinstance(transformer, diffusers.ZImageTransformer2DModel):
+        latents = noise(config.in_channels, 1, 2 * rows, 2 * columns)
+        return {"x": [latents], "t": half, "cap_feats": [noise(Z_IMAGE_TOKENS, config.cap_feat_dim)]}
+    axes = len(config.axes_dims_rope)
+    inputs = {
+        "hidden_states": noise(1, rows * columns, config.in_channels),
+        "encoder_hidden_states": noise(1, PADDED_TOKENS, config.joint_attention_dim),
+        "timestep": half,
+        "guidance": half if config.guidance_embeds else None,
+        "img_ids": torch.randint(rows, (rows * columns, axes), device=device).float(),
+        "txt_ids": torch.zeros(PADDED_TOKENS, axes, device=device),
+    }
+    if isinstance(transformer, diffusers.FluxTransformer2DModel):
+        inputs["pooled_projections"] = noise(1, config.pooled_projection_dim)
+    return inputs
+
+
+def transformer_timer(folder: Path, mode: str, size: str) -> Callable[[], float]:
+    device, dtype = ("cpu", torch.float32) if mode == "cpu" else ("cuda", torch.bfloat16)
+    network_class = getattr(diffusers, json.loads((folder / "config.json").read_text())["_class_name"])
+    transformer = network_class.from_pretrained(folder, dtype=dtype, device_map=device)
+    if mode in ("compile", "slice"):
+        transformer.compile_repeated_blocks()
+    inputs = transformer_inputs(transformer, size)
+    backend = torch.get_device_module(device)
+    stream = stream_on_a_slice() if mode == "slice" else backend.current_stream()
+
+    def time_step() -> float:
+        backend.synchronize()
+        start = time.perf_counter()
+        with backend.stream(stream):
+            transformer(**inputs)
+        if device == "cuda":
+            stream.synchronize()
+        return time.perf_counter() - start
+
+    return time_step
+
+
+def sdxl_timer(arguments: argparse.Namespace) -> Callable[[], float]:
+    pipeline = load(arguments.folder, arguments.mode)
+    if arguments.instantid:
+        pipeline = add_instantid(pipeline, arguments.instantid)
+    if arguments.mode == "compile":
+        compile_networks(pipeline)
+    if arguments.mode == "slice":
+        return step_timer(pipeline, arguments.size)
+    return partial(time_image, pipeline, arguments)
+
+
 @torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -136,17 +196,17 @@ def main() -> None:
     parser.add_argument("--size", default="1024x1024", metavar="WxH")
     parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--guidance", type=float, default=7.5)
-    parser.add_argument("--runs", type=int, default=5, help="images to time, after the warm-up")
+    parser.add_argument("--runs", type=int, default=5, help="images or steps to time, after the warm-up")
     parser.add_argument("--wait", action="store_true", help="warm up, print `ready`, and go on once stdin closes")
     arguments = parser.parse_args()
 
-    pipeline = load(arguments.folder, arguments.mode)
-    if arguments.instantid:
-        pipeline = add_instantid(pipeline, arguments.instantid)
-    if arguments.mode == "compile":
-        compile_networks(pipeline)
-    is_step = arguments.mode == "slice"
-    time_once = step_timer(pipeline, arguments.size) if is_step else partial(time_image, pipeline, arguments)
+    transformer = arguments.folder / "transformer"
+    if transformer.is_dir():
+        if arguments.instantid:
+            parser.error("--instantid: it is for SDXL")
+        is_step, time_once = True, transformer_timer(transformer, arguments.mode, arguments.size)
+    else:
+        is_step, time_once = arguments.mode == "slice", sdxl_timer(arguments)
     time_once()
     first_seconds = time.time() - psutil.Process().create_time()
     if arguments.mode == "compile":

@@ -1,20 +1,34 @@
-"""Write SDXL base at full size with random weights, as an fp16 diffusers folder without tokenizers (6.9 GB).
+"""Write a model at full size with random weights, as a diffusers folder without tokenizers.
 
-    python bench/random_model.py FOLDER
+    python bench/random_model.py FOLDER --family flux
 
-It costs what the real model costs to run, and draws noise.
+sdxl:    SDXL base in fp16, 6.9 GB.
+z-image: Z-Image Turbo in bf16, 21 GB.
+flux:    FLUX.1-dev in bf16, 34 GB.
+klein:   FLUX.2 klein 4B in bf16, 16 GB.
+
+It costs what the real model costs to run, and draws noise. A part has the same weights with and without --only.
 """
 
 import argparse
 import json
+import zlib
 from pathlib import Path
 
+import diffusers
 import torch
+import transformers
 from diffusers import AutoencoderKL, EulerDiscreteScheduler, UNet2DConditionModel
+from family_configs import FAMILIES, Config, Family
 from safetensors.torch import save_file
 from transformers import CLIPTextConfig, CLIPTextModel, CLIPTextModelWithProjection
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+SHARD_WEIGHTS = 2_500_000_000
+# The releases store these once, as the embedding that they are tied to.
+TIED = ("lm_head.weight", "encoder.embed_tokens.weight")
+# T5 does not divide its scores by the root of a head's width.
+T5_QUERY_GAIN = 1 / 8
 
 
 def text_config(width: int, layers: int, activation: str) -> CLIPTextConfig:
@@ -58,38 +72,68 @@ def build() -> dict[str, torch.nn.Module]:
     }
 
 
-def random_weight(name: str, shape: torch.Size) -> torch.Tensor:
+def random_weight(name: str, shape: torch.Size, dtype: torch.dtype = torch.float16) -> torch.Tensor:
     """Layers have a gain of about one, so every branch counts in the output and nothing overflows fp16."""
-    weight = torch.empty(shape, dtype=torch.float16, device=DEVICE)
+    weight = torch.empty(shape, dtype=dtype, device=DEVICE)
     if len(shape) > 1:
-        bound = (3 / shape[1:].numel()) ** 0.5
+        gain = T5_QUERY_GAIN if name.endswith("SelfAttention.q.weight") else 1
+        bound = gain * (3 / shape[1:].numel()) ** 0.5
         return weight.uniform_(-bound, bound).cpu()
-    centre = 0 if name.endswith("bias") else 1
+    centre = 0 if name.endswith(("bias", "running_mean")) else 1
     return weight.uniform_(centre - 0.1, centre + 0.1).cpu()
 
 
-def save(network: torch.nn.Module, folder: Path) -> None:
-    """Write one network with the file and tensor names of the release."""
-    is_text = folder.name.startswith("text")
-    (network.config.save_pretrained if is_text else network.save_config)(folder)
-    weights = {
-        ("text_model." if is_text and not name.startswith("text_") else "") + name: random_weight(name, weight.shape)
+def write_json(path: Path, content: Config) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(content, indent=2) + "\n")
+
+
+def in_shards(shapes: dict[str, torch.Size]) -> list[dict[str, torch.Size]]:
+    shards: list[dict[str, torch.Size]] = [{}]
+    for name, shape in shapes.items():
+        if sum(each.numel() for each in (*shards[-1].values(), shape)) > SHARD_WEIGHTS:
+            shards.append({})
+        shards[-1][name] = shape
+    return shards
+
+
+def write_weights(network: torch.nn.Module, folder: Path, is_sdxl: bool) -> None:
+    """With the file and tensor names of the release. Only one file's weights are in memory at a time."""
+    is_clip = isinstance(network, CLIPTextModel | CLIPTextModelWithProjection)
+    shapes = {
+        ("text_model." if is_clip and not name.startswith("text_") else "") + name: weight.shape
         for name, weight in network.state_dict().items()
+        if name not in TIED
     }
-    stem = "model" if is_text else "diffusion_pytorch_model"
-    save_file(weights, folder / f"{stem}.fp16.safetensors", {"format": "pt"})
+    stem = "model" if folder.name.startswith("text") else "diffusion_pytorch_model"
+    for earlier in folder.glob(f"{stem}*.safetensors*"):
+        earlier.unlink()
+    shards = [shapes] if is_sdxl else in_shards(shapes)
+    files = [f"{stem}-{i + 1:05}-of-{len(shards):05}.safetensors" for i in range(len(shards))]
+    if len(shards) == 1:
+        files = [f"{stem}.fp16.safetensors" if is_sdxl else f"{stem}.safetensors"]
+    else:
+        weight_map = {name: file for file, shard in zip(files, shards, strict=True) for name in shard}
+        metadata = {"total_size": 2 * sum(shape.numel() for shape in shapes.values())}
+        write_json(folder / f"{stem}.safetensors.index.json", {"metadata": metadata, "weight_map": weight_map})
+    torch.manual_seed(zlib.crc32(folder.name.encode()))
+    dtype = torch.float16 if is_sdxl else torch.bfloat16
+    for file, shard in zip(files, shards, strict=True):
+        weights = {name: random_weight(name, shape, dtype) for name, shape in shard.items()}
+        save_file(weights, folder / file, {"format": "pt"})
+        del weights
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    folder = parser.parse_args().folder
+def index_entries(parts: dict[str, object]) -> Config:
+    return {name: [type(part).__module__.partition(".")[0], type(part).__name__] for name, part in parts.items()}
 
-    torch.manual_seed(0)
+
+def write_sdxl_configs(folder: Path) -> dict[str, torch.nn.Module]:
+    """Returns the networks, without weights."""
     with torch.device("meta"):
         networks = build()
     for name, network in networks.items():
-        save(network, folder / name)
+        (network.config.save_pretrained if name.startswith("text") else network.save_config)(folder / name)
     scheduler = EulerDiscreteScheduler(
         beta_start=0.00085, beta_end=0.012, beta_schedule="scaled_linear", timestep_spacing="leading", steps_offset=1
     )
@@ -98,12 +142,60 @@ def main() -> None:
         "_class_name": "StableDiffusionXLPipeline",
         "force_zeros_for_empty_prompt": True,
         **{name: ["transformers", "CLIPTokenizer"] for name in ("tokenizer", "tokenizer_2")},
-        **{
-            name: [type(part).__module__.partition(".")[0], type(part).__name__]
-            for name, part in (networks | {"scheduler": scheduler}).items()
-        },
+        **index_entries(networks | {"scheduler": scheduler}),
     }
-    (folder / "model_index.json").write_text(json.dumps(index, indent=2) + "\n")
+    write_json(folder / "model_index.json", index)
+    return networks
+
+
+def network_of(config: Config) -> torch.nn.Module:
+    with torch.device("meta"):
+        if "_class_name" in config:
+            return getattr(diffusers, config["_class_name"]).from_config(config)
+        network_class = getattr(transformers, config["architectures"][0])
+        return network_class(network_class.config_class.from_dict(dict(config)))
+
+
+def write_family_configs(folder: Path, family: Family, layers: int | None) -> dict[str, torch.nn.Module]:
+    """Returns the networks, without weights."""
+    networks = {}
+    for name, config in family.networks.items():
+        if layers and name == "transformer":
+            config = config | {key: min(value, layers) for key, value in config.items() if key.endswith("_layers")}
+        write_json(folder / name / "config.json", config)
+        networks[name] = network_of(config)
+    write_json(folder / "scheduler/scheduler_config.json", family.scheduler)
+    index = {
+        "_class_name": family.pipeline,
+        **family.options,
+        **{name: ["transformers", tokenizer] for name, tokenizer in family.tokenizers.items()},
+        **index_entries(networks),
+        "scheduler": ["diffusers", family.scheduler["_class_name"]],
+    }
+    write_json(folder / "model_index.json", index)
+    return networks
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--family", choices=("sdxl", *FAMILIES), default="sdxl")
+    parser.add_argument("--only", nargs="*", metavar="PART", help="write every config, but only these parts' weights")
+    parser.add_argument("--layers", type=int, metavar="N", help="give the transformer at most N blocks of each kind")
+    arguments = parser.parse_args()
+    is_sdxl = arguments.family == "sdxl"
+    if arguments.layers is not None and (is_sdxl or arguments.layers < 1):
+        parser.error(f"--layers {arguments.layers}: expected 1 or more, and a --family with a transformer")
+
+    if is_sdxl:
+        networks = write_sdxl_configs(arguments.folder)
+    else:
+        networks = write_family_configs(arguments.folder, FAMILIES[arguments.family], arguments.layers)
+    parts = list(networks) if arguments.only is None else arguments.only
+    if unknown := [name for name in parts if name not in networks]:
+        parser.error(f"--only {unknown[0]}: expected some of {', '.join(networks)}")
+    for name in parts:
+        write_weights(networks[name], arguments.folder / name, is_sdxl)
 
 
 if __name__ == "__main__":
