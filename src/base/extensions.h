@@ -10,7 +10,7 @@
 namespace tandem {
 
 inline bool has_tensor_extension(const std::filesystem::path& path) {
-  constexpr std::array kExtensions = {".safetensors", ".sft", ".ckpt", ".bin", ".pt", ".pth"};
+  constexpr std::array kExtensions = {".safetensors", ".sft", ".ckpt", ".bin", ".pt", ".pth", ".gguf"};
   return std::ranges::find(kExtensions, to_lower(path.extension().string())) != kExtensions.end();
 }
 

@@ -64,7 +64,6 @@ TEST(Safetensors, EveryCutIsNamedAsTruncation) {
 TEST(Safetensors, NamesOtherFormats) {
   EXPECT_THROWS(InputError, read_bytes(test::kLfsPointer), "is a Git LFS pointer");
   EXPECT_THROWS(InputError, read_bytes("\r\n<!DOCTYPE HTML><title>Sign in</title>"), "is an HTML page");
-  EXPECT_THROWS(InputError, read_bytes("GGUF\3 and so on"), "is a GGUF file");
   EXPECT_THROWS(InputError, read_bytes("Entry not found"), "is not a safetensors file");
   EXPECT_THROWS(InputError, read_bytes(std::string(999, '\0')), "is not a safetensors file");
 }

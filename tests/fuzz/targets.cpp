@@ -81,6 +81,10 @@ bool accepts_tensor_file(std::string_view bytes) {
     check_inside(tensor, std::ssize(bytes));
     if (!tensor.dtype) continue;
     read_last_values(tensor);
+    if (tensor.is_rotated_int8()) {
+      std::array<int8_t, 16> codes{};
+      tensor.read_rotated_row(tensor.shape[0] - 1, tensor.shape[1] - std::ssize(codes), codes);
+    }
     if (tensor.shape.size() == 2) read_last_values(tensor.transposed());
     if (!tensor.shape.empty() && tensor.shape[0] > 0) read_last_values(tensor.rows(tensor.shape[0] - 1, 1));
   }
@@ -94,6 +98,18 @@ Seeds safetensors_seeds() {
                             R"("v_pred":{"dtype":"F32","shape":[0,1048576,1048576],"data_offsets":[5,5]},)"
                             R"("new":{"dtype":"F4","shape":[2,1],"data_offsets":[0,1]}})",
                             "01234")};
+}
+
+Seeds quantised_seeds(std::initializer_list<const char*> names) {
+  Seeds seeds;
+  for (const char* name : names) seeds.push_back(read_file(data_file("quantised") / name));
+  return seeds;
+}
+
+Seeds gguf_seeds() { return quantised_seeds({"blocks.gguf"}); }
+
+Seeds scaled_weight_seeds() {
+  return quantised_seeds({"old-fp8.safetensors", "described.safetensors", "header.safetensors"});
 }
 
 /// A whole archive, or its pickle alone, which can change in length without breaking a zip around it.
@@ -271,6 +287,8 @@ bool accepts_image(std::string_view bytes) {
 
 constexpr FuzzTarget kTargets[] = {
     {"safetensors", accepts_tensor_file, safetensors_seeds},
+    {"gguf", accepts_tensor_file, gguf_seeds},
+    {"scaled_weights", accepts_tensor_file, scaled_weight_seeds},
     {"pickle", accepts_pickle, pickle_seeds},
     {"prompts", accepts_prompts, prompt_seeds},
     {"device_maps", accepts_device_map, device_map_seeds},

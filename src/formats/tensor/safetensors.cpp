@@ -41,9 +41,6 @@ void reject_other_formats(const File& file, std::string_view start) {
     throw InputError("{} is an HTML page, not a safetensors file; download the file itself, signed in if need be",
                      name);
   }
-  if (start.starts_with("GGUF")) {
-    throw InputError("{} is a GGUF file, which Tandem does not read; get the model as safetensors", name);
-  }
 }
 
 int64_t header_length(const File& file) {
@@ -58,7 +55,8 @@ int64_t header_length(const File& file) {
   const bool opens_json = start[kLengthBytes] == '{';
   if (!opens_json || length > kMaxHeader) {
     reject_other_formats(file, start);
-    if (!opens_json) throw InputError("{} is not a safetensors file or a PyTorch archive", file.path().string());
+    if (!opens_json)
+      throw InputError("{} is not a safetensors file, a GGUF file or a PyTorch archive", file.path().string());
     throw InputError("{}: its header claims {} bytes, over the limit of 100 MB; the file is damaged",
                      file.path().string(), length);
   }

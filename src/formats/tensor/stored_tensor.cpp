@@ -1,6 +1,8 @@
 #include "formats/tensor/stored_tensor.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <functional>
@@ -11,21 +13,26 @@
 #include "base/quantised.h"
 #include "base/shape.h"
 #include "formats/tensor/element_type.h"
+#include "formats/tensor/encoding.h"
 
 namespace tandem {
 namespace {
 
 /// A read's temporary memory is a small multiple of these limits, however large or scattered the tensor is.
-constexpr int64_t kBatchElements = 256 * kKiB;
+constexpr int64_t kBatchElements = 64 * kKiB;
 constexpr int64_t kWindowElements = kMiB;
 
+/// An encoding's elements are the floats that it gives.
 int64_t element_bytes(const StoredTensor& tensor) {
+  if (tensor.encoding) return sizeof(float);
   const ElementType* type = find_element_type(tensor.type);
   return type != nullptr ? type->bytes : size_of(tensor.dtype.value());
 }
 
 /// Whether the file's elements are those of `dtype`.
-bool is_native(const StoredTensor& tensor) { return tensor.dtype && size_of(*tensor.dtype) == element_bytes(tensor); }
+bool is_native(const StoredTensor& tensor) {
+  return tensor.dtype && !tensor.encoding && size_of(*tensor.dtype) == element_bytes(tensor);
+}
 
 std::vector<int64_t> strides_of(const StoredTensor& tensor) {
   if (!tensor.strides.empty()) return tensor.strides;
@@ -57,12 +64,19 @@ std::vector<int64_t> places_of(const StoredTensor& tensor, int64_t first, int64_
   return places;
 }
 
-/// A run of elements in row-major order, as the file encodes them.
+/// Fills `target` with elements that lie side by side.
+void read_elements(const StoredTensor& tensor, int64_t place, std::span<std::byte> target) {
+  if (!tensor.encoding) return tensor.file->read(tensor.offset + place * element_bytes(tensor), target);
+  tensor.encoding->decode(tensor.first_value + place,
+                          {reinterpret_cast<float*>(target.data()), target.size() / sizeof(float)});
+}
+
+/// A run of elements in row-major order, unconverted.
 std::vector<std::byte> gather(const StoredTensor& tensor, int64_t first, int64_t count) {
   const int64_t size = element_bytes(tensor);
   std::vector<std::byte> stored(count * size);
   if (tensor.strides.empty()) {
-    tensor.file->read(tensor.offset + first * size, stored);
+    read_elements(tensor, first, stored);
     return stored;
   }
   const std::vector<int64_t> places = places_of(tensor, first, count);
@@ -71,7 +85,7 @@ std::vector<std::byte> gather(const StoredTensor& tensor, int64_t first, int64_t
   for (int64_t begin = least; begin <= most; begin += kWindowElements) {
     const int64_t end = std::min(begin + kWindowElements, most + 1);
     window.resize((end - begin) * size);
-    tensor.file->read(tensor.offset + begin * size, window);
+    read_elements(tensor, begin, window);
     for (int64_t i = 0; i < count; ++i) {
       if (places[i] >= begin && places[i] < end)
         std::memcpy(&stored[i * size], &window[(places[i] - begin) * size], size);
@@ -84,22 +98,39 @@ std::vector<std::byte> gather(const StoredTensor& tensor, int64_t first, int64_t
 float from_e4m3(uint8_t bits) { return (bits & 127) == 127 ? NAN : from_fp8(bits); }
 
 /// The upper byte of an fp16.
-uint16_t from_e5m2(uint8_t bits) { return bits << 8; }
+float from_e5m2(uint8_t bits) { return std::bit_cast<_Float16>(static_cast<uint16_t>(bits << 8)); }
 
-template <class T>
-float to_float(T value) {
-  return static_cast<float>(value);
-}
+float from_int8(uint8_t bits) { return static_cast<int8_t>(bits); }
 
-template <class From, class To>
-void decode(std::span<const std::byte> stored, To (*one)(From), DType as, void* target) {
-  std::vector<To> values(stored.size() / sizeof(From));
+template <class From>
+void decode_wide(std::span<const std::byte> stored, DType as, void* target) {
+  std::vector<float> values(stored.size() / sizeof(From));
   for (size_t i = 0; i < values.size(); ++i) {
     From element;
     std::memcpy(&element, &stored[i * sizeof(From)], sizeof(From));
-    values[i] = one(element);
+    values[i] = static_cast<float>(element);
   }
-  convert(values.data(), sizeof(To) == 2 ? DType::F16 : DType::F32, target, as, std::ssize(values));
+  convert(values.data(), DType::F32, target, as, std::ssize(values));
+}
+
+template <size_t kSize>
+void look_up(std::span<const std::byte> codes, const std::byte* table, std::byte* target) {
+  for (size_t i = 0; i < codes.size(); ++i) {
+    std::memcpy(target + i * kSize, table + static_cast<size_t>(codes[i]) * kSize, kSize);
+  }
+}
+
+/// Through a table of every code's value in the type that is wanted.
+template <float (*kValueOf)(uint8_t)>
+void decode_bytes(std::span<const std::byte> codes, DType as, std::byte* target) {
+  static const auto values = [] {
+    std::array<float, 256> all{};
+    for (size_t code = 0; code < all.size(); ++code) all[code] = kValueOf(code);
+    return all;
+  }();
+  std::array<std::byte, sizeof(values)> table{};
+  convert(values.data(), DType::F32, table.data(), as, values.size());
+  (size_of(as) == 2 ? look_up<2> : look_up<4>)(codes, table.data(), target);
 }
 
 }  // namespace
@@ -110,6 +141,11 @@ int64_t StoredTensor::elements() const {
 
 bool StoredTensor::is_plain(DType as) const { return dtype == as && strides.empty() && is_native(*this); }
 
+bool StoredTensor::is_quantised() const {
+  const ElementType* element = find_element_type(type);
+  return dtype && (element != nullptr ? element->bytes == 1 : encoding != nullptr);
+}
+
 void StoredTensor::read(int64_t first, int64_t count, DType as, void* target) const {
   const int64_t size = size_of(as);
   auto* next = static_cast<std::byte*>(target);
@@ -117,14 +153,18 @@ void StoredTensor::read(int64_t first, int64_t count, DType as, void* target) co
   for (int64_t done = 0; done < count; done += kBatchElements) {
     const int64_t batch = std::min(kBatchElements, count - done);
     const std::vector<std::byte> stored = gather(*this, first + done, batch);
-    if (type == "F64") {
-      decode(stored, to_float<double>, as, next);
+    if (encoding) {
+      convert(stored.data(), DType::F32, next, as, batch);
+    } else if (type == "F64") {
+      decode_wide<double>(stored, as, next);
     } else if (type == "I64") {
-      decode(stored, to_float<int64_t>, as, next);
+      decode_wide<int64_t>(stored, as, next);
+    } else if (type == "I8") {
+      decode_bytes<from_int8>(stored, as, next);
     } else if (type == "F8_E4M3") {
-      decode(stored, from_e4m3, as, next);
+      decode_bytes<from_e4m3>(stored, as, next);
     } else if (type == "F8_E5M2") {
-      decode(stored, from_e5m2, as, next);
+      decode_bytes<from_e5m2>(stored, as, next);
     } else {
       convert(stored.data(), dtype.value(), next, as, batch);
     }
@@ -133,14 +173,29 @@ void StoredTensor::read(int64_t first, int64_t count, DType as, void* target) co
 }
 
 std::string StoredTensor::identity() const {
-  return formatted("{}@{} {}{}{}", file->identity(), offset, type, to_string(shape), to_string(strides));
+  const std::string place =
+      encoding ? formatted("({})+{}", encoding->identity(), first_value) : formatted("{}@{}", file->identity(), offset);
+  return formatted("{} {}{}{}", place, type, to_string(shape), to_string(strides));
+}
+
+bool StoredTensor::is_rotated_int8() const {
+  return encoding && strides.empty() && shape.size() == 2 && encoding->has_rotated_rows(shape[1]);
+}
+
+float StoredTensor::read_rotated_row(int64_t row, int64_t first_column, std::span<int8_t> codes) const {
+  return encoding->read_codes(first_value + row * shape[1] + first_column, codes);
 }
 
 StoredTensor StoredTensor::rows(int64_t first, int64_t count) const {
   StoredTensor view = *this;
   view.shape.at(0) = count;
-  view.offset += first * strides_of(*this).front() * element_bytes(*this);
-  view.bytes = view.elements() * element_bytes(*this);
+  const int64_t skipped = first * strides_of(*this).front();
+  if (encoding) {
+    view.first_value += skipped;
+  } else {
+    view.offset += skipped * element_bytes(*this);
+    view.bytes = view.elements() * element_bytes(*this);
+  }
   return view;
 }
 
