@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "engine/loading/model_loader.h"
 #include "weights/catalog/model_files.h"
+#include "weights/checkpoint/text_encoders.h"
 
 namespace tandem {
 namespace {
@@ -55,6 +56,7 @@ class Inspector {
       case ModelKind::ControlNet: open_controlnet(options); break;
       case ModelKind::IpAdapter: loader_.check_image_encoder({model.path}); break;
       case ModelKind::ImageEncoder: open_image_encoder(options); break;
+      case ModelKind::TextEncoder: open_text_encoders(options); break;
       case ModelKind::InstantId: loader_.resolver().instantid(model.path, /*needs_detection=*/false); break;
       case ModelKind::Lora: {
         const TensorFile stored = read_tensor_file(model.path);

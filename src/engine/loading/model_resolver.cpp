@@ -14,8 +14,9 @@ namespace {
 namespace fs = std::filesystem;
 
 /// In the order of ModelKind.
-constexpr std::array kKinds = {"model",      "VAE",        "LoRA",          "embedding",
-                               "ControlNet", "IP-Adapter", "image encoder", "InstantID folder"};
+constexpr std::array kKinds = {"model",       "VAE",        "LoRA",          "embedding",
+                               "ControlNet",  "IP-Adapter", "image encoder", "InstantID folder",
+                               "text encoder"};
 /// From an IP-Adapter's folder, as its authors lay theirs out.
 constexpr std::array kEncoderFolders = {"image_encoder", "../image_encoder", "../models/image_encoder",
                                         "../sdxl_models/image_encoder"};

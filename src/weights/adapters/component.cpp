@@ -46,8 +46,13 @@ Component open_network(const CheckpointOptions& options, const ComponentKind& ki
 }
 
 void check_vae(Config config) {
-  if (config.text("_class_name", "AutoencoderKL") != "AutoencoderKL") {
-    config.refuse("_class_name", "--vae takes an AutoencoderKL, as SDXL's own VAE is");
+  const std::string type = config.text("_class_name", "AutoencoderKL");
+  if (type == "AutoencoderKLFlux2") return;
+  if (type != "AutoencoderKL") config.refuse("_class_name", "--vae takes an AutoencoderKL or an AutoencoderKLFlux2");
+  constexpr double kSd3Scaling = 1.5305;
+  if (config.number("scaling_factor", 0) == kSd3Scaling) {
+    throw InputError("{} is of a VAE for Stable Diffusion 3, going by its scaling_factor; choose the model's own",
+                     config.source());
   }
   constexpr double kSd1Scaling = 0.18215;  // Also diffusers' default, which the oldest configs rely on.
   if (config.number("scaling_factor", kSd1Scaling) == kSd1Scaling) {
@@ -57,7 +62,7 @@ void check_vae(Config config) {
 }
 
 TensorMap translate_vae(const TensorMap& tensors, const fs::path& file) {
-  expect_contents(tensors, file, {Contents::Vae, Contents::Checkpoint});
+  expect_contents(tensors, file, {Contents::Vae, Contents::Checkpoint, Contents::Transformer});
   TensorMap vae = vae_tensors(tensors);
   if (vae.empty()) throw InputError("{} is a checkpoint without a VAE; choose another file for --vae", file.string());
   refuse_sd1_vae(vae, "");

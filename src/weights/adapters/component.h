@@ -30,7 +30,7 @@ struct Component {
 
 // For these three, `options.model` is a folder, a hub name or one file. A lone file's config is inferred.
 
-/// The folder may be a whole pipeline's, and the file a whole checkpoint.
+/// SDXL's, FLUX.1's or FLUX.2's. The folder may be a whole pipeline's, and the file a whole checkpoint.
 Component open_vae(const CheckpointOptions& options);
 /// The extra tensors of ControlNet Union are left in place.
 Component open_controlnet(const CheckpointOptions& options);

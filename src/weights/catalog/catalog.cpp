@@ -77,6 +77,7 @@ class Scan {
       case ModelKind::Vae:
       case ModelKind::ControlNet:
       case ModelKind::ImageEncoder:
+      case ModelKind::TextEncoder:
         return is_file(folder / "config.json") && std::ranges::any_of(children(folder), has_standard_stem);
       default: return false;
     }

@@ -43,9 +43,9 @@ Files of_a_pipeline(const fs::path& folder, const std::string& variant) {
   for (const auto& [component, weights] : found.weights) {
     for (const std::string& shard : weights.files) add_if_there(files, folder, shard);
   }
-  for (const char* tokenizer : kTokenizers) {
-    for (const char* name : kTokenizerFiles) add_if_there(files, folder, fs::path(tokenizer) / name);
-  }
+  const fs::path index = folder / config_file("model_index");
+  const Architecture architecture = architecture_of(Config(read_text(index, kMaxCheckpointText), index));
+  for (const std::string& name : tokenizer_files(architecture)) add_if_there(files, folder, name);
   return files;
 }
 

@@ -18,6 +18,11 @@ constexpr auto kKindsByName = std::to_array<std::pair<std::string_view, ModelKin
     {"stablediffusion", ModelKind::Checkpoint},
     {"checkpoints", ModelKind::Checkpoint},
     {"diffusers", ModelKind::Checkpoint},
+    {"diffusionmodels", ModelKind::Checkpoint},
+    {"unet", ModelKind::Checkpoint},
+    {"textencoders", ModelKind::TextEncoder},
+    {"textencoder", ModelKind::TextEncoder},
+    {"clip", ModelKind::TextEncoder},
     {"vae", ModelKind::Vae},
     {"lora", ModelKind::Lora},
     {"loras", ModelKind::Lora},
@@ -92,7 +97,13 @@ class FolderSearch {
   }
 
   void add_children(const fs::path& parent) {
-    for (const fs::path& child : subfolders(parent)) add(child, kind_named(child.filename().string()));
+    // A pipeline's own unet/ holds no models.
+    std::error_code absent;
+    const bool is_a_pipeline = fs::exists(parent / "model_index.json", absent);
+    for (const fs::path& child : subfolders(parent)) {
+      const std::optional<ModelKind> kind = kind_named(child.filename().string());
+      if (!is_a_pipeline || kind != ModelKind::Checkpoint) add(child, kind);
+    }
   }
 
   void add_outside_models(const fs::path& root) {
@@ -110,6 +121,14 @@ std::vector<ModelFolder> find_model_folders(const fs::path& root) {
   search.add_root(normal_path(root));
   for (const char* inner : kInnerRoots) search.add_root(normal_path(root) / inner);
   return std::move(search.folders);
+}
+
+std::vector<fs::path> roots_around(const fs::path& file) {
+  const fs::path own = normal_path(file).parent_path();
+  for (fs::path folder = own; folder.has_relative_path(); folder = folder.parent_path()) {
+    if (kind_named(folder.filename().string()) == ModelKind::Checkpoint) return {folder.parent_path(), own};
+  }
+  return {own.parent_path(), own};
 }
 
 }  // namespace tandem

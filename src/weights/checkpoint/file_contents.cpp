@@ -23,8 +23,13 @@ struct Detected {
 };
 
 /// In the order of `Contents`.
-constexpr std::array kWanted = {"an SDXL checkpoint",   "an SDXL VAE",        "an SDXL ControlNet",
-                                "a CLIP image encoder", "an SDXL IP-Adapter", "an SDXL text embedding"};
+constexpr std::array kWanted = {"a model of SDXL, FLUX.1, FLUX.2 klein or Z-Image",
+                                "a model of FLUX.1, FLUX.2 klein or Z-Image",
+                                "a VAE",
+                                "an SDXL ControlNet",
+                                "a CLIP image encoder",
+                                "an SDXL IP-Adapter",
+                                "an SDXL text embedding"};
 
 Detected usable(Contents contents, std::string_view advice) {
   return {contents, kWanted.at(static_cast<size_t>(contents)), advice};
@@ -47,18 +52,37 @@ constexpr auto kUnetVariants = std::to_array<Signature>({
 });
 
 constexpr auto kQuantised = std::to_array<Signature>({
-    {"scaled_fp8", "scales"},
+    {".wscales", "Nunchaku's SVDQuant"},
+    {".qweight", "AWQ or GPTQ"},
+    {".weight_scale_inv", "scales for blocks"},
     {".weight_scale", "scales"},
     {".scale_weight", "scales"},
-    {".weight._scale", "scales"},
+    {".weight._scale", "Quanto"},
     {".comfy_quant", "scales"},
     {".quant_state.", "bitsandbytes"},
     {".SCB", "bitsandbytes"},
 });
 
+/// They share names with the transformers that Tandem runs.
+constexpr auto kRelatives = std::to_array<Signature>({
+    {"distilled_guidance_layer.", "a Chroma model"},
+    {"token_refiner.", "a Hunyuan model"},
+    {"double_stream_blocks.", "a HiDream model"},
+    {"controlnet_x_embedder.", "a ControlNet for FLUX.1"},
+    {"pos_embed_input.", "a ControlNet for a transformer"},
+    {"control_all_x_embedder.", "a ControlNet for Z-Image"},
+    {"ip_adapter_double_stream", "an IP-Adapter for FLUX.1"},
+    {"siglip_embedder.", "a Z-Image Omni model"},
+    {"dec_net.", "a Z-Image model for pixels"},
+    {".img_mlp.gate_proj.", "an Ovis model"},
+    {".img_mod.1.", "a Qwen-Image model"},
+});
+
 constexpr auto kOthers = std::to_array<Signature>({
-    {"double_blocks.", "a model of the Flux family"},
-    {"single_transformer_blocks.", "a model of the Flux family"},
+    {"double_blocks.", "a model of the Flux family that is incomplete or of an unknown kind"},
+    {"single_transformer_blocks.", "a model of the Flux family that is incomplete or of an unknown kind"},
+    {"cap_embedder.", "a Lumina model, or one like it"},
+    {"blocks.0.cross_attn.norm_k.", "a Wan model"},
     {"joint_blocks.", "a Stable Diffusion 3 model"},
     {".norm1_context.", "a Stable Diffusion 3 model"},
     {"clip_txt_mapper.", "a Stable Cascade model"},
@@ -70,7 +94,6 @@ constexpr auto kOthers = std::to_array<Signature>({
     {"decoder.layers.0.weight", "a tiny autoencoder (TAESD)"},
     {"taesd_decoder.", "a tiny autoencoder (TAESD)"},
     {"vision_model.head.probe", "a SigLIP image encoder"},
-    {"text_model.embeddings.", "a text encoder"},
 });
 
 class KindDetector {
@@ -82,29 +105,50 @@ class KindDetector {
     if (has("lora_controlnet")) return other("a Control-LoRA");
     if (has("model.diffusion_model.input_blocks.0.0.weight")) return unet();
     if (has("to_k_ip.") && has("image_proj.")) return ip_adapter();
-    if (has_any({"lora_down.", "lora_A.", "lora.down.", "lora_linear_layer.", ".hada_w1", ".lokr_w"})) {
+    if (has_any({"lora_down.", "lora_A.", "lora.down.", "lora_linear_layer.", "_lora1.down.", ".hada_w1", ".lokr_w"})) {
       return other("a LoRA", "give it with --lora");
     }
+    if (const auto found = match_signatures(kRelatives)) return *found;
+    if (const Architecture found = architecture(); found != Architecture::Sdxl) return transformer(found);
     if (has_any({"input_hint_block.", "controlnet_cond_embedding."}) && !has("motion_modules.")) {
       if (is_xl()) return usable(Contents::ControlNet, "give it with --controlnet");
       return other(formatted("a ControlNet for {}", older_family()));
     }
     if (has("vision_model.embeddings.class_embedding")) return usable(Contents::ImageEncoder, {});
     if (const auto found = match_signatures(kOthers)) return *found;
+    if (has_any({"text_model.embeddings.", ".SelfAttention.", "embed_tokens.", "token_embd."})) {
+      return other("a text encoder", "give it with --text-encoder");
+    }
     if (has_any({"input_blocks.0.0.weight", "time_embedding.linear_1."})) return unet();
     if (has("decoder.conv_in.weight") && !has("diffusion_model.")) return vae();
     return embedding();
   }
 
+  Architecture architecture() const {
+    if (has("single_stream_modulation.")) return Architecture::Flux2Klein;
+    if (has("cap_pad_token")) return Architecture::ZImage;
+    const bool is_flux = has_any({"single_blocks.", "single_transformer_blocks."}) &&
+                         has_any({"vector_in.", "time_text_embed.text_embedder."});
+    return is_flux ? Architecture::Flux : Architecture::Sdxl;
+  }
+
   std::optional<Detected> quantisation() const {
     if (auto found = match_signatures(kQuantised)) return found;
-    // Detects fp8 weights with scale tensors, however the scales are named. CLIP's logit_scale is not such a scale.
+    // Detects fp8 weights with scale tensors, however the scales are named. CLIP's logit_scale is not such a scale,
+    // and nor is a norm's in FLUX.
     const auto is_fp8 = [](const auto& entry) { return entry.second.type.starts_with("F8"); };
     const auto is_a_scale = [](const auto& entry) {
-      return entry.first.find("scale") != std::string::npos && !entry.first.ends_with("logit_scale");
+      return entry.first.find("scale") != std::string::npos && !entry.first.ends_with("logit_scale") &&
+             !entry.first.ends_with("norm.scale");
     };
     const bool is_scaled = std::ranges::any_of(tensors_, is_fp8) && std::ranges::any_of(tensors_, is_a_scale);
-    return is_scaled ? std::optional(other("scales")) : std::nullopt;
+    if (is_scaled) return other("scales");
+    const auto is_bare_codes = [](const auto& entry) {
+      const StoredTensor& tensor = entry.second;
+      return entry.first.ends_with(".weight") && !tensor.dtype && (tensor.type == "I8" || tensor.type == "U8");
+    };
+    return std::ranges::any_of(tensors_, is_bare_codes) ? std::optional(other("integers of an unknown form"))
+                                                        : std::nullopt;
   }
 
  private:
@@ -142,9 +186,26 @@ class KindDetector {
     if (const auto found = match_signatures(kUnetVariants)) return *found;
     if (!is_xl()) return other(formatted("a model of {}", older_family()));
     if (has("model.diffusion_model.") && has("conditioner.embedders.")) {
-      return usable(Contents::Checkpoint, "give it with --model");
+      return {Contents::Checkpoint, "an SDXL checkpoint", "give it with --model"};
     }
     return other("a bare UNet, without text encoders");
+  }
+
+  Detected transformer(Architecture architecture) const {
+    if (has_any({"controlnet_blocks.", "input_hint_block."})) {
+      return other(formatted("a ControlNet for {}", name_of(architecture)));
+    }
+    if (architecture == Architecture::Flux2Klein && has_any({"guidance_in.", "guidance_embedder."})) {
+      return other("a FLUX.2 dev model");
+    }
+    // Those that also take a picture have a wider first layer.
+    constexpr int64_t kFluxInputs = 64;
+    const int64_t width = std::max(inputs("img_in.weight"), inputs("x_embedder.weight"));
+    if (architecture == Architecture::Flux && width > kFluxInputs) {
+      if (width == 2 * kFluxInputs) return other("a FLUX.1 Canny or Depth model");
+      return other(width == 6 * kFluxInputs ? "a FLUX.1 Fill model" : "a FLUX.1 model that also takes a picture");
+    }
+    return {Contents::Transformer, formatted("a {} model", name_of(architecture)), "give it with --model"};
   }
 
   Detected ip_adapter() const {
@@ -160,10 +221,14 @@ class KindDetector {
   }
 
   Detected vae() const {
-    constexpr int64_t kLatentChannels = 4;
     const int64_t channels = inputs("decoder.conv_in.weight");
-    if (channels == kLatentChannels) return usable(Contents::Vae, "give it with --vae");
-    return other(formatted("a VAE with {} latent channels (those of Flux and Stable Diffusion 3 have 16)", channels));
+    const auto of = [](std::string_view family) {
+      return Detected{Contents::Vae, formatted("{} VAE", family), "give it with --vae"};
+    };
+    if (channels == 4) return of("an SDXL");
+    if (channels == 16 && !has("quant_conv.")) return of("a FLUX.1");
+    if (has("bn.running_mean")) return of("a FLUX.2");
+    return other(formatted("a VAE with {} latent channels that is not SDXL's, FLUX.1's or FLUX.2's", channels));
   }
 
   Detected embedding() const {
@@ -184,10 +249,12 @@ class KindDetector {
 
 }  // namespace
 
+Architecture architecture_of(const TensorMap& tensors) { return KindDetector(tensors).architecture(); }
+
 void refuse_quantised(const TensorMap& tensors, const std::filesystem::path& file) {
   if (const auto found = KindDetector(tensors).quantisation()) {
     throw InputError(
-        "{} is a model that is quantised with {}, which Tandem does not read; choose its fp16 or bf16 file",
+        "{} is a model that is quantised with {}, which Tandem does not read; choose its bf16, fp16, fp8 or GGUF file",
         file.string(), found->description);
   }
 }

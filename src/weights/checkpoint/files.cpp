@@ -18,7 +18,19 @@ namespace tandem {
 namespace fs = std::filesystem;
 namespace {
 
-constexpr std::array kNetworks = {"text_encoder", "text_encoder_2", "vae", "unet"};
+constexpr std::array kNetworks = {"text_encoder", "text_encoder_2", "vae", "unet", "transformer"};
+
+/// Besides SDXL's, which all begin alike.
+constexpr auto kPipelines = std::to_array<std::pair<std::string_view, Architecture>>({
+    {"FluxPipeline", Architecture::Flux},
+    {"FluxImg2ImgPipeline", Architecture::Flux},
+    {"FluxInpaintPipeline", Architecture::Flux},
+    {"Flux2KleinPipeline", Architecture::Flux2Klein},
+    {"Flux2KleinInpaintPipeline", Architecture::Flux2Klein},
+    {"ZImagePipeline", Architecture::ZImage},
+    {"ZImageImg2ImgPipeline", Architecture::ZImage},
+    {"ZImageInpaintPipeline", Architecture::ZImage},
+});
 
 /// What to look for in a folder or a repository.
 struct FolderLayout {
@@ -46,25 +58,39 @@ Listing list_folder(const fs::path& folder, const FolderLayout& layout) {
   return listing;
 }
 
-std::vector<Part> gather_pipeline(const Listing& listing) {
+std::vector<std::string> networks_of(Architecture architecture) {
+  if (architecture == Architecture::Sdxl) return {"text_encoder", "text_encoder_2", "vae", "unet"};
+  if (architecture == Architecture::Flux) return {"text_encoder", "text_encoder_2", "vae", "transformer"};
+  return {"text_encoder", "vae", "transformer"};
+}
+
+std::vector<Part> gather_pipeline(const Listing& listing, const std::set<std::string>& replaced) {
   const std::string index = config_file("model_index");
   if (!listing.files.contains(index)) {
     throw InputError("{} has no {}, so it is not a model in diffusers' layout; --model takes the folder with that file",
                      listing.origin.string(), index);
   }
-  Config pipeline(listing.read(index), listing.describe(index));
-  if (!pipeline.text("_class_name", "").starts_with("StableDiffusionXL")) {
-    pipeline.refuse("_class_name", "this is not an SDXL model, and Tandem runs only StableDiffusionXL pipelines");
+  const Config pipeline(listing.read(index), listing.describe(index));
+  const Architecture architecture = architecture_of(pipeline);
+  const bool is_sdxl = architecture == Architecture::Sdxl;
+  if (is_sdxl && replaced.size() > replaced.count("vae")) refuse_text_encoders(listing.origin);
+  if (!is_sdxl && !listing.files.contains(config_file("transformer"))) {
+    pipeline.refuse("_class_name",
+                    "such a model has a transformer/config.json, which is missing; download or copy it again");
   }
-  for (const char* component : {"scheduler", "text_encoder_2", "unet"}) {
+  std::vector<std::string> networks = networks_of(architecture);
+  std::erase_if(networks, [&](const std::string& component) { return replaced.contains(component); });
+  std::vector<std::string> required = is_sdxl ? std::vector<std::string>{"text_encoder_2", "unet"} : networks;
+  required.insert(required.begin(), "scheduler");
+  for (const std::string& component : required) {
     if (!listing.files.contains(config_file(component))) {
-      throw InputError("{} is missing, and every SDXL model has one; download or copy it again",
-                       listing.describe(config_file(component)));
+      throw InputError("{} is missing, and every {} model has one; download or copy it again",
+                       listing.describe(config_file(component)), name_of(architecture));
     }
   }
   listing.fetch(config_file("scheduler"));
   std::vector<Part> parts;
-  for (const char* component : kNetworks) {
+  for (const std::string& component : networks) {
     const std::string config = config_file(component);
     if (listing.files.contains(config)) {
       listing.fetch(config);
@@ -73,10 +99,8 @@ std::vector<Part> gather_pipeline(const Listing& listing) {
       throw InputError("{} is missing; download or copy it again", listing.describe(config));
     }
   }
-  for (const char* tokenizer : kTokenizers) {
-    for (const char* name : kTokenizerFiles) {
-      if (const std::string file = fs::path(tokenizer) / name; listing.files.contains(file)) listing.fetch(file);
-    }
+  for (const std::string& file : tokenizer_files(architecture)) {
+    if (listing.files.contains(file)) listing.fetch(file);
   }
   return parts;
 }
@@ -234,8 +258,36 @@ bool names_a_file(const fs::path& path) {
   return path != kMiniature && fs::exists(path, ignored) && !fs::is_directory(path, ignored);
 }
 
-CheckpointFiles find_checkpoint_files(const CheckpointOptions& options) {
-  FolderLayout layout{"--model", {"", "scheduler"}, gather_pipeline};
+std::vector<std::string> tokenizer_files(Architecture architecture) {
+  std::vector<std::string> files;
+  const auto add = [&](const fs::path& folder, bool is_clip) {
+    files.insert(files.end(), {folder / "tokenizer_config.json", folder / "special_tokens_map.json"});
+    if (is_clip) files.insert(files.end(), {folder / "vocab.json", folder / "merges.txt"});
+    if (architecture != Architecture::Sdxl) files.push_back(folder / "tokenizer.json");
+  };
+  const bool has_two = architecture == Architecture::Sdxl || architecture == Architecture::Flux;
+  add(kTokenizers[0], /*is_clip=*/has_two);
+  if (has_two) add(kTokenizers[1], /*is_clip=*/architecture == Architecture::Sdxl);
+  return files;
+}
+
+void refuse_text_encoders(const fs::path& model) {
+  throw InputError("{} is an SDXL model, which has its own text encoders; leave out --text-encoder", model.string());
+}
+
+Architecture architecture_of(Config index) {
+  const std::string pipeline = index.text("_class_name", "");
+  if (pipeline.starts_with("StableDiffusionXL")) return Architecture::Sdxl;
+  for (const auto& [name, architecture] : kPipelines) {
+    if (name == pipeline) return architecture;
+  }
+  index.refuse("_class_name",
+               "Tandem does not run this model; it runs SDXL, FLUX.1 dev and schnell, FLUX.2 klein and Z-Image");
+}
+
+CheckpointFiles find_checkpoint_files(const CheckpointOptions& options, const std::set<std::string>& replaced) {
+  const auto gather = [&](const Listing& listing) { return gather_pipeline(listing, replaced); };
+  FolderLayout layout{"--model", {"", "scheduler"}, gather};
   layout.folders.insert(layout.folders.end(), kNetworks.begin(), kNetworks.end());
   layout.folders.insert(layout.folders.end(), kTokenizers.begin(), kTokenizers.end());
   return find_files(options, layout);

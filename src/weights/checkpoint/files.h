@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,7 +13,14 @@
 
 namespace tandem {
 
-constexpr std::array kTokenizerFiles = {"vocab.json", "merges.txt", "tokenizer_config.json", "special_tokens_map.json"};
+/// Those that a model's folder may have, and that are read if it does: "tokenizer/vocab.json".
+std::vector<std::string> tokenizer_files(Architecture architecture);
+
+/// Of a model_index.json. A pipeline that Tandem does not run is an InputError.
+Architecture architecture_of(Config index);
+
+/// For an SDXL model that was given some.
+[[noreturn]] void refuse_text_encoders(const std::filesystem::path& model);
 
 struct CheckpointFiles {
   std::filesystem::path folder;
@@ -26,8 +34,8 @@ struct CheckpointFiles {
 /// Whether a model of this name is one file, and neither a folder, the miniature nor a hub name.
 bool names_a_file(const std::filesystem::path& path);
 
-/// For a whole pipeline in diffusers' layout.
-CheckpointFiles find_checkpoint_files(const CheckpointOptions& options);
+/// For a whole pipeline in diffusers' layout, but for the components that are `replaced`, which it need not have.
+CheckpointFiles find_checkpoint_files(const CheckpointOptions& options, const std::set<std::string>& replaced = {});
 
 /// How one network lies in a folder or a hub repository.
 struct ComponentLayout {

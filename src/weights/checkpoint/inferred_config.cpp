@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/config.h"
 #include "base/error.h"
@@ -14,6 +15,9 @@ namespace {
 
 constexpr int64_t kHeadWidth = 64;
 constexpr int64_t kGroups = 32;
+constexpr int64_t kSdxlLatentChannels = 4;
+/// How a head is divided among RoPE's axes is known only for this width.
+constexpr int64_t kRopeHeadWidth = 128;
 
 struct Shapes {
   /// Whether any tensor lies under this module.
@@ -26,6 +30,17 @@ struct Shapes {
   int64_t count(const std::string& list) const {
     int64_t length = 0;
     while (has(formatted("{}.{}", list, length))) ++length;
+    return length;
+  }
+
+  /// The same, where a gap would drop the layers after it in silence.
+  int64_t depth(const std::string& list) const {
+    const int64_t length = count(list);
+    const std::string prefix = list + ".";
+    for (auto next = tensors.lower_bound(prefix); next != tensors.end() && next->first.starts_with(prefix); ++next) {
+      if (parse_integer(split(next->first.substr(prefix.size()), '.').front()) < length) continue;
+      throw InputError("{} has no tensors for {}.{}; it is incomplete, so download it again", source, list, length);
+    }
     return length;
   }
 
@@ -116,7 +131,92 @@ json infer_transformer(const Shapes& shapes, const std::string& tower) {
           {"num_hidden_layers", shapes.count(tower + ".encoder.layers")}};
 }
 
+int64_t rope_heads(const Shapes& shapes, const std::string& attention) {
+  if (const int64_t head = shapes.outputs(attention + ".norm_q"); head != kRopeHeadWidth) {
+    throw InputError(
+        "{}: its heads are {} wide, but without a config Tandem takes them to be {}; use diffusers' layout",
+        shapes.source, head, kRopeHeadWidth);
+  }
+  return shapes.outputs(attention + ".to_q") / kRopeHeadWidth;
+}
+
+/// What FLUX.1 and FLUX.2 share.
+json infer_flux_blocks(const Shapes& shapes) {
+  return {{"attention_head_dim", kRopeHeadWidth},
+          {"in_channels", shapes.inputs("x_embedder")},
+          {"joint_attention_dim", shapes.inputs("context_embedder")},
+          {"num_attention_heads", rope_heads(shapes, "transformer_blocks.0.attn")},
+          {"num_layers", shapes.depth("transformer_blocks")},
+          {"num_single_layers", shapes.depth("single_transformer_blocks")},
+          {"patch_size", 1}};
+}
+
+json infer_flux(const Shapes& shapes) {
+  json config = infer_flux_blocks(shapes);
+  config["_class_name"] = "FluxTransformer2DModel";
+  config["guidance_embeds"] = shapes.has("time_text_embed.guidance_embedder");
+  config["pooled_projection_dim"] = shapes.inputs("time_text_embed.text_embedder.linear_1");
+  return config;
+}
+
+json infer_klein(const Shapes& shapes) {
+  const std::string mlp = "transformer_blocks.0.ff.linear_out";
+  json config = infer_flux_blocks(shapes);
+  config["_class_name"] = "Flux2Transformer2DModel";
+  config["axes_dims_rope"] = {32, 32, 32, 32};
+  config["eps"] = 1e-6;
+  config["guidance_embeds"] = false;
+  config["mlp_ratio"] = static_cast<double>(shapes.inputs(mlp)) / static_cast<double>(shapes.outputs(mlp));
+  config["rope_theta"] = 2000;
+  config["timestep_guidance_channels"] = shapes.inputs("time_guidance_embed.timestep_embedder.linear_1");
+  return config;
+}
+
+json infer_z_image(const Shapes& shapes) {
+  constexpr int64_t kPatch = 2;
+  const int64_t heads = rope_heads(shapes, "layers.0.attention");
+  return {{"_class_name", "ZImageTransformer2DModel"},
+          {"all_f_patch_size", json::array({1})},
+          {"all_patch_size", json::array({kPatch})},
+          {"axes_dims", {32, 48, 48}},
+          {"axes_lens", {1536, 512, 512}},
+          {"cap_feat_dim", shapes.inputs("cap_embedder.1")},
+          {"dim", shapes.outputs("cap_embedder.1")},
+          {"in_channels", shapes.inputs("all_x_embedder.2-1") / (kPatch * kPatch)},
+          {"n_heads", heads},
+          {"n_kv_heads", heads},
+          {"n_layers", shapes.depth("layers")},
+          {"n_refiner_layers", std::max(shapes.depth("noise_refiner"), shapes.depth("context_refiner"))},
+          {"norm_eps", 1e-5},
+          {"qk_norm", true},
+          {"rope_theta", 256.0},
+          {"t_scale", 1000.0}};
+}
+
+/// How a VAE's latents are normalised is not among its tensors' shapes, so it goes by the family.
+void add_latent_settings(const Shapes& shapes, json& config) {
+  if (shapes.has("bn")) {
+    config["_class_name"] = "AutoencoderKLFlux2";
+    config["batch_norm_eps"] = 1e-4;
+    config["patch_size"] = {2, 2};
+  } else if (config["latent_channels"] == kSdxlLatentChannels) {
+    config["scaling_factor"] = 0.13025;
+    return;
+  } else {
+    config["scaling_factor"] = 0.3611;
+    config["shift_factor"] = 0.1159;
+  }
+  config["use_quant_conv"] = shapes.has("quant_conv");
+  config["use_post_quant_conv"] = shapes.has("post_quant_conv");
+}
+
 }  // namespace
+
+std::string infer_transformer_config(Architecture architecture, const TensorMap& tensors, const std::string& source) {
+  const Shapes shapes{tensors, source};
+  if (architecture == Architecture::ZImage) return infer_z_image(shapes).dump();
+  return (architecture == Architecture::Flux ? infer_flux(shapes) : infer_klein(shapes)).dump();
+}
 
 std::string infer_unet_config(const TensorMap& tensors, const std::string& source) {
   const Shapes shapes{tensors, source};
@@ -152,12 +252,22 @@ std::string infer_vae_config(const TensorMap& tensors, const std::string& source
                  {"latent_channels", shapes.inputs("decoder.conv_in")},
                  {"layers_per_block", shapes.count("decoder.up_blocks.0.resnets") - 1},
                  {"norm_num_groups", kGroups},
-                 {"sample_size", 1024},
-                 {"scaling_factor", 0.13025}};
+                 {"sample_size", 1024}};
+  add_latent_settings(shapes, config);
   for (int64_t i = std::max<int64_t>(shapes.count("decoder.up_blocks"), 1); i-- > 0;) {
     config["block_out_channels"].push_back(shapes.outputs(formatted("decoder.up_blocks.{}.resnets.0.conv1", i)));
     config["down_block_types"].push_back("DownEncoderBlock2D");
     config["up_block_types"].push_back("UpDecoderBlock2D");
+  }
+  // FLUX.2 also has a VAE whose decoder is narrower than its encoder.
+  if (shapes.has("bn") && shapes.has("encoder.down_blocks")) {
+    json encoder = json::array();
+    for (size_t i = 0; i < config["block_out_channels"].size(); ++i) {
+      encoder.push_back(shapes.outputs(formatted("encoder.down_blocks.{}.resnets.0.conv1", i)));
+    }
+    if (encoder != config["block_out_channels"]) {
+      config["decoder_block_out_channels"] = std::exchange(config["block_out_channels"], encoder);
+    }
   }
   return config.dump();
 }
@@ -174,6 +284,46 @@ std::string infer_text_encoder_config(const TensorMap& tensors, bool second, con
   // SDXL never runs CLIP-L's twelfth layer, so some files leave it out. The context is still the eleventh's.
   if (!second && config["hidden_size"] == 768 && config["num_hidden_layers"] == 11) config["num_hidden_layers"] = 12;
   return config.dump();
+}
+
+std::string infer_t5_config(const TensorMap& tensors, const std::string& source) {
+  const Shapes shapes{tensors, source};
+  const std::string attention = "encoder.block.0.layer.0.SelfAttention.";
+  const int64_t heads = shapes.inputs(attention + "relative_attention_bias");
+  return json{{"d_ff", shapes.outputs("encoder.block.0.layer.1.DenseReluDense.wi_0")},
+              {"d_kv", shapes.outputs(attention + "q") / heads},
+              {"d_model", shapes.inputs("shared")},
+              {"dense_act_fn", "gelu_new"},
+              {"feed_forward_proj", "gated-gelu"},
+              {"is_gated_act", true},
+              {"layer_norm_epsilon", 1e-6},
+              {"model_type", "t5"},
+              {"num_heads", heads},
+              {"num_layers", shapes.depth("encoder.block")},
+              {"relative_attention_max_distance", 128},
+              {"relative_attention_num_buckets", shapes.outputs(attention + "relative_attention_bias")},
+              {"vocab_size", shapes.outputs("shared")}}
+      .dump();
+}
+
+std::string infer_qwen_config(const TensorMap& tensors, const std::string& source) {
+  const Shapes shapes{tensors, source};
+  const std::string attention = "model.layers.0.self_attn.";
+  const int64_t head = shapes.outputs(attention + "q_norm");
+  return json{{"attention_bias", tensors.contains(attention + "q_proj.bias")},
+              {"head_dim", head},
+              {"hidden_act", "silu"},
+              {"hidden_size", shapes.inputs("model.embed_tokens")},
+              {"intermediate_size", shapes.outputs("model.layers.0.mlp.up_proj")},
+              {"max_position_embeddings", 40960},
+              {"model_type", "qwen3"},
+              {"num_attention_heads", shapes.outputs(attention + "q_proj") / head},
+              {"num_hidden_layers", shapes.depth("model.layers")},
+              {"num_key_value_heads", shapes.outputs(attention + "k_proj") / head},
+              {"rms_norm_eps", 1e-6},
+              {"rope_theta", 1000000},
+              {"vocab_size", shapes.outputs("model.embed_tokens")}}
+      .dump();
 }
 
 std::string infer_image_encoder_config(const TensorMap& tensors, const std::string& source) {

@@ -17,6 +17,8 @@ constexpr auto kOldAttention = std::to_array<std::pair<std::string_view, std::st
 
 /// transformers 5 may save these without the "text_model." that holds them.
 constexpr std::array kTextModelParts = {"embeddings.", "encoder.", "final_layer_norm."};
+/// T5 has an "encoder." too, and nothing above it.
+constexpr std::array kT5Parts = {"encoder.block.", "encoder.embed_tokens.", "encoder.final_layer_norm."};
 
 using Renaming = std::pair<std::string_view, std::string_view>;
 
@@ -130,7 +132,9 @@ int64_t resnets_in_ldm(const TensorMap& stored) {
 /// LDM numbers the decoder's levels from the image inwards, and diffusers in the order that they run.
 std::optional<std::string> vae_name(std::string_view name, int64_t levels) {
   Parts parts(name);
-  if (parts.take("quant_conv") || parts.take("post_quant_conv")) return std::string(name);
+  if (parts.take("quant_conv") || parts.take("post_quant_conv") || parts.take("bn")) return std::string(name);
+  if (parts.take("encoder.quant_conv")) return parts.under("quant_conv");
+  if (parts.take("decoder.post_quant_conv")) return parts.under("post_quant_conv");
   const bool encoder = parts.take("encoder");
   if (!encoder && !parts.take("decoder")) return std::nullopt;
   if (auto renamed = parts.under(encoder ? "encoder." : "decoder.", kVaeLayers)) return renamed;
@@ -174,6 +178,7 @@ void split_qkv(TensorMap& into, const std::string& layer, std::string_view kind,
 
 std::string canonical_name(std::string_view component, std::string stored) {
   if (component.starts_with("text_encoder")) {
+    if (std::ranges::any_of(kT5Parts, [&](const char* part) { return stored.starts_with(part); })) return stored;
     for (const char* part : kTextModelParts) {
       if (stored.starts_with(part)) stored.insert(0, "text_model.");
     }
@@ -222,7 +227,8 @@ TensorMap unet_tensors(const TensorMap& stored) {
 }
 
 TensorMap vae_tensors(const TensorMap& stored) {
-  const TensorMap inner = tensors_under(stored, "first_stage_model.");
+  TensorMap inner = tensors_under(stored, "first_stage_model.");
+  if (inner.empty()) inner = tensors_under(stored, "vae.");
   const TensorMap& own = inner.empty() ? stored : inner;
   const int64_t levels = count_of(own, "decoder.up", "block.0.conv1.weight");
   TensorMap tensors;

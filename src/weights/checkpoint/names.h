@@ -1,4 +1,4 @@
-// The one place where the names that other programs give to tensors become diffusers' present ones. "LDM" is the
+// Where the names that other programs give to SDXL's and the VAEs' tensors become diffusers' present ones. "LDM" is the
 // naming of Stability's own code, which single files and many LoRAs use.
 #pragma once
 

@@ -11,6 +11,7 @@
 #include "weights/checkpoint/file_contents.h"
 #include "weights/checkpoint/inferred_config.h"
 #include "weights/checkpoint/names.h"
+#include "weights/checkpoint/transformer_file.h"
 
 namespace tandem {
 namespace {
@@ -75,30 +76,33 @@ std::string index_config(bool refiner) {
 
 }  // namespace
 
+void SingleFile::add(const std::string& component, const TensorMap& own, std::string config) {
+  configs[component] = std::move(config);
+  for (const auto& [name, tensor] : own) tensors.emplace(formatted("{}.{}", component, name), tensor);
+}
+
 SingleFile read_single_file(const std::filesystem::path& path) {
   const TensorFile file = read_tensor_file(path);
-  expect_contents(file.tensors, path, {Contents::Checkpoint});
+  if (expect_contents(file.tensors, path, {Contents::Checkpoint, Contents::Transformer}) == Contents::Transformer) {
+    return read_transformer_file(architecture_of(file.tensors), file, path);
+  }
 
   SingleFile model;
-  const auto add = [&](const std::string& component, const TensorMap& tensors, std::string config) {
-    model.configs[component] = std::move(config);
-    for (const auto& [name, tensor] : tensors) model.tensors.emplace(formatted("{}.{}", component, name), tensor);
-  };
   const TensorMap unet = unet_tensors(tensors_under(file.tensors, "model.diffusion_model."));
-  add("unet", unet, infer_unet_config(unet, path));
-  if (const TensorMap vae = vae_tensors(file.tensors); !vae.empty()) add("vae", vae, infer_vae_config(vae, path));
+  model.add("unet", unet, infer_unet_config(unet, path));
+  if (const TensorMap vae = vae_tensors(file.tensors); !vae.empty()) model.add("vae", vae, infer_vae_config(vae, path));
 
   // The refiner has OpenCLIP's encoder alone, so there it comes first.
   const TensorMap alone = tensors_under(file.tensors, "conditioner.embedders.0.model.");
   const bool refiner = !alone.empty();
   const TensorMap second =
       open_clip_tensors(refiner ? alone : tensors_under(file.tensors, "conditioner.embedders.1.model."));
-  add("text_encoder_2", second, infer_text_encoder_config(second, /*second=*/true, path));
+  model.add("text_encoder_2", second, infer_text_encoder_config(second, /*second=*/true, path));
   TensorMap first;
   for (const auto& [name, tensor] : tensors_under(file.tensors, "conditioner.embedders.0.transformer.")) {
     first.emplace(canonical_name("text_encoder", name), tensor);
   }
-  if (!first.empty()) add("text_encoder", first, infer_text_encoder_config(first, /*second=*/false, path));
+  if (!first.empty()) model.add("text_encoder", first, infer_text_encoder_config(first, /*second=*/false, path));
 
   model.configs["scheduler"] = scheduler_config(file, path);
   model.configs["model_index"] = index_config(refiner);

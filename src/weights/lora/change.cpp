@@ -103,10 +103,17 @@ LoraChange::LoraChange(const LoraPatch& patch) : patch_(patch), first_(patch.fir
 
 void LoraChange::add_to(std::span<float> rows, int64_t first, double scale) const {
   const auto whole_scale = static_cast<float>(scale * patch_.gain);
+  const int64_t start = (first + patch_.first_row) % patch_.rows();
+  const size_t before_the_end = std::min<size_t>(rows.size(), (patch_.rows() - start) * patch_.columns());
+  add_rows(rows.first(before_the_end), start, whole_scale);
+  if (before_the_end < rows.size()) add_rows(rows.subspan(before_the_end), 0, whole_scale);
+}
+
+void LoraChange::add_rows(std::span<float> rows, int64_t first, float scale) const {
   switch (patch_.kind) {
-    case LoraPatch::Kind::Single: return first_.add_to(rows, first, whole_scale);
-    case LoraPatch::Kind::Hadamard: return add_hadamard(rows, first, whole_scale);
-    case LoraPatch::Kind::Kronecker: return add_kronecker(rows, first, whole_scale);
+    case LoraPatch::Kind::Single: return first_.add_to(rows, first, scale);
+    case LoraPatch::Kind::Hadamard: return add_hadamard(rows, first, scale);
+    case LoraPatch::Kind::Kronecker: return add_kronecker(rows, first, scale);
   }
 }
 

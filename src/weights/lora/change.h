@@ -22,7 +22,7 @@ class LoraChange {
   /// The patch must outlive it.
   explicit LoraChange(const LoraPatch& patch);
 
-  /// Adds `scale` times the change, with its gain, to `rows`: whole rows from the `first` on.
+  /// Adds `scale` times the change, with its gain, to `rows`: whole rows of the patched tensor, from the `first` on.
   void add_to(std::span<float> rows, int64_t first, double scale) const;
 
  private:
@@ -40,6 +40,8 @@ class LoraChange {
     std::vector<float> transposed_up_;
   };
 
+  /// The same, where `first` counts the rows of the change.
+  void add_rows(std::span<float> rows, int64_t first, float scale) const;
   void add_hadamard(std::span<float> rows, int64_t first, float scale) const;
   void add_kronecker(std::span<float> rows, int64_t first, float scale) const;
 

@@ -79,7 +79,7 @@ LoraConfig::LoraConfig(const std::filesystem::path& path, const TensorFile& file
   if (!config.is_object()) throw InputError("{}: it must be a JSON object", source_);
 
   // A pipeline saves each network's settings under its name, and a lone network saves its own under none.
-  for (const std::string prefix : {"unet.", "text_encoder.", "text_encoder_2.", ""}) {
+  for (const std::string prefix : {"unet.", "transformer.", "text_encoder.", "text_encoder_2.", ""}) {
     auto alpha = config.find(prefix + "lora_alpha");
     if (alpha == config.end()) alpha = config.find(prefix + "alpha");  // Of a LoHa or a LoKr.
     if (alpha == config.end()) continue;

@@ -13,9 +13,9 @@ namespace tandem {
 
 class Lora {
  public:
-  /// Matches every key and shape against the "unet.", "text_encoder." and "text_encoder_2." tensors of `model`. These
-  /// are InputErrors: a file of which nothing matches, or some of the UNet's weights do not; one for another family of
-  /// models, or of an unknown algorithm; and a shape that does not fit.
+  /// Matches every key and shape against the denoiser's and the text encoders' tensors of `model`. These are
+  /// InputErrors: a file of which nothing matches, or some of the denoiser's weights do not; one for another family of
+  /// models, or of an unknown algorithm; a change to a table of T5 or Qwen; and a shape that does not fit.
   Lora(const std::filesystem::path& file, const TensorMap& model);
 
   /// By the name of the model's tensor: "unet.conv_in.weight".
@@ -28,6 +28,7 @@ class Lora {
   const std::map<std::string, TextEmbedding>& embeddings() const { return embeddings_; }
 
  private:
+  void add_patches(std::map<std::string, LoraPatch> patches, const std::filesystem::path& file);
   void read_embeddings(const TensorMap& bundled, const std::filesystem::path& file);
 
   std::map<std::string, LoraPatch> patches_;
@@ -36,7 +37,7 @@ class Lora {
   std::map<std::string, TextEmbedding> embeddings_;
 };
 
-/// Throws an InputError for a file that is no LoRA for any SDXL model, as far as its keys show.
+/// Throws an InputError for a file that is no LoRA for any family that Tandem runs, as far as its keys show.
 void check_lora(const TensorFile& stored, const std::filesystem::path& file);
 
 /// What A1111 also calls it in a prompt. Empty where its trainer left no name.

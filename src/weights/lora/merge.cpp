@@ -54,7 +54,8 @@ void LoraMerge::prepare() const {
   const std::scoped_lock lock(preparing_);
   for (size_t i = 0; !prepared_ && i < patches_.size(); ++i) {
     const std::optional<LoraMagnitude>& magnitude = patches_[i].patch->magnitude;
-    if (magnitude && magnitude->of_inputs) input_factors_[i] = measure_inputs(*changes(), i);
+    if (!magnitude || !magnitude->of_inputs) continue;
+    input_factors_[i] = magnitude->fused ? measure_fused_inputs(*patches_[i].patch) : measure_inputs(*changes(), i);
   }
   prepared_ = true;
 }
@@ -82,6 +83,13 @@ std::vector<float> LoraMerge::measure_inputs(const Changes& changes, size_t inde
   std::vector<float> factors(columns_);
   for (int64_t c = 0; c < columns_; ++c) factors[c] = stretch(lengths[c / taps], std::sqrt(totals[c / taps]));
   return factors;
+}
+
+std::vector<float> LoraMerge::measure_fused_inputs(LoraPatch patch) {
+  patch.first_row = 0;
+  StoredTensor fused = patch.magnitude.value().fused.value();
+  const LoraMerge whole(std::move(fused), {{std::make_shared<const LoraPatch>(std::move(patch))}});
+  return whole.measure_inputs(*whole.changes(), 0);
 }
 
 void LoraMerge::make(int64_t first_row, int64_t rows, const Take& take) const {

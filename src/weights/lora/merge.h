@@ -33,6 +33,8 @@ class LoraMerge {
   std::span<float> merge(const Changes& changes, size_t count, int64_t first_row, int64_t rows) const;
   void merge_dora(const LoraChange& change, size_t index, int64_t first_row, std::span<float> block) const;
   std::vector<float> measure_inputs(const Changes& changes, size_t index) const;
+  /// Over all the parts, as the checkpoint has them: what other LoRAs do to the other parts is not known here.
+  static std::vector<float> measure_fused_inputs(LoraPatch patch);
 
   StoredTensor base_;
   std::vector<ScaledPatch> patches_;

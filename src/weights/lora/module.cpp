@@ -1,5 +1,6 @@
 #include "weights/lora/module.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/error.h"
@@ -38,8 +39,8 @@ bool multiplies(const LoraFactors& factors) {
 
 }  // namespace
 
-LoraModule::LoraModule(std::string name, const TensorMap& model, const LoraConfig& config)
-    : name_(std::move(name)), model_(model), config_(config) {}
+LoraModule::LoraModule(ModuleParts target, const TensorMap& model, const LoraConfig& config)
+    : target_(std::move(target)), name_(target_.modules.at(0)), model_(model), config_(config) {}
 
 void LoraModule::add(std::string_view part, const Entry& entry) {
   path_ = entry.second.file->path().string();
@@ -121,21 +122,44 @@ std::optional<LoraMagnitude> LoraModule::take_magnitude(const StoredTensor& weig
     throw InputError("{}: DoRA's lengths for {} are {}, which fits neither axis of its {}; the file is damaged", path_,
                      name_, to_string(lengths.shape), to_string(weight.shape));
   }
-  return LoraMagnitude{std::move(lengths), of_inputs, blends};
+  const bool is_split = target_.modules.size() > 1 || target_.swaps_halves;
+  if (is_split && !of_inputs && lengths.shape[0] != count) {
+    throw InputError("{}: DoRA's lengths for {} are {}, and must be a column; the file is damaged", path_, name_,
+                     to_string(lengths.shape));
+  }
+  return LoraMagnitude{std::move(lengths), of_inputs, blends,
+                       is_split && of_inputs ? std::optional(weight) : std::nullopt};
 }
 
-void LoraModule::check_fit(const LoraPatch& patch, const std::string& tensor) const {
-  const StoredTensor& target = model_.at(tensor);
+StoredTensor LoraModule::fused(const std::string& member) const {
+  std::vector<StoredTensor> parts;
+  for (const std::string& module : target_.modules) {
+    const StoredTensor& part = parts.emplace_back(model_.at(module + member));
+    if (target_.modules.size() == 1 && !target_.swaps_halves) return part;
+    const bool stacks = !part.shape.empty() &&
+                        std::ranges::equal(std::span(part.shape).subspan(1), std::span(parts[0].shape).subspan(1));
+    if (!stacks)
+      throw InputError("the model's {}{} cannot be {}; its file is damaged", module, member, to_string(part.shape));
+  }
+  StoredTensor whole = stack_rows(std::move(parts));
+  return target_.swaps_halves ? swap_halves(whole) : whole;
+}
+
+void LoraModule::check_fit(const LoraPatch& patch, const std::string& member) const {
+  const StoredTensor target = fused(member);
+  const std::string tensor = name_ + member + (target_.modules.size() > 1 ? " with those that it is fused to" : "");
   const int64_t rows = target.shape.empty() ? 0 : target.shape[0];
   const int64_t columns = rows == 0 ? 0 : target.elements() / rows;
   const auto require = [&](int64_t made_rows, int64_t made_columns) {
     if (made_rows == rows && made_columns == columns) return;
     // The width of the context tells the older families.
     const bool reads_context = name_.ends_with("attn2.to_k") || name_.ends_with("attn2.to_v");
+    const bool reads_a_picture = name_ == "transformer.x_embedder" && made_columns == 2 * columns && columns == 64;
     throw InputError("{}: its change to {} is [{}, {}], but the model's tensor is {}; it was made for {}", path_,
                      tensor, made_rows, made_columns, to_string(target.shape),
                      reads_context && made_columns == 768    ? "SD 1.5"
                      : reads_context && made_columns == 1024 ? "SD 2"
+                     : reads_a_picture                       ? "FLUX.1 Canny or Depth, or for FLUX.2"
                                                              : "another model");
   };
   if (patch.kind == LoraPatch::Kind::Kronecker) {
@@ -153,18 +177,43 @@ void LoraModule::check_fit(const LoraPatch& patch, const std::string& tensor) co
 std::optional<LoraPatch> LoraModule::take_weight_patch() {
   std::optional<LoraPatch> patch = take_change();
   if (!patch) return std::nullopt;
-  check_fit(*patch, name_ + ".weight");
+  check_fit(*patch, ".weight");
   patch->gain = gain_ = take_gain(*patch);
-  patch->magnitude = take_magnitude(model_.at(name_ + ".weight"));
+  patch->magnitude = take_magnitude(fused(".weight"));
   return patch;
 }
 
 std::optional<LoraPatch> LoraModule::take_bias_patch() {
   const bool is_lora = has("lora_up_bias");
-  if (!model_.contains(name_ + ".bias") || (!is_lora && !has("diff_b"))) return std::nullopt;
+  const auto has_bias = [&](const std::string& module) { return model_.contains(module + ".bias"); };
+  if (!std::ranges::all_of(target_.modules, has_bias) || (!is_lora && !has("diff_b"))) return std::nullopt;
   LoraPatch patch{.first = {take(is_lora ? "lora_up_bias" : "diff_b")}, .gain = is_lora ? gain_ : 1};
-  check_fit(patch, name_ + ".bias");
+  check_fit(patch, ".bias");
   return patch;
+}
+
+void LoraModule::add_pieces(const LoraPatch& patch, const std::string& member,
+                            std::map<std::string, LoraPatch>& patches) const {
+  int64_t first_row = target_.swaps_halves ? patch.rows() / 2 : 0;
+  for (const std::string& module : target_.modules) {
+    const int64_t rows = model_.at(module + member).shape[0];
+    LoraPatch& piece = patches.emplace(module + member, patch).first->second;
+    piece.first_row = first_row;
+    if (piece.magnitude && !piece.magnitude->of_inputs) {
+      StoredTensor& lengths = piece.magnitude->lengths;
+      if (target_.swaps_halves) lengths = swap_halves(lengths);
+      if (target_.modules.size() > 1) lengths = lengths.rows(first_row, rows);
+    }
+    first_row += rows;
+  }
+}
+
+std::map<std::string, LoraPatch> LoraModule::take_patches() {
+  std::map<std::string, LoraPatch> patches;
+  // The weight comes first, since the bias may share its gain.
+  if (const auto patch = take_weight_patch()) add_pieces(*patch, ".weight", patches);
+  if (const auto patch = take_bias_patch()) add_pieces(*patch, ".bias", patches);
+  return patches;
 }
 
 std::vector<std::string> LoraModule::unused_keys() const {

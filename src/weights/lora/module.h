@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "weights/checkpoint/transformer_names.h"
 #include "weights/lora/config.h"
 #include "weights/lora/patch.h"
 
@@ -17,14 +18,13 @@ class LoraModule {
  public:
   using Entry = TensorMap::value_type;
 
-  /// `name` is the model's: "unet.conv_in".
-  LoraModule(std::string name, const TensorMap& model, const LoraConfig& config);
+  /// `target` has the model's names: "unet.conv_in".
+  LoraModule(ModuleParts target, const TensorMap& model, const LoraConfig& config);
 
   void add(std::string_view part, const Entry& entry);
 
-  /// Each uses up the parts that it is made of. The weight comes first, since the bias may share its gain.
-  std::optional<LoraPatch> take_weight_patch();
-  std::optional<LoraPatch> take_bias_patch();
+  /// By the name of the model's tensor. It uses up the parts that they are made of.
+  std::map<std::string, LoraPatch> take_patches();
   std::vector<std::string> unused_keys() const;
 
  private:
@@ -35,8 +35,15 @@ class LoraModule {
   std::optional<LoraPatch> take_change();
   double take_gain(const LoraPatch& patch);
   std::optional<LoraMagnitude> take_magnitude(const StoredTensor& weight);
-  void check_fit(const LoraPatch& patch, const std::string& tensor) const;
+  std::optional<LoraPatch> take_weight_patch();
+  std::optional<LoraPatch> take_bias_patch();
+  /// The model's ".weight" or ".bias" tensors, as the one tensor that the trainer saw.
+  StoredTensor fused(const std::string& member) const;
+  void check_fit(const LoraPatch& patch, const std::string& member) const;
+  void add_pieces(const LoraPatch& patch, const std::string& member, std::map<std::string, LoraPatch>& patches) const;
 
+  ModuleParts target_;
+  /// The first of its modules, for messages and for the config.
   std::string name_;
   const TensorMap& model_;
   const LoraConfig& config_;

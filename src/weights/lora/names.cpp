@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 #include <utility>
 
+#include "base/format.h"
+#include "weights/checkpoint/file_contents.h"
 #include "weights/checkpoint/names.h"
 
 namespace tandem {
@@ -43,48 +46,64 @@ constexpr auto kAlgorithms = std::to_array<Pair>({{".oft_blocks", "OFT"},
                                                   {".vera_lambda_b", "VeRA"},
                                                   {"lora_controlnet", "Control-LoRA"}});
 
-/// SDXL has no attention at its first level, and its refiner none at the first of four.
-constexpr auto kFamilies = std::to_array<Pair>({{"double_blocks_", "Flux"},
-                                                {"single_blocks_", "Flux"},
-                                                {"single_transformer_blocks_", "Flux"},
-                                                {"joint_blocks_", "SD 3"},
-                                                {"transformer_transformer_blocks_", "Flux, SD 3 or a like model"},
-                                                {"down_blocks_0_attentions_", "SD 1.5 or SD 2"},
-                                                {"up_blocks_3_attentions_", "SD 1.5 or SD 2"},
-                                                {"input_blocks_1_1_", "SD 1.5 or SD 2"},
-                                                {"output_blocks_11_1_", "SD 1.5 or SD 2"}});
+// Of these prefixes, the first that fits counts. A key with none is the denoiser's.
 
-/// The first that fits counts. A key with none is the UNet's.
-constexpr auto kComponents = std::to_array<Pair>({{"lora_unet_", "unet"},
-                                                  {"lora_te_", "text_encoder"},
-                                                  {"lora_te1_", "text_encoder"},
-                                                  {"lora_te2_", "text_encoder_2"},
-                                                  {"unet_", "unet"},
-                                                  {"text_encoder_2_", "text_encoder_2"},
-                                                  {"text_encoder_", "text_encoder"},
-                                                  {"text_encoders_clip_l_transformer_", "text_encoder"},
-                                                  {"text_encoders_clip_g_transformer_", "text_encoder_2"},
-                                                  {"diffusion_model_", "unet"},
-                                                  {"lycoris_", "unet"}});
+constexpr auto kSdxlComponents = std::to_array<Pair>({{"lora_unet_", "unet"},
+                                                      {"lora_te_", "text_encoder"},
+                                                      {"lora_te1_", "text_encoder"},
+                                                      {"lora_te2_", "text_encoder_2"},
+                                                      {"unet_", "unet"},
+                                                      {"text_encoder_2_", "text_encoder_2"},
+                                                      {"text_encoder_", "text_encoder"},
+                                                      {"text_encoders_clip_l_transformer_", "text_encoder"},
+                                                      {"text_encoders_clip_g_transformer_", "text_encoder_2"},
+                                                      {"diffusion_model_", "unet"},
+                                                      {"lycoris_", "unet"}});
 
-/// diffusers' first LoRAs gave every projection the name that an attention processor had for it.
+constexpr auto kTransformerComponents = std::to_array<Pair>({
+    {"lora_unet_", "transformer"},
+    {"lora_transformer_", "transformer"},
+    {"lora_te_", "text_encoder"},
+    {"lora_te1_", "text_encoder"},
+    {"lora_te2_", "text_encoder_2"},
+    {"lora_te3_", "text_encoder_2"},  // kohya numbers T5 as in SD 3.
+    {"text_encoder_2_", "text_encoder_2"},
+    {"text_encoder_", "text_encoder"},
+    {"text_encoders_clip_l_transformer_", "text_encoder"},
+    {"text_encoders_t5xxl_transformer_", "text_encoder_2"},
+    {"text_encoders_qwen3_4b_transformer_", "text_encoder"},
+    {"text_encoders_qwen3_8b_transformer_", "text_encoder"},
+    {"text_encoders_transformer_", "text_encoder"},
+    {"model_diffusion_model_", "transformer"},
+    {"diffusion_model_", "transformer"},
+    {"transformer_", "transformer"},
+    {"unet_", "transformer"},
+    {"lycoris_", "transformer"},
+});
+
+/// diffusers' first LoRAs gave every projection the name that an attention processor had for it, and XLabs' do so
+/// still. ComfyUI names a change to a norm of FLUX after its tensor.
 constexpr auto kOldEndings = std::to_array<Pair>({{"self_attn_to_q", "self_attn_q_proj"},
                                                   {"self_attn_to_k", "self_attn_k_proj"},
                                                   {"self_attn_to_v", "self_attn_v_proj"},
                                                   {"self_attn_to_out", "self_attn_out_proj"},
-                                                  {"_to_out", "_to_out_0"}});
+                                                  {"_to_out", "_to_out_0"},
+                                                  {"_qkv_lora1", "_img_attn_qkv"},
+                                                  {"_qkv_lora2", "_txt_attn_qkv"},
+                                                  {"_proj_lora1", "_img_attn_proj"},
+                                                  {"_proj_lora2", "_txt_attn_proj"},
+                                                  {"_norm_scale", "_norm"}});
 
 /// What PEFT, torch.compile, old diffusers and transformers put in some names and not in others.
 constexpr auto kWrappers =
     std::to_array<std::string_view>({"base_model_model_", "_orig_mod_", "processor_", "text_model_"});
 
-std::string flatten(std::string_view name) {
-  std::string flat(name);
-  std::ranges::replace(flat, '.', '_');
-  for (const std::string_view wrapper : kWrappers) {
-    if (const size_t place = flat.find(wrapper); place != std::string::npos) flat.erase(place, wrapper.size());
-  }
-  return flat;
+/// The prefix, and the component that it stands for. Both are empty where there is none.
+Pair prefix_of(Architecture architecture, std::string_view flat) {
+  const auto prefixes =
+      architecture == Architecture::Sdxl ? std::span<const Pair>(kSdxlComponents) : kTransformerComponents;
+  const auto found = std::ranges::find_if(prefixes, [&](const Pair& each) { return flat.starts_with(each.first); });
+  return found != prefixes.end() ? *found : Pair();
 }
 
 /// Where `marker` lies, if a dot or the end follows it. An adapter's name and "weight" may come after.
@@ -107,6 +126,12 @@ std::optional<LoraKey> split_lora_key(std::string_view key) {
   for (const auto& [marker, part] : kSpeltOtherwise) {
     if (const auto place = find_marker(key, marker)) return split(*place, part);
   }
+  // XLabs' "qkv_lora1.down", where the digit belongs to the module.
+  for (const auto& [marker, part] : {Pair(".down", "lora_down"), Pair(".up", "lora_up")}) {
+    const std::optional<size_t> place = find_marker(key, marker);
+    const std::string_view module = key.substr(0, place.value_or(0));
+    if (module.ends_with("_lora1") || module.ends_with("_lora2")) return split(module.size(), part);
+  }
   for (const std::string_view marker : kParts) {
     if (const auto place = find_marker(key, marker)) return split(*place, marker.substr(1));
   }
@@ -120,57 +145,83 @@ std::optional<std::string_view> unsupported_algorithm(std::string_view key) {
   return std::nullopt;
 }
 
-std::optional<std::string_view> foreign_family(std::string_view key) {
-  const std::string flat = flatten(key);
-  for (const auto& [marker, family] : kFamilies) {
-    if (flat.find(marker) != std::string::npos) return family;
+std::string_view component_of_lora_module(Architecture architecture, std::string_view spelling) {
+  const std::string flat = flat_lora_name(spelling);
+  if (const std::string_view owner = prefix_of(architecture, flat).second; !owner.empty()) return owner;
+  const auto is_in = [&](const char* block) { return flat.find(block) != std::string::npos; };
+  const bool is_in_a_block = architecture == Architecture::Sdxl
+                                 ? std::ranges::any_of(std::array{"down_blocks_", "mid_block_", "up_blocks_",
+                                                                  "input_blocks_", "middle_block_", "output_blocks_"},
+                                                       is_in)
+                                 : std::ranges::any_of(std::array{"blocks_", "layers_", "_refiner_"}, is_in);
+  return is_in_a_block ? denoiser_of(architecture) : "";
+}
+
+bool is_of_an_embedding_table(Architecture architecture, std::string_view key) {
+  const std::string flat = flat_lora_name(key);
+  const auto is_in = [&](const char* table) { return flat.find(table) != std::string::npos; };
+  return architecture != Architecture::Sdxl && prefix_of(architecture, flat).second.starts_with("text_encoder") &&
+         std::ranges::any_of(std::array{"_embed_tokens_", "_shared_", "_relative_attention_bias_"}, is_in);
+}
+
+std::string flat_lora_name(std::string_view name) {
+  std::string flat(name);
+  std::ranges::replace(flat, '.', '_');
+  for (const std::string_view wrapper : kWrappers) {
+    if (const size_t place = flat.find(wrapper); place != std::string::npos) flat.erase(place, wrapper.size());
   }
-  return std::nullopt;
+  return flat;
 }
 
-std::string_view component_of_lora_module(std::string_view spelling) {
-  const std::string flat = flatten(spelling);
-  for (const auto& [prefix, owner] : kComponents) {
-    if (flat.starts_with(prefix)) return owner;
-  }
-  return is_in_a_unet_block(spelling) ? "unet" : "";
-}
-
-bool is_in_a_unet_block(std::string_view spelling) {
-  const std::string flat = flatten(spelling);
-  return std::ranges::any_of(
-      std::array{"down_blocks_", "mid_block_", "up_blocks_", "input_blocks_", "middle_block_", "output_blocks_"},
-      [&](const char* block) { return flat.find(block) != std::string::npos; });
-}
-
-LoraTargets::LoraTargets(const TensorMap& model) : resnets_(resnets_per_level(model)) {
+LoraTargets::LoraTargets(const TensorMap& model)
+    : architecture_(architecture_of(model)), resnets_(resnets_per_level(model)) {
   constexpr std::string_view kWeight = ".weight";
   for (const auto& [name, tensor] : model) {
     if (!name.ends_with(kWeight)) continue;
     const std::string module = name.substr(0, name.size() - kWeight.size());
     const size_t dot = module.find('.');
-    by_flat_name_.emplace(module.substr(0, dot) + "." + flatten(module.substr(dot + 1)), module);
+    by_flat_name_.emplace(module.substr(0, dot) + "." + flat_lora_name(module.substr(dot + 1)), module);
   }
 }
 
+std::optional<std::string> LoraTargets::module_named(std::string_view component, std::string_view flat) const {
+  const auto found = by_flat_name_.find(formatted("{}.{}", component, flat));
+  return found != by_flat_name_.end() ? std::optional(found->second) : std::nullopt;
+}
+
+std::optional<LoraTargets::Match> LoraTargets::find_in(std::string_view component, const std::string& flat) const {
+  if (const auto module = module_named(component, flat)) return Match{{{*module}}};
+  std::optional<ModuleParts> target;
+  if (component == "transformer") {
+    target = transformer_modules(architecture_, flat);
+  } else if (component == "unet") {
+    if (const auto name = unet_name_from_ldm(flat, resnets_, '_')) target = ModuleParts{{*name}};
+  } else {
+    target = ModuleParts{{"model." + flat}};  // Qwen is trained with its head or without.
+  }
+  if (!target) return std::nullopt;
+  for (std::string& name : target->modules) {
+    const auto module = module_named(component, flat_lora_name(name));
+    if (!module) return std::nullopt;
+    name = *module;
+  }
+  return Match{std::move(*target), true};
+}
+
 std::optional<LoraTargets::Match> LoraTargets::find(std::string_view spelling) const {
-  std::string flat = flatten(spelling);
-  std::string component = "unet";
-  for (const auto& [prefix, owner] : kComponents) {
-    if (!flat.starts_with(prefix)) continue;
-    flat.erase(0, prefix.size());
-    component = owner;
-    break;
+  const std::string whole = flat_lora_name(spelling);
+  // A prefix can also be the start of a name that has none, as in "transformer_blocks".
+  for (const auto& [prefix, owner] : {prefix_of(architecture_, whole), Pair()}) {
+    const std::string_view component = owner.empty() ? denoiser_of(architecture_) : owner;
+    const std::string flat = whole.substr(prefix.size());
+    if (auto match = find_in(component, flat)) return match;
+    const auto* ending =
+        std::ranges::find_if(kOldEndings, [&](const Pair& each) { return flat.ends_with(each.first); });
+    if (ending == kOldEndings.end()) continue;
+    const std::string renamed = flat.substr(0, flat.size() - ending->first.size()).append(ending->second);
+    if (auto match = find_in(component, renamed)) return match;
   }
-  for (const auto& [old, present] : kOldEndings) {
-    if (flat.ends_with(old)) flat.replace(flat.size() - old.size(), old.size(), present);
-  }
-  auto found = by_flat_name_.find(component + "." + flat);
-  if (found != by_flat_name_.end()) return Match{found->second};
-  const auto translated = component == "unet" ? unet_name_from_ldm(flat, resnets_, '_') : std::nullopt;
-  if (translated) found = by_flat_name_.find("unet." + *translated);
-  if (found == by_flat_name_.end()) return std::nullopt;
-  return Match{found->second, true};
+  return std::nullopt;
 }
 
 }  // namespace tandem

@@ -1,4 +1,5 @@
-// The spellings of a LoRA's keys: kohya's, LyCORIS's, diffusers' old ones and PEFT's. It looks at names only.
+// The spellings of a LoRA's keys: kohya's, OneTrainer's, LyCORIS's, ComfyUI's, XLabs', diffusers' old ones and PEFT's.
+// It looks at names only.
 #pragma once
 
 #include <map>
@@ -7,6 +8,7 @@
 #include <string_view>
 
 #include "formats/tensor/stored_tensor.h"
+#include "weights/checkpoint/transformer_names.h"
 
 namespace tandem {
 
@@ -24,30 +26,37 @@ std::optional<LoraKey> split_lora_key(std::string_view key);
 /// The algorithm that the key belongs to, if it is one that Tandem knows of and does not merge: "OFT".
 std::optional<std::string_view> unsupported_algorithm(std::string_view key);
 
-/// For a key that matched nothing, the family of models that has such a module: "Flux".
-std::optional<std::string_view> foreign_family(std::string_view key);
-
 /// The component that the spelling of a module names by its prefix or its block: "unet". Empty for none.
-std::string_view component_of_lora_module(std::string_view spelling);
+std::string_view component_of_lora_module(Architecture architecture, std::string_view spelling);
 
-/// Transformers of other families have no such blocks, though their LoRAs have the same prefixes.
-bool is_in_a_unet_block(std::string_view spelling);
+/// Whether the key is for a table of T5 or Qwen that is looked up by token or by position.
+bool is_of_an_embedding_table(Architecture architecture, std::string_view key);
+
+/// With underscores for dots, and without what some programs wrap a model in. kohya turns dots into underscores, which
+/// cannot be undone, so all names are compared in this form.
+std::string flat_lora_name(std::string_view name);
 
 /// The modules of a model that a LoRA may change.
 class LoraTargets {
  public:
   explicit LoraTargets(const TensorMap& model);
 
+  Architecture architecture() const { return architecture_; }
+
   struct Match {
-    std::string module;  ///< "unet.down_blocks.1.attentions.0.proj_in"
-    bool by_ldm_name = false;
+    ModuleParts target;  ///< "unet.down_blocks.1.attentions.0.proj_in"
+    /// Whether the file has the name of the model's authors, and not diffusers'.
+    bool by_original_name = false;
 
     auto operator<=>(const Match&) const = default;
   };
   std::optional<Match> find(std::string_view spelling) const;
 
  private:
-  /// kohya turns dots into underscores, which cannot be undone, so all names are compared in that form.
+  std::optional<Match> find_in(std::string_view component, const std::string& flat) const;
+  std::optional<std::string> module_named(std::string_view component, std::string_view flat) const;
+
+  Architecture architecture_;
   std::map<std::string, std::string> by_flat_name_;
   int64_t resnets_;
 };

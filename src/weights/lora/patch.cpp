@@ -5,7 +5,7 @@
 namespace tandem {
 
 std::string LoraPatch::identity() const {
-  std::string text = formatted("{}*{}", static_cast<int>(kind), gain);
+  std::string text = formatted("{}*{}@{}", static_cast<int>(kind), gain, first_row);
   const auto add = [&](const LoraFactors& factors) {
     text += " " + factors.up.identity();
     if (factors.down) text += " " + factors.down->identity();
@@ -13,7 +13,9 @@ std::string LoraPatch::identity() const {
   };
   add(first);
   if (second) add(*second);
-  return magnitude ? text + " /" + magnitude->lengths.identity() : text;
+  if (magnitude) text += " /" + magnitude->lengths.identity();
+  if (magnitude && magnitude->fused) text += " of " + magnitude->fused->identity();
+  return text;
 }
 
 }  // namespace tandem

@@ -31,6 +31,8 @@ struct LoraMagnitude {
   /// PEFT scales the change, and measures lengths on the untouched weight. LyCORIS's files are blended instead: the
   /// scale goes from the weight so far to the whole DoRA of it.
   bool blends = false;
+  /// For lengths of inputs that were learned on a fused matrix: that matrix, of which the patched tensor is a part.
+  std::optional<StoredTensor> fused;
 };
 
 struct LoraPatch {
@@ -43,7 +45,12 @@ struct LoraPatch {
   /// Of the change: alpha over the rank.
   double gain = 1;
   std::optional<LoraMagnitude> magnitude;
+  /// Where the tensor's first row is among those of the change, which may be for q, k and v together. A tensor that
+  /// runs past the last goes on from the first, as it does where its halves are swapped.
+  int64_t first_row = 0;
 
+  int64_t rows() const { return first.rows() * (kind == Kind::Kronecker ? second.value().rows() : 1); }
+  int64_t columns() const { return first.columns() * (kind == Kind::Kronecker ? second.value().columns() : 1); }
   /// Equal for patches that do the same with the same bytes of the same file.
   std::string identity() const;
 };
