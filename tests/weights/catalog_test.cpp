@@ -49,10 +49,13 @@ TEST_F(Catalogs, ReadsA1111FromItsRootOrItsModels) {
 
 TEST_F(Catalogs, ReadsComfyUi) {
   add({"checkpoints/a.safetensors", "diffusers/b/model_index.json", "diffusers/b/unet/x.safetensors",
-       "unet/flux.safetensors", "loras/styles/ink.safetensors", "clip_vision/vit-h.safetensors", "ipadapter/plus.bin",
+       "unet/flux.safetensors", "diffusion_models/z/turbo.gguf", "clip/clip_l.safetensors", "text_encoders/t5.gguf",
+       "text_encoders/qwen/config.json", "text_encoders/qwen/model-00001-of-00002.safetensors",
+       "loras/styles/ink.safetensors", "clip_vision/vit-h.safetensors", "ipadapter/plus.bin",
        "instantid/ip-adapter.bin", "controlnet/union/config.json",
        "controlnet/union/diffusion_pytorch_model.fp16.safetensors", "controlnet/union/promax.safetensors"});
-  EXPECT_THAT(names(ModelKind::Checkpoint), ElementsAre("a", "b"));
+  EXPECT_THAT(names(ModelKind::Checkpoint), ElementsAre("a", "b", "flux", "z/turbo"));
+  EXPECT_THAT(names(TextEncoder), ElementsAre("clip_l", "qwen", "t5"));
   EXPECT_THAT(names(Lora), ElementsAre("styles/ink"));
   EXPECT_THAT(names(ImageEncoder), ElementsAre("vit-h"));
   EXPECT_THAT(names(IpAdapter), ElementsAre("plus"));
@@ -64,7 +67,7 @@ TEST_F(Catalogs, ReadsComfyUi) {
 TEST_F(Catalogs, ReadsAFlatFolderAnewEachTime) {
   const Catalog catalog({temp.path()});
   EXPECT_THAT(catalog.list(ModelKind::Checkpoint), IsEmpty());
-  add({"a.safetensors", "b/model_index.json", "b/vae/x.safetensors", "old/c.ckpt"});
+  add({"a.safetensors", "b/model_index.json", "b/vae/x.safetensors", "b/unet/y.safetensors", "old/c.ckpt"});
   EXPECT_THAT(names(ModelKind::Checkpoint), ElementsAre("a", "b", "old/c"));
   EXPECT_EQ(catalog.find(ModelKind::Checkpoint, "b"), temp / "b");
   EXPECT_THAT(names(ModelKind::Checkpoint, "b"), ElementsAre("b"));

@@ -4,6 +4,7 @@
 #include "base/format.h"
 #include "formats/mock_hub.h"
 #include "formats/safetensors_bytes.h"
+#include "formats/tensor/element_type.h"
 #include "support/files.h"
 #include "support/throws.h"
 
@@ -234,6 +235,58 @@ TEST_F(Checkpoints, TheDtypeHoldsEveryMatrix) {
   EXPECT_EQ(stored_types(open().tensors()).at("unet"), DType::F32);
 }
 
+TEST_F(Checkpoints, SdxlMayBeQuantised) {
+  files[unet + ".safetensors"] = test::read_file(test::data_file("quantised/old-fp8.safetensors"));
+  files["text_encoder/model.safetensors"] = test::read_file(test::data_file("quantised/described.safetensors"));
+  const TensorMap tensors = open().tensors();
+  EXPECT_NE(tensors.at("unet.net.scaled.weight").encoding, nullptr);
+  EXPECT_TRUE(tensors.at("text_encoder.convrot.weight").is_rotated_int8());
+  EXPECT_EQ(stored_types(tensors).at("unet"), DType::F16);
+}
+
+TEST(StoredTypes, FollowMostOfTheWeights) {
+  const auto type_of = [](const std::vector<std::pair<std::string, int64_t>>& parts) {
+    TensorMap tensors;
+    for (const auto& [type, rows] : parts) {
+      tensors["transformer." + type] = {.type = type, .dtype = find_element_type(type)->dtype, .shape = {rows, 8}};
+    }
+    return stored_types(tensors).at("transformer");
+  };
+  EXPECT_EQ(type_of({{"BF16", 1000}, {"F32", 10}}), DType::BF16);
+  EXPECT_EQ(type_of({{"F16", 750}, {"F32", 250}}), DType::F32);
+  EXPECT_EQ(type_of({{"F8_E4M3", 700}, {"BF16", 100}, {"F32", 200}}), DType::F16);
+  EXPECT_EQ(type_of({{"F8_E4M3", 400}, {"BF16", 600}}), DType::BF16);
+}
+
+TEST_F(Checkpoints, OnlyWhatATransformerNeedsIsDownloaded) {
+  const std::string transformer = "transformer/diffusion_pytorch_model.safetensors";
+  files = {{"model_index.json", R"({"_class_name": "Flux2KleinPipeline"})"},
+           {"flux-2-klein-4b.safetensors", "the same again"},
+           {"scheduler/scheduler_config.json", "{}"},
+           {"text_encoder/config.json", "{}"},
+           {"text_encoder/model.safetensors", weights({{"layers.0.w", "BF16"}, {"lm_head.weight", "BF16"}})},
+           {"tokenizer/tokenizer.json", std::string(12'000'000, ' ')},
+           {"tokenizer/vocab.json", "the same again"},
+           {"transformer/config.json", R"({"joint_attention_dim": 192})"},
+           {transformer, weight("w")},
+           {"vae/config.json", "{}"},
+           {"vae/diffusion_pytorch_model.safetensors", weight("w")}};
+  const Checkpoint planned = download({.need_weights = false});
+  const fs::path snapshot = planned.folder();
+  EXPECT_FALSE(planned.has_weights());
+  EXPECT_EQ(planned.is_distilled(), false);
+  EXPECT_FALSE(fs::exists(snapshot / transformer));
+
+  EXPECT_TRUE(download({.text_encoders = {test::data_file("families/klein/text_encoder")}}).has_weights());
+  EXPECT_FALSE(fs::exists(snapshot / "text_encoder/model.safetensors"));
+
+  const Checkpoint whole = download();
+  EXPECT_THAT(whole.tensors(), ElementsAre(Key("text_encoder.model.layers.0.w"), Key("transformer.w"), Key("vae.w")));
+  EXPECT_EQ(whole.text("tokenizer/tokenizer.json").value().size(), 12'000'000);
+  EXPECT_FALSE(fs::exists(snapshot / "flux-2-klein-4b.safetensors"));
+  EXPECT_FALSE(fs::exists(snapshot / "tokenizer/vocab.json"));
+}
+
 TEST_F(Checkpoints, ConfigsAloneServeWhereNoWeightsAreNeeded) {
   files.erase(unet + ".safetensors");
   const Checkpoint checkpoint = open({.need_weights = false});
@@ -253,7 +306,11 @@ TEST_F(Checkpoints, SaysWhatIsWrongWithAFolder) {
   files.erase("text_encoder_2/config.json");
   EXPECT_THROWS(InputError, open(), "text_encoder_2/config.json is missing");
   files["model_index.json"] = R"({"_class_name": "FluxPipeline"})";
-  EXPECT_THROWS(InputError, open(), "\"FluxPipeline\": this is not an SDXL model");
+  EXPECT_THROWS(InputError, open(), "\"FluxPipeline\": such a model has a transformer/config.json, which is missing");
+  for (const char* other : {"FluxFillPipeline", "FluxKontextPipeline", "Flux2Pipeline", "QwenImagePipeline"}) {
+    files["model_index.json"] = json{{"_class_name", other}}.dump();
+    EXPECT_THROWS(InputError, open(), formatted("\"{}\": Tandem does not run this model", other));
+  }
   files.erase("model_index.json");
   EXPECT_THROWS(InputError, open(), "my model has no model_index.json");
 }

@@ -112,7 +112,7 @@ TEST(LoraNames, KnowEveryKeyOfRealLycorisFiles) {
     if (!split->part.starts_with("hada_") && !split->part.starts_with("lokr_")) continue;
     const auto match = targets.find(split->module);
     ASSERT_TRUE(match) << key;
-    ASSERT_EQ(spellings.try_emplace(match->module, split->module).first->second, split->module);
+    ASSERT_EQ(spellings.try_emplace(match->target.modules.at(0), split->module).first->second, split->module);
   }
   EXPECT_EQ(spellings.size(), 1052);
 }
@@ -162,7 +162,7 @@ TEST_F(LoraFile, RefusesWhatItCannotApplyWhole) {
       {{{"proj.alpha", {{1}}}}, "none of its 1 keys"},
       {pair(kText, pair("lora_unet_down_blocks_0_attentions_0_proj_in")), "for SD 1.5 or SD 2"},
       {pair(kText, pair("lora_unet_double_blocks_0_img_attn_qkv")), "for Flux"},
-      {pair("transformer.single_transformer_blocks.0.attn.to_k"), "for Flux"},
+      {pair("transformer.single_transformer_blocks.0.attn.to_k"), "for FLUX.1"},
       {pair(kKey, {{key + ".lora_down.weight", {{2, 768}}}}), "made for SD 1.5"},
       {pair("proj", {{"lora_unet_proj.oft_blocks", {{2, 4, 4}}}}), "it uses OFT"},
       {{{"lora_unet_proj.on_input", {{1}}}}, "it uses IA3"},

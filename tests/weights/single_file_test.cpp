@@ -79,13 +79,13 @@ TEST_F(SingleFiles, AnythingElseIsNamed) {
   const Shapes older = without(without(small, "label_emb"), "conditioner.");
   const std::string key = ldm + "input_blocks.1.1.transformer_blocks.0.attn2.to_k.weight";
   for (const auto& [shapes, text] : std::vector<std::pair<Shapes, std::string>>{
-           {with(older, {{key, {32, 768}}}), "is a model of Stable Diffusion 1.x, and Tandem needs an SDXL checkpoint"},
+           {with(older, {{key, {32, 768}}}), "is a model of Stable Diffusion 1.x, and Tandem needs a model of SDXL, "},
            {with(older, {{key, {32, 1024}}}), "Stable Diffusion 2.x"},
            {{{ldm + "joint_blocks.0.x_block.attn.qkv.weight", {1}}}, "Stable Diffusion 3"},
            {{{"double_blocks.0.img_attn.qkv.weight", {1}}}, "Flux"},
            {with(small, {{"edm_mean", {4}}}), "Playground"},
            {with(small, {{"edm_vpred.sigma_max", {}}}), "CosXL"},
-           {with(small, {{ldm + "scaled_fp8", {0}}}), "quantised with scales"},
+           {with(small, {{ldm + "gone.scale_weight", {}}}), "quantised with scales"},
            {without(small, "input_blocks.8.1.transformer_blocks.1."), "its down_blocks.2 lacks layers"},
            {without(small, "output_blocks.1.1.transformer_blocks.1."), "its up_blocks.0 lacks layers"},
            {without(small, "middle_block.1.transformer_blocks.1."), "SSD-1B"},

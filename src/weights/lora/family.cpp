@@ -41,14 +41,18 @@ const std::vector<Signature>& signatures() {
   return all;
 }
 
-/// The families' MLPs differ, which the sides of a single block's first matrix show.
-std::optional<LoraFamily> family_by_widths(const TensorMap& stored) {
+/// A single block's first matrix has other proportions in FLUX.2, and diffusers splits only FLUX.1's.
+std::optional<LoraFamily> family_by_single_blocks(const TensorMap& stored) {
   constexpr int64_t kFluxRatio = 7;
   constexpr int64_t kKleinRatio = 9;
   int64_t inputs = 0;
   for (const auto& [key, tensor] : stored) {
     const std::optional<LoraKey> split = split_lora_key(key);
-    if (!split || !split->module.ends_with("linear1") || tensor.shape.size() != 2) continue;
+    if (!split) continue;
+    if (key.find("single_transformer_blocks") != std::string::npos && split->module.ends_with("to_k")) {
+      return LoraFamily{"FLUX.1", key, {Flux}};
+    }
+    if (!split->module.ends_with("linear1") || tensor.shape.size() != 2) continue;
     // "down" and "A" sort before "up" and "B".
     if (split->part == "lora_down") inputs = tensor.shape[1];
     if (split->part != "lora_up" || inputs == 0 || tensor.shape[0] % inputs != 0) continue;
@@ -76,7 +80,7 @@ std::optional<LoraFamily> lora_family(const TensorMap& stored) {
   }
   if (best == signatures().end()) return std::nullopt;
   const LoraFamily family{best->family, shown_by, best->fits};
-  return family.fits.size() > 1 ? family_by_widths(stored).value_or(family) : family;
+  return family.fits.size() > 1 ? family_by_single_blocks(stored).value_or(family) : family;
 }
 
 }  // namespace tandem
