@@ -239,7 +239,7 @@ TEST_F(Checkpoints, SdxlMayBeQuantised) {
   files[unet + ".safetensors"] = test::read_file(test::data_file("quantised/old-fp8.safetensors"));
   files["text_encoder/model.safetensors"] = test::read_file(test::data_file("quantised/described.safetensors"));
   const TensorMap tensors = open().tensors();
-  EXPECT_NE(tensors.at("unet.net.scaled.weight").encoding, nullptr);
+  EXPECT_NE(tensors.at("unet.net.first.weight").encoding, nullptr);
   EXPECT_TRUE(tensors.at("text_encoder.convrot.weight").is_rotated_int8());
   EXPECT_EQ(stored_types(tensors).at("unet"), DType::F16);
 }

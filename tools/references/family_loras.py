@@ -1,4 +1,4 @@
-"""Write tests/data/family_loras: random LoRAs for the small FLUX.1, klein and Z-Image, and what each does to the weights.
+"""Write tests/data/family_loras: random LoRAs for the small FLUX.1, klein and Z-Image, and what each changes.
 
     pip install peft gguf==0.19.0 comfy-kitchen
     python tools/references/family_loras.py
@@ -39,7 +39,7 @@ def matrices(tensors: Tensors, pattern: str) -> Shapes:
 
 def low_rank(prefix: str, modules: Shapes, pair: tuple[str, str], alpha: bool = False) -> Listing:
     """After a prefix that ends in an underscore, dots become underscores."""
-    listing = {}
+    listing: Listing = {}
     for module, (rows, columns) in modules.items():
         stem = prefix + (module.replace(".", "_") if prefix.endswith("_") else module)
         listing |= {f"{stem}.{pair[0]}": Random((RANK, columns), 0.2), f"{stem}.{pair[1]}": Random((rows, RANK), 0.2)}

@@ -89,10 +89,10 @@ class Layers:
 
 def write_old_fp8() -> None:
     layers = Layers()
-    layers.add("net.scaled", (3, 20), TensorCoreFP8Layout, "scale_weight")
-    layers.add_plain("net.scaled.bias", torch.randn(3).bfloat16())
+    layers.add("net.first", (3, 20), TensorCoreFP8Layout, "scale_weight")
+    layers.add_plain("net.first.bias", torch.randn(3).bfloat16())
     layers.add_plain("net.cast.weight", torch.randn(2, 5).to(torch.float8_e4m3fn))
-    layers.stored["net.scaled.scale_input"] = torch.tensor(0.25)
+    layers.stored["net.first.scale_input"] = torch.tensor(0.25)
     layers.stored["net.scaled_fp8"] = torch.zeros(2).to(torch.float8_e4m3fn)
     layers.save("old-fp8")
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cstring>
 
 #include "base/bytes.h"
 #include "base/error.h"
@@ -86,8 +85,8 @@ class Parser {
 
   template <class T>
   T read() {
-    T value;
-    std::memcpy(&value, read_bytes(sizeof(T)).data(), sizeof(T));
+    T value{};
+    read_bytes(sizeof(T)).copy(reinterpret_cast<char*>(&value), sizeof(T));
     return value;
   }
 

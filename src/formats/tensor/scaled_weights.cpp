@@ -194,7 +194,7 @@ class ScaleFolder {
     // Rotated weights have a scale for each row, and nothing but a description tells them from plain ones.
     if (!description && scales.elements() > 1) refuse_format(layer, "int8 that does not say whether it is rotated");
     const json rotates = description ? setting(*description, "convrot", false) : json(false);
-    if (rotates == false || rotates == 0 || rotates.is_null()) return 1;
+    if (rotates == json(false) || rotates == 0 || rotates.is_null()) return 1;
     const json size = setting(description.value(), "convrot_groupsize", kDefaultGroup);
     if (size != 16 && size != 64 && size != kDefaultGroup) {
       refuse_format(layer, formatted("convrot in groups of {}", quote(size.dump())));

@@ -1,6 +1,7 @@
 #include "weights/checkpoint/separate_parts.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "base/error.h"
@@ -37,7 +38,7 @@ int64_t stored_bits(const TensorMap& tensors) {
     bytes += static_cast<double>(tensor.bytes);
     elements += static_cast<double>(tensor.elements());
   }
-  return static_cast<int64_t>(8 * bytes / elements + 0.5);
+  return std::llround(8 * bytes / elements);
 }
 
 bool mentions(const fs::path& path, std::initializer_list<std::string_view> pieces) {
