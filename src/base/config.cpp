@@ -150,4 +150,10 @@ void Config::reject_unread() const {
   }
 }
 
+Config Config::child(const std::string& key) {
+  const nlohmann::json* value = read(key);
+  if (value == nullptr || !value->is_object()) refuse(key, "expected an object");
+  return {value->dump(), source_};
+}
+
 }  // namespace tandem

@@ -34,6 +34,9 @@ class Config {
   /// One of `allowed`, whose first is the fallback.
   std::string choice(const std::string& key, std::initializer_list<std::string_view> allowed);
 
+  /// An object within this one.
+  Config child(const std::string& key);
+
   /// Lists are empty where the key is absent.
   std::vector<double> numbers(const std::string& key);
   std::vector<std::string> texts(const std::string& key);

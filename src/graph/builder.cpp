@@ -80,6 +80,15 @@ Value Builder::input(std::string name, DType dtype, const Shape& shape, TensorKi
       graph_.add({.dtype = dtype, .shape = shape, .kind = kind, .name = std::move(name), .filler = std::move(filler)})};
 }
 
+// The copy is hoisted out of a loop, which would otherwise be fed the input in every step.
+Value Builder::add_constant(DType dtype, const Shape& shape, ConstantWriter write) {
+  const View given = graph_.add({.dtype = dtype,
+                                 .shape = shape,
+                                 .kind = TensorKind::Input,
+                                 .constant = std::make_shared<const ConstantWriter>(std::move(write))});
+  return variable({this, given});
+}
+
 void Builder::output(std::string name, const Value& value) {
   const bool is_fresh = !graph_.ops.empty() && value.view == graph_.ops.back().output &&
                         graph_.tensors[value.view.tensor].kind == TensorKind::Computed;

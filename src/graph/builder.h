@@ -1,6 +1,7 @@
 // Writes a Graph. A model sees only Scope and Value, and the functions of ops.h.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <set>
 #include <string>
@@ -77,6 +78,17 @@ class Builder {
   Scope component(std::string_view name, Precision precision);
   Value input(std::string name, DType dtype, const Shape& shape, TensorKind kind = TensorKind::Input,
               std::shared_ptr<const InputFiller> filler = nullptr);
+  /// A table that follows from the shapes alone. `make()` returns a vector of float or of int32_t, and is called anew
+  /// for each image, so that graphs stay small.
+  template <class Make>
+  Value constant(const Shape& shape, const Make& make) {
+    using Element = std::invoke_result_t<Make>::value_type;
+    const auto write = [make](std::span<std::byte> target) {
+      const std::vector<Element> values = make();
+      std::ranges::copy(std::as_bytes(std::span(values)), target.begin());
+    };
+    return add_constant(std::is_same_v<Element, float> ? DType::F32 : DType::I32, shape, write);
+  }
   void output(std::string name, const Value& value);
 
   /// A tensor that a later loop may `assign` to.
@@ -102,6 +114,7 @@ class Builder {
  private:
   friend Scope;
 
+  Value add_constant(DType dtype, const Shape& shape, ConstantWriter write);
   int child_module(int parent, std::string_view name);
   void append(Op op);
   void adopt_modules();

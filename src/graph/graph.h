@@ -1,6 +1,7 @@
 // Everything that one image needs computed, as a static list of ops in stages. It names no device, stream or buffer.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -51,6 +52,8 @@ struct TokenSpan {
 
 /// Declared by whoever builds the graph, and opaque to the passes and plans.
 struct InputFiller;
+/// Writes an input that is the same for every image.
+using ConstantWriter = std::function<void(std::span<std::byte> target)>;
 
 struct Tensor {
   DType dtype = DType::F32;
@@ -58,7 +61,8 @@ struct Tensor {
   TensorKind kind = TensorKind::Computed;
   std::string name;                            ///< Inputs and outputs.
   std::shared_ptr<const WeightSource> source;  ///< Weights.
-  std::shared_ptr<const InputFiller> filler;   ///< Inputs.
+  std::shared_ptr<const InputFiller> filler;   ///< Inputs, but for those that are `constant`.
+  std::shared_ptr<const ConstantWriter> constant;
   /// What a weight takes at other sizes of image, if that is more. Keeping room for it lets those after it stay put.
   int64_t reserved_bytes = 0;
   /// Set where a sequence begins. What is computed from it follows.

@@ -122,8 +122,10 @@ Value operator/(const Value& a, const Value& b) { return binary(OpKind::Divide, 
 Value concat(const Value& a, const Value& b, int axis) {
   require(a.dtype() == b.dtype() && a.shape().with(axis, 1) == b.shape().with(axis, 1) && (axis == 0 || axis == -1),
           OpKind::Concat, a, b, "they may differ only on the axis joined, the first or the last");
-  return a.builder->emit(OpKind::Concat, {.axis = axis}, {a.view, b.view}, a.dtype(),
-                         a.shape().with(axis, a.shape()[axis] + b.shape()[axis]));
+  require(a.scale == b.scale, OpKind::Concat, a, b, "their scales must match");
+  return at_scale(a.builder->emit(OpKind::Concat, {.axis = axis}, {a.view, b.view}, a.dtype(),
+                                  a.shape().with(axis, a.shape()[axis] + b.shape()[axis])),
+                  a.scale);
 }
 
 Value concat_tokens(const Value& a, const Value& b) {

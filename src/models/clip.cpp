@@ -75,11 +75,14 @@ std::vector<Value> clip_states(const Scope& s, const ClipConfig& c, const Value&
   return states;
 }
 
-Value clip_pooled(const Scope& s, const ClipConfig& c, const Value& hidden, const Value& ends) {
+Value clip_sentence(const Scope& s, const ClipConfig& c, const Value& hidden, const Value& ends) {
   const Value last = layer(s["text_model"], c, c.layers - 1, hidden, /*causal=*/true);
   const Value at_ends = gather(last.reshape({last.batch() * c.positions, c.width}), ends, last.dtype());
-  const Value normed = layer_norm(s["text_model"]["final_layer_norm"], at_ends, c.epsilon);
-  return linear(s["text_projection"], normed.reshape({ends.batch(), c.width}), c.projection_width, /*bias=*/false);
+  return layer_norm(s["text_model"]["final_layer_norm"], at_ends, c.epsilon).reshape({ends.batch(), c.width});
+}
+
+Value clip_pooled(const Scope& s, const ClipConfig& c, const Value& hidden, const Value& ends) {
+  return linear(s["text_projection"], clip_sentence(s, c, hidden, ends), c.projection_width, /*bias=*/false);
 }
 
 Value clip_image_hidden(const Scope& s, const ClipVisionConfig& config, const Value& patches) {

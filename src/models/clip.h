@@ -29,8 +29,10 @@ Value clip_tokens(const Scope& s, const ClipConfig& config, const Value& ids);
 /// The hidden states before each of the layers. SDXL conditions on the last of them.
 std::vector<Value> clip_states(const Scope& s, const ClipConfig& config, const Value& tokens);
 
-/// The projected embedding of whole prompts, [n, projection_width], from the last of `clip_states`.
+/// The embedding of whole prompts, [n, width], from the last of `clip_states`.
 /// `ends` is int32 [n, 1]: where each prompt's end-of-text token is, counting through the batch.
+Value clip_sentence(const Scope& s, const ClipConfig& config, const Value& hidden, const Value& ends);
+/// The same after its projection, [n, projection_width].
 Value clip_pooled(const Scope& s, const ClipConfig& config, const Value& hidden, const Value& ends);
 
 struct ClipVisionConfig {

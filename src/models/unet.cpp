@@ -28,12 +28,14 @@ Value transformer_block(const Scope& s, Value x, const UNetInputs& in, int64_t h
 
 Value transformer(const Scope& s, const UNetConfig& c, const Level& level, const Value& x, const UNetInputs& in) {
   s.as("Transformer2DModel");
-  const auto project = [&](const Scope& layer, const Value& h) {
+  // Nothing bypasses these two, so in eight bits they would double the UNet's error.
+  const auto project = [&](const char* name, const Value& h) {
+    const Scope layer = s[name].unquantised();
     return c.linear_projection ? linear(layer, h, level.channels) : pointwise_conv(layer, h, level.channels);
   };
-  Value h = project(s["proj_in"], as_tokens(group_norm(s["norm"], x, c.norm.groups, kTransformerNormEpsilon)));
+  Value h = project("proj_in", as_tokens(group_norm(s["norm"], x, c.norm.groups, kTransformerNormEpsilon)));
   for (int64_t i = 0; i < level.depth; ++i) h = transformer_block(s["transformer_blocks"][i], h, in, level.heads);
-  return project(s["proj_out"], h).reshape(x.shape()) + x;
+  return project("proj_out", h).reshape(x.shape()) + x;
 }
 
 }  // namespace

@@ -17,8 +17,25 @@ void require_blocks(Config& config, const std::string& key, const std::string& t
   }
 }
 
+/// ComfyUI's fits for SDXL, FLUX.1 and FLUX.2, rounded to hundredths.
+std::vector<float> usual_colours(int64_t latent_channels) {
+  std::vector<float> colours = {37, -25, 11, -32, 0, 42, 0, 11, -25, 0, 43, 11, -4, -22, 0};
+  if (latent_channels == 16) {
+    colours = {-3, 0, 3, -2, 9,  0,  4,   -2, -2, 10, -5, 4, 8, -13, -3, -13, -3, 2,  2, -7, 2, 7,   4,  9,  -2, 2,
+               8,  2, 0, 8,  -5, -9, -10, -7, 7,  7,  -4, 6, 3, 1,   9,  -3,  12, -4, 0, 0,  7, -11, -5, -8, -9};
+  } else if (latent_channels == 32) {
+    colours = {1,  5, -1, 21, 2,  2,  -4, -1, -35, -3, -1, 7,  2, 0,  0,  -9, 0,   3,  0, 12, 1,  1,  1,  0, -5,
+               1,  3, 2,  -3, -1, -1, -1, -3, 1,   4,  1,  30, 0, 1,  9,  1,  -27, -4, 1, 1,  2,  0,  2,  0, 0,
+               1,  0, 0,  1,  -1, 1,  -1, -2, 0,   0,  2,  -5, 4, 0,  -5, -7, 1,   8,  6, 37, -1, -2, -2, 1, -17,
+               -2, 0, -9, 1,  -1, 1,  2,  1,  -1,  0,  1,  1,  0, -1, 0,  -3, -1,  0,  0, -5, 6,  0,  -6, -9};
+  }
+  for (float& factor : colours) factor /= 100;
+  return colours;
+}
+
 void read_latent_statistics(Config& config, VaeConfig& c) {
-  const double scaling = config.number("scaling_factor", 0.18215);
+  const double scaling = c.patch_epsilon ? 1 : config.number("scaling_factor", 0.18215);
+  const double shift = config.number("shift_factor", 0);
   if (!(scaling > 0)) config.refuse("scaling_factor", "it must be positive");
   std::vector<double> mean = config.numbers("latents_mean");
   std::vector<double> deviation = config.numbers("latents_std");
@@ -31,7 +48,7 @@ void read_latent_statistics(Config& config, VaeConfig& c) {
   }
   for (int64_t i = 0; i < c.latent_channels; ++i) {
     c.latent_scale.push_back(static_cast<float>(deviation[i] / scaling));
-    c.latent_shift.push_back(static_cast<float>(mean[i]));
+    c.latent_shift.push_back(static_cast<float>(mean[i] + shift));
   }
 }
 
@@ -49,7 +66,7 @@ Value middle_block(const Scope& s, const VaeConfig& c, Value x) {
 }  // namespace
 
 VaeConfig VaeConfig::read(Config config) {
-  config.choice("_class_name", {"AutoencoderKL"});
+  const bool is_flux2 = config.choice("_class_name", {"AutoencoderKL", "AutoencoderKLFlux2"}) != "AutoencoderKL";
   config.require("act_fn", R"("silu")");
   config.require("in_channels", "3");
   config.require("out_channels", "3");
@@ -58,7 +75,7 @@ VaeConfig VaeConfig::read(Config config) {
 
   VaeConfig c{.channels = config.integers("block_out_channels"),
               .resnets = config.integer("layers_per_block", 1, 1, 64),
-              .latent_channels = config.integer("latent_channels", 4, 1, 1024),
+              .latent_channels = config.integer("latent_channels", is_flux2 ? 32 : 4, 1, 1024),
               .norm = {config.integer("norm_num_groups", 32), 1e-6F},
               .attends = config.flag("mid_block_add_attention", true),
               .quant_conv = config.flag("use_quant_conv", true),
@@ -71,9 +88,16 @@ VaeConfig VaeConfig::read(Config config) {
   }
   require_blocks(config, "down_block_types", "DownEncoderBlock2D", c.channels.size());
   require_blocks(config, "up_block_types", "UpDecoderBlock2D", c.channels.size());
+  if (is_flux2) {
+    config.require("patch_size", "[2, 2]");
+    config.ignore({"batch_norm_momentum"});
+    c.patch_epsilon = static_cast<float>(config.number("batch_norm_eps", 1e-4));
+  }
   read_latent_statistics(config, c);
+  c.latent_colours = usual_colours(c.latent_channels);
   if (const std::vector<double> colours = config.numbers("_latent_colours"); !colours.empty()) {
-    if (colours.size() != c.latent_colours.size()) config.refuse("_latent_colours", "expected 15 numbers");
+    if (colours.size() != c.latent_colours.size())
+      config.refuse("_latent_colours", formatted("expected {} numbers", c.latent_colours.size()));
     std::ranges::copy(colours, c.latent_colours.begin());
   }
   config.reject_unread();
@@ -95,7 +119,7 @@ Value vae_decode(const Scope& s, const VaeConfig& c, const Value& latents, Preci
   return conv(decoder["conv_out"].in(last), x, kColours);
 }
 
-Value vae_encode(const Scope& s, const VaeConfig& c, const Value& image, const Value& noise, Precision last) {
+Value vae_moments(const Scope& s, const VaeConfig& c, const Value& image, Precision last) {
   const Scope encoder = s["encoder"].as("Encoder");
   const int64_t levels = std::ssize(c.channels);
   Value x = conv(encoder["conv_in"], scaled(s, image), c.channels.front());
@@ -107,7 +131,11 @@ Value vae_encode(const Scope& s, const VaeConfig& c, const Value& image, const V
   x = middle_block(encoder["mid_block"], c, x);
   x = silu(group_norm(encoder["conv_norm_out"].in(last), x, c.norm.groups, c.norm.epsilon));
   x = conv(encoder["conv_out"].in(last), x, 2 * c.latent_channels);
-  x = cast(c.quant_conv ? pointwise_conv(s["quant_conv"].in(last), x, x.channels()) : x, DType::F32);
+  return cast(c.quant_conv ? pointwise_conv(s["quant_conv"].in(last), x, x.channels()) : x, DType::F32);
+}
+
+Value vae_encode(const Scope& s, const VaeConfig& c, const Value& image, const Value& noise, Precision last) {
+  const Value x = vae_moments(s, c, image, last);
   const Value deviation = sqrt(exp(x.slice(-1, c.latent_channels, x.channels())));
   return deviation * noise + x.slice(-1, 0, c.latent_channels);
 }

@@ -170,7 +170,12 @@ void Runner::issue(int index, std::span<const int> waits, const Feed& feed) {
     case Action::Input: {
       events_[index]->synchronize();  // The previous upload must be done with the staging memory.
       const Buffer staging = buffer(instruction.from);
-      feed(instruction.slot, plan_.graph.tensors[instruction.tensor], {staging.data, staging.data + staging.bytes});
+      const std::span<std::byte> bytes(staging.data, staging.bytes);
+      if (const Tensor& input = plan_.graph.tensors[instruction.tensor]; input.constant) {
+        (*input.constant)(bytes);
+      } else {
+        feed(instruction.slot, input, bytes);
+      }
       [[fallthrough]];
     }
     case Action::Copy: target.copy(instruction.stream, buffer(instruction.from), buffer(instruction.to)); break;

@@ -1,6 +1,7 @@
 #include "weights/recipe.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/error.h"
 #include "base/quantised.h"
@@ -130,6 +131,16 @@ void Recipe::make_by_rows(int index, const ByteRange& part, std::byte* target) c
   const Source& source = sources_.at(index);
   const int64_t first_row = part.begin / row_bytes_;
   const int64_t end_row = ceil_div(part.end, row_bytes_);
+  const bool keeps_groups = rotation_group(row_elements_) == rotation_group(source.stored_columns);
+  if (dtype_ == DType::R8 && !source.merge && source.tensor.is_rotated_int8() && keeps_groups) {
+    for (int64_t row = first_row; row < end_row; ++row) {
+      const std::span codes(reinterpret_cast<int8_t*>(made.data()), row_elements_);
+      const float scale = source.tensor.read_rotated_row(source.part.first_row + row, source.part.first_column, codes);
+      std::memcpy(&made[row_elements_], &scale, sizeof(scale));
+      put(row);
+    }
+    return;
+  }
   source.each_row(first_row, end_row, [&](int64_t row, std::span<const float> values) {
     if (taps_ > 1) {
       copy_channels_last<float>(std::as_bytes(values).data(), row_elements_ / taps_, taps_, 0, row_elements_,
