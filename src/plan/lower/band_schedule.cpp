@@ -362,8 +362,12 @@ class BandScheduler {
       for (const auto& [index, sent] : joined(messages, &Message::segment)) {
         Segment& sender = segments_[index];
         for (const ByteRange& range : cut_as_received(sent, received)) {
-          add(sender.copies_after,
-              copy(sender.device, on_device(tensor, sender.device, range), staged(range), range.size()));
+          ScheduledOp download =
+              copy(sender.device, on_device(tensor, sender.device, range), staged(range), range.size());
+          // A large band has the others' few tokens before its own have left.
+          if (!branches_alternate())
+            download.overlapped_segments += static_cast<int>(part_of(tensor, sender.device).remote_reads.size());
+          add(sender.copies_after, download);
         }
       }
       for (const auto& [receiver, range] : received) {

@@ -44,6 +44,8 @@ struct ScheduledOp {
   bool begins_run = false;
   /// A Copy between the host and a band, on its way from or to another band of the same site.
   bool is_exchange = false;
+  /// A download may go on beside so many of its sender's next segments.
+  int overlapped_segments = 1;
   TensorId tensor = -1;
   int64_t bytes = 0;
   /// A Copy or an Input has one input.

@@ -52,11 +52,12 @@ void set_lifetimes(OpSchedule& schedule, int stage, const SegmentSpans& spans) {
     if (op.action != Action::Copy && op.action != Action::Exchange) continue;
 
     // A copy runs beside compute, but only beside a segment that shares no memory with it. So its source stays alive
-    // through the sender's next segment, and its target is alive from the start of the receiver's previous one.
+    // through the sender's next segments, and its target is alive from the start of the receiver's previous one.
     const Allocation& source = schedule.allocations[op.inputs[0].allocation];
     if (const int sender = source.memory_space; sender != kHost) {
       const auto next = std::ranges::upper_bound(spans[sender], time, {}, &SegmentSpan::first);
-      if (next != spans[sender].end()) keep_alive(op.inputs[0], next->last);
+      const auto end = std::ranges::next(next, op.overlapped_segments, spans[sender].end());
+      if (next != end) keep_alive(op.inputs[0], std::prev(end)->last);
     }
     const int receiver = schedule.allocations[op.output.allocation].memory_space;
     if (receiver == kHost || spans[receiver].empty()) continue;

@@ -118,6 +118,11 @@ Launcher apply(const std::array<Operand, N>& inputs, const Operand& output) {
 }
 
 Launcher copy(const Operand& from, const Operand& to, float factor = 1) {
+  if (from.view.dtype == DType::I32) {
+    return [source = from.buffer, target = to.buffer](cudaStream_t stream) {
+      TANDEM_CHECK(cudaMemcpyAsync(target.data, source.data, source.bytes, cudaMemcpyDeviceToDevice, stream));
+    };
+  }
   return with_type(from.view.dtype, [&]<class In>(In) {
     return with_type(to.view.dtype,
                      [&]<class Out>(Out) { return launch_map<In, Out, Identity>(std::array{from}, to, factor); });

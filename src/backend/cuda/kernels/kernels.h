@@ -28,6 +28,8 @@ struct Candidate {
   bool benchmark = true;
   /// Multiplies the measured time, for costs that the kernel has within a step but not in a benchmark.
   double time_penalty = 1;
+  /// The same, for costs that do not grow with the kernel.
+  double added_seconds = 0;
   /// In place of `make`, for a kernel whose time would depend on what its inputs happen to hold.
   std::function<Launcher()> make_for_timing;
   /// It is cuBLASLt's or cuDNN's, which NVIDIA has run on every card.
@@ -49,7 +51,7 @@ Launcher upsample(const Call& call);
 Launcher gather(const Call& call);
 Launcher sinusoid(const Call& call);
 
-Launcher quantise(const Call& call, int sms);
+Launcher quantise(const Call& call);
 Launcher unpack_int8(const View& weight, const Buffer& source, DType dtype, const Buffer& target);
 
 /// Both need heads of 64, and return an empty launcher for a shape that they do not suit: `cross_attention` needs few
@@ -59,7 +61,7 @@ Launcher attention_sm90(const Call& call);
 /// For heads of 64 and 128, with 64 or 128 queries in a block. Empty for any other head.
 Launcher attention_mma(const Call& call, int block_queries, int capability);
 
-Launcher layer_norm(const Call& call, int sms);
+Launcher layer_norm(const Call& call);
 Launcher rotary(const Call& call);
 Launcher group_stats(const Call& call, const Buffer& workspace, int sms);
 Launcher group_norm(const Call& call, int sms);

@@ -1,7 +1,7 @@
 // LayerNorm and RMSNorm.
 #include "backend/cuda/kernels/mma.cuh"
 #include "backend/cuda/kernels/quantised_rows.cuh"
-#include "backend/cuda/kernels/row_walk.cuh"
+#include "backend/cuda/kernels/whole_rows.cuh"
 #include "base/error.h"
 
 namespace tandem::cuda {
@@ -31,70 +31,68 @@ __global__ __launch_bounds__(kMaxRowThreads) void normalize_rows(const __grid_co
     if (n.bias != nullptr) prefetch_line(n.bias + column);
   });
   const float share = 1.0F / n.columns;
-  RowReducer reducer;
+  const int64_t start = min(own_row(), n.rows - 1) * n.columns;
   grid_dependency_wait();
 
-  each_row<T, V, Packs>(n.in, n.rows, n.columns, n.columns, [&](int64_t row, Pack<float, V>(&x)[Packs]) {
-    if (!n.rms) {
-      float sum = 0;
+  using Part = RowPart<T, V, Packs>;
+  const Part stored(n.in + start, n.columns);
+  const Part scale(n.scale, n.columns);
+  const Part bias(n.bias, n.columns);
+  Pack<float, V> x[Packs];
+  stored.widen(x);
+  const auto each = [&](const auto& body) {
 #pragma unroll
-      for (int i = 0; i < Packs * V; ++i) sum += x[i / V][i % V];
-      const float mean = reducer.sum(warp_sum(sum)) * share;
-      each_pack<V, Packs>(n.columns, [&](int p, int) {
-        for (float& value : x[p].items) value -= mean;
-      });
-    }
-    float squares = 0;
-#pragma unroll
-    for (int i = 0; i < Packs * V; ++i) squares += x[i / V][i % V] * x[i / V][i % V];
-    const float factor = rsqrtf(reducer.sum(warp_sum(squares)) * share + n.epsilon);
+    for (int i = 0; i < Packs * V; ++i) body(x[i / V].items[i % V], i);
+  };
+  if (!n.rms) {
+    float sum = 0;
+    each([&](float value, int) { sum += value; });
+    const float mean = sum_of_row<0>(sum) * share;
+    each([&](float& value, int i) { value -= (i / V * blockDim.x + threadIdx.x) * V < n.columns ? mean : 0; });
+  }
+  float squares = 0;
+  each([&](float value, int) { squares += value * value; });
+  const float factor = rsqrtf(sum_of_row<1>(squares) * share + n.epsilon);
+  each([&](float& value, int i) { value = value * factor * scale[i] + bias[i]; });
+  if (n.factor != 1 || n.addend != nullptr) {
+    const Part addend(n.addend != nullptr ? n.addend + start : nullptr, n.columns);
+    each([&](float& value, int i) { value = value * n.factor + addend[i]; });
+  }
 
-    const int64_t start = min(row, n.rows - 1) * n.columns;
-    each_pack<V, Packs>(n.columns, [&](int p, int column) {
-      const auto scale = Pack<T, V>::at(n.scale + column);
-      const auto bias = n.bias != nullptr ? Pack<T, V>::at(n.bias + column) : Pack<T, V>{};
-      for (int i = 0; i < V; ++i) x[p].items[i] = x[p][i] * factor * scale[i] + bias[i];
-      if (n.factor != 1 || n.addend != nullptr) {
-        const auto addend = n.addend != nullptr ? Pack<T, V>::at(n.addend + start + column) : Pack<T, V>{};
-        for (int i = 0; i < V; ++i) x[p].items[i] = x[p][i] * n.factor + addend[i];
-      }
-      if constexpr (!is_quantised(Rounding)) {
-        Pack<T, V> result;
-        for (int i = 0; i < V; ++i) result.set(i, x[p][i]);
-        if (row < n.rows) result.store(reinterpret_cast<T*>(n.out) + start + column);
-      }
-    });
-    if constexpr (is_quantised(Rounding)) {
-      const QuantisedRow<Rounding, Packs> quantised(x, n.columns);
-      const float maximum = reducer.maximum(quantised.warp_maximum());
-      if (row < n.rows) quantised.store(n.out, row, maximum);
-    }
-  });
+  if constexpr (is_quantised(Rounding)) {
+    const QuantisedRow<Rounding, Packs> quantised(x, n.columns);
+    const float maximum = maximum_of_row(quantised.warp_maximum());
+    if (own_row() < n.rows) quantised.store(n.out, own_row(), maximum);
+  } else {
+    Pack<T, V> result[Packs];
+    each([&](float value, int i) { result[i / V].set(i % V, value); });
+    each_pack<V, Packs>(own_row() < n.rows ? n.columns : 0,
+                        [&](int p, int column) { result[p].store(reinterpret_cast<T*>(n.out) + start + column); });
+  }
 }
 
 template <class T, int V, int Packs, DType Rounding>
-Launcher launcher(const Norm<T>& norm, int sms) {
+Launcher launcher(const Norm<T>& norm) {
   const int64_t threads = round_up(ceil_div(norm.columns, int64_t{Packs} * V), kWarp);
   if (threads > kMaxRowThreads) {
     throw InputError("a layer norm of {} channels is wider than the {} that the GPU supports", norm.columns,
                      kMaxRowThreads * Packs * V);
   }
-  const auto kernel = normalize_rows<T, V, Packs, Rounding>;
-  return [=, grid = row_grid(kernel, norm.rows, threads, sms)](cudaStream_t stream) {
-    launch(kernel, grid, stream, norm);
+  return [=](cudaStream_t stream) {
+    launch(normalize_rows<T, V, Packs, Rounding>, row_grid(norm.rows, threads), stream, norm);
   };
 }
 
 /// With whichever number of packs leaves fewer of them idle.
 template <class T, DType Rounding>
-Launcher wide_launcher(const Norm<T>& norm, int sms) {
+Launcher wide_launcher(const Norm<T>& norm) {
   const auto held = [&](int64_t packs) { return round_up(norm.columns, packs * kWide * kWarp); };
-  return held(3) < held(5) ? launcher<T, kWide, 3, Rounding>(norm, sms) : launcher<T, kWide, 5, Rounding>(norm, sms);
+  return held(3) < held(5) ? launcher<T, kWide, 3, Rounding>(norm) : launcher<T, kWide, 5, Rounding>(norm);
 }
 
 }  // namespace
 
-Launcher layer_norm(const Call& call, int sms) {
+Launcher layer_norm(const Call& call) {
   const Op& op = *call.op;
   const Rows x(op.inputs[kInput]);
   return with_type(op.inputs[kInput].dtype, [&]<class T>(T) -> Launcher {
@@ -109,13 +107,12 @@ Launcher layer_norm(const Call& call, int sms) {
                        op.attributes.epsilon,
                        op.attributes.factor};
     if constexpr (std::is_same_v<T, __half>) {
-      if (op.output.dtype == DType::F8) return wide_launcher<T, DType::F8>(norm, sms);
+      if (op.output.dtype == DType::F8) return wide_launcher<T, DType::F8>(norm);
     }
     if constexpr (sizeof(T) == 2) {
-      if (op.output.dtype == DType::R8) return wide_launcher<T, DType::R8>(norm, sms);
+      if (op.output.dtype == DType::R8) return wide_launcher<T, DType::R8>(norm);
     }
-    return allows_wide(call) ? wide_launcher<T, DType::F32>(norm, sms)
-                             : launcher<T, 1, kNarrowPacks, DType::F32>(norm, sms);
+    return allows_wide(call) ? wide_launcher<T, DType::F32>(norm) : launcher<T, 1, kNarrowPacks, DType::F32>(norm);
   });
 }
 

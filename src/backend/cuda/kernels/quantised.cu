@@ -1,6 +1,6 @@
 // To and from rows of 8-bit numbers.
 #include "backend/cuda/kernels/quantised_rows.cuh"
-#include "backend/cuda/kernels/row_walk.cuh"
+#include "backend/cuda/kernels/whole_rows.cuh"
 #include "base/error.h"
 
 namespace tandem::cuda {
@@ -11,13 +11,12 @@ constexpr int kPacksOfThread = 5;
 template <class T, DType Type>
 __global__ __launch_bounds__(kMaxRowThreads) void quantise_rows(const T* in, std::byte* out, int64_t rows, int columns,
                                                                 int64_t stride) {
-  RowReducer reducer;
   grid_dependency_wait();
-  each_row<T, kWide, kPacksOfThread>(in, rows, columns, stride, [&](int64_t row, auto& x) {
-    const QuantisedRow<Type, kPacksOfThread> quantised(x, columns);
-    const float maximum = reducer.maximum(quantised.warp_maximum());
-    if (row < rows) quantised.store(out, row, maximum);
-  });
+  Pack<float, kWide> x[kPacksOfThread];
+  RowPart<T, kWide, kPacksOfThread>(in + min(own_row(), rows - 1) * stride, columns).widen(x);
+  const QuantisedRow<Type, kPacksOfThread> quantised(x, columns);
+  const float maximum = maximum_of_row(quantised.warp_maximum());
+  if (own_row() < rows) quantised.store(out, own_row(), maximum);
 }
 
 template <class T>
@@ -37,7 +36,7 @@ __global__ void unpack_rows(const int8_t* in, T* out, unsigned packs, unsigned c
 
 }  // namespace
 
-Launcher quantise(const Call& call, int sms) {
+Launcher quantise(const Call& call) {
   const View& input = call.op->inputs[0];
   const Rows x(input);
   const int64_t threads = round_up(ceil_div(x.columns, kPacksOfThread * kWide), kWarp);
@@ -49,8 +48,9 @@ Launcher quantise(const Call& call, int sms) {
   }
   const int64_t rows = x.batch * x.rows;
   const auto with = [&]<class T>(void (*kernel)(const T*, std::byte*, int64_t, int, int64_t)) -> Launcher {
-    return [=, grid = row_grid(kernel, rows, threads, sms)](cudaStream_t stream) {
-      launch(kernel, grid, stream, call.inputs[0].as<T>(), call.output.data, rows, x.columns, x.row_stride);
+    return [=](cudaStream_t stream) {
+      launch(kernel, row_grid(rows, threads), stream, call.inputs[0].as<T>(), call.output.data, rows, x.columns,
+             x.row_stride);
     };
   };
   if (type == DType::F8) return with(quantise_rows<__half, DType::F8>);

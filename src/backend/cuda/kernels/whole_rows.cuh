@@ -1,5 +1,6 @@
 // What the kernels that hold a whole row in registers share. The threads of a block's x hold one row, `Packs` packs
-// each. A block takes several sets of rows in turn, and loads the next while it works on one.
+// each, and its y counts rows. Threads whose row is past the last read the last, so that they take part in every
+// reduction.
 #pragma once
 
 #include "backend/cuda/kernels/vectors.cuh"
@@ -7,6 +8,8 @@
 namespace tandem::cuda {
 
 constexpr int kMaxRowThreads = 512;
+
+__device__ inline int64_t own_row() { return int64_t{blockIdx.x} * blockDim.y + threadIdx.y; }
 
 /// Calls `body(pack, column)` for each of this thread's packs that lies within the row.
 template <int V, int Packs, class Body>
@@ -17,67 +20,51 @@ __device__ __forceinline__ void each_pack(int columns, const Body& body) {
   }
 }
 
-/// Calls `body(row, values)`, with zeros past the row's end. Threads whose row is past the last get the last one's
-/// values, so that they take part in every reduction, and must store nothing.
-template <class T, int V, int Packs, class Body>
-__device__ __forceinline__ void each_row(const T* in, int64_t rows, int columns, int64_t stride, const Body& body) {
-  Pack<T, V> next[Packs] = {};
-  const auto load = [&](int64_t first) {
-    const T* source = in + min(first + threadIdx.y, rows - 1) * stride;
-    each_pack<V, Packs>(columns, [&](int p, int column) { next[p] = Pack<T, V>::at(source + column); });
-  };
-  const int64_t step = int64_t{gridDim.x} * blockDim.y;
-  load(int64_t{blockIdx.x} * blockDim.y);
-  for (int64_t first = int64_t{blockIdx.x} * blockDim.y; first < rows; first += step) {
-    Pack<float, V> values[Packs];
+/// This thread's part of a row, with zeros past its end, and for a null `row`.
+template <class T, int V, int Packs>
+struct RowPart {
+  __device__ __forceinline__ RowPart(const T* row, int columns) {
+    each_pack<V, Packs>(row != nullptr ? columns : 0,
+                        [&](int p, int column) { packs[p] = Pack<T, V>::at(row + column); });
+  }
+
+  __device__ __forceinline__ float operator[](int i) const { return packs[i / V][i % V]; }
+
+  __device__ __forceinline__ void widen(Pack<float, V> (&values)[Packs]) const {
 #pragma unroll
-    for (int i = 0; i < Packs * V; ++i) values[i / V].items[i % V] = next[i / V][i % V];
-    if (first + step < rows) load(first + step);
-    body(first + threadIdx.y, values);
-  }
-}
-
-/// Joins what each warp of a row has found. The whole block must call it.
-class RowReducer {
- public:
-  __device__ float sum(float of_warp) {
-    return reduce(of_warp, [](float a, float b) { return a + b; });
-  }
-  __device__ float maximum(float of_warp) {
-    return reduce(of_warp, [](float a, float b) { return fmaxf(a, b); });
+    for (int i = 0; i < Packs * V; ++i) values[i / V].items[i % V] = (*this)[i];
   }
 
- private:
-  template <class Join>
-  __device__ __forceinline__ float reduce(float value, const Join& join) {
-    const unsigned count = blockDim.x / kWarp;
-    if (count == 1) return value;
-    float* own = scratch() + threadIdx.y * count;
-    if (threadIdx.x % kWarp == 0) own[threadIdx.x / kWarp] = value;
-    __syncthreads();
-    value = own[0];
-    for (unsigned warp = 1; warp < count; ++warp) value = join(value, own[warp]);
-    return value;
-  }
-
-  /// Two take turns, so one barrier for each reduction is enough.
-  __device__ float* scratch() {
-    __shared__ float warps[2][kMaxRowThreads / kWarp];
-    return warps[turn_ ^= 1];
-  }
-
-  int turn_ = 0;
+  Pack<T, V> packs[Packs] = {};
 };
 
-/// As many blocks as the SMs hold at once, or fewer if that evens out their turns.
-template <class Kernel>
-Grid row_grid(Kernel kernel, int64_t rows, int64_t threads, int sms) {
-  constexpr int kThreads = 128;
-  const dim3 block(threads, std::max<int64_t>(1, kThreads / threads));
-  int resident = 0;
-  TANDEM_CHECK(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kernel, block.x * block.y, 0));
-  const int64_t sets = ceil_div(rows, block.y);
-  return {dim3(ceil_div(sets, ceil_div(sets, int64_t{resident} * sms))), block};
+/// Joins what each warp of a row has found. The whole block must call it, with each `Use` once.
+template <int Use, class Join>
+__device__ __forceinline__ float across_row(float value, const Join& join) {
+  __shared__ float warps[kMaxRowThreads / kWarp];
+  const unsigned count = blockDim.x / kWarp;
+  if (count == 1) return value;
+  float* own = warps + threadIdx.y * count;
+  if (threadIdx.x % kWarp == 0) own[threadIdx.x / kWarp] = value;
+  __syncthreads();
+  value = own[0];
+#pragma unroll 1
+  for (unsigned warp = 1; warp < count; ++warp) value = join(value, own[warp]);
+  return value;
+}
+
+template <int Use>
+__device__ float sum_of_row(float of_thread) {
+  return across_row<Use>(warp_sum(of_thread), [](float a, float b) { return a + b; });
+}
+
+__device__ inline float maximum_of_row(float of_warp) {
+  return across_row<0>(of_warp, [](float a, float b) { return fmaxf(a, b); });
+}
+
+inline Grid row_grid(int64_t rows, int64_t threads) {
+  const dim3 block(threads, std::max<int64_t>(1, kBlock / threads));
+  return {dim3(ceil_div(rows, block.y)), block};
 }
 
 }  // namespace tandem::cuda

@@ -44,7 +44,7 @@ Selection KernelSelector::prepare(const Call& call, const Buffer& workspace, con
     case OpKind::Multiply:
     case OpKind::Divide:
     case OpKind::Gated: return {elementwise(call)};
-    case OpKind::Quantise: return {quantise(call, sms_)};
+    case OpKind::Quantise: return {quantise(call)};
     case OpKind::Concat: return {concat(call)};
     case OpKind::Upsample: return {upsample(call)};
     case OpKind::Gather: return {gather(call)};
@@ -55,7 +55,7 @@ Selection KernelSelector::prepare(const Call& call, const Buffer& workspace, con
       if (call.op->inputs[kWeight].dtype == DType::I8) return widen_and_choose(call, workspace, forced);
       return choose(call, workspace, forced);
     case OpKind::Attention: return choose(call, workspace, forced);
-    case OpKind::LayerNorm: return {layer_norm(call, sms_)};
+    case OpKind::LayerNorm: return {layer_norm(call)};
     case OpKind::GroupStats: return {group_stats(call, workspace, sms_)};
     case OpKind::GroupNorm: return {group_norm(call, sms_)};
   }
@@ -82,7 +82,7 @@ std::vector<Candidate> KernelSelector::matmul_candidates(const Call& call, const
   constexpr int kCublasCandidates = 2;
   constexpr int kMinRows = 16;  // One tensor-core fragment. Smaller problems are left to the libraries.
   // On Hopper our kernels overlap with their neighbours in a step. A library's do not, which a benchmark cannot see.
-  constexpr double kLibraryPenalty = 1.06;
+  constexpr double kLibraryPenalty = 1.06, kLibrarySeconds = 5e-6;
   const Op& op = *call.op;
   const bool in_8_bits = is_quantised(op.inputs[kWeight].dtype);
 
@@ -113,6 +113,7 @@ std::vector<Candidate> KernelSelector::matmul_candidates(const Call& call, const
     // A library would bring this card's own kernels into an imitation of another.
     each.benchmark = !imitates_ || ours == 0;
     each.time_penalty = capability_ >= kHopper ? kLibraryPenalty : 1;
+    each.added_seconds = capability_ >= kHopper ? kLibrarySeconds : 0;
   }
   return all;
 }

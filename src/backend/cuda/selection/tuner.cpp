@@ -62,7 +62,7 @@ std::string Tuner::fastest(const Op& op, const std::vector<Candidate>& candidate
     if (!launcher || !is_right(candidate)) continue;
     const double seconds = measure_seconds(launcher, repeats, stream_);
     results += formatted(", {} {:.1f}", candidate.name, 1e6 * seconds);
-    if (const double cost = seconds * candidate.time_penalty; cost < least)
+    if (const double cost = seconds * candidate.time_penalty + candidate.added_seconds; cost < least)
       std::tie(least, best) = std::pair(cost, candidate.name);
   }
   log::debug("microseconds for {}{}", shape_of(op), results);
