@@ -19,7 +19,7 @@ std::pair<std::string, int> open(const EngineOptions& given, const Request& requ
     for (const LoraUse& lora : all_loras(request)) loader.lora(lora.name, parts.checkpoint);
     Warnings repeated_at_each_call;
     loader.embeddings(request, repeated_at_each_call);
-    const int side = assemble_model(parts).family->defaults().size.width;
+    const int side = assemble_model(parts).family->defaults(request).size.width;
     facts = {parts.checkpoint->config_text("scheduler"), side};
   });
   return facts;

@@ -21,7 +21,7 @@ std::vector<double> timesteps(const Request& resolved, std::string_view schedule
   const SchedulerConfig config =
       SchedulerConfig::read({scheduler, "scheduler"}).under(resolved.conventions.value_or(Conventions::Diffusers));
   std::vector<double> found;
-  for (const auto [steps, skipped] : pass_steps(resolved)) {
+  for (const auto [steps, skipped] : pass_steps(resolved, config.prediction)) {
     const std::vector<NoiseLevel> levels = noise_levels(config, *resolved.sampler, *resolved.schedule, steps);
     for (const NoiseLevel& level : std::span(levels).subspan(skipped)) found.push_back(level.timestep);
   }

@@ -36,7 +36,7 @@ Image to_image(const Tensor& tensor, std::span<const std::byte> data) {
 
 Image to_preview(const Tensor& tensor, std::span<const std::byte> data, const VaeConfig& vae) {
   constexpr int64_t kMaxSide = 128;
-  constexpr int64_t kFactors = 4;
+  const int64_t channels = std::ssize(vae.latent_colours) / 3 - 1;
   const Shape& shape = tensor.shape;
   const int64_t stride = ceil_div(std::max(shape[1], shape[2]), kMaxSide);
   Image image{static_cast<int>(ceil_div(shape[2], stride)), static_cast<int>(ceil_div(shape[1], stride))};
@@ -44,10 +44,10 @@ Image to_preview(const Tensor& tensor, std::span<const std::byte> data, const Va
   for (int64_t y = 0; y < shape[1]; y += stride) {
     for (int64_t x = 0; x < shape[2]; x += stride) {
       const float* latent = latents + (y * shape[2] + x) * shape[3];
-      for (size_t row = 0; row < vae.latent_colours.size(); row += kFactors + 1) {
+      for (size_t row = 0; row < vae.latent_colours.size(); row += channels + 1) {
         const float* factors = &vae.latent_colours[row];
         const float value =
-            std::inner_product(latent, latent + std::min(shape[3], kFactors), factors, factors[kFactors]);
+            std::inner_product(latent, latent + std::min(shape[3], channels), factors, factors[channels]);
         image.rgb.push_back(static_cast<uint8_t>(std::min(1.0F, std::max(0.0F, value / 2 + 0.5F)) * 255));
       }
     }

@@ -17,14 +17,15 @@ constexpr std::array kClipDeviation = {0.26862954F, 0.26130258F, 0.27577711F};
 
 }  // namespace
 
-Size size_for(const DecodedInputs& decoded, Size usual) {
+Size size_for(const DecodedInputs& decoded, Size usual, int side_multiple) {
   const auto fitted = [&](double width, double height, bool may_grow) {
     const double factor = std::sqrt(static_cast<double>(usual.width) * usual.height / (width * height));
     const double kept = may_grow ? factor : std::min(factor, 1.0);
-    return nearest_size(width * kept, height * kept);
+    return nearest_size(width * kept, height * kept, side_multiple);
   };
   for (const SharedImage& given :
-       {decoded.image, decoded.controls.empty() ? nullptr : decoded.controls.front(), decoded.keypoints}) {
+       {decoded.image, decoded.controls.empty() ? nullptr : decoded.controls.front(), decoded.keypoints,
+        decoded.references.empty() ? nullptr : decoded.references.front()}) {
     if (given) return fitted(given->image.width, given->image.height, /*may_grow=*/false);
   }
   return decoded.pose ? fitted(decoded.pose->width, decoded.pose->height, /*may_grow=*/true) : usual;

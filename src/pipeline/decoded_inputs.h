@@ -19,7 +19,7 @@ struct DecodedInputs {
   /// Null where the request has none.
   SharedImage image, mask, keypoints;
   /// One for each of the request's.
-  std::vector<SharedImage> controls, image_prompts;
+  std::vector<SharedImage> controls, image_prompts, references;
   /// `pose` is the face's own where the request names no other.
   std::shared_ptr<const Face> face, pose;
   Embeddings embeddings;
@@ -27,7 +27,7 @@ struct DecodedInputs {
 
 /// For a request with no size: the shape of its foremost picture at about the area of `usual`. An image to edit or to
 /// follow that is smaller keeps its own size.
-Size size_for(const DecodedInputs& decoded, Size usual);
+Size size_for(const DecodedInputs& decoded, Size usual, int side_multiple);
 
 /// Each byte from `black` to 1.
 std::vector<float> to_floats(const Image& image, float black);

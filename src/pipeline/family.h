@@ -9,11 +9,13 @@
 #include "request/request.h"
 #include "sampling/schedule.h"
 #include "text/prompt_tokens.h"
+#include "text/subword_tokenizer.h"
 
 namespace tandem {
 
 class PipelineBuilder;
 struct DecodedInputs;
+struct GraphKey;
 
 /// The name of the autoencoder's component, in every family.
 constexpr std::string_view kAutoencoder = "vae";
@@ -24,8 +26,10 @@ enum class ComponentRole { Denoiser, TextEncoder, Autoencoder, Adapter };
 /// For a request that leaves them open.
 struct FamilyDefaults {
   Size size;
-  int steps = 0;
-  double guidance = 0;
+  /// Empty where they hang on whether the model is distilled, and nothing says.
+  std::optional<int> steps;
+  std::optional<double> guidance;
+  int side_multiple = kSideMultiple;
 };
 
 /// One loop of denoising: the first pass, the hires pass or the refiner's.
@@ -35,15 +39,25 @@ struct DenoisePass {
   bool refines = false;
 };
 
-/// By text encoder. An entry is null where the model lacks that encoder.
-using Tokenizers = std::vector<std::shared_ptr<const Tokenizer>>;
+struct Tokenizers {
+  /// By text encoder. An entry is null where the model lacks that encoder.
+  std::vector<std::shared_ptr<const Tokenizer>> clip;
+  /// T5's or Qwen's.
+  std::shared_ptr<const SubwordTokenizer> subword;
+};
+
+/// A tensor that inputs are filled from, and that no device holds.
+struct HostTensor {
+  std::string name;
+  Shape shape;
+};
 
 struct PromptTokens {
-  /// How many chunks the negative prompt and the prompt fill. Without CFG they are equal.
+  /// How many chunks, of the family's length, the negative prompt and the prompt fill. Without CFG they are equal.
   std::array<int, 2> chunks{1, 1};
   /// By text encoder: every chunk of the unconditional branch, and then of the conditional one.
   std::vector<std::vector<Token>> tokens;
-  /// By text encoder: where in those tokens each branch's first end-of-text token is.
+  /// By text encoder: where in those tokens each branch's first end-of-text token is, or else its padding begins.
   std::vector<std::vector<int32_t>> ends;
 };
 
@@ -73,10 +87,16 @@ class Family {
  public:
   virtual ~Family() = default;
 
-  virtual FamilyDefaults defaults() const = 0;
+  virtual FamilyDefaults defaults(const Request& request) const = 0;
   virtual const VaeConfig& autoencoder() const = 0;
   virtual const SchedulerConfig& schedule(bool refines) const = 0;
+  /// The same for one pass of a resolved request. A flow model's shift may hang on its size and steps.
+  virtual SchedulerConfig schedule_for(const Request& request, const DenoisePass& pass, int steps) const = 0;
   virtual bool has_refiner() const = 0;
+  virtual bool uses_cfg(const Request& request) const = 0;
+  /// Whether its sums pass fp16's range, as the transformers' do.
+  virtual bool has_large_activations() const = 0;
+  virtual std::vector<HostTensor> host_tensors() const = 0;
   /// Whether it is an inpainting model, which is shown the mask.
   virtual bool takes_mask() const = 0;
 
@@ -88,6 +108,9 @@ class Family {
   virtual void resolve(Request& request, const DecodedInputs& decoded) const = 0;
   virtual PromptTokens tokenize(const Tokenizers& tokenizers, const Request& request, const Embeddings& embeddings,
                                 int cfg_branches) const = 0;
+  /// Adds to the key what only this family's graphs hang on.
+  virtual void complete_key(GraphKey& key, const Request& request, const DecodedInputs& decoded,
+                            int model_calls) const = 0;
 
   /// Its results are cached, so they may depend on nothing but the prompts, their embeddings and the graph's key.
   virtual std::vector<Value> encode_text(PipelineBuilder& builder) const = 0;

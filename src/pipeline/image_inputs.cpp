@@ -17,16 +17,17 @@ void copy_input(std::span<const std::byte> values, std::span<std::byte> target) 
   std::ranges::copy(values, target.begin());
 }
 
-ImageInputs::ImageInputs(const Family& family, const Tokenizers& tokenizers, Request request, DecodedInputs decoded,
-                         bool previews)
+ImageInputs::ImageInputs(const Family& family, const Tokenizers& tokenizers, const TensorMap& tensors, Request request,
+                         DecodedInputs decoded, bool previews)
     : vae_(family.autoencoder()),
+      tensors_(tensors),
       decoded_(std::move(decoded)),
       request_(resolve(family, std::move(request), decoded_)),
       sampling_plan_(family, request_),
       pictures_(request_, decoded_),
       generator_(request_.rng, request_.seed.value()) {
   const Sampling& sampling = sampling_plan_.passes.front().sampling;
-  const bool has_cfg = *request_.guidance > 1;
+  const bool has_cfg = family.uses_cfg(request_);
   const int cfg_branches = has_cfg ? 2 : 1;
   const int skipped = std::max(0, *request_.clip_skip - kDefaultClipSkip);
   tokens_ = family.tokenize(tokenizers, request_, decoded_.embeddings, cfg_branches);
@@ -41,6 +42,16 @@ ImageInputs::ImageInputs(const Family& family, const Tokenizers& tokenizers, Req
           .masked = request_.mask.has_value(),
           .first_pass_size = request_.hires_size ? request_.size : std::nullopt,
           .previews = previews};
+  family.complete_key(key_, request_, decoded_, std::ranges::max(model_calls()));
+}
+
+std::vector<float> ImageInputs::host_rows(const std::string& name, std::span<const Token> rows) const {
+  const StoredTensor& tensor = tensors_.at(name);
+  const int64_t width = rows.empty() ? tensor.elements() : tensor.shape.back();
+  std::vector<float> values(std::max<size_t>(1, rows.size()) * width);
+  if (rows.empty()) tensor.read(0, width, DType::F32, values.data());
+  for (size_t i = 0; i < rows.size(); ++i) tensor.read(rows[i].id * width, width, DType::F32, &values[i * width]);
+  return values;
 }
 
 std::vector<int> ImageInputs::model_calls() const {
@@ -67,7 +78,7 @@ void ImageInputs::prefill(const Graph& graph) {
     for (const View& view : op.inputs) {
       if (!view) continue;
       const Tensor& input = graph.tensors[view.tensor];
-      if (input.kind != TensorKind::Input || input.filler->needs_encoded_text) continue;
+      if (input.kind != TensorKind::Input || input.constant || input.filler->needs_encoded_text) continue;
       const auto [entry, is_new] = prefilled_.try_emplace(input.name, input.bytes());
       if (is_new) input.filler->write(*this, 0, entry->second);
     }
@@ -106,7 +117,17 @@ std::vector<float> ImageInputs::noise(NoiseIndex index, Size size) {
   const std::vector<float>& planar = recent_draws_.at(*index);
   const size_t channels = vae_.latent_channels;
   const size_t pixels = planar.size() / channels;
-  for (size_t i = 0; i < planar.size(); ++i) values[i % pixels * channels + i / pixels] = planar[i];
+  // Squares of latents are drawn with a plane for each of their places.
+  const size_t side = vae_.patch_epsilon ? 2 : 1;
+  const size_t width = size.width / vae_.scale();
+  const size_t height = pixels / width;
+  auto next = planar.begin();
+  for (size_t plane = 0; plane < channels * side * side; ++plane) {
+    for (size_t y = plane / side % side; y < height; y += side) {
+      for (size_t x = plane % side; x < width; x += side)
+        values[(y * width + x) * channels + plane / (side * side)] = *next++;
+    }
+  }
   return values;
 }
 

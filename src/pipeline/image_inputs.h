@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "formats/tensor/stored_tensor.h"
 #include "pipeline/input_pictures.h"
 #include "pipeline/sampling_plan.h"
 #include "sampling/noise.h"
@@ -28,9 +29,9 @@ using EncodedText = std::vector<std::vector<std::byte>>;
 class ImageInputs {
  public:
   /// `request` is for one image, and has its seed. Throws an InputError for what this model cannot do. It is quick,
-  /// since pictures are resized only when they are asked for. The family must outlive it.
-  ImageInputs(const Family& family, const Tokenizers& tokenizers, Request request, DecodedInputs decoded,
-              bool previews);
+  /// since pictures are resized only when they are asked for. The family and the tensors must outlive it.
+  ImageInputs(const Family& family, const Tokenizers& tokenizers, const TensorMap& tensors, Request request,
+              DecodedInputs decoded, bool previews);
   ImageInputs(const ImageInputs&) = delete;
   ImageInputs& operator=(const ImageInputs&) = delete;
   ~ImageInputs() = default;
@@ -52,6 +53,9 @@ class ImageInputs {
   // What fillers read.
 
   const DecodedInputs& decoded() const { return decoded_; }
+  const VaeConfig& autoencoder() const { return vae_; }
+  /// These rows of one of the family's `host_tensors`, or with none all of it.
+  std::vector<float> host_rows(const std::string& name, std::span<const Token> rows) const;
   const PromptTokens& tokens() const { return tokens_; }
   const SamplingPlan& sampling_plan() const { return sampling_plan_; }
   const SamplingPlan::PassPlan& pass_plan(size_t pass) const { return sampling_plan_.passes.at(pass); }
@@ -68,6 +72,7 @@ class ImageInputs {
   int64_t latent_count(Size size) const;
 
   const VaeConfig& vae_;
+  const TensorMap& tensors_;
   DecodedInputs decoded_;
   Request request_;
   SamplingPlan sampling_plan_;

@@ -49,9 +49,11 @@ std::vector<float> InputPictures::pixels(bool masked) {
   return values;
 }
 
-// In diffusers a latent follows the top left one of its pixels, which would miss a thin stroke. Under an overlay,
-// which keeps the rest anyway, it is repainted if any of them is.
-std::vector<float> InputPictures::latent_mask(int64_t scale) {
+// In diffusers a latent follows the top left one of its pixels, and a square of latents the mean of its middle four.
+// That would miss a thin stroke. Under an overlay, which keeps the rest anyway, a latent is repainted if any of its
+// pixels is.
+std::vector<float> InputPictures::latent_mask(const VaeConfig& vae) {
+  const int64_t scale = vae.scale();
   const std::vector<uint8_t> mask = pixel_mask();
   const int64_t width = request_.size->width;
   const int64_t columns = width / scale;
@@ -62,6 +64,11 @@ std::vector<float> InputPictures::latent_mask(int64_t scale) {
     for (int64_t x = 0; x < width; x += stride) {
       if (mask[y * width + x] != 0) values[y / scale * columns + x / scale] = 1;
     }
+  }
+  for (int64_t i = 0; vae.patch_epsilon && !inpaint_region() && i < count; ++i) {
+    const int64_t middle = ((i / columns | 1) * width + (i % columns | 1)) * scale;
+    const std::array corners = {mask[middle], mask[middle - 1], mask[middle - width], mask[middle - width - 1]};
+    values[i] = 1 - static_cast<float>(std::ranges::count(corners, 0)) / corners.size();
   }
   for (int64_t i = 0; i < count; ++i) values[count + i] = 1 - values[i];
   return values;

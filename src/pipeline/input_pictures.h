@@ -1,6 +1,7 @@
 // A request's photo, mask and control images, cropped and scaled to what each pass draws.
 #pragma once
 
+#include "models/vae.h"
 #include "pipeline/decoded_inputs.h"
 #include "vision/inpaint_region.h"
 
@@ -16,8 +17,8 @@ class InputPictures {
 
   /// The photo from -1 to 1, and if `masked`, with zeros under the mask.
   std::vector<float> pixels(bool masked);
-  /// For latents of `scale` pixels a side: 1 for each that is repainted, and then the complement of that.
-  std::vector<float> latent_mask(int64_t scale);
+  /// 1 for each latent that is repainted, and then the complement of that.
+  std::vector<float> latent_mask(const VaeConfig& vae);
   /// For the request's control of this index, or past those, InstantID's keypoints.
   Image control_picture(size_t index, Size size);
 

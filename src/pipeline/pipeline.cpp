@@ -3,6 +3,7 @@
 #include "base/format.h"
 #include "graph/ops.h"
 #include "graph/passes.h"
+#include "pipeline/autoencoding.h"
 #include "pipeline/denoise_loop.h"
 
 namespace tandem {
@@ -17,46 +18,21 @@ std::vector<Value> through_the_host(Builder& builder, std::vector<Value> results
     const auto write = [i](ImageInputs& image, int /*call*/, std::span<std::byte> target) {
       copy_input(image.encoded_text->at(i), target);
     };
+    const float scale = results[i].scale;
     results[i] =
         builder.input(formatted("encoded_text.{}", i), results[i].dtype(), results[i].shape(), TensorKind::Input,
                       std::make_shared<const InputFiller>(write, /*needs_encoded_text=*/true));
+    results[i].scale = scale;
   }
   return results;
 }
 
-/// The model's latents times `scale`, plus `shift`, are the autoencoder's.
-struct LatentStatistics {
-  Value scale, shift;
-};
-
-LatentStatistics latent_statistics(PipelineBuilder& builder, std::string_view use) {
-  const VaeConfig& vae = builder.family.autoencoder();
-  std::vector<float> values = vae.latent_scale;
-  values.insert(values.end(), vae.latent_shift.begin(), vae.latent_shift.end());
-  const Value both = builder.input(formatted("latent_statistics.{}", use), {2, vae.latent_channels},
-                                   [values](ImageInputs&) { return values; });
-  return {both.slice(0, 0, 1), both.slice(0, 1, 2)};
-}
-
 /// The latents of the image, or if `masked`, of what the mask leaves of it.
 Value encode_image(PipelineBuilder& builder, Size size, bool masked) {
-  const std::string name = masked ? "masked_pixels" : "pixels";
-  const Value pixels = builder.input(name, {1, size.height, size.width, 3},
-                                     [masked](ImageInputs& image) { return image.pictures().pixels(masked); });
-  const Value noise = builder.input(name + "_noise", builder.latent_shape(size), [masked, size](ImageInputs& image) {
-    return image.noise(image.sampling_plan().pixel_noises.at(masked ? 1 : 0), size);
-  });
-  const Value z = vae_encode(builder.component(kAutoencoder), builder.family.autoencoder(), pixels, noise,
-                             builder.precisions.vae_last_layer);
-  const auto [scale, shift] = latent_statistics(builder, name);
-  return (z - shift) / scale;
-}
-
-Value decode(PipelineBuilder& builder, const Value& latents) {
-  const auto [scale, shift] = latent_statistics(builder, "decode");
-  const Scope vae = builder.component(kAutoencoder);
-  const Value z = cast(latents * scale + shift, vae.precision.compute);
-  return vae_decode(vae, builder.family.autoencoder(), z, builder.precisions.vae_last_layer);
+  return encode(
+      builder, masked ? "masked_pixels" : "pixels", size,
+      [masked](ImageInputs& image) { return image.pictures().pixels(masked); },
+      [masked](ImageInputs& image) { return image.sampling_plan().pixel_noises.at(masked ? 1 : 0); });
 }
 
 /// Bilinearly, with the host to say which four latents each new one lies between.
@@ -94,9 +70,9 @@ Value add_noise(PipelineBuilder& builder, LoopInputs& loop, const std::optional<
 }
 
 Inpainting latent_masks(PipelineBuilder& builder, Size size) {
-  const int64_t scale = builder.family.autoencoder().scale();
-  const Value given = builder.input("mask", builder.latent_shape(size).with(0, 2).with(-1, 1),
-                                    [scale](ImageInputs& image) { return image.pictures().latent_mask(scale); });
+  const Value given = builder.input("mask", builder.latent_shape(size).with(0, 2).with(-1, 1), [](ImageInputs& image) {
+    return image.pictures().latent_mask(image.autoencoder());
+  });
   // A loop that read the input itself would be fed it anew in every step.
   const Value masks = builder.variable(given);
   return {masks.slice(0, 0, 1), masks.slice(0, 1, 2)};
@@ -172,6 +148,7 @@ std::vector<DenoisePass> denoise_passes(const Family& family, const GraphKey& ke
 Graph build_pipeline(const Family& family, const Precisions& precisions, const GraphKey& key, bool cfg_parallel) {
   const Precisions chosen = key.wide_autoencoder ? precisions.with_wide_autoencoder() : precisions;
   PipelineBuilder builder(family, chosen, key);
+  builder.unquantised_layers = chosen.unquantised_layers;
   build_stages(builder, cfg_parallel);
   Graph graph = builder.finish();
   hoist(graph);

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "graph/graph.h"
 #include "pipeline/family.h"
@@ -32,6 +33,10 @@ struct GraphKey {
   std::optional<Size> first_pass_size;
   /// Whether each model call hands back the clean latents that the call before it estimated.
   bool previews = false;
+  /// For a family that computes tables by model call before its loops: how many rows those have.
+  int tabulated_calls = 1;
+  /// The sizes at which pictures that the denoiser refers to are encoded.
+  std::vector<Size> references;
   /// The autoencoder has overflowed, and runs in `Precisions::wide_autoencoder`.
   bool wide_autoencoder = false;
 
@@ -46,6 +51,8 @@ struct Precisions {
   std::map<std::string, Precision, std::less<>> own;
   /// For the components that it suits.
   std::optional<DType> quantised;
+  /// By path: the layers that a file in eight bits has left in sixteen.
+  std::set<std::string> unquantised_layers;
   /// Set where the autoencoder runs in a type that it could overflow: the one to take if it does.
   std::optional<DType> wide_autoencoder;
 
@@ -56,6 +63,9 @@ struct Precisions {
 /// SDXL's autoencoder has sums of several hundred thousand, and fp16 ends at 65,504. The scale is about 2^-7. With this
 /// one every level of an 8-bit pixel is exact in fp16, which halves the encoder's error.
 constexpr Precision kScaledFp16{.compute = DType::F16, .storage = DType::F16, .scale = 127.5F * 0x1p-14F};
+
+/// What a transformer's sums are scaled by in fp16. Z-Image's and T5's need most of it.
+constexpr float kTransformerFp16Scale = 0x1p-7F;
 
 /// The text stage hands all its results to the host, and later stages take them as inputs. So it is run only for a
 /// prompt that is not cached.

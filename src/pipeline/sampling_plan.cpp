@@ -20,8 +20,10 @@ constexpr double kMaxA1111Strength = 0.999;
 /// A1111's hires pass runs all its steps, from a schedule that grows as the strength falls.
 constexpr double kMinA1111HiresStrength = 0.01;
 
-PassSteps diffusers_steps(int steps, double strength, std::string_view field) {
-  const int count = steps_at_strength(steps, strength);
+PassSteps diffusers_steps(int steps, double strength, Prediction prediction, std::string_view field) {
+  // Its pipelines for flow models round the other way.
+  const int count = prediction == Prediction::Flow ? steps - static_cast<int>(steps - steps * strength)
+                                                   : steps_at_strength(steps, strength);
   if (count == 0) {
     throw InputError("{} {}: that leaves none of the {} steps; try {:.3g} or more", field, strength, steps,
                      std::ceil(1000.0 / steps) / 1000);
@@ -47,7 +49,13 @@ void resolve_mask(Request& request) {
   if (request.mask_area == MaskArea::Masked) or_else(request.mask_padding, kDefaultMaskPadding);
 }
 
-void resolve_hires(Request& request) {
+void check_sides(std::string_view field, Size size, int multiple) {
+  if (size.width % multiple == 0 && size.height % multiple == 0) return;
+  throw InputError("{} {}: for this model each side must be a multiple of {}; try {}", field, to_string(size), multiple,
+                   to_string(nearest_size(size.width, size.height, multiple)));
+}
+
+void resolve_hires(Request& request, int multiple) {
   if (const auto scale = std::exchange(request.hires_scale, std::nullopt)) {
     const double width = request.size->width * *scale;
     const double height = request.size->height * *scale;
@@ -55,11 +63,12 @@ void resolve_hires(Request& request) {
       throw InputError("hires-scale {}: {} would grow past {} on a side", *scale, to_string(*request.size), kMaxSide);
     }
     const auto side = [&](double wanted) {
-      return request.follows_a1111() ? std::floor(wanted / kSideMultiple) * kSideMultiple : wanted;
+      return request.follows_a1111() ? std::floor(wanted / multiple) * multiple : wanted;
     };
-    request.hires_size = nearest_size(side(width), side(height));
+    request.hires_size = nearest_size(side(width), side(height), multiple);
   }
   if (!request.hires_size) return;
+  check_sides("hires-size", *request.hires_size, multiple);
   or_else(request.hires_steps, *request.steps);
   or_else(request.hires_strength, kDefaultHiresStrength);
 }
@@ -67,21 +76,27 @@ void resolve_hires(Request& request) {
 }  // namespace
 
 Request resolve(const Family& family, Request request, const DecodedInputs& decoded) {
-  const FamilyDefaults defaults = family.defaults();
+  const FamilyDefaults defaults = family.defaults(request);
+  if ((!request.steps && !defaults.steps) || (!request.guidance && !defaults.guidance)) {
+    throw InputError(
+        "nothing says whether this model is distilled, so give --steps and --guidance, or --model-type; its "
+        "NAME.tandem.json can hold them");
+  }
   if (request.mask_area == MaskArea::Masked) or_else(request.size, defaults.size);
-  or_else(request.size, size_for(decoded, defaults.size));
+  or_else(request.size, size_for(decoded, defaults.size, defaults.side_multiple));
+  check_sides("size", *request.size, defaults.side_multiple);
   or_else(request.steps, defaults.steps);
   or_else(request.guidance, defaults.guidance);
   or_else(request.clip_skip, kDefaultClipSkip);
   if (!request.sampler) request.sampler = family.schedule(/*refines=*/false).default_sampler();
-  or_else(request.schedule,
-          request.follows_a1111() ? a1111_schedule(*request.sampler) : family.schedule(/*refines=*/false).schedule);
+  const Conventions conventions = request.conventions.value_or(Conventions::Diffusers);
+  or_else(request.schedule, family.schedule(/*refines=*/false).under(conventions).default_schedule(*request.sampler));
   if (request.image) or_else(request.strength, request.mask ? 1 : kDefaultStrength);
   if (family.has_refiner()) or_else(request.refiner_start, kDefaultRefinerStart);
   if (request.face) or_else(request.face_scale, kDefaultFaceScale);
   if (request.face) or_else(request.pose_scale, kDefaultFaceScale);
   resolve_mask(request);
-  resolve_hires(request);
+  resolve_hires(request, defaults.side_multiple);
   check(request);
   if (family.takes_mask() && !request.mask) {
     throw InputError("the model is for inpainting, so it needs an image and a mask");
@@ -90,14 +105,15 @@ Request resolve(const Family& family, Request request, const DecodedInputs& deco
   return request;
 }
 
-std::vector<PassSteps> pass_steps(const Request& request) {
+std::vector<PassSteps> pass_steps(const Request& request, Prediction prediction) {
   const double strength = request.strength.value_or(1);
   const bool a1111 = request.follows_a1111();
   std::vector passes = {a1111 ? a1111_steps(*request.steps, strength)
-                              : diffusers_steps(*request.steps, strength, "strength")};
+                              : diffusers_steps(*request.steps, strength, prediction, "strength")};
   if (!request.hires_size) return passes;
-  passes.push_back(a1111 ? a1111_hires_steps(*request.hires_steps, *request.hires_strength)
-                         : diffusers_steps(*request.hires_steps, *request.hires_strength, "hires-strength"));
+  passes.push_back(a1111
+                       ? a1111_hires_steps(*request.hires_steps, *request.hires_strength)
+                       : diffusers_steps(*request.hires_steps, *request.hires_strength, prediction, "hires-strength"));
   return passes;
 }
 
@@ -110,12 +126,12 @@ SamplingPlan::SamplingPlan(const Family& family, const Request& request) {
   const bool encodes = request.image && !(from_noise && family.takes_mask());
   from_image = encodes || (request.image && family.has_refiner());
   // A1111 does not take the VAE's noise from the seed. Here it then takes the distribution's mean.
-  const bool samples = request.rng == Rng::Cpu && !request.follows_a1111();
+  const bool samples = request.rng == Rng::Cpu && !request.follows_a1111() && !family.autoencoder().patch_epsilon;
   if (encodes && samples) pixel_noises[0] = draw(size);
   const NoiseIndex first_noise = draw(size);
   if (masked && samples) pixel_noises[1] = draw(size);
 
-  const std::vector<PassSteps> steps = pass_steps(request);
+  const std::vector<PassSteps> steps = pass_steps(request, family.schedule(/*refines=*/false).prediction);
   add_pass(family, request, size, steps.front(), !request.hires_size);
   passes.front().first_noise = first_noise;
   if (from_noise) passes.front().initial_level = {0, passes.front().sampling.initial_scale};
@@ -134,7 +150,8 @@ NoiseIndex SamplingPlan::draw(Size size) {
 
 void SamplingPlan::add_pass(const Family& family, const Request& request, Size size, PassSteps pass, bool last) {
   const auto scheduler = [&](bool refines) {
-    return family.schedule(refines).under(request.conventions.value_or(Conventions::Diffusers));
+    return family.schedule_for(request, {passes.size(), size, refines}, pass.steps)
+        .under(request.conventions.value_or(Conventions::Diffusers));
   };
   const int steps = pass.steps;
   const size_t levels = noise_levels(scheduler(/*refines=*/false), *request.sampler, *request.schedule, steps).size();

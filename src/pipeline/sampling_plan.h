@@ -19,7 +19,7 @@ struct PassSteps {
   int skipped = 0;
 };
 /// Of the first pass, and of any hires pass. `request` has been resolved.
-std::vector<PassSteps> pass_steps(const Request& request);
+std::vector<PassSteps> pass_steps(const Request& request, Prediction prediction);
 
 /// An index into `SamplingPlan::draws`. Absent stands for zeros.
 using NoiseIndex = std::optional<size_t>;

@@ -13,8 +13,9 @@
 namespace tandem {
 namespace {
 
-constexpr auto kOpenFields = std::to_array<std::string_view>(
-    {"negative", "size", "steps", "guidance", "guidance-rescale", "schedule", "sampler", "clip-skip", "prediction"});
+constexpr auto kOpenFields =
+    std::to_array<std::string_view>({"negative", "size", "steps", "guidance", "guidance-rescale", "schedule", "sampler",
+                                     "clip-skip", "prediction", "model-type"});
 
 bool is_open(std::string_view name) { return std::ranges::count(kOpenFields, name) > 0; }
 
@@ -34,7 +35,7 @@ Request parse_defaults(std::string_view json, const std::string& source) {
 }
 
 Request fill_defaults(Request request, const Request& defaults) {
-  const bool has_a_shape = request.image || !request.controls.empty() || request.face;
+  const bool has_a_shape = request.image || !request.controls.empty() || request.face || !request.references.empty();
   for (const Field& field : request_fields()) {
     if (!is_open(field.name) || field.show(request, 0) || (field.name == "size" && has_a_shape)) continue;
     if (const auto value = field.show(defaults, 0)) field.set(request, *value);

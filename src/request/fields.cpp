@@ -120,10 +120,12 @@ std::vector<Field> basic_fields() {
           formatted("Pixels, in multiples of {} from {} to {} (default: the model's, in the shape of any image given)",
                     kSideMultiple, kMinSide, kMaxSide)),
       field<&Request::steps, count<kMaxSteps>>(
-          "steps", "N", formatted("Denoising steps, up to {} (default: {})", kMaxSteps, kDefaultSteps)),
+          "steps", "N",
+          formatted("Denoising steps, up to {} (default: the model's, for SDXL {})", kMaxSteps, kDefaultSteps)),
       field<&Request::guidance, number<0, kMaxGuidance>>(
           "guidance", "X",
-          formatted("How closely to follow the prompt, up to {}; 1 or less turns guidance off (default: {})",
+          formatted("How closely to follow the prompt, up to {}; 1 or less turns guidance off (default: the model's, "
+                    "for SDXL {})",
                     kMaxGuidance, kDefaultGuidance)),
       field<&Request::guidance_rescale, kFraction>(
           "guidance-rescale", "X", "0 to 1: keeps strong guidance from burning the colours (default: 0)"),
@@ -152,6 +154,11 @@ std::vector<Field> model_fields() {
           "A folder, a file, a name under --models-dir, a hub name or miniature (default: the first under "
           "--models-dir, or else SDXL base from the hub)"),
       field<&Request::vae, parse_name>("vae", "NAME", "A VAE in place of the model's, or none for the one inside it"),
+      Entries<&Request::text_encoders, kMaxTextEncoders>{"text-encoder"}.member<&TextEncoderUse::name, parse_name>(
+          "text-encoder", "name", "NAME",
+          "A text encoder for FLUX or Z-Image (default: the model's, or one that fits)"),
+      field<&Request::model_type, choice<ModelType, kModelTypes>>(
+          "model-type", "base|distilled", "Which defaults FLUX or Z-Image takes (default: what the model says it is)"),
       field<&Request::prediction, parse_prediction>(
           "prediction", "NAME", formatted("One of {} (default: what the model declares)", join(kPredictionTypes))),
       field<&Request::refiner, parse_name>("refiner", "NAME", "A model that takes the last steps"),
@@ -181,6 +188,9 @@ std::vector<Field> editing_fields() {
       field<&Request::strength, kFraction>(
           "strength", "X",
           formatted("0 to 1: how much to change the image (default: {}, or with a mask 1)", kDefaultStrength)),
+      Entries<&Request::references, kMaxReferences>{"reference"}.member<&Reference::image, parse_attachment>(
+          "reference", "image", "FILE",
+          formatted("A picture for FLUX.2 klein to edit or draw from; up to {} times", kMaxReferences)),
       field<&Request::hires_size, parse_size>("hires-size", "WxH", "Enlarge the picture to this in a second pass"),
       field<&Request::hires_scale, number<1, kMaxHiresScale>>("hires-scale", "X", "The same, by a factor"),
       field<&Request::hires_steps, count<kMaxSteps>>("hires-steps", "N", "Its steps (default: as --steps)"),

@@ -140,13 +140,20 @@ Prompt parse_prompt(std::string_view text) {
   return prompt;
 }
 
+std::string prose_of(const Request& request) {
+  std::vector<LoraUse> loras;
+  const std::string rest = request.literal ? "" : take_loras(request.prompt, loras);
+  return loras.empty() ? request.prompt : std::string(trim(rest));
+}
+
 void make_literal_but_for_loras(Request& request) {
   request.prompt = std::string(trim(take_loras(request.prompt, request.loras)));
   request.literal = true;
 }
 
 std::vector<LoraUse> all_loras(const Request& request) {
-  std::vector<LoraUse> all = request.literal ? std::vector<LoraUse>() : parse_prompt(request.prompt).loras;
+  std::vector<LoraUse> all;
+  if (!request.literal) take_loras(request.prompt, all);
   all.insert(all.end(), request.loras.begin(), request.loras.end());
   return all;
 }

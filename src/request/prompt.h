@@ -39,6 +39,9 @@ struct Prompt {
 /// The same, after taking out each <lora:name>, <lora:name:scale> and <lora:name:text scale:UNet scale>.
 Prompt parse_prompt(std::string_view text);
 
+/// The prompt as prose, in which only LoRA tags are not words.
+std::string prose_of(const Request& request);
+
 /// Makes the prompts literal, after moving the prompt's LoRA tags to the request's list.
 void make_literal_but_for_loras(Request& request);
 

@@ -9,7 +9,6 @@
 #include "base/text.h"
 #include "request/fields.h"
 #include "request/prompt.h"
-#include "request/unsupported_syntax.h"
 
 namespace tandem {
 namespace {
@@ -65,21 +64,17 @@ void check_combinations(const Request& r) {
   if (r.hires_size && r.hires_scale) throw InputError("hires-size and hires-scale both set the size; leave one out");
   if (hires && r.mask) throw InputError("a hires pass would repaint what the mask keeps; leave one out");
   check_adapters(r);
-  if (r.literal) return;
-  check_prompt_syntax(r);
-  if (r.negative) parse_phrases(*r.negative);
-  const Prompt prompt = parse_prompt(r.prompt);
-  if (r.loras.size() + prompt.loras.size() > kMaxLoras) throw InputError("there are more than {} LoRAs", kMaxLoras);
+  for (const Reference& each : r.references) needs(true, "a reference", each.image.has_value(), "its image");
+  if (all_loras(r).size() > kMaxLoras) throw InputError("there are more than {} LoRAs", kMaxLoras);
 }
 
 }  // namespace
 
 std::string to_string(Size size) { return formatted("{}x{}", size.width, size.height); }
 
-Size nearest_size(double width, double height) {
-  const auto side = [](double wanted) {
-    return static_cast<int>(std::lround(std::clamp<double>(wanted, kMinSide, kMaxSide) / kSideMultiple)) *
-           kSideMultiple;
+Size nearest_size(double width, double height, int multiple) {
+  const auto side = [=](double wanted) {
+    return static_cast<int>(std::lround(std::clamp<double>(wanted, kMinSide, kMaxSide) / multiple)) * multiple;
   };
   return {side(width), side(height)};
 }

@@ -30,6 +30,8 @@ constexpr int kMaxLoras = 32;
 constexpr int kMaxEmbeddings = 32;
 constexpr int kMaxControls = 4;
 constexpr int kMaxImagePrompts = 4;
+constexpr int kMaxReferences = 8;
+constexpr int kMaxTextEncoders = 2;
 constexpr int kMaxMaskBlur = 256;
 
 /// The defaults for what neither the request nor the model sets.
@@ -95,6 +97,9 @@ enum class ControlType { Openpose, Depth, Softedge, Canny, Normal, Segment, Tile
 /// What a denoiser's output means. With zero terminal SNR, its last timestep is pure noise.
 enum class PredictionType { Epsilon, V, VZeroSnr };
 
+/// A distilled model takes few steps and no CFG. Its files have the same shapes as the base model's.
+enum class ModelType { Base, Distilled };
+
 /// Which pixels of a mask are repainted.
 enum class MaskMode { White, Opaque, Transparent };
 /// What the model is shown: the whole photo, or the box around the mask.
@@ -128,6 +133,19 @@ struct ImagePrompt {
   bool operator==(const ImagePrompt&) const = default;
 };
 
+struct TextEncoderUse {
+  std::string name;
+
+  bool operator==(const TextEncoderUse&) const = default;
+};
+
+/// A picture that FLUX.2 klein edits or draws from.
+struct Reference {
+  std::optional<Attachment> image;
+
+  bool operator==(const Reference&) const = default;
+};
+
 struct Request {
   std::string prompt;
   /// An empty one outranks the model's default.
@@ -150,6 +168,8 @@ struct Request {
   /// Empty for the engine's default, its own VAE and no refiner.
   std::string model;
   std::string vae;
+  std::vector<TextEncoderUse> text_encoders;
+  std::optional<ModelType> model_type;
   std::string refiner;
   std::optional<double> refiner_start;
   std::optional<PredictionType> prediction;
@@ -165,6 +185,7 @@ struct Request {
   std::optional<MaskFill> mask_fill;
   /// The result is what the model drew, as in diffusers, and is not laid over the photo.
   bool no_overlay = false;
+  std::vector<Reference> references;
 
   std::optional<Size> hires_size;
   std::optional<double> hires_scale;
@@ -191,6 +212,10 @@ struct Request {
   bool as_diffusers = false;
   /// A scheduler_config.json in place of the model's.
   std::string scheduler_config;
+  /// What FLUX.1-dev embeds. With this, `guidance` is the scale of CFG there too.
+  std::optional<double> embedded_guidance;
+  /// The length that a transformer's prompts are cut or padded to, in place of the family's.
+  std::optional<int> prompt_tokens;
   /// InstantID's ControlNet. With this, `instantid` is the adapter's file, and nothing is looked for beside it.
   std::string instantid_controlnet;
 
@@ -203,7 +228,7 @@ struct Request {
 std::string to_string(Size size);
 
 /// The nearest size that a request may have.
-Size nearest_size(double width, double height);
+Size nearest_size(double width, double height, int multiple = kSideMultiple);
 
 /// Whether `size` is `other` scaled, but for the rounding of its sides.
 bool has_proportions_of(Size size, Size other);

@@ -152,11 +152,14 @@ void refuse(const std::optional<Syntax>& syntax, std::string_view where) {
 }  // namespace
 
 void check_prompt_syntax(const Request& request) {
+  if (request.literal) return;
   refuse(find_syntax(request.prompt, /*is_negative=*/false), "prompt");
   if (request.negative) refuse(find_syntax(*request.negative, /*is_negative=*/true), "negative prompt");
   if (request.follows_a1111() && has_word(request.prompt, "AND")) {
     throw Unsupported("the prompt's AND: Tandem has no composition of prompts; for the word, write it in lower case");
   }
+  if (request.negative) parse_phrases(*request.negative);
+  parse_prompt(request.prompt);
 }
 
 std::string escape_unsupported_syntax(std::string prompt, bool is_negative) {

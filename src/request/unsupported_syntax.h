@@ -8,7 +8,8 @@
 
 namespace tandem {
 
-/// Throws Unsupported, naming the first such syntax in either prompt. A backslash makes the next character plain.
+/// For models whose prompts have A1111's syntax. Unless the request is literal, throws Unsupported for the first such
+/// syntax in either prompt, and an InputError for a weight past the limit. A backslash makes the next character plain.
 void check_prompt_syntax(const Request& request);
 
 /// The prompt, with as many backslashes as make all such syntax plain words.

@@ -16,6 +16,9 @@ constexpr std::array<std::string_view, 8> kControlTypes = {"openpose", "depth", 
                                                            "normal",   "segment", "tile",     "repaint"};
 inline std::string_view name_of(ControlType type) { return kControlTypes.at(static_cast<size_t>(type)); }
 
+constexpr std::array<std::string_view, 2> kModelTypes = {"base", "distilled"};
+inline std::string_view name_of(ModelType type) { return kModelTypes.at(static_cast<size_t>(type)); }
+
 constexpr std::array<std::string_view, 3> kPredictionTypes = {"epsilon", "v", "v-zsnr"};
 inline std::string_view name_of(PredictionType type) { return kPredictionTypes.at(static_cast<size_t>(type)); }
 

@@ -72,7 +72,7 @@ Request JobService::checked(Request request) {
   }
   ModelLoader loader(engine_);
   if (defaults_ != fixed_defaults_) {
-    request = fill_defaults(fill_defaults(request, loader.model_defaults(request.model)), defaults_);
+    request = fill_defaults(fill_defaults(request, loader.model_defaults(request)), defaults_);
   }
   check(request);
   loader.resolver().named_files(request);

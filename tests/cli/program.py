@@ -21,8 +21,9 @@ BINARY = Path(os.environ.get("TANDEM_BIN", ROOT / "build/default/bin/tandem")).a
 
 
 def environment_in(home):
-    """Cut off from the user's caches and settings, and from the hub."""
-    kept = {key: value for key, value in os.environ.items() if not key.startswith(("TANDEM_", "HF_", "HUGGING"))}
+    """Cut off from the user's caches and settings, and from the hub. A series that is imitated stays so."""
+    own = ("TANDEM_", "HF_", "HUGGING")
+    kept = {key: value for key, value in os.environ.items() if not key.startswith(own) or key == "TANDEM_CUDA_AS"}
     return kept | {"XDG_CACHE_HOME": str(home / "cache"), "HF_HOME": str(home / "hub"), "HF_HUB_OFFLINE": "1"}
 
 

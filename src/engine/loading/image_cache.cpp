@@ -55,6 +55,7 @@ void ImageCache::add_pictures(const Request& request, DecodedInputs& decoded) {
     decoded.controls.push_back(control.image ? picture(control.image) : decoded.image);
   }
   for (const ImagePrompt& prompt : request.image_prompts) decoded.image_prompts.push_back(picture(prompt.image));
+  for (const Reference& reference : request.references) decoded.references.push_back(picture(reference.image));
 }
 
 std::shared_ptr<const Face> ImageCache::face(const Attachment& file, const std::function<InstantIdFiles()>& files) {

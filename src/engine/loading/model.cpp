@@ -9,6 +9,9 @@ void Model::check_weights() const {
   for (const Tensor& tensor : graph->tensors) {
     if (tensor.kind == TensorKind::Weight) Recipe::check(weights, tensor);
   }
+  for (const auto& [tensor_name, shape] : spec->family().host_tensors()) {
+    Recipe::check(weights, {.source = std::make_shared<WeightSource>(std::vector{tensor_name}, shape)});
+  }
 }
 
 std::vector<std::string> Model::names() const {
@@ -17,7 +20,7 @@ std::vector<std::string> Model::names() const {
   const auto graph = spec->smallest_graph(/*from_image=*/true);
   for (const Module& module : *graph->modules) all.push_back(module.path);
   for (const Tensor& tensor : graph->tensors) {
-    if (tensor.kind == TensorKind::Weight) all.push_back(tensor.source->names.front());
+    if (tensor.kind == TensorKind::Weight) std::ranges::copy(tensor.source->names, std::back_inserter(all));
   }
   return all;
 }

@@ -4,6 +4,7 @@
 #include "engine/loading/precisions.h"
 #include "engine/planning/policy.h"
 #include "request/fields.h"
+#include "request/values.h"
 #include "vision/mask.h"
 
 namespace tandem {
@@ -39,13 +40,26 @@ std::map<std::string, std::string> file_identities(Request request) {
   return identities;
 }
 
-void warn_of_unused_inputs(const Request& request, const DecodedInputs& decoded, Warnings& warnings) {
-  if (!request.negative.value_or("").empty() && *request.guidance <= 1) {
-    warnings.emplace_back("the negative prompt has no effect at a guidance of 1 or less");
+void warn_of_unused_inputs(const ImageInputs& image, Warnings& warnings) {
+  const Request& request = image.request();
+  const DecodedInputs& decoded = image.decoded();
+  if (!request.negative.value_or("").empty() && image.key().cfg_branches == 1) {
+    warnings.emplace_back(*request.guidance <= 1
+                              ? "the negative prompt has no effect at a guidance of 1 or less"
+                              : "the negative prompt has no effect, as this model embeds its guidance");
   }
   if (request.no_overlay && is_blank(*decoded.mask, *request.mask_mode)) {
     warnings.push_back(formatted("{} selects nothing, so nothing is repainted", request.mask->name));
   }
+}
+
+/// What a single file is taken for, unless the request itself says.
+std::string type_choice(const Request& given, const Request& filled, const Checkpoint& model) {
+  if (given.model_type || !model.is_single_file() || (!filled.model_type && !model.is_distilled())) return "";
+  const ModelType type =
+      filled.model_type.value_or(model.is_distilled() == true ? ModelType::Distilled : ModelType::Base);
+  return formatted("{} is a {} {} model, by {}.", model.name(), name_of(type), name_of(model.architecture()),
+                   filled.model_type ? "its .tandem.json" : model.variant_source());
 }
 
 }  // namespace
@@ -59,9 +73,10 @@ ModelCache::ModelCache(const EngineOptions& options, const Hardware& hardware)
 std::shared_ptr<const Model> ModelCache::model(const ModelParts& parts) {
   return models_.get(parts, [&] {
     AssembledModel all = assemble_model(parts);
-    Precisions precisions = choose_precisions(all.stored_types, precision_, hardware_);
+    Precisions precisions = choose_precisions(all, precision_, hardware_);
     for (const auto& [component, precision] : precisions.own)
-      all.identity.append(component).append(name_of(precision.storage));
+      all.identity.append(component).append(name_of(precision.quantised.value_or(precision.storage)));
+    for (const std::string& layer : precisions.unquantised_layers) all.identity += layer;
     const auto spec =
         specs_.get(all.identity, [&] { return std::make_shared<ModelSpec>(all.family, std::move(precisions)); });
 
@@ -114,16 +129,20 @@ Task ModelCache::task(const Request& request, bool previews) {
   task.weights = weights(used, task.model);
   Warnings& warnings = task.notes.warnings;
   note_hub_sources(parts, task.notes);
-  decoded.embeddings = loader_.embeddings(filled, warnings);
+  if (parts.checkpoint->architecture() == Architecture::Sdxl) decoded.embeddings = loader_.embeddings(filled, warnings);
   for (const auto& [lora, scale, text_scale] : used) {
     if (!lora->warning().empty()) warnings.push_back(lora->warning());
     if (!filled.as_diffusers) add_bundled_embeddings(*lora, filled, decoded.embeddings);
   }
   task.decoded = {.face = decoded.face, .pose = decoded.pose, .embeddings = decoded.embeddings};
 
-  const ImageInputs image(task.model->spec->family(), task.model->tokenizers, filled, decoded, previews);
+  const ImageInputs image(task.model->spec->family(), task.model->tokenizers, task.model->weights.tensors(), filled,
+                          decoded, previews);
   task.request = image.request();
-  warn_of_unused_inputs(task.request, decoded, warnings);
+  if (const std::string choice = type_choice(request, filled, *parts.checkpoint); !choice.empty()) {
+    if (std::exchange(latest_type_choice_, choice) != choice) log::info("{}", choice);
+  }
+  warn_of_unused_inputs(image, warnings);
   task.key = {task.model->spec, image.key()};
   task.model_calls = image.model_calls();
   task.steps = image.steps();

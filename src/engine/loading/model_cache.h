@@ -33,6 +33,7 @@ class ModelCache {
   std::optional<DType> precision_;
   bool need_weights_;
   ModelLoader loader_;
+  std::string latest_type_choice_;
   ImageCache image_cache_;
   SharedCache<std::string, ModelSpec> specs_{8};
   SharedCache<ModelParts, const Model> models_{8};

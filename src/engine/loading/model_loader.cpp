@@ -9,6 +9,7 @@
 #include "models/image_projection.h"
 #include "request/defaults.h"
 #include "request/prompt.h"
+#include "request/unsupported_syntax.h"
 #include "weights/catalog/model_files.h"
 
 namespace tandem {
@@ -43,6 +44,10 @@ std::string with_prediction(const std::string& scheduler, PredictionType type) {
 
 }  // namespace
 
+ModelLoader::ModelLoader(const EngineOptions& options) : options_(options.checkpoint), resolver_(options) {
+  options_.models_dirs.assign(options.models_dirs.begin(), options.models_dirs.end());
+}
+
 void ModelLoader::refresh(const ResolvedFiles& files) {
   resolver_.refresh(files);
   defaults_.clear();
@@ -62,21 +67,27 @@ Aliases ModelLoader::resolve_files(Request& request, Warnings& warnings) {
   return files;
 }
 
-std::shared_ptr<const Checkpoint> ModelLoader::checkpoint(const std::string& name) {
-  const ResolvedPath& file = resolver_.model_path_of(name);
-  return checkpoints_.get(file, [&] {
+std::shared_ptr<const Checkpoint> ModelLoader::checkpoint(const Request& request) {
+  const bool names_vae = !request.vae.empty() && request.vae != kNoVae;
+  std::vector files = {resolver_.model_path_of(request.model),
+                       names_vae ? resolver_.find(ModelKind::Vae, request.vae) : ResolvedPath()};
+  for (const TextEncoderUse& each : request.text_encoders)
+    files.push_back(resolver_.find(ModelKind::TextEncoder, each.name));
+  return checkpoints_.get(files, [&] {
     CheckpointOptions options = options_;
-    options.model = file.path;
+    options.model = files[0].path;
+    options.vae = files[1].path;
+    for (const ResolvedPath& file : std::span(files).subspan(2)) options.text_encoders.emplace_back(file.path);
     return std::make_shared<const Checkpoint>(Checkpoint::open(options));
   });
 }
 
-const Request& ModelLoader::model_defaults(const std::string& name) {
+const Request& ModelLoader::model_defaults(const Request& request) {
   constexpr int64_t kMaxFile = kMiB;
-  const std::string& path = resolver_.model_path_of(name).path;
+  const std::string& path = resolver_.model_path_of(request.model).path;
   if (const auto known = defaults_.find(path); known != defaults_.end()) return known->second;
   if (is_on_the_hub(path)) return defaults_[path] = parse_defaults(defaults_for_name(path), path);
-  const std::shared_ptr<const Checkpoint> model = checkpoint(name);
+  const std::shared_ptr<const Checkpoint> model = checkpoint(request);
   const fs::path& file = model->defaults_file();
   std::error_code absent;
   const Request written = fs::exists(file, absent) ? parse_defaults(read_text(file, kMaxFile), file) : Request();
@@ -85,11 +96,16 @@ const Request& ModelLoader::model_defaults(const std::string& name) {
 
 Request ModelLoader::with_defaults(Request request) {
   if (resolver_.has_given_files()) return request;
-  request = fill_defaults(request, model_defaults(request.model));
+  request = fill_defaults(request, model_defaults(request));
+  const std::string& path = resolver_.model_path_of(request.model).path;
+  if (is_on_the_hub(path) ? path != kDefaultModel : checkpoint(request)->architecture() != Architecture::Sdxl)
+    return request;
+  // The family checks it too, but a server must know before it accepts a job.
+  check_prompt_syntax(request);
   // A single file names no schedule, so `leading` is only a guess.
   const bool has_few_steps = request.steps.value_or(kDefaultSteps) <= kFewSteps;
-  if (has_few_steps && !request.schedule && !request.as_diffusers && !request.follows_a1111() &&
-      !is_on_the_hub(resolver_.model_path_of(request.model).path) && checkpoint(request.model)->is_single_file()) {
+  if (has_few_steps && !request.schedule && !request.as_diffusers && !request.follows_a1111() && !is_on_the_hub(path) &&
+      checkpoint(request)->is_single_file()) {
     request.schedule = Schedule::Trailing;
   }
   return request;
@@ -157,10 +173,11 @@ ModelParts ModelLoader::parts(const Request& request) {
     parts.image_prompts.emplace_back(component(ModelKind::IpAdapter, resolver_.resolve_path(files.ip_adapter)),
                                      std::nullopt);
   }
+  if (!request.refiner.empty()) parts.refiner = checkpoint({.model = request.refiner});
+  parts.checkpoint = checkpoint(request);
+  if (parts.checkpoint->architecture() != Architecture::Sdxl) return parts;
   if (!request.vae.empty() && request.vae != kNoVae)
     parts.vae = component(ModelKind::Vae, resolver_.find(ModelKind::Vae, request.vae));
-  if (!request.refiner.empty()) parts.refiner = checkpoint(request.refiner);
-  parts.checkpoint = checkpoint(request.model);
   if (request.vae.empty() && parts.checkpoint->is_single_file()) {
     if (const auto vae = vae_beside(parts.checkpoint->folder()))
       parts.vae = component(ModelKind::Vae, resolver_.resolve_path(*vae));

@@ -15,7 +15,7 @@ using Warnings = std::vector<std::string>;
 
 class ModelLoader {
  public:
-  explicit ModelLoader(const EngineOptions& options) : options_(options.checkpoint), resolver_(options) {}
+  explicit ModelLoader(const EngineOptions& options);
 
   ModelResolver& resolver() { return resolver_; }
 
@@ -28,10 +28,10 @@ class ModelLoader {
   /// makes the same of it. Nothing is downloaded.
   Aliases resolve_files(Request& request, Warnings& warnings);
 
-  /// An empty name is the default model.
-  std::shared_ptr<const Checkpoint> checkpoint(const std::string& name);
+  /// The request's model. One that is not SDXL has the request's text encoders and VAE in place of its own.
+  std::shared_ptr<const Checkpoint> checkpoint(const Request& request);
   /// What the model's NAME.tandem.json says, or else the model itself. Nothing is downloaded.
-  const Request& model_defaults(const std::string& name);
+  const Request& model_defaults(const Request& request);
   /// The request, with the model's defaults in place of what it leaves open.
   Request with_defaults(Request request);
   ModelParts parts(const Request& request);
@@ -49,7 +49,8 @@ class ModelLoader {
   ModelResolver resolver_;
   std::map<std::string, Request> defaults_;
 
-  SharedCache<ResolvedPath, const Checkpoint> checkpoints_{4};
+  /// By the model, then any VAE, and then any text encoders.
+  SharedCache<std::vector<ResolvedPath>, const Checkpoint> checkpoints_{4};
   SharedCache<std::pair<ModelKind, ResolvedPath>, const Component> components_{16};
   SharedCache<std::pair<ResolvedPath, std::shared_ptr<const Checkpoint>>, const Lora> loras_{2 * kMaxLoras};
   SharedCache<std::pair<ResolvedPath, std::string>, const Embedding> embeddings_{2 * kMaxEmbeddings};

@@ -92,6 +92,7 @@ Aliases ModelResolver::named_files(const Request& request) {
   check_name(ModelKind::Checkpoint, request.model);
   check_name(ModelKind::Checkpoint, request.refiner);
   if (request.vae != kNoVae) check_name(ModelKind::Vae, request.vae);
+  for (const TextEncoderUse& each : request.text_encoders) check_name(ModelKind::TextEncoder, each.name);
   check_name(ModelKind::InstantId, request.instantid);
   for (const LoraUse& lora : all_loras(request)) check_name(ModelKind::Lora, lora.name);
   for (const EmbeddingUse& embedding : request.embeddings) check_name(ModelKind::Embedding, embedding.name);

@@ -27,6 +27,25 @@ Precisions for_cards(DType dtype, const Hardware& hardware) {
           .wide_autoencoder = hardware.first_without(DType::BF16) == nullptr ? DType::BF16 : DType::F32};
 }
 
+/// A denoiser that is stored in rotated int8 runs so, but for the layers that its file leaves out.
+void keep_rotated_int8(const AssembledModel& model, Precisions& chosen) {
+  std::set<std::string> rotated_components;
+  std::set<std::string> other_layers;
+  for (const auto& [name, tensor] : model.tensors) {
+    const std::string component = name.substr(0, name.find('.'));
+    if (tensor.shape.size() < 2 || model.family->role_of(component) != ComponentRole::Denoiser) continue;
+    if (tensor.is_rotated_int8()) {
+      rotated_components.insert(component);
+    } else {
+      other_layers.insert(name.substr(0, name.rfind('.')));
+    }
+  }
+  for (const std::string& component : rotated_components) {
+    chosen.own.try_emplace(component, chosen.usual).first->second.quantised = DType::R8;
+  }
+  if (!rotated_components.empty()) chosen.unquantised_layers = std::move(other_layers);
+}
+
 }  // namespace
 
 std::optional<DType> parse_precision(std::string_view name) {
@@ -37,8 +56,7 @@ std::optional<DType> parse_precision(std::string_view name) {
   throw InputError("--precision {}: not supported; use fp16, bf16, fp32, fp8 or int8", quote(name));
 }
 
-Precisions choose_precisions(const std::map<std::string, DType>& stored, std::optional<DType> asked,
-                             const Hardware& hardware) {
+Precisions choose_precisions(const AssembledModel& model, std::optional<DType> asked, const Hardware& hardware) {
   const bool on_cpu = hardware.first_without(DType::F16) != nullptr;
   if (const DeviceProfile* old = on_cpu || !asked ? nullptr : hardware.first_without(*asked)) {
     throw InputError("--precision {}: device {} ({}) does not have it; use {}, or leave that card out with --devices",
@@ -46,8 +64,14 @@ Precisions choose_precisions(const std::map<std::string, DType>& stored, std::op
   }
   const bool quantises = asked && is_quantised(*asked);
   const std::optional<DType> wide = quantises ? std::nullopt : asked;
-  Precisions chosen = on_cpu ? for_the_cpu(stored, wide) : for_cards(wide.value_or(DType::F16), hardware);
+  // Only fp16 goes with fp8.
+  const bool needs_range = model.family->has_large_activations();
+  const bool takes_bf16 = needs_range && asked != DType::F8 && hardware.first_without(DType::BF16) == nullptr;
+  Precisions chosen = on_cpu ? for_the_cpu(model.stored_types, wide)
+                             : for_cards(wide.value_or(takes_bf16 ? DType::BF16 : DType::F16), hardware);
+  if (needs_range && chosen.usual.compute == DType::F16) chosen.usual.scale = kTransformerFp16Scale;
   if (quantises) chosen.quantised = asked;
+  if (!asked) keep_rotated_int8(model, chosen);
   return chosen;
 }
 

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "engine/hardware/hardware.h"
+#include "families/families.h"
 #include "pipeline/pipeline.h"
 
 namespace tandem {
@@ -12,7 +13,6 @@ namespace tandem {
 std::optional<DType> parse_precision(std::string_view name);
 
 /// `stored` is the type that each component's files have. Throws an InputError if a card lacks what is asked.
-Precisions choose_precisions(const std::map<std::string, DType>& stored, std::optional<DType> asked,
-                             const Hardware& hardware);
+Precisions choose_precisions(const AssembledModel& model, std::optional<DType> asked, const Hardware& hardware);
 
 }  // namespace tandem

@@ -161,8 +161,9 @@ PreparedImage Scheduler::prepare(QueuedBatch& queued) {
   }
   Request request = task.request;
   request.seed = image.seed;
-  image.inputs = std::make_unique<ImageInputs>(task.key.spec->family(), task.model->tokenizers, std::move(request),
-                                               queued.decoded, task.key.graph.previews);
+  image.inputs =
+      std::make_unique<ImageInputs>(task.key.spec->family(), task.model->tokenizers, task.model->weights.tensors(),
+                                    std::move(request), queued.decoded, task.key.graph.previews);
   image.images_left = arrangement_.images_left--;
   image.balance = policy_.balance;
   const Wave& wave = wave_for(*arrangement_.plan.deployment, image.images_left);

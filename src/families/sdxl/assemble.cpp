@@ -1,27 +1,11 @@
 // From a checkpoint and a request's adapters to one SDXL model.
 #include "base/error.h"
 #include "families/sdxl/sdxl.h"
+#include "families/tokenizers.h"
 #include "weights/checkpoint/file_contents.h"
 
 namespace tandem {
 namespace {
-
-constexpr std::array kPadding = {"<|endoftext|>", "!"};
-
-std::shared_ptr<const Tokenizer> read_tokenizer(const Checkpoint& checkpoint, size_t index, const ClipConfig& encoder) {
-  const std::string folder = kTokenizers.at(index);
-  const auto file = [&](const char* name) { return checkpoint.text(folder + "/" + name); };
-  const std::string path = checkpoint.folder() / folder;
-  auto tokenizer =
-      std::make_shared<Tokenizer>(TokenizerFiles{path, file("vocab.json"), file("merges.txt"),
-                                                 file("tokenizer_config.json"), file("special_tokens_map.json")},
-                                  kPadding.at(index));
-  if (tokenizer->size() > encoder.vocabulary) {
-    throw InputError("{}: the tokenizer has {} tokens, but its text encoder's vocab_size is {}", path,
-                     tokenizer->size(), encoder.vocabulary);
-  }
-  return tokenizer;
-}
 
 /// Puts the parts' configs and tensors together, and keeps all that the configs were read from.
 struct Assembler {
@@ -70,6 +54,10 @@ struct Assembler {
   }
 
   void add_refiner(const Checkpoint& refiner) {
+    if (refiner.architecture() != Architecture::Sdxl) {
+      throw InputError("{} is a {} model, which cannot refine SDXL's latents", refiner.folder().string(),
+                       name_of(refiner.architecture()));
+    }
     config.set_refiner(read_denoiser(refiner), refiner.folder().string());
     for (const auto& [name, tensor] : refiner.tensors()) {
       if (!name.starts_with("vae.")) tensors.emplace(component_name(name, /*of_refiner=*/true), tensor);
@@ -95,7 +83,7 @@ AssembledModel Sdxl::assemble(const ModelParts& parts) {
   Tokenizers tokenizers;
   const auto add_tokenizers = [&](const Checkpoint& checkpoint, const DenoiserConfig& denoiser) {
     for (size_t i = 0; i < denoiser.text.size(); ++i) {
-      tokenizers.push_back(denoiser.text[i] ? read_tokenizer(checkpoint, i, *denoiser.text[i]) : nullptr);
+      tokenizers.clip.push_back(denoiser.text[i] ? read_clip_tokenizer(checkpoint, i, *denoiser.text[i]) : nullptr);
     }
   };
   add_tokenizers(*parts.checkpoint, all.config.base);

@@ -25,6 +25,9 @@ DenoiserConfig DenoiserConfig::read(const std::function<std::optional<Config>(st
                    .scheduler = SchedulerConfig::read(config_of("scheduler").value()),
                    .zeros_for_absent_negative = index.flag("force_zeros_for_empty_prompt", true),
                    .has_aesthetic_score = index.flag("requires_aesthetics_score", false)};
+  if (c.scheduler.prediction == Prediction::Flow) {
+    throw InputError("{}: this scheduler is for flow models, and SDXL is none", c.scheduler.source);
+  }
   int64_t width = 0;
   for (size_t i = 0; i < c.text.size(); ++i) {
     if (const auto config = config_of(kTextEncoders[i])) width += c.text[i].emplace(ClipConfig::read(*config)).width;

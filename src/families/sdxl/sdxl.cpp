@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "pipeline/decoded_inputs.h"
+#include "request/unsupported_syntax.h"
 #include "request/values.h"
 
 namespace tandem {
@@ -62,6 +63,11 @@ std::vector<std::string> Sdxl::absent_components() const {
 }
 
 void Sdxl::resolve(Request& request, const DecodedInputs& decoded) const {
+  if (!request.references.empty())
+    throw InputError("SDXL takes no reference, which is for FLUX.2 klein; try image or ip-adapter");
+  if (request.model_type)
+    throw InputError("model-type is for FLUX and Z-Image; give a distilled SDXL its steps and guidance");
+  check_prompt_syntax(request);
   resolve_control_types(config_, request);
   check_text_encoders(config_.base, request, decoded.embeddings);
   if (config_.refiner) check_text_encoders(*config_.refiner, request, decoded.embeddings);

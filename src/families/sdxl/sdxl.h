@@ -13,9 +13,17 @@ class Sdxl final : public Family {
   static AssembledModel assemble(const ModelParts& parts);
   static bool draws_alone(const Checkpoint& checkpoint);
 
-  FamilyDefaults defaults() const override { return {config_.default_size(), kDefaultSteps, kDefaultGuidance}; }
+  FamilyDefaults defaults(const Request& /*request*/) const override {
+    return {config_.default_size(), kDefaultSteps, kDefaultGuidance};
+  }
   const VaeConfig& autoencoder() const override { return config_.vae; }
   const SchedulerConfig& schedule(bool refines) const override { return config_.denoiser(refines).scheduler; }
+  SchedulerConfig schedule_for(const Request& /*request*/, const DenoisePass& pass, int /*steps*/) const override {
+    return schedule(pass.refines);
+  }
+  bool uses_cfg(const Request& request) const override { return request.guidance.value() > 1; }
+  bool has_large_activations() const override { return false; }
+  std::vector<HostTensor> host_tensors() const override { return {}; }
   bool has_refiner() const override { return config_.refiner.has_value(); }
   bool takes_mask() const override { return config_.base.inpaints(); }
 
@@ -26,6 +34,7 @@ class Sdxl final : public Family {
   /// The model's two text encoders come first, and then the refiner's.
   PromptTokens tokenize(const Tokenizers& tokenizers, const Request& request, const Embeddings& embeddings,
                         int cfg_branches) const override;
+  void complete_key(GraphKey&, const Request&, const DecodedInputs&, int /*model_calls*/) const override {}
 
   /// The context, [chunks, positions, width], and the pooled text, [branches, width]. Then the same for a refiner.
   std::vector<Value> encode_text(PipelineBuilder& builder) const override;

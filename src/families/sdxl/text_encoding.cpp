@@ -132,10 +132,10 @@ PromptTokens Sdxl::tokenize(const Tokenizers& tokenizers, const Request& request
   const std::array phrases = phrases_of(request);
   const size_t first_branch = cfg_branches == 2 ? kNegative : kPositive;
   PromptTokens all;
-  std::vector<std::array<std::vector<Token>, 2>> unpadded(tokenizers.size());
-  for (size_t i = 0; i < tokenizers.size(); ++i) {
-    for (size_t branch = first_branch; tokenizers[i] && branch <= kPositive; ++branch) {
-      unpadded[i][branch] = tokenize_prompt(phrases[branch], *tokenizers[i], embeddings, i % kTextEncoders.size(),
+  std::vector<std::array<std::vector<Token>, 2>> unpadded(tokenizers.clip.size());
+  for (size_t i = 0; i < tokenizers.clip.size(); ++i) {
+    for (size_t branch = first_branch; tokenizers.clip[i] && branch <= kPositive; ++branch) {
+      unpadded[i][branch] = tokenize_prompt(phrases[branch], *tokenizers.clip[i], embeddings, i % kTextEncoders.size(),
                                             kNames[branch], request.literal);
       all.chunks[branch] =
           std::max(all.chunks[branch], static_cast<int>(unpadded[i][branch].size()) / kEncoderPositions);
@@ -146,18 +146,18 @@ PromptTokens Sdxl::tokenize(const Tokenizers& tokenizers, const Request& request
       negative_is_zeros(config_.base, request) && negative_is_zeros(config_.denoiser(has_refiner()), request);
   if (cfg_branches == 1 || all_zeros) all.chunks[kNegative] = all.chunks[kPositive];
 
-  all.tokens.resize(tokenizers.size());
-  all.ends.resize(tokenizers.size());
-  for (size_t i = 0; i < tokenizers.size(); ++i) {
-    for (size_t branch = first_branch; tokenizers[i] && branch <= kPositive; ++branch) {
+  all.tokens.resize(tokenizers.clip.size());
+  all.ends.resize(tokenizers.clip.size());
+  for (size_t i = 0; i < tokenizers.clip.size(); ++i) {
+    for (size_t branch = first_branch; tokenizers.clip[i] && branch <= kPositive; ++branch) {
       std::vector<Token>& own = unpadded[i][branch];
-      const std::vector<Token> empty = tokenize_prompt({}, *tokenizers[i], {}, 0, "", request.literal);
+      const std::vector<Token> empty = tokenize_prompt({}, *tokenizers.clip[i], {}, 0, "", request.literal);
       while (std::ssize(own) < all.chunks[branch] * kEncoderPositions)
         own.insert(own.end(), empty.begin(), empty.end());
       if (branch == kNegative && negative_is_zeros(config_.denoiser(i >= kTextEncoders.size()), request)) {
         for (Token& token : own) token.weight = 0;
       }
-      const auto end = std::ranges::find(own, tokenizers[i]->end(), &Token::id) - own.begin();
+      const auto end = std::ranges::find(own, tokenizers.clip[i]->end(), &Token::id) - own.begin();
       all.ends[i].push_back(static_cast<int32_t>(std::ssize(all.tokens[i]) + end));
       all.tokens[i].insert(all.tokens[i].end(), own.begin(), own.end());
     }
