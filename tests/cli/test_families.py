@@ -98,7 +98,7 @@ def test_plans_from_the_configs_alone(tandem, case, tmp_path):
         (TINY.but(refiner=FOLDER / "klein"), "cannot refine"),
         (KLEIN.but(clip_skip=3), "takes no clip-skip"),
         (FLUX.but(prediction="v"), "takes no prediction"),
-        (FLUX.but(controlnet=DATA / "adapters/controlnet-canny", control_image=PHOTO), "FLUX.1 takes no ControlNet"),
+        (FLUX.but(controlnet=DATA / "adapters/controlnet-small", control_image=PHOTO), "FLUX.1 takes no ControlNet"),
         (Z_IMAGE.but(schedule="ays"), "ays"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",

@@ -59,20 +59,20 @@ TEST(Prompts, OtherProgramsSyntaxIsRefusedByName) {
                                                                   {"<hypernet:anime:1>", "hypernetworks"},
                                                                   {"<segment:face>", "tags but"},
                                                                   {"<lora:ink:0.5", "closing >"}}) {
-    EXPECT_THROWS(Unsupported, check({.prompt = prompt}), name) << prompt;
-    EXPECT_THROWS(Unsupported, check({.negative = prompt}), name) << prompt;
-    EXPECT_NO_THROW(check({.prompt = prompt, .literal = true})) << prompt;
+    EXPECT_THROWS(Unsupported, check_prompt_syntax({.prompt = prompt}), name) << prompt;
+    EXPECT_THROWS(Unsupported, check_prompt_syntax({.negative = prompt}), name) << prompt;
+    EXPECT_NO_THROW(check_prompt_syntax({.prompt = prompt, .literal = true})) << prompt;
     const std::string escaped = escape_unsupported_syntax(prompt, /*is_negative=*/false);
-    EXPECT_NO_THROW(check({.prompt = escaped})) << escaped;
+    EXPECT_NO_THROW(check_prompt_syntax({.prompt = escaped})) << escaped;
   }
-  EXPECT_THROWS(Unsupported, check({.negative = "<lora:ink:1>"}), "negative prompt");
-  EXPECT_THROWS(Unsupported, check({.prompt = "a cat AND a dog", .conventions = Conventions::A1111}), "AND");
+  EXPECT_THROWS(Unsupported, check_prompt_syntax({.negative = "<lora:ink:1>"}), "negative prompt");
+  EXPECT_THROWS(Unsupported, check_prompt_syntax({.prompt = "a cat AND a dog", .conventions = Conventions::A1111}), "AND");
 }
 
 TEST(Prompts, WhatOnlyResemblesSuchSyntaxIsWords) {
   for (const char* prompt :
        {"[note: red]", "a | b", "{best}", "^__^", "snake__case__name", "1 <2: 3> 2", "ROCK AND ROLL"}) {
-    EXPECT_NO_THROW(check({.prompt = prompt})) << prompt;
+    EXPECT_NO_THROW(check_prompt_syntax({.prompt = prompt})) << prompt;
   }
   EXPECT_THAT(parse_phrases(R"({red\|blue})"), ElementsAre(phrase("{red|blue}")));
 }
