@@ -25,6 +25,7 @@
 #include "request/prompt.h"
 #include "request/prompts_file.h"
 #include "support/files.h"
+#include "text/subword_tokenizer.h"
 
 namespace tandem::test {
 namespace {
@@ -285,11 +286,36 @@ bool accepts_image(std::string_view bytes) {
   return true;
 }
 
+/// As a tokenizer.json, and then as the text that it encodes.
+bool accepts_tokenizer(std::string_view bytes) {
+  const auto tokenizer = unless_refused([&] { return SubwordTokenizer(bytes, "input"); });
+  if (!tokenizer) return false;
+  for (const std::string_view text : {bytes, std::string_view("a  ab e\u0301\u4e2d</s> bb")}) {
+    for (const int32_t id : unless_refused([&] { return tokenizer->encode(text); }).value_or(std::vector<int32_t>{})) {
+      require(id >= 0 && id < tokenizer->size(), "each id is in the vocabulary");
+    }
+  }
+  return true;
+}
+
+Seeds tokenizer_seeds() {
+  // The charsmap is a trie of two units with no entry, and one replacement.
+  return {R"({"added_tokens": [{"id": 4, "content": "</s>", "special": true}],
+  "normalizer": {"type": "Sequence", "normalizers": [{"type": "Precompiled", "precompiled_charsmap": "CAAAAAAAAAAAAAAAYQA="},
+    {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": " "}]},
+  "pre_tokenizer": {"type": "Metaspace", "replacement": "\u2581"},
+  "model": {"unk_id": 0, "vocab": [["<unk>", 0.0], ["\u2581", -1.5], ["a", -2], ["\u2581a", -3.25]]}})",
+          R"({"normalizer": {"type": "NFC"}, "pre_tokenizer": {"type": "Sequence", "pretokenizers": [
+    {"type": "Split", "pattern": {"Regex": "\\p{L}+|\\s+"}, "behavior": "Isolated"}, {"type": "ByteLevel", "use_regex": false}]},
+  "model": {"type": "BPE", "vocab": {"a": 0, "b": 1, "ab": 2, "bb": 3}, "merges": [["b", "b"], "a b"]}})"};
+}
+
 constexpr FuzzTarget kTargets[] = {
     {"safetensors", accepts_tensor_file, safetensors_seeds},
     {"gguf", accepts_tensor_file, gguf_seeds},
     {"scaled_weights", accepts_tensor_file, scaled_weight_seeds},
     {"pickle", accepts_pickle, pickle_seeds},
+    {"tokenizers", accepts_tokenizer, tokenizer_seeds},
     {"prompts", accepts_prompts, prompt_seeds},
     {"device_maps", accepts_device_map, device_map_seeds},
     {"image_metadata", accepts_image_metadata, image_metadata_seeds},
