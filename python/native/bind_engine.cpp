@@ -3,6 +3,7 @@
 
 #include <shared_mutex>
 
+#include "base/log.h"
 #include "engine/loading/precisions.h"
 #include "engine/planning/policy.h"
 #include "native/bindings.h"
@@ -38,11 +39,24 @@ nb::list devices(const EngineOptions& options) {
   return found;
 }
 
+/// PyTorch emulates bf16 on the cards that lack it, so a script that asks for it must run there too.
+EngineOptions with_usable_precision(EngineOptions options) {
+  if (parse_precision(options.precision) != DType::BF16) return options;
+  Engine engine(options);
+  const bool on_cpu = engine.hardware().first_without(DType::F16) != nullptr;
+  if (const DeviceProfile* old = on_cpu ? nullptr : engine.hardware().first_without(DType::BF16)) {
+    log::warn("device {} ({}) has no bf16, so the model runs in fp16", old->id, old->name);
+    options.precision = name_of(DType::F16);
+  }
+  return options;
+}
+
 std::string plan(EngineOptions given, const Request& request, nb::handle on_download) {
   given.checkpoint.need_weights = false;
   std::string json;
-  with_downloads(std::move(given), on_download,
-                 [&](const EngineOptions& options) { json = plan_as_json(Engine(options).plan({{request}})); });
+  with_downloads(std::move(given), on_download, [&](const EngineOptions& options) {
+    json = plan_as_json(Engine(with_usable_precision(options)).plan({{request}}));
+  });
   return json;
 }
 
@@ -52,7 +66,7 @@ class PythonEngine {
   explicit PythonEngine(EngineOptions options) {
     options.shares_host_weights = true;
     const WithoutGil no_gil;
-    engine_ = std::make_unique<Engine>(options);
+    engine_ = std::make_unique<Engine>(with_usable_precision(std::move(options)));
   }
   PythonEngine(const PythonEngine&) = delete;
   PythonEngine& operator=(const PythonEngine&) = delete;

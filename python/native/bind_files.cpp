@@ -1,29 +1,13 @@
-// What needs files and no device: opening models and adapters, the hub, and faces.
-#include "engine/loading/model_loader.h"
+// What needs files and no device: the hub, and faces.
+#include "engine/loading/model_resolver.h"
 #include "formats/image/image_file.h"
 #include "hub/repository.h"
 #include "native/bindings.h"
-#include "request/prompt.h"
 #include "vision/face.h"
 #include "weights/catalog/model_files.h"
 
 namespace tandem::python {
 namespace {
-
-/// Opens, and if need be downloads, all that the request names. Gives the model's scheduler and its usual side.
-std::pair<std::string, int> open(const EngineOptions& given, const Request& request, nb::handle on_download) {
-  std::pair<std::string, int> facts;
-  with_downloads(given, on_download, [&](const EngineOptions& options) {
-    ModelLoader loader(options);
-    const ModelParts parts = loader.parts(request);
-    for (const LoraUse& lora : all_loras(request)) loader.lora(lora.name, parts.checkpoint);
-    Warnings repeated_at_each_call;
-    loader.embeddings(request, repeated_at_each_call);
-    const int side = assemble_model(parts).family->defaults(request).size.width;
-    facts = {parts.checkpoint->config_text("scheduler"), side};
-  });
-  return facts;
-}
 
 /// Downloads one file of a repository, and gives its path. `choose` gets the names of all, and returns one.
 std::string fetch(const std::string& name, nb::handle choose, nb::handle on_download) {
@@ -63,7 +47,7 @@ nb::tuple draw_face(std::string_view json) {
 }  // namespace
 
 void bind_files(nb::module_& module) {
-  module.def("open", open).def("is_hub_name", is_hub_name).def("fetch", fetch).def("cached", cached);
+  module.def("is_hub_name", is_hub_name).def("fetch", fetch).def("cached", cached);
   module.attr("miniature") = model_path(std::string(kMiniature)).string();
   module.def("find_face", find_face).def("draw_face", draw_face);
 }

@@ -1,9 +1,8 @@
-// A Request, set through its table of fields, and the checks of a scheduler's config.
+// A Request, set through its table of fields.
 #include <algorithm>
 
 #include "base/error.h"
 #include "native/bindings.h"
-#include "pipeline/sampling_plan.h"
 #include "request/fields.h"
 #include "request/values.h"
 
@@ -14,24 +13,6 @@ const Field& field_named(std::string_view name) {
   const Field* found = find_field(name);
   if (found == nullptr) throw Error("a request has no field {}", name);
   return *found;
-}
-
-/// One for each step that runs, through both passes.
-std::vector<double> timesteps(const Request& resolved, std::string_view scheduler) {
-  const SchedulerConfig config =
-      SchedulerConfig::read({scheduler, "scheduler"}).under(resolved.conventions.value_or(Conventions::Diffusers));
-  std::vector<double> found;
-  for (const auto [steps, skipped] : pass_steps(resolved, config.prediction)) {
-    const std::vector<NoiseLevel> levels = noise_levels(config, *resolved.sampler, *resolved.schedule, steps);
-    for (const NoiseLevel& level : std::span(levels).subspan(skipped)) found.push_back(level.timestep);
-  }
-  return found;
-}
-
-void check_scheduler(std::string_view json) {
-  const SchedulerConfig config = SchedulerConfig::read({json, "scheduler"});
-  if (!config.sampler) throw InputError("Tandem does not support {}", config.description);
-  if (config.refusals.contains(*config.sampler)) throw InputError("{}", config.refusals.at(*config.sampler));
 }
 
 }  // namespace
@@ -51,6 +32,8 @@ void bind_request(nb::module_& module) {
       .def_ro("seed", &Request::seed)
       .def_rw("as_diffusers", &Request::as_diffusers)
       .def_rw("scheduler_config", &Request::scheduler_config)
+      .def_rw("embedded_guidance", &Request::embedded_guidance)
+      .def_rw("prompt_tokens", &Request::prompt_tokens)
       .def_rw("instantid_controlnet", &Request::instantid_controlnet);
 
   nb::dict fields;
@@ -58,7 +41,6 @@ void bind_request(nb::module_& module) {
   module.attr("takes_a_file") = fields;
   module.attr("most_images") = kMaxImages;
   module.attr("control_types") = std::vector(kControlTypes.begin(), kControlTypes.end());
-  module.def("check_scheduler", check_scheduler).def("timesteps", timesteps);
 }
 
 }  // namespace tandem::python

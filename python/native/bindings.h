@@ -21,6 +21,7 @@ namespace tandem::python {
 namespace nb = nanobind;
 
 void bind_request(nb::module_& module);
+void bind_model(nb::module_& module);
 void bind_files(nb::module_& module);
 void bind_engine(nb::module_& module);
 

@@ -62,6 +62,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   module.attr("version") = tandem::version();
   module.def("count_interrupts", count_interrupts).def("interrupts", interrupts);
   bind_request(module);
+  bind_model(module);
   bind_files(module);
   bind_engine(module);
 }

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 from tandem.errors import InputError, Unsupported
 from tandem.files import find_file, find_model
@@ -22,7 +22,7 @@ Weight: TypeAlias = float | Mapping[str, float]
 @dataclass
 class Lora:
     file: str
-    unet_scale: float = 1
+    denoiser_scale: float = 1
     text_scale: float = 1
 
 
@@ -55,11 +55,11 @@ class Adapters:
 
     def add_to(self, request: Request, scale: float = 1) -> None:
         loose = [self.loras[name] for name in self.active if self.enabled and name not in self.fused]
-        scaled = [Lora(lora.file, lora.unet_scale * scale, lora.text_scale * scale) for lora in loose]
+        scaled = [Lora(lora.file, lora.denoiser_scale * scale, lora.text_scale * scale) for lora in loose]
         fused = [lora for name, lora in self.fused.items() if self.enabled or name not in self.loras]
         for index, lora in enumerate([*fused, *scaled]):
             request.set("lora", lora.file, index)
-            request.set("lora-scale", lora.unet_scale, index)
+            request.set("lora-scale", lora.denoiser_scale, index)
             request.set("lora-text-scale", lora.text_scale, index)
         for index, adapter in enumerate(self.image_prompts):
             request.set("ip-adapter", adapter.file, index)
@@ -68,6 +68,8 @@ class Adapters:
 
 
 class AdapterMethods:
+    _lora_components: ClassVar[tuple[str, ...]] = ("unet", "text_encoder", "text_encoder_2")
+    """The denoiser, and then the text encoders."""
     _adapters: Adapters
     _adapters_lock: threading.RLock
     _image_encoder: str | None
@@ -124,12 +126,13 @@ class AdapterMethods:
     def set_adapters(
         self, adapter_names: str | Sequence[str], adapter_weights: Weight | Sequence[Weight | None] | None = None
     ) -> None:
-        """A weight is a number, or {"unet": x, "text_encoder": y, "text_encoder_2": y}."""
+        """A weight is a number, or one for each component: {"unet": x, "text_encoder": y, "text_encoder_2": y}."""
         with self._changing() as adapters:
             adapters.active = self._loaded(adapter_names)
             weights: list[Weight | None] = listed(plain(adapter_weights), len(adapters.active), "adapter_weights")
             for name, weight in zip(adapters.active, weights, strict=True):
-                adapters.loras[name] = Lora(adapters.loras[name].file, *scales_of(1 if weight is None else weight))
+                scales = scales_of(1 if weight is None else weight, self._lora_components)
+                adapters.loras[name] = Lora(adapters.loras[name].file, *scales)
 
     def get_active_adapters(self) -> list[str]:
         return list(self._adapters.active)
@@ -166,7 +169,7 @@ class AdapterMethods:
             for name in self._loaded(adapter_names or adapters.active):
                 lora = adapters.loras[name]
                 adapters.fused.setdefault(
-                    name, Lora(lora.file, lora.unet_scale * lora_scale, lora.text_scale * lora_scale)
+                    name, Lora(lora.file, lora.denoiser_scale * lora_scale, lora.text_scale * lora_scale)
                 )
 
     def unfuse_lora(self) -> None:
@@ -241,13 +244,13 @@ class AdapterMethods:
             adapters.embeddings = {}
 
 
-def scales_of(weight: Weight) -> tuple[float, float]:
+def scales_of(weight: Weight, components: Sequence[str]) -> tuple[float, float]:
     if not isinstance(weight, Mapping):
         return float(weight), float(weight)
-    scales = {"unet": 1, "text_encoder": 1, "text_encoder_2": 1} | dict(weight)
-    is_plain = len(scales) == 3 and all(isinstance(scale, numbers.Real) for scale in scales.values())
-    if not is_plain or scales["text_encoder"] != scales["text_encoder_2"]:
-        raise Unsupported(
-            f"adapter_weights {weight}: a LoRA has one scale for the UNet, and one for both text encoders"
-        )
-    return scales["unet"], scales["text_encoder"]
+    scales: dict[str, float] = dict.fromkeys(components, 1) | dict(weight)
+    denoiser, *encoders = scales.values()
+    is_plain = len(scales) == len(components) and all(isinstance(scale, numbers.Real) for scale in scales.values())
+    if not is_plain or len(set(encoders)) > 1:
+        names = " and ".join(map(repr, components[1:]))
+        raise Unsupported(f"adapter_weights {weight}: a LoRA has one scale for {components[0]!r}, and one for {names}")
+    return denoiser, encoders[0]

@@ -18,18 +18,12 @@ from tandem.unsupported import refuse_others
 from tandem.values import StrPath, as_list, listed
 
 
-class CallOptions(TypedDict, total=False):
+class CommonOptions(TypedDict, total=False):
     """What every pipeline's call takes."""
 
-    negative_prompt: str | Sequence[str] | None
-    height: int | None
-    width: int | None
     num_images_per_prompt: int | None
     generator: object
     guidance_rescale: float
-    clip_skip: int | None
-    ip_adapter_image: Pictures | None
-    cross_attention_kwargs: Mapping[str, float] | None
     callback_on_step_end: Callable[[Any, int, float, dict[str, Any]], object] | None
     callback_on_step_end_tensor_inputs: Sequence[Literal["preview"]] | None
     output_type: Literal["pil", "np"]
@@ -41,13 +35,25 @@ class CallOptions(TypedDict, total=False):
     schedule: str | None
     literal: bool
     conventions: str | None
-    prediction: str | None
-    refiner: StrPath | None
-    refiner_start: float | None
     hires_size: str | None
     hires_scale: float | None
     hires_steps: int | None
     hires_strength: float | None
+
+
+class CallOptions(CommonOptions, total=False):
+    """What SDXL's take. The other families' arguments are turned into these."""
+
+    negative_prompt: str | Sequence[str] | None
+    height: int | None
+    width: int | None
+    clip_skip: int | None
+    ip_adapter_image: Pictures | None
+    cross_attention_kwargs: Mapping[str, float] | None
+    # Tandem's own.
+    prediction: str | None
+    refiner: StrPath | None
+    refiner_start: float | None
     control_preprocess: str | Sequence[str] | None
     control_resolution: int | Sequence[int] | None
     face: Picture | None

@@ -1,6 +1,7 @@
 """From what diffusers' loaders are given, which is a path or a name on the hub, to what the engine opens."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
@@ -9,6 +10,8 @@ from tandem.errors import Error, InputError
 from tandem.lib import _native
 from tandem.progress import ProgressBar
 from tandem.values import StrPath, full_path
+
+SHARD = re.compile(r"-\d+-of-\d+")
 
 
 def text_of(source: object) -> str:
@@ -36,14 +39,22 @@ def find_model(source: StrPath, subfolder: str | None = None, local_files_only: 
 def find_network(name: str, subfolder: str, local_files_only: bool) -> Path:
     """Fetches a folder of a repository that holds one network."""
 
+    rest: list[str] = []
+
     def choose(files: Sequence[str]) -> str:
         inside = [file for file in files if PurePosixPath(file).parent == PurePosixPath(subfolder)]
         for ending in (".fp16.safetensors", ".safetensors", ".bin"):
             if found := [file for file in inside if file.endswith(ending)]:
-                return min(found, key=len)
+                chosen = min(found, key=len)
+                if SHARD.search(chosen):
+                    whole = SHARD.sub("", chosen)
+                    rest[:] = [file for file in inside if SHARD.sub("", file) == whole or ".index." in file]
+                return chosen
         raise InputError(f"{name} has no weights in {subfolder!r}")
 
     fetch(name, choose, local_files_only)
+    for file in rest:
+        find_file(name, file, local_files_only=local_files_only)
     return Path(find_file(name, "config.json", subfolder, local_files_only)).parent
 
 

@@ -61,7 +61,9 @@ def as_picture(value: object, argument: str, is_mask: bool = False) -> Image.Ima
     return picture.convert("L" if is_mask else "RGB")
 
 
-def choose_size(width: int | None, height: int | None, picture: Image.Image | None, usual: int) -> Size:
+def choose_size(
+    width: int | None, height: int | None, picture: Image.Image | None, usual: int, multiple: int = MULTIPLE
+) -> Size:
     """A side that is not given is the picture's, or without one the model's."""
     own = picture.size if picture else (usual, usual)
     if is_a_photo(own, usual) and not (width and height):
@@ -69,8 +71,8 @@ def choose_size(width: int | None, height: int | None, picture: Image.Image | No
         own = (round(own[0] * scale), round(own[1] * scale))
         warnings.warn(f"a large input is scaled to about {own[0]}x{own[1]}; pass width and height", stacklevel=5)
     return (
-        own[0] - own[0] % MULTIPLE if width is None else width,
-        own[1] - own[1] % MULTIPLE if height is None else height,
+        own[0] - own[0] % multiple if width is None else width,
+        own[1] - own[1] % multiple if height is None else height,
     )
 
 

@@ -14,6 +14,9 @@ FIELDS = {
     "clip-skip": "clip_skip",
     "model": "from_pretrained()",
     "vae": "from_pretrained(vae=)",
+    "text-encoder": "from_pretrained(text_encoder=)",
+    "model-type": "from_pretrained(is_distilled=)",
+    "reference": "image",
     "image": "image",
     "mask": "mask_image",
     "strength": "strength",
@@ -58,5 +61,6 @@ def in_pythons_words(message: str) -> str:
         return name if name in ("model", "vae", "controlnet") else (FIELDS | OPTIONS).get(name, name.replace("-", "_"))
 
     message = re.sub(r"^clip-skip (\d+)", lambda match: f"clip_skip {int(match[1]) - USUAL_CLIP_SKIP}", message)
-    message = message.replace("--devices cpu", '.to("cpu")')
+    message = message.replace("--devices cpu", '.to("cpu")').replace(" and under --models-dir", "")
+    message = message.replace("--text-encoder or --vae", "text_encoder= or vae=")
     return NAME.sub(argument, message.replace(", or a --models-dir that holds it", ""))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
+from tandem.errors import InputError
 from tandem.files import find_file, find_model
 from tandem.unsupported import refuse_others
 from tandem.values import StrPath
@@ -56,6 +57,10 @@ class AutoencoderKL(Part):
     disable_tiling = enable_slicing = disable_slicing = enable_tiling
 
 
+class AutoencoderKLFlux2(AutoencoderKL):
+    pass
+
+
 class ControlNetModel(Part):
     pass
 
@@ -66,3 +71,31 @@ class ControlNetUnionModel(ControlNetModel):
 
 class CLIPVisionModelWithProjection(Part):
     """An IP-Adapter's image encoder."""
+
+
+class TextEncoder(Part):
+    """For FLUX or Z-Image, in place of the model's own. Its file says which kind it is."""
+
+
+class CLIPTextModel(TextEncoder):
+    pass
+
+
+class T5EncoderModel(TextEncoder):
+    pass
+
+
+class Qwen3Model(TextEncoder):
+    pass
+
+
+class Qwen3ForCausalLM(TextEncoder):
+    pass
+
+
+def name_of(part: object, kind: type[Part], argument: str) -> str:
+    if not isinstance(part, kind):
+        classes = TextEncoder.__subclasses__() if kind is TextEncoder else [kind]
+        expected = " or ".join(f"tandem.{each.__name__}" for each in classes)
+        raise InputError(f"{argument}: expected a {expected}, not {type(part).__module__}.{type(part).__name__}")
+    return part.name

@@ -1,7 +1,7 @@
 """What all pipelines share: loading, placing, calling and closing. What a call takes is each one's own business."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar, NoReturn, Self, Unpack
@@ -14,8 +14,9 @@ from tandem.errors import InputError
 from tandem.files import find_file, find_model
 from tandem.hardware import Plan
 from tandem.lib import _native
-from tandem.parts import AutoencoderKL, CLIPVisionModelWithProjection, ControlNetModel, Part
-from tandem.placement import Placement, PlacementOptions
+from tandem.loading import LoadOptions, ModelParts, architecture_of
+from tandem.parts import AutoencoderKL, CLIPVisionModelWithProjection, ControlNetModel, name_of
+from tandem.placement import Placement
 from tandem.progress import ProgressBar
 from tandem.progress_tracker import PipelineOutput, ProgressTracker, output_of
 from tandem.request import Request
@@ -23,33 +24,19 @@ from tandem.unsupported import ADVICE, FIXED, refuse_others
 from tandem.values import StrPath, as_list
 
 
-class LoadOptions(PlacementOptions, total=False):
-    vae: AutoencoderKL | None
-    scheduler: schedulers.Scheduler | None
-    controlnet: ControlNetModel | Sequence[ControlNetModel] | None
-    image_encoder: CLIPVisionModelWithProjection | None
-    local_files_only: bool
-    use_safetensors: bool | None
-    low_cpu_mem_usage: bool | None
-    add_watermarker: bool | None
-
-
-def name_of(part: object, kind: type[Part], argument: str) -> str:
-    if not isinstance(part, kind):
-        raise InputError(
-            f"{argument}: expected a tandem.{kind.__name__}, not {type(part).__module__}.{type(part).__name__}"
-        )
-    return part.name
-
-
 class Pipeline(AdapterMethods):
     """Any number of threads may call one. It takes no memory on a device until it is called or asked for its plan."""
 
     takes_controlnet: ClassVar[bool] = False
+    _architecture: ClassVar[str] = "SDXL"
+    _refused_options: ClassVar[frozenset[str]] = frozenset({"text_encoder", "text_encoder_2", "is_distilled"})
+    _advice: ClassVar[Mapping[str, str]] = ADVICE
 
     def __init__(self, placement: Placement, options: LoadOptions, source: "Pipeline | None" = None) -> None:
         """Use `from_pretrained`, `from_single_file` or `from_pipe`."""
-        refuse_others(options, LoadOptions.__annotations__.keys() - {"add_watermarker"})
+        refuse_others(
+            options, LoadOptions.__annotations__.keys() - {"add_watermarker"} - self._refused_options, self._advice
+        )
         self._placement = placement.but(options)
         self._lock = threading.RLock()
         self._engine: Engine | None = None
@@ -60,7 +47,7 @@ class Pipeline(AdapterMethods):
         self._image_encoder = source._image_encoder if source else None
         if encoder := options.get("image_encoder"):
             self._image_encoder = name_of(encoder, CLIPVisionModelWithProjection, "image_encoder")
-        self.vae: AutoencoderKL = options.get("vae") or (source.vae if source else AutoencoderKL(""))
+        self._parts: ModelParts = (source._parts if source else ModelParts()).but(options)
         inherited = source.controlnet if source and self.takes_controlnet else None
         self.controlnet: ControlNetModel | Sequence[ControlNetModel] | None = options.get("controlnet") or inherited
         if self.takes_controlnet and not self.controlnet:
@@ -73,11 +60,17 @@ class Pipeline(AdapterMethods):
             or self._placement.max_memory
         ):
             _native.devices(self._placement.for_devices())
+        if (found := architecture_of(self._placement, self._parts)) != self._architecture:
+            raise InputError(
+                f"{self._placement.model} is a model of {found}, and {type(self).__name__} is for "
+                f"{self._architecture}; DiffusionPipeline and the AutoPipeline classes choose the class that fits"
+            )
         request = Request()
         for index, name in enumerate(self._controlnets()):
             request.set("controlnet", name, index)
-        config, self._usual_side = self._open(request)
-        self._own_scheduler = schedulers.models_own(config)
+        self._model = self._open(request)
+        self._rescheduled = "", self._model
+        self._own_scheduler = schedulers.models_own(self._model.scheduler_config)
         self.scheduler = options.get("scheduler") or (source.scheduler if source else self._own_scheduler)
 
     @classmethod
@@ -96,13 +89,33 @@ class Pipeline(AdapterMethods):
         """The same model, placement and adapters for another kind of call. The two share their weights."""
         return cls(pipeline._placement, options, pipeline)
 
-    def _open(self, request: Request) -> tuple[str, int]:
-        request.set("vae", name_of(self.vae, AutoencoderKL, "vae") or None)
+    def _open(self, request: Request) -> _native.Model:
+        self._parts.add_to(request)
         with ProgressBar(self._quiet) as bar:
             return _native.open(self._placement.native(), request.native, bar.download)
 
+    def _model_under(self, scheduler_config: str) -> _native.Model:
+        """The model knows its own timesteps, so another scheduler means opening it again. The latest is kept."""
+        if not scheduler_config:
+            return self._model
+        config, model = self._rescheduled
+        if config != scheduler_config:
+            request = Request()
+            request.native.scheduler_config = scheduler_config
+            model = self._open(request)
+            self._rescheduled = scheduler_config, model
+        return model
+
     def _controlnets(self) -> list[str]:
         return [name_of(each, ControlNetModel, "controlnet") for each in as_list(self.controlnet or [])]
+
+    @property
+    def vae(self) -> AutoencoderKL:
+        return self._parts.vae
+
+    @vae.setter
+    def vae(self, vae: AutoencoderKL) -> None:
+        self._parts = replace(self._parts, vae=vae)
 
     @property
     def scheduler(self) -> schedulers.Scheduler:
@@ -110,7 +123,9 @@ class Pipeline(AdapterMethods):
 
     @scheduler.setter
     def scheduler(self, scheduler: schedulers.Scheduler) -> None:
-        self._scheduler = schedulers.adopted(scheduler)
+        adopted = schedulers.adopted(scheduler)
+        self._model.check_scheduler(schedulers.json_of(adopted))
+        self._scheduler: schedulers.Scheduler = adopted
 
     def to(self, *targets: object, device: object = None, dtype: object = None, torch_dtype: object = None) -> Self:
         """To "cuda:1", "cpu" or a type. "cuda" is the first card, whereas a pipeline that is never moved uses all."""
@@ -141,11 +156,14 @@ class Pipeline(AdapterMethods):
 
     def plan(self, *, width: int | None = None, height: int | None = None, num_images_per_prompt: int = 1) -> Plan:
         """What its devices would do for text to image. It opens them, and loads no weights."""
-        request = self._request(50, 5.0)
-        request.set("size", f"{width or self._usual_side}x{height or self._usual_side}")
+        request = self._usual_request()
+        request.set("size", f"{width or self._model.side}x{height or self._model.side}")
         request.set("count", num_images_per_prompt)
         self._add_stand_ins(request)
         return Plan.from_json(self._native_engine().plan(request.native))
+
+    def _usual_request(self) -> Request:
+        return self._request(50, 5.0)
 
     def _add_stand_ins(self, request: Request) -> None:
         """Gives a request that is only planned the inputs that this kind of pipeline needs."""
@@ -164,7 +182,7 @@ class Pipeline(AdapterMethods):
         request = Request()
         request.require("steps", steps)
         request.require("guidance", guidance)
-        request.set("vae", name_of(self.vae, AutoencoderKL, "vae") or None)
+        self._parts.add_to(request)
         scheduler = self.scheduler
         if scheduler.config != self._own_scheduler.config:
             request.native.scheduler_config = schedulers.json_of(scheduler)
@@ -174,16 +192,16 @@ class Pipeline(AdapterMethods):
         self, request: Request, prompt: object, inputs: Sequence[Input], options: CallOptions, own_size: bool = True
     ) -> PipelineOutput:
         as_array, previews = wants_an_array(options), wants_previews(options)
-        requests = requests_for(request, prompt, inputs, options, self._adapters, self._usual_side, own_size)
+        requests = requests_for(request, prompt, inputs, options, self._adapters, self._model.side, own_size)
         callback = options.get("callback_on_step_end")
-        scheduler = request.native.scheduler_config or schedulers.json_of(self._own_scheduler)
+        model = self._model_under(request.native.scheduler_config)
         count = sum(each.native.count for each in requests)
         with self._lock:
             call = self._native_engine().submit([each.native for each in requests], previews)
             self._calls.add(call)
         try:
             with ProgressBar(self._quiet) as bar:
-                tracker = ProgressTracker(count, scheduler, callback and partial(callback, self), previews, bar)
+                tracker = ProgressTracker(count, model, callback and partial(callback, self), previews, bar)
                 output = output_of(tracker.follow(call), as_array)
         finally:
             call.cancel()
@@ -213,7 +231,7 @@ class Pipeline(AdapterMethods):
     def __setattr__(self, name: str, value: object) -> None:
         """What diffusers would act on must not be kept and ignored."""
         if name in FIXED or (name == "controlnet" and not self.takes_controlnet):
-            refuse_others({name: value})
+            refuse_others({name: value}, ways_out=self._advice)
         if name == "_interrupt" and value:
             self.cancel()
         super().__setattr__(name, value)
@@ -221,7 +239,7 @@ class Pipeline(AdapterMethods):
     if not TYPE_CHECKING:  # A checker would take every name for an attribute.
 
         def __getattr__(self, name: str) -> NoReturn:
-            advice = ADVICE.get(name, "docs/from-diffusers.md lists what is missing")
+            advice = self._advice.get(name, "docs/from-diffusers.md lists what is missing")
             raise AttributeError(f"Tandem's {type(self).__name__} has no {name!r}; {advice}")
 
     def set_progress_bar_config(self, *, disable: bool | None = False, **_: object) -> None:

@@ -38,8 +38,10 @@ class StepValues(dict[str, Any]):
 
 
 class ProgressTracker:
-    def __init__(self, count: int, scheduler: str, on_step: OnStep | None, previews: bool, bar: ProgressBar) -> None:
-        self._scheduler, self._on_step, self._bar = scheduler, on_step, bar
+    def __init__(
+        self, count: int, model: _native.Model, on_step: OnStep | None, previews: bool, bar: ProgressBar
+    ) -> None:
+        self._model, self._on_step, self._bar = model, on_step, bar
         self._timesteps: list[float] = []
         self._done = [0] * count
         self._previews: list[object] = [None] * count if previews else []
@@ -49,7 +51,7 @@ class ProgressTracker:
         pictures = []
         for event in events_of(call):
             if isinstance(event, _native.Start) and not self._timesteps:
-                self._timesteps = _native.timesteps(event.request, self._scheduler)
+                self._timesteps = self._model.timesteps(event.request)
             elif isinstance(event, _native.Steps):
                 self._advance(event, call)
             elif isinstance(event, _native.Picture):

@@ -94,6 +94,10 @@ class LCMScheduler(Scheduler):
     pass
 
 
+class FlowMatchEulerDiscreteScheduler(Scheduler):
+    """The only one for FLUX and Z-Image, and not for SDXL."""
+
+
 def json_of(scheduler: Scheduler) -> str:
     return json.dumps(dict(scheduler.config), sort_keys=True, default=lambda array: array.tolist())
 

@@ -13,6 +13,8 @@ WITHOUT_EFFECT = {"use_safetensors", "low_cpu_mem_usage", "offload_state_dict", 
 NEUTRAL: dict[str, object] = {
     "add_watermarker": False,
     "aesthetic_score": 6,
+    "cfg_normalization": False,
+    "cfg_truncation": 1,
     "control_guidance_end": 1,
     "control_guidance_start": 0,
     "crops_coords_top_left": (0, 0),
@@ -25,10 +27,14 @@ NEUTRAL: dict[str, object] = {
     "negative_aesthetic_score": 2.5,
     "negative_crops_coords_top_left": (0, 0),
     "revision": "main",
+    "text_encoder_out_layers": (9, 18, 27),
     "trust_remote_code": False,
 }
 # Attributes that a diffusers script may set.
-FIXED = {"unet", "text_encoder", "text_encoder_2", "tokenizer", "tokenizer_2", "image_encoder", "_guidance_scale"}
+FIXED = {
+    "unet", "transformer", "text_encoder", "text_encoder_2", "tokenizer", "tokenizer_2", "image_encoder",
+    "_guidance_scale",
+}  # fmt: skip
 TWO_STAGES = "for a refiner, call the base with refiner=PATH and refiner_start=0.8"
 WEIGHTS = 'for weights, pass literal=False and write "(word:1.2)"; long prompts need nothing'
 ADVICE = {name.replace("-", "_"): f"use {argument}" for name, argument in FIELDS.items()} | {
@@ -47,8 +53,10 @@ ADVICE = {name.replace("-", "_"): f"use {argument}" for name, argument in FIELDS
     "revision": 'name the model as "owner/name@revision"',
     "sigmas": "choose a schedule=",
     "strength": "use an img2img or inpainting pipeline",
+    "text_encoder": "FLUX and Z-Image take one in from_pretrained, and SDXL has its own",
     "timesteps": "choose a schedule=",
     "token": "set HF_TOKEN",
+    "transformer": "give its file to the pipeline's from_single_file, with text_encoder= and vae=",
     "unet": "load a folder or a single file that has that UNet",
 }
 
@@ -63,13 +71,15 @@ def is_neutral(name: str, value: object) -> bool:
     return isinstance(plain(value), int | float | str) and plain(value) == NEUTRAL.get(name)
 
 
-def refuse_others(arguments: Mapping[str, object], known: Collection[str] = ()) -> None:
+def refuse_others(
+    arguments: Mapping[str, object], known: Collection[str] = (), ways_out: Mapping[str, str] = ADVICE
+) -> None:
     """Raise for the first of `arguments` that is not `known` and asks for something."""
     for name, value in arguments.items():
         if name in known or is_neutral(name, value):
             continue
         near = difflib.get_close_matches(name, known, n=1, cutoff=0.85)
-        advice = ADVICE.get(name) or (f"it must be {NEUTRAL[name]!r}" if name in NEUTRAL else None)
+        advice = ways_out.get(name) or (f"it must be {NEUTRAL[name]!r}" if name in NEUTRAL else None)
         if not advice and near and not name.endswith("_2"):
             advice = f"did you mean {near[0]!r}?"
         raise Unsupported(f"the argument {name!r} is not supported{f'; {advice}' if advice else ''}")

@@ -8,8 +8,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import single_files
-from checkpoints import MINIATURE, write_tensors
-from comparing import TINY, assert_agree, pixels
+from checkpoints import MINIATURE, read_tensors, write_tensors
+from comparing import LEAST_DB, TINY, assert_agree, pixels
+from families import CASES
 from pictures import assert_near, read_picture
 from scripts import CIRCLE, DATA
 
@@ -187,6 +188,22 @@ def test_all_comes_from_the_hub_and_then_from_its_cache(hub, monkeypatch):
     assert tandem.files.find_file(f"https://huggingface.co/{hub}/blob/main/ip/plain.safetensors").endswith(
         "plain.safetensors"
     )
+
+
+def test_a_text_encoder_comes_from_the_hub_with_all_its_shards(hub, tmp_path):
+    folder, model = tmp_path / "things/qwen", DATA / "families/z-image-turbo"
+    folder.mkdir()
+    shutil.copy(model / "text_encoder/config.json", folder)
+    tensors = read_tensors(model / "text_encoder/model.safetensors")
+    shards = {name: f"model-0000{1 + index % 2}-of-00002.safetensors" for index, name in enumerate(tensors)}
+    for shard in set(shards.values()):
+        write_tensors(folder / shard, {name: tensor for name, tensor in tensors.items() if shards[name] == shard})
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    encoder = tandem.Qwen3Model.from_pretrained(hub, subfolder="qwen")
+    with tandem.ZImagePipeline.from_pretrained(model, text_encoder=encoder) as pipe:
+        arguments = {"width": 80, "height": 112, "num_inference_steps": 3, "guidance_scale": 0, "seed": 1}
+        (image,) = pipe(CASES["z-image-odd"].prompt, **arguments).images
+    assert_near(pixels(image), CASES["z-image-odd"].reference(), LEAST_DB, "an encoder in shards")
 
 
 def test_an_interrupt_stops_a_download(hub, monkeypatch):
