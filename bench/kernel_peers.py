@@ -3,8 +3,8 @@
     pip install --no-deps nvidia-cutlass==4.2.0.0
     python bench/kernel_peers.py --tandem build/default/bin/tandem --model FOLDER
 
-Tandem's times are its tuner's, for the ops of a guided step and the decoder. CUTLASS adds the residual or else the bias,
-where Tandem adds both, and has no gate. It needs nvcc.
+Tandem's times are its tuner's, for the ops of a guided step and the decoder. CUTLASS adds the residual or else the
+bias, where Tandem adds both, and has no gate. It needs nvcc.
 """
 
 import argparse
@@ -20,6 +20,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import torch
@@ -67,7 +68,8 @@ def build_cutlass(folder: Path, tile: tuple[int, int, int, int]) -> ctypes.CDLL:
     source = folder / f"{'_'.join(map(str, tile))}.cu"
     source.write_text(SOURCE.format(*tile))
     library = source.with_suffix(".so")
-    options = ["-O3", "-std=c++17", "-DNDEBUG", "-arch=native", "--expt-relaxed-constexpr", "-Xcompiler=-fPIC", "-shared"]
+    options = ["-O3", "-std=c++17", "-DNDEBUG", "-arch=native", "--expt-relaxed-constexpr"]
+    options += ["-Xcompiler=-fPIC", "-shared"]
     headers = Path(package.origin).parent / "source/include"
     subprocess.run(["nvcc", *options, f"-I{headers}", source, "-o", library], check=True)
     return ctypes.CDLL(str(library))
@@ -81,7 +83,7 @@ def microseconds(run: Callable[[], object]) -> float:
             run()
         event.record()
     events[-1].synchronize()
-    return min(1000 * start.elapsed_time(end) / REPEATS for start, end in zip(events, events[1:], strict=False))
+    return min(1000 * start.elapsed_time(end) / REPEATS for start, end in pairwise(events))
 
 
 @dataclass(frozen=True)
@@ -146,7 +148,8 @@ def main() -> None:
             if op.kind == "linear" and 2 * math.prod(first) * second[0] >= LARGE_FLOPS:
                 sizes = (math.prod(first[:-1]), *second)
                 theirs, tile = min(zip((time_cutlass(each, op) for each in libraries), TILES, strict=True))
-                name, kernel = "{} x {} x {}".format(*sizes) + (" + residual" if op.operands[3] else ""), "{} x {} x {}, {} stages".format(*tile)
+                name = "{} x {} x {}".format(*sizes) + (" + residual" if op.operands[3] else "")
+                kernel = "{} x {} x {}, {} stages".format(*tile)
             elif op.kind == "attention" and first == second:
                 theirs = time_flash_attention(*first)
                 name, kernel = f"{first[1]} tokens, {first[2] // HEAD_WIDTH} heads", "FlashAttention 2"

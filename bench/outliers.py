@@ -2,8 +2,8 @@
 
     python bench/outliers.py build/sdxl build/sdxl-outliers
 
-Four channels of each transformer block's norms become 16 times as large, and the weights that read them as much smaller.
-So the UNet computes the same function, and the original's references hold for the copy.
+Four channels of each transformer block's norms become 16 times as large, and the weights that read them as much
+smaller. So the UNet computes the same function, and the original's references hold for the copy.
 """
 
 import argparse

@@ -10,7 +10,7 @@ import math
 import os
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -136,21 +136,12 @@ def figures(case: Case, run: Generation, baseline: Generation) -> dict[str, Any]
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--tandem", type=Path, required=True, help="the program")
-    parser.add_argument("--model", type=Path, required=True, help="a diffusers folder, as from random_model.py")
-    parser.add_argument("--only", default="", metavar="REGEX", help="the cases to run, besides their baselines")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
-    arguments = parser.parse_args()
-
-    card = Card()
-    card.select()
-    chosen = [case for case in CASES if re.search(arguments.only, f"{case.name}, {case.images} images")]
+def print_cases(cases: Sequence[Case], arguments: argparse.Namespace, card: Card) -> None:
+    chosen = [case for case in cases if re.search(arguments.only, f"{case.name}, {case.images} images")]
     baselines = {case.baseline for case in chosen}
     runs: dict[str, Generation] = {}
     rows: list[dict[str, Any]] = []
-    for case in CASES:
+    for case in cases:
         if case not in chosen and case.name not in baselines:
             continue
         options = [*case.options.split(), "--count", str(case.images)]
@@ -163,6 +154,19 @@ def main() -> None:
         print(f"| {' | '.join(cells)} |", flush=True)
         if arguments.json:
             arguments.json.write_text(json.dumps(rows, indent=2))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--tandem", type=Path, required=True, help="the program")
+    parser.add_argument("--model", type=Path, required=True, help="a diffusers folder, as from random_model.py")
+    parser.add_argument("--only", default="", metavar="REGEX", help="the cases to run, besides their baselines")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
+    arguments = parser.parse_args()
+
+    card = Card()
+    card.select()
+    print_cases(CASES, arguments, card)
 
 
 if __name__ == "__main__":

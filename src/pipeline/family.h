@@ -59,6 +59,8 @@ struct PromptTokens {
   std::vector<std::vector<Token>> tokens;
   /// By text encoder: where in those tokens each branch's first end-of-text token is, or else its padding begins.
   std::vector<std::vector<int32_t>> ends;
+  /// The count of tokens at which a prompt was cut, if one was.
+  std::optional<int> cut_at;
 };
 
 /// What `encode_text` and `encode_images` gave. Only the family knows what each value means.

@@ -80,6 +80,12 @@ def test_prompts_are_prose(tandem, case):
 
 
 @each_family
+def test_a_prompt_that_is_cut_gets_a_warning(tandem, case):
+    run = tandem.generate("a cat " * 300, *case.arguments()[1:], "--steps=1")
+    assert "reads only the first" in run.report["images"][0]["warnings"][0]
+
+
+@each_family
 def test_plans_from_the_configs_alone(tandem, case, tmp_path):
     shutil.copytree(case.model, tmp_path / "bare", ignore=shutil.ignore_patterns("*.safetensors*"))
     plans = [tandem.plan(each, "--hardware=2x3060") for each in (case, case.but(model=str(tmp_path / "bare")))]

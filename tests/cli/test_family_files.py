@@ -84,7 +84,9 @@ def test_convrot_is_held_in_eight_bits(tandem):
 def test_a_lora_in_a_prompts_tag(tandem, processor, case):
     """The merged weights are held in bf16, as the model's are, and the twin's in fp32."""
     (tandem.folder / "loras").mkdir()
-    family_files.write_kohya_lora(Path(case.model), tandem.folder / "loras/style.safetensors", tandem.folder / "twin", 0.7)
+    family_files.write_kohya_lora(
+        Path(case.model), tandem.folder / "loras/style.safetensors", tandem.folder / "twin", 0.7
+    )
     expected = tandem.draw(case.but(model="./twin"), "--devices=cpu").picture
     assert decibels(expected, case.reference()) < 35
     tagged = f"{case.prompt} <lora:style:0.7>"

@@ -110,6 +110,17 @@ def test_arguments_have_diffusers_order_and_defaults(kind):
         assert pipe.plan(width=64, height=64).groups == [[0]]
 
 
+def test_a_prompt_cut_shorter_is_encoded_again():
+    def draw(pipe, tokens):
+        return pixels(WORLD.draw(pipe, **QUICK, max_sequence_length=tokens)[0])
+
+    used, fresh = (WORLD.load("ZImagePipeline", Z_IMAGE) for _ in range(2))
+    with pytest.warns(UserWarning, match="only the first 8 tokens"):
+        short = draw(used, 8)
+    assert (draw(used, 32) == draw(fresh, 32)).all()
+    assert (short != draw(fresh, 32)).any()
+
+
 def test_a_side_that_is_left_out():
     brief = {"num_inference_steps": 1, "max_sequence_length": 8, "guidance_scale": 0}
     edit = WORLD.load("FluxImg2ImgPipeline", DEV)

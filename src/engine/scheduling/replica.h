@@ -69,7 +69,7 @@ class Replica {
     Stopwatch watch;
   };
   /// All of a request that the text stage depends on, beside the plan and the weights.
-  using TextKey = std::tuple<std::string, std::optional<std::string>, bool, bool, bool, Embeddings>;
+  using TextKey = std::tuple<std::string, std::optional<std::string>, bool, bool, bool, std::optional<int>, Embeddings>;
 
   const Plan& plan() const { return *executable_->plan; }
   void load(const PreparedImage& image);

@@ -51,7 +51,7 @@ class FluxFamily final : public TransformerFamily {
       append_tokens(all, kClip, ids, kEncoderPositions, words.end());
 
       ids = subwords.encode(prompt);
-      ids.resize(std::min<size_t>(ids.size(), length - 1));
+      cut(all, ids, length - 1);
       ids.push_back(special_token(subwords, "</s>"));
       append_tokens(all, kT5, ids, length, special_token(subwords, "<pad>"));
     }

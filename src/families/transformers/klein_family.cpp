@@ -103,8 +103,9 @@ class KleinFamily final : public TransformerFamily {
     const int length = request.prompt_tokens.value_or(kMaxProseTokens);
     PromptTokens all{.chunks = {length, length}};
     for (const std::string& prompt : prompts_of(request, cfg_branches)) {
-      append_tokens(all, 0, tokenizers.subword->encode(as_chat(prompt) + "<think>\n\n</think>\n\n"), length,
-                    special_token(*tokenizers.subword, kQwenPadding));
+      std::vector<int32_t> ids = tokenizers.subword->encode(as_chat(prompt) + "<think>\n\n</think>\n\n");
+      cut(all, ids, length);
+      append_tokens(all, 0, ids, length, special_token(*tokenizers.subword, kQwenPadding));
     }
     return all;
   }

@@ -133,12 +133,18 @@ std::vector<std::string> TransformerFamily::prompts_of(const Request& request, i
   return {request.negative.value_or(""), prose_of(request)};
 }
 
+void TransformerFamily::cut(PromptTokens& all, std::vector<int32_t>& ids, int length) {
+  if (std::ssize(ids) <= length) return;
+  ids.resize(length);
+  all.cut_at = length;
+}
+
 void TransformerFamily::append_tokens(PromptTokens& all, size_t encoder, std::span<const int32_t> ids, int64_t length,
                                       int32_t padding) {
   all.tokens.resize(std::max(all.tokens.size(), encoder + 1));
   all.ends.resize(all.tokens.size());
   std::vector<Token>& tokens = all.tokens[encoder];
-  all.ends[encoder].push_back(static_cast<int32_t>(std::ssize(tokens) + std::min(length, std::ssize(ids))));
+  all.ends[encoder].push_back(static_cast<int32_t>(tokens.size() + ids.size()));
   for (int64_t i = 0; i < length; ++i) tokens.push_back({i < std::ssize(ids) ? ids[i] : padding});
 }
 

@@ -67,7 +67,9 @@ class TransformerFamily : public Family {
                      int64_t wanted);
   /// The prompt of each CFG branch.
   static std::vector<std::string> prompts_of(const Request& request, int cfg_branches);
-  /// Appends a branch's ids to an encoder's tokens, cut or padded to `length`.
+  /// Keeps the first `length` ids, and notes in `all` if there were more.
+  static void cut(PromptTokens& all, std::vector<int32_t>& ids, int length);
+  /// Appends a branch's ids to an encoder's tokens, padded to `length`.
   static void append_tokens(PromptTokens& all, size_t encoder, std::span<const int32_t> ids, int64_t length,
                             int32_t padding);
   static int32_t special_token(const SubwordTokenizer& tokenizer, std::string_view token);

@@ -41,7 +41,7 @@ class ZImageFamily final : public TransformerFamily {
     PromptTokens all;
     for (const std::string& prompt : prompts_of(request, cfg_branches)) {
       std::vector<int32_t> ids = tokenizers.subword->encode(as_chat(prompt));
-      ids.resize(std::min<size_t>(ids.size(), request.prompt_tokens.value_or(kMaxProseTokens)));
+      cut(all, ids, request.prompt_tokens.value_or(kMaxProseTokens));
       const auto chunks = static_cast<int>(ceil_div(std::ssize(ids), kZImageTokenMultiple));
       all.chunks = {all.tokens.empty() ? chunks : all.chunks.front(), chunks};
       append_tokens(all, 0, ids, chunks * kZImageTokenMultiple, special_token(*tokenizers.subword, kQwenPadding));
