@@ -22,6 +22,7 @@ constexpr std::string_view kEveryField = R"({
   "mask-mode": "opaque", "mask-blur": 0, "mask-area": "masked", "mask-padding": 8, "mask-fill": "noise",
   "no-overlay": true,
   "model": "m", "vae": "v", "refiner": "r", "refiner-start": 0.6, "image": "i.png", "mask": "m.png", "strength": 0.4,
+  "text-encoder": [{"name": "t"}], "model-type": "base", "reference": [{"image": "r.png"}],
   "hires-size": "1600x2400", "hires-scale": 1.5, "hires-steps": 9, "hires-strength": 0.3,
   "lora": [{"name": "ink", "scale": -0.5, "text-scale": 2}, {"name": "oil", "scale": 1}],
   "embedding": [{"name": "e", "word": "w"}],
