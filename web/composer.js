@@ -1,5 +1,6 @@
 // The form as one request: reads it, writes it, and keeps a draft of it across visits.
 
+import { chooseModel, chosenModelChanged } from "./chosen_model.js";
 import { announce, group } from "./controls.js";
 import { byId, el, fill } from "./dom.js";
 import { makeSections } from "./fields.js";
@@ -10,19 +11,23 @@ import { recall, remember } from "./storage.js";
 import { toast } from "./toast.js";
 
 const form = byId("composer");
-const sections = makeSections().map(sectionView);
+const declared = makeSections();
+const sections = declared.map(sectionView);
+const controlOf = (field) => declared.find(({ controls }) => field in controls).controls[field];
 
 /** Raised by the user's changes only. */
 export const requestChanged = signal();
 
-function sectionView({ title, needs, quiet, controls }) {
+function sectionView({ title, needs, quiet, when = () => true, controls }) {
   const fields = group(controls);
   if (!title) return { ...fields, mark() {} };
   const badge = el("small");
   const lack = needs && el("p", { class: "hint" }, "None is installed. Put one in ", el("code", {}, `${needs[1]}/`),
     " under ", el("code", {}, "--models-dir"), ".");
   const element = el("details", {}, el("summary", {}, title, badge), lack, fields.element);
+  const get = () => (when() ? fields.get() : {});
   const mark = () => {
+    element.hidden = !when();
     const values = Object.values(fields.get());
     const count = Array.isArray(values[0]) && !quiet ? values[0].length : quiet ? `${values.length} set` : "On";
     badge.textContent = values.length > 0 ? count : "";
@@ -32,14 +37,20 @@ function sectionView({ title, needs, quiet, controls }) {
     fields.set(request);
     if (!quiet) element.open = Object.keys(fields.get()).length > 0;
   };
-  return { ...fields, element, set, mark };
+  return { ...fields, element, get, set, mark };
 }
 
 export const readRequest = () => Object.assign({ prompt: "" }, ...sections.map((section) => section.get()));
 
+function setSections(request) {
+  // First, since the model says which of the other fields count.
+  chooseModel(request.model, request["model-type"]);
+  for (const section of sections) section.set(request);
+}
+
 /** Fields that `request` lacks go back to their defaults. */
 export function writeRequest(request) {
-  for (const section of sections) section.set(request);
+  setSections(request);
   announce(form);
 }
 
@@ -70,18 +81,30 @@ export function startComposer() {
   const unusableList = el("details", { id: "unusable", hidden: true });
   const mark = () => sections.forEach((section) => section.mark());
   fill(byId("fields"), sections.map((section) => section.element), unusableList);
-  for (const section of sections) section.set(recall("draft") ?? {});
+  setSections(recall("draft") ?? {});
   mark();
 
+  const followModel = () => {
+    const request = readRequest();
+    chooseModel(request.model, request["model-type"]);
+  };
+  const refresh = () => {
+    for (const section of sections) section.refresh();
+    mark();
+  };
+  chosenModelChanged.listen(refresh);
+  // A type that was set for one model says nothing of the next.
+  controlOf("model").element.addEventListener("input", () => controlOf("model-type").set(undefined));
   form.addEventListener("input", () => {
+    followModel();
     mark();
     remember("draft", withoutPictures(readRequest()));
     requestChanged.raise();
   });
   modelsChanged.listen(() => {
-    for (const section of sections) section.refresh();
+    refresh();
+    followModel();
     showUnusable(unusableList);
-    mark();
   });
   byId("reset").addEventListener("click", () => replaceRequest({}, "The settings are back to their defaults."));
 }

@@ -35,7 +35,7 @@ export function flag(label) {
 
 /**
  * A slider over the useful `range`, and a box that takes anything within `limits`. While the box is empty it shows
- * `blank`, and the slider rests at `usual`, which may be a function of the values of its group.
+ * `blank`, and the slider rests at `usual`, and either may be a function of the values of its group.
  */
 export function slider(label, { range, limits = range, step, usual, blank }) {
   const [min, max] = range;
@@ -64,8 +64,9 @@ export function slider(label, { range, limits = range, step, usual, blank }) {
   box.addEventListener("input", follow);
   box.addEventListener("change", () => set(get()));
   const adapt = (values) => {
-    rest = typeof usual === "function" ? usual(values) : usual;
-    box.placeholder = blank ?? rest;
+    const now = (value) => (typeof value === "function" ? value(values) : value);
+    rest = now(usual);
+    box.placeholder = now(blank) ?? rest;
     follow();
   };
   return { element, get, set, adapt };
@@ -106,7 +107,10 @@ export function seed(label) {
 }
 
 /** The control counts, and is seen, only while `condition` holds for the values of its group. */
-export const onlyIf = (condition, control) => ({ ...control, condition });
+export const onlyIf = (condition, control) => ({
+  ...control,
+  condition: (values) => condition(values) && (control.condition?.(values) ?? true),
+});
 
 /** Controls by field name, as one control whose value is an object. */
 export function group(controls) {

@@ -1,34 +1,49 @@
 // The request's fields as sections of the form, under the API's own names and with its limits.
 
+import { fittingLoras, isSdxl, modelDefault, takesReferences } from "./chosen_model.js";
 import { choice, flag, group, onlyIf, prose, seed, slider, word } from "./controls.js";
 import { list } from "./list_control.js";
-import { defaultModel, offered } from "./models.js";
+import { defaultModel, familiesOf, offered } from "./models.js";
 import { mask, picture } from "./picture_controls.js";
 import { size } from "./size_control.js";
 
 const UNION_TYPES = ["openpose", "depth", "softedge", "canny", "normal", "segment", "tile", "repaint"];
+const SDXL_SCHEDULES = ["leading", "ays"];
 
 const named = (label, kind, blank) => choice(label, () => [...(blank ? [["", blank]] : []), ...offered(kind)]);
 const fixed = (label, pairs) => choice(label, () => pairs);
 const fraction = (label, usual, blank) => slider(label, { range: [0, 1], step: 0.05, usual, blank });
 const weight = (label, usual, blank) => slider(label, { range: [0, 2], limits: [-10, 10], step: 0.05, usual, blank });
-const steps = (label, blank) => slider(label, { range: [1, 60], limits: [1, 1000], step: 1, usual: 30, blank });
+const usual = (field, otherwise) => () => modelDefault(field) ?? otherwise;
+const steps = (label, blank) => slider(label, { range: [1, 60], limits: [1, 1000], step: 1, usual: usual("steps", 30), blank });
+const forSdxl = (control) => onlyIf(isSdxl, control);
+const forTransformers = (control) => onlyIf(() => !isSdxl(), control);
 
-const adapters = (noun, kind, most, others) =>
-  list({ noun, most, names: () => offered(kind), makeEntry: () => group({ name: named("Name", kind), ...others() }) });
+const listOf = (noun, names, most, others) =>
+  list({ noun, most, names, makeEntry: () => group({ name: choice("Name", names), ...others() }) });
+const adapters = (noun, kind, most, others) => listOf(noun, () => offered(kind), most, others);
+
+const withFamily = (name) => [name, ...familiesOf("checkpoints", name)].join(" · ");
 
 function basics() {
   const otherModels = () => offered("checkpoints").filter(([name]) => name !== defaultModel());
+  const models = () => [["", withFamily(defaultModel() ?? "")], ...otherModels().map(([name]) => [name, withFamily(name)])];
   return {
     prompt: prose("Prompt", "Describe the picture", "prompt"),
     negative: prose("Negative prompt", "Negative: what to keep out", "negative"),
     size: size(),
-    steps: steps("Steps", "auto"),
-    guidance: slider("Guidance", { range: [1, 15], limits: [0, 100], step: 0.5, usual: 7.5, blank: "auto" }),
+    steps: steps("Steps", usual("steps", "auto")),
+    guidance: slider("Guidance", {
+      range: [1, 15],
+      limits: [0, 100],
+      step: 0.5,
+      usual: usual("guidance", 7.5),
+      blank: usual("guidance", "auto"),
+    }),
     count: slider("Images", { range: [1, 16], limits: [1, 256], step: 1, usual: 1 }),
     seed: seed("Seed"),
     sampler: named("Sampler", "samplers", "The model's own"),
-    model: choice("Model", () => [["", defaultModel() ?? ""], ...otherModels()]),
+    model: choice("Model", models),
   };
 }
 
@@ -61,7 +76,9 @@ const controlNet = () => ({
   end: fraction("Until", 1),
 });
 
-const reference = () => ({ image: picture("Reference"), scale: weight("Weight", 1) });
+const imagePrompt = () => ({ image: picture("Reference"), scale: weight("Weight", 1) });
+
+const references = () => list({ noun: "picture", most: 8, makeEntry: () => group({ image: picture("Picture") }) });
 
 function face() {
   const withFace = (control) => onlyIf((values) => values.face, control);
@@ -87,39 +104,52 @@ function secondPass() {
 }
 
 const advanced = () => ({
-  schedule: named("Schedule", "schedules", "The model's own"),
+  schedule: choice("Schedule", () => [
+    ["", "The model's own"],
+    ...offered("schedules").filter(([name]) => isSdxl() || !SDXL_SCHEDULES.includes(name)),
+  ]),
+  "model-type": forTransformers(fixed("Model type", [["", "The model's own"], ["base", "Base"], ["distilled", "Distilled"]])),
   vae: named("VAE", "vaes", "The model's own"),
-  refiner: named("Refiner", "checkpoints", "None"),
-  "refiner-start": onlyIf((values) => values.refiner, fraction("Takes over", 0.8)),
-  "clip-skip": slider("CLIP skip", { range: [1, 12], step: 1, usual: 2, blank: "auto" }),
+  "text-encoder": forTransformers(adapters("text encoder", "text_encoders", 2, () => ({}))),
+  refiner: forSdxl(choice("Refiner", () => [
+    ["", "None"],
+    ...offered("checkpoints").filter(([name]) => familiesOf("checkpoints", name).includes("SDXL")),
+  ])),
+  "refiner-start": forSdxl(onlyIf((values) => values.refiner, fraction("Takes over", 0.8))),
+  "clip-skip": forSdxl(slider("CLIP skip", { range: [1, 12], step: 1, usual: 2, blank: "auto" })),
   "guidance-rescale": fraction("Rescale", 0, "auto"),
   rng: fixed("Noise", [["", "The server's own"], ["cpu", "As diffusers"], ["cuda", "As A1111"]]),
   conventions: fixed("Steps as in", [["", "The server's own"], ["diffusers", "diffusers"], ["a1111", "A1111"]]),
-  prediction: fixed("Prediction", [["", "The model's own"], ["epsilon", "Epsilon"], ["v", "V"], ["v-zsnr", "V, zero SNR"]]),
+  prediction: forSdxl(
+    fixed("Prediction", [["", "The model's own"], ["epsilon", "Epsilon"], ["v", "V"], ["v-zsnr", "V, zero SNR"]])),
   format: fixed("Format", [["", "PNG"], ["jpeg", "JPEG"], ["webp", "WebP"]]),
-  literal: flag("No syntax"),
-  embedding: adapters("embedding", "embeddings", 32, () => ({ word: word("Word", "its own name") })),
+  literal: forSdxl(flag("No syntax")),
+  embedding: forSdxl(adapters("embedding", "embeddings", 32, () => ({ word: word("Word", "its own name") }))),
 });
 
 /**
  * A section without a title is always open. One that `needs` a kind of model names the folder for it. One that is
- * `quiet` only refines the others, so it does not open by itself.
+ * `quiet` only refines the others, so it does not open by itself. One with `when` counts, and is seen, only while that
+ * holds.
  */
 export const makeSections = () => [
   { controls: basics() },
+  { title: "Pictures to edit", when: takesReferences, controls: { reference: references() } },
   { title: "Start image and mask", controls: startImage() },
-  { title: "LoRAs", needs: ["loras", "loras"], controls: { lora: adapters("LoRA", "loras", 32, lora) } },
+  { title: "LoRAs", needs: ["loras", "loras"], controls: { lora: listOf("LoRA", fittingLoras, 32, lora) } },
   {
     title: "ControlNet",
+    when: isSdxl,
     needs: ["controlnets", "controlnet"],
     controls: { controlnet: adapters("ControlNet", "controlnets", 4, controlNet) },
   },
   {
     title: "Reference pictures",
+    when: isSdxl,
     needs: ["ip_adapters", "ipadapter"],
-    controls: { "ip-adapter": adapters("IP-Adapter", "ip_adapters", 4, reference) },
+    controls: { "ip-adapter": adapters("IP-Adapter", "ip_adapters", 4, imagePrompt) },
   },
-  { title: "Face", needs: ["instantid", "instantid"], controls: face() },
+  { title: "Face", when: isSdxl, needs: ["instantid", "instantid"], controls: face() },
   { title: "Enlarge in a second pass", controls: secondPass() },
   { title: "Advanced", quiet: true, controls: advanced() },
 ];

@@ -1,9 +1,9 @@
-// A list of adapters, each a group of controls.
+// A list of adapters or of pictures, each a group of controls.
 
 import { announce } from "./controls.js";
 import { el, fill, icon, iconButton } from "./dom.js";
 
-/** `makeEntry()` gives a group, and `names()` the [name, label] pairs of what is installed. */
+/** `makeEntry()` gives a group, and `names()` the [name, label] pairs of what is installed, if entries have names. */
 export function list({ noun, most, names, makeEntry }) {
   let entries = [];
   const cards = el("div", { class: "group" });
@@ -12,7 +12,7 @@ export function list({ noun, most, names, makeEntry }) {
 
   function arrange() {
     cards.hidden = entries.length === 0;
-    add.hidden = entries.length >= most || names().length === 0;
+    add.hidden = entries.length >= most || names?.().length === 0;
   }
 
   function append(values) {
@@ -33,14 +33,17 @@ export function list({ noun, most, names, makeEntry }) {
 
   function addUnused() {
     const used = new Set(entries.map((entry) => entry.get().name));
-    append({ name: names().find(([name]) => !used.has(name))?.[0] }).querySelector("select").focus();
+    append({ name: names?.().find(([name]) => !used.has(name))?.[0] }).querySelector("select, button").focus();
     arrange();
     announce(element);
   }
 
   return {
     element,
-    get: () => (entries.length > 0 ? entries.map((entry) => entry.get()) : undefined),
+    get() {
+      const filled = entries.map((entry) => entry.get()).filter((values) => Object.keys(values).length > 0);
+      return filled.length > 0 ? filled : undefined;
+    },
     set(values) {
       entries = [];
       fill(cards);

@@ -12,6 +12,9 @@ export const defaultModel = () => models.default;
 export const offered = (kind) =>
   (models[kind] ?? []).map((each) => (typeof each === "string" ? [each, each] : [each.name, each.label]));
 
+/** A checkpoint's one family, or those that a LoRA may be for. Empty where nothing shows it. */
+export const familiesOf = (kind, name) => models.families?.[kind]?.[name] ?? [];
+
 /** What is in the folders and cannot run, each with its `name` and `reason`. */
 export const unusable = () => models.unusable ?? [];
 

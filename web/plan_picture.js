@@ -1,5 +1,6 @@
 // A plan as a picture: the model as a U whose layers take their devices' colours, and a bar for each device's memory.
 
+import { family } from "./chosen_model.js";
 import { colourOf, tinted } from "./device_colours.js";
 import { el, withVariables } from "./dom.js";
 import { devicesNamed, formatBytes, formatShare, listed } from "./format.js";
@@ -49,7 +50,7 @@ function layerCell(plan, { path, targets }) {
 }
 
 function model(plan) {
-  const blocks = plan.stage_map ? blocksOf(plan.stage_map, 0) : blocksOf(plan.device_map, plan.groups[0][0]);
+  const blocks = blocksOf(plan.stage_map ?? plan.device_map, plan.stage_map ? 0 : plan.groups[0][0], family());
   const middle = (blocks.length - 1) / 2;
   const views = blocks.map(({ name, layers }, i) => {
     const side = i < middle ? "down" : i > middle ? "up" : "middle";

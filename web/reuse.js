@@ -6,16 +6,22 @@ import { asSentence, listed } from "./format.js";
 import { defaultModel, offered } from "./models.js";
 
 const MODELS = { model: "checkpoints", refiner: "checkpoints", vae: "vaes", instantid: "instantid" };
-const LISTS = { lora: "loras", embedding: "embeddings", controlnet: "controlnets", "ip-adapter": "ip_adapters" };
+const LISTS = {
+  lora: "loras",
+  embedding: "embeddings",
+  controlnet: "controlnets",
+  "ip-adapter": "ip_adapters",
+  "text-encoder": "text_encoders",
+};
 const PICTURES = { image: "start image", mask: "mask", face: "face photo", pose: "pose photo" };
-const LIST_PICTURES = { controlnet: "ControlNet guide", "ip-adapter": "reference picture" };
+const LIST_PICTURES = { controlnet: "ControlNet guide", "ip-adapter": "reference picture", reference: "picture to edit" };
 const LORA_TAG = /<lora:([^:>]+)(?::(-?[\d.]+))?(?::(-?[\d.]+))?>/g;
 const MOST_FACTOR = 8;
 
 /** A file's metadata may have a name without its folder, or with its extension. */
 function installedAs(name, kind) {
   if (kind === "vaes" && name === "none") return name;
-  const stem = (path) => path.split("/").at(-1).replace(/\.(safetensors|sft|ckpt|bin|pth?)$/i, "");
+  const stem = (path) => path.split("/").at(-1).replace(/\.(safetensors|sft|gguf|ckpt|bin|pth?)$/i, "");
   const names = offered(kind).map(([each]) => each);
   if (kind === "checkpoints") names.push(defaultModel() ?? "");
   return names.find((each) => each === name) ?? names.find((each) => stem(each) === stem(name));
@@ -30,6 +36,7 @@ function keepInstalled(request) {
     for (const entry of request[field] ?? []) entry.name = find(entry.name, kind);
     request[field] &&= request[field].filter((entry) => entry.name);
   }
+  if (!request.model) delete request["model-type"];
   if (request.model === defaultModel()) delete request.model;
   return absent;
 }

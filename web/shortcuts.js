@@ -1,5 +1,6 @@
 // The keyboard's shortcuts, and the dialog that lists them.
 
+import { isSdxl } from "./chosen_model.js";
 import { byId, el, fill } from "./dom.js";
 import { emphasise } from "./emphasis.js";
 import { showGrid, tilesInRow } from "./gallery.js";
@@ -44,7 +45,7 @@ function actionFor({ key = "", target, ctrlKey, metaKey, altKey }) {
   if (altKey || document.querySelector("dialog[open]")) return null;
   if (ctrlKey || metaKey) {
     if (key === "Enter") return () => byId("composer").requestSubmit();
-    return key in EMPHASIS && target.matches("textarea") && (() => emphasise(target, EMPHASIS[key]));
+    return key in EMPHASIS && isSdxl() && target.matches("textarea") && (() => emphasise(target, EMPHASIS[key]));
   }
   if (key === "Escape") return escape;
   if (target.matches("input, textarea, select")) return null;

@@ -1,18 +1,19 @@
-// The size: the shapes that SDXL was trained at, or any width and height.
+// The size: shapes of one megapixel, which every family was trained at, or any width and height.
 
+import { modelDefault, sideMultiple } from "./chosen_model.js";
 import { announce, clamp } from "./controls.js";
 import { el, iconButton, withVariables } from "./dom.js";
 import { formatSize } from "./format.js";
 
 const PRESETS = ["768x1344", "832x1216", "896x1152", "1024x1024", "1152x896", "1216x832", "1344x768"];
 const LONGEST_PRESET_SIDE = 1344;
-const [LEAST, MOST, MULTIPLE] = [64, 4096, 8];
+const [LEAST, MOST] = [64, 4096];
 
 export function size() {
   const [width, height] = ["Width", "Height"].map((name) =>
-    el("input", { type: "number", min: LEAST, max: MOST, step: MULTIPLE, placeholder: "auto", "aria-label": name }));
+    el("input", { type: "number", min: LEAST, max: MOST, placeholder: "auto", "aria-label": name }));
   const side = (input) =>
-    input.value === "" ? undefined : clamp(Math.round(input.valueAsNumber / MULTIPLE) * MULTIPLE, LEAST, MOST);
+    input.value === "" ? undefined : clamp(Math.round(input.valueAsNumber / sideMultiple()) * sideMultiple(), LEAST, MOST);
 
   /** One side alone makes a square. */
   function get() {
@@ -51,8 +52,19 @@ export function size() {
     input.addEventListener("input", mark);
     input.addEventListener("change", () => (input.value = side(input) ?? ""));
   }
+  function refresh() {
+    for (const input of [width, height]) {
+      input.step = sideMultiple();
+      if (input !== document.activeElement) input.value = side(input) ?? "";
+    }
+    const usual = modelDefault("size");
+    presets[0].title = `Auto: ${usual ? formatSize(usual) : "the model's size"}, in the shape of any start image`;
+    mark();
+  }
+
+  refresh();
   const element = el("div", { class: "group", role: "group", "aria-label": "Size" },
     el("div", { class: "presets" }, presets),
     el("div", { class: "row" }, el("span", {}, "Size"), el("div", { class: "sides" }, width, swap, height)));
-  return { element, get, set };
+  return { element, get, set, refresh };
 }

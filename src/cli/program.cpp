@@ -24,6 +24,8 @@ constexpr const char* kGenerateExamples = R"(Examples:
   tandem generate "a lighthouse at dusk" --size 1216x832 --seed 7 -o lighthouse.png
   tandem generate "a fox <lora:ink:0.8>" --models-dir ~/ComfyUI --model juggernaut --sampler dpm++2m
   tandem generate "a cabin in snow" --image sketch.jpg --strength 0.6
+  tandem generate "a sign that says OPEN" --models-dir ~/ComfyUI --model z_image_turbo_bf16
+  tandem generate "the same room at night" --model black-forest-labs/FLUX.2-klein-4B --reference room.jpg
   tandem generate "an astronaut" --instantid InstantID --face me.jpg
   tandem generate --prompts prompts.txt --mode replicate -o pictures
   tandem generate "a lighthouse" --mode shard --max-memory 4GiB
@@ -34,6 +36,7 @@ Exit status: 0 done, 2 bad input, 3 does not fit, 1 anything else.)";
 constexpr const char* kPlanExamples = R"(Examples:
   tandem plan --size 2048x2048
   tandem plan --hardware 8GiB,8GiB --count 5
+  tandem plan --model Tongyi-MAI/Z-Image-Turbo --hardware rtx3060,rtx3060
   tandem plan --hardware rtx3060,rtx4090 --mode shard --json)";
 
 constexpr const char* kServeExamples =
@@ -88,8 +91,8 @@ void add_model_options(CLI::App& app, EngineOptions& engine) {
   add_models_dir(app, engine);
   add(app, kGroup, "--variant", engine.checkpoint.variant, "NAME", "Which weight files to take, such as fp16");
   add(app, kGroup, "--precision", engine.precision, "TYPE",
-      "fp16 (default), bf16, fp32, fp8 (for speed, from RTX 40 on) or int8 (half-size weights). The last two cost "
-      "quality. The CPU computes in fp32");
+      "fp16 (SDXL's default), bf16 (the others', from RTX 30 on), fp32, fp8 (for speed, from RTX 40 on) or int8 "
+      "(half-size weights). The last two cost quality. The CPU computes in fp32");
 }
 
 void add_hardware_options(CLI::App& app, HardwareOptions& hardware) {
@@ -179,7 +182,8 @@ void add_serve_options(CLI::App& app, Arguments& arguments) {
 void add_worker_options(CLI::App& app, Arguments& arguments) {
   // These are what it has, beside --models-dir.
   add_fields(app, arguments, [](const Field& field) {
-    return field.name == "model" || field.name == "vae" || field.name == "refiner" || field.name == "instantid";
+    return field.name == "model" || field.name == "vae" || field.name == "text-encoder" || field.name == "refiner" ||
+           field.name == "instantid";
   });
   add_work_options(app, arguments);
 }
@@ -266,7 +270,7 @@ int fail(int status, std::string_view message) {
 }  // namespace
 
 int run(int argc, char** argv) {
-  CLI::App app("Tandem runs Stable Diffusion XL on the GPUs that you have.", "tandem");
+  CLI::App app("Tandem runs SDXL, FLUX.1, FLUX.2 klein and Z-Image on the GPUs that you have.", "tandem");
   Arguments arguments{.command_line = without_secrets({argv, argv + argc})};
   try {
     describe(app, arguments);

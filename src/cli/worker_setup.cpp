@@ -34,6 +34,7 @@ bool offer_paths(EngineOptions& options, Request& defaults) {
   offer(ModelKind::Checkpoint, defaults.model);
   offer(ModelKind::Checkpoint, defaults.refiner);
   if (defaults.vae != kNoVae) offer(ModelKind::Vae, defaults.vae);
+  for (TextEncoderUse& encoder : defaults.text_encoders) offer(ModelKind::TextEncoder, encoder.name);
   offer(ModelKind::InstantId, defaults.instantid);
   options.checkpoint.model = defaults.model;
   if (!defaults.model.empty()) return true;

@@ -38,9 +38,10 @@ std::string RequestCodec::pinned(const std::string& hub_name) {
 }
 
 void RequestCodec::check(const std::string& model) {
-  Request plain{.model = model};
-  Warnings warnings;
-  for (const auto& [key, path] : files_for(plain, warnings)) fingerprint_of(key.first, path, variant_);
+  const std::scoped_lock lock(mutex_);
+  loader_.refresh();
+  loader_.model_defaults({.model = model});
+  fingerprint_of(ModelKind::Checkpoint, loader_.resolver().model_path_of(model).path, variant_);
 }
 
 Message RequestCodec::pack(Request request) {

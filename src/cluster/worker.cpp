@@ -28,7 +28,7 @@ class Worker {
         name_(options.name),
         id_(formatted("{}-{}", name_, DataFolder::new_id())),
         codec_(options.engine),
-        redact_(options.engine),
+        redact_(options.engine, roots_around_aliases(options.engine)),
         status_store_(event_log_, options.engine.placement),
         supervisor_(options.supervisor, queue_, status_store_) {}
 

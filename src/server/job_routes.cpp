@@ -130,10 +130,15 @@ Reply image(JobService& service, const HttpCall& call) {
             formatted(R"(inline; filename="{}-{}.{}")", job.id.substr(0, 8), index, name_of(format))}}};
 }
 
-Reply parameters(const HttpCall& call) {
+Reply parameters(const JobService& service, const HttpCall& call) {
   const std::optional<std::string> text =
       image_parameters(call.parts && !call.parts->empty() ? call.parts->front().content : call.body, "the body");
-  const std::optional<RestoredSettings> restored = read_parameters(text.value_or(""));
+  const auto rules_of = [&](const std::string& model) -> std::optional<ModelRules> {
+    if (model.empty() || !service.is_listed(ModelKind::Checkpoint, model)) return std::nullopt;
+    const ModelTraits traits = service.traits(model);
+    return ModelRules{!traits.is_sdxl(), traits.embeds_guidance};
+  };
+  const std::optional<RestoredSettings> restored = read_parameters(text.value_or(""), /*has_image=*/false, rules_of);
   Json warnings = Json::array();
   if (restored && !restored->left_out.empty()) warnings.push_back("left out: " + join(restored->left_out, "; "));
   return json_reply({{"text", text ? Json(*text) : Json()},
@@ -156,7 +161,7 @@ void add_job_routes(Router& router, JobService& service) {
   router.post("/api/v1/plan", [&](const HttpCall& call) {
     return Reply{200, "application/json", service.plan(read_submission(call, service.defaults()).request, call)};
   });
-  router.post("/api/v1/parameters", parameters);
+  router.post("/api/v1/parameters", [&](const HttpCall& call) { return parameters(service, call); });
 }
 
 }  // namespace tandem

@@ -6,6 +6,7 @@
 #include "engine/loading/path_redactor.h"
 #include "request/defaults.h"
 #include "request/fields.h"
+#include "request/unsupported_syntax.h"
 
 namespace tandem {
 namespace {
@@ -44,7 +45,9 @@ std::vector<ListedModel> JobService::models(ModelKind kind) const {
   for (ListedModel& model : models) model.problem = redact(model.problem);
   for (const auto& [alias, path] : engine_.aliases.value()) {
     const bool is_new = alias.first == kind && std::ranges::count(models, alias.second, &ListedModel::name) == 0;
-    if (is_new) models.insert(models.begin(), {alias.second});
+    if (!is_new) continue;
+    ListedModel& model = *models.insert(models.begin(), {alias.second});
+    if (kind == ModelKind::Checkpoint) model.families = {model_traits(path, engine_.checkpoint.variant).architecture};
   }
   return models;
 }
@@ -61,6 +64,52 @@ bool JobService::is_listed(ModelKind kind, const std::string& name) const {
   return engine_.aliases->contains({kind, name}) || catalog_.find(kind, name);
 }
 
+ModelTraits JobService::traits(const std::string& model) const { return ModelLoader(engine_).traits(model); }
+
+Request JobService::with_defaults(Request request, ModelLoader& loader) const {
+  Request usual = defaults_;
+  if (request.model != defaults_.model) {
+    const ModelTraits model = loader.traits(request.model);
+    if (!model.lacks_type) usual.model_type.reset();
+    if (!model.is_sdxl()) {
+      usual.clip_skip.reset();
+      usual.prediction.reset();
+    }
+    if (!model.is_sdxl() && !request.refiner.empty() && request.refiner == defaults_.refiner) {
+      request.refiner.clear();
+      request.refiner_start.reset();
+    }
+    const bool has_usual_vae = !request.vae.empty() && request.vae != kNoVae && request.vae == defaults_.vae;
+    if (has_usual_vae && !loader.fits(ModelKind::Vae, request.vae, model)) request.vae.clear();
+    if (request.text_encoders == defaults_.text_encoders) {
+      std::erase_if(request.text_encoders,
+                    [&](const TextEncoderUse& each) { return !loader.fits(ModelKind::TextEncoder, each.name, model); });
+    }
+  }
+  if (defaults_ == fixed_defaults_) return request;
+  return fill_defaults(fill_defaults(request, loader.model_defaults(request)), usual);
+}
+
+Request JobService::usual_settings(Request request) const {
+  if (request.model.empty()) request.model = default_model();
+  EngineOptions options = engine_;
+  options.checkpoint.need_weights = false;
+  ModelLoader loader(options);
+  request = with_defaults(std::move(request), loader);
+  request = fill_defaults(request, loader.model_defaults(request));
+
+  // A model on the hub is opened from its snapshot, so that the hub is not asked.
+  Aliases files = loader.resolver().named_files(request);
+  std::string& path = files.at({ModelKind::Checkpoint, request.model});
+  path = local_copy_of(path);
+  if (std::error_code absent; !std::filesystem::exists(path, absent)) return request;
+  Request bare{.model = request.model, .text_encoders = request.text_encoders};
+  if (!loader.traits(request.model).is_sdxl()) bare.vae = request.vae;
+  options.aliases = files;
+  const FamilyDefaults usual = assemble_model(ModelLoader(options).parts(bare)).family->defaults(request);
+  return fill_defaults(request, {.size = usual.size, .steps = usual.steps, .guidance = usual.guidance});
+}
+
 Request JobService::checked(Request request) {
   if (request.count > kMaxJobImages)
     throw InputError("count {}: a job may have at most {} images", request.count, kMaxJobImages);
@@ -71,10 +120,9 @@ Request JobService::checked(Request request) {
     if (const auto listed = names(ModelKind::InstantId); !listed.empty()) request.instantid = listed.front();
   }
   ModelLoader loader(engine_);
-  if (defaults_ != fixed_defaults_) {
-    request = fill_defaults(fill_defaults(request, loader.model_defaults(request)), defaults_);
-  }
+  request = with_defaults(std::move(request), loader);
   check(request);
+  if (loader.traits(request.model).is_sdxl()) check_prompt_syntax(request);
   loader.resolver().named_files(request);
   if (attachments_of(request).empty()) return request;
 

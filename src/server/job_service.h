@@ -4,12 +4,15 @@
 #include <semaphore>
 
 #include "engine/loading/model_list.h"
+#include "engine/loading/model_traits.h"
 #include "jobs/executor.h"
 #include "jobs/queue/queue.h"
 #include "jobs/status_store.h"
 #include "server/http.h"
 
 namespace tandem {
+
+class ModelLoader;
 
 /// Each event stream and each blocking call holds a thread for as long as it lasts.
 constexpr int kMaxStreams = 128;
@@ -50,6 +53,10 @@ class JobService {
   /// The names of the models that can run.
   std::vector<std::string> names(ModelKind kind) const;
   bool is_listed(ModelKind kind, const std::string& name) const;
+  /// An empty name is the default model. Throws UnknownName.
+  ModelTraits traits(const std::string& model) const;
+  /// The size, steps and guidance of a request that leaves them open, as far as they are known without a download.
+  Request usual_settings(Request request) const;
 
   Job submit(Submission submission);
   /// The answer is JSON.
@@ -69,6 +76,8 @@ class JobService {
 
  private:
   Request checked(Request request);
+  /// Fills in the model's defaults and the server's, and takes out those of the server's that are for other models.
+  Request with_defaults(Request request, ModelLoader& loader) const;
   void check_engine() const;
 
   EngineOptions engine_;

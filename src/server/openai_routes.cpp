@@ -12,7 +12,7 @@ enum class Operation { Generation, Edit, Variation };
 
 struct Form {
   Json fields = Json::object();
-  std::optional<Attachment> image;
+  std::vector<Attachment> images;
   std::optional<Attachment> mask;
 };
 
@@ -25,20 +25,40 @@ Form read_form(const HttpCall& call, Operation operation) {
       form.fields[name] = content;
       continue;
     }
-    std::optional<Attachment>& file = name == "mask" ? form.mask : form.image;
-    if (file) throw ApiError(ErrorCode::Unsupported, "{}: Tandem edits one image at a time", name);
-    file = {name == "mask" ? "mask" : "image", std::make_shared<const std::string>(content)};
+    const auto bytes = std::make_shared<const std::string>(content);
+    if (name != "mask") {
+      form.images.push_back({form.images.empty() ? "image" : formatted("image {}", form.images.size() + 1), bytes});
+      continue;
+    }
+    if (form.mask) throw InputError("mask is given twice; remove one");
+    form.mask = {"mask", bytes};
   }
-  if (!form.image) throw InputError("there is no part named 'image'");
+  if (form.images.empty()) throw InputError("there is no part named 'image'");
   return form;
 }
 
 /// Here what is transparent is to be edited: in the mask, or else in the image itself.
 void set_mask(const Form& form, Request& request) {
-  const Attachment& file = form.mask ? *form.mask : *form.image;
+  const Attachment& file = form.mask ? *form.mask : form.images.front();
   if (!form.mask && is_blank(decode_image(*file.content, file.name), MaskMode::Transparent)) return;
   request.mask = file;
   request.mask_mode = MaskMode::Transparent;
+}
+
+void set_pictures(JobService& service, const Form& form, Operation operation, Request& request) {
+  const bool takes_references =
+      operation == Operation::Edit && service.traits(request.model).architecture == Architecture::Flux2Klein;
+  if (form.images.size() > 1 && !takes_references) {
+    throw ApiError(ErrorCode::Unsupported, "image: only an edit by FLUX.2 klein takes several; send one");
+  }
+  const bool starts_from_first = !takes_references || form.mask || request.strength;
+  for (const Attachment& image : std::span(form.images).subspan(starts_from_first ? 1 : 0))
+    request.references.push_back({image});
+  if (!starts_from_first) return;
+  request.image = form.images.front();
+  if (operation != Operation::Edit) return;
+  const auto reservation = service.reserve_pixels();
+  set_mask(form, request);
 }
 
 /// Clients send a name such as dall-e-2 whatever the server has.
@@ -52,7 +72,7 @@ void refuse_unsupported(const Json& fields) {
     throw ApiError(ErrorCode::Unsupported, "stream: Tandem sends whole images here; /api/v1/events has previews");
   }
   if (member(fields, "background") == "transparent")
-    throw ApiError(ErrorCode::Unsupported, "background: SDXL cannot draw a transparent one");
+    throw ApiError(ErrorCode::Unsupported, "background: Tandem cannot draw a transparent one");
 }
 
 Submission read_submission(JobService& service, const HttpCall& call, const Form& form, Operation operation) {
@@ -73,11 +93,7 @@ Submission read_submission(JobService& service, const HttpCall& call, const Form
   const std::string model = text_in(fields, "model");
   if (!model.empty() && (!is_openai_model(model) || service.is_listed(ModelKind::Checkpoint, model)))
     request.model = model;
-  request.image = form.image;
-  if (operation == Operation::Edit) {
-    const auto reservation = service.reserve_pixels();
-    set_mask(form, request);
-  }
+  if (operation != Operation::Generation) set_pictures(service, form, operation, request);
   return submission;
 }
 
@@ -105,8 +121,13 @@ Reply generate(JobService& service, const Auth& auth, const HttpCall& call, Oper
 
 Json models(const JobService& service) {
   Json data = Json::array();
-  for (const std::string& name : service.names(ModelKind::Checkpoint)) {
-    data.push_back({{"id", name}, {"object", "model"}, {"created", 0}, {"owned_by", "tandem"}});
+  for (const ListedModel& model : service.models(ModelKind::Checkpoint)) {
+    if (!model.problem.empty()) continue;
+    data.push_back({{"id", model.name},
+                    {"object", "model"},
+                    {"created", 0},
+                    {"owned_by", "tandem"},
+                    {"family", name_of(model.families.at(0))}});
   }
   return {{"object", "list"}, {"data", std::move(data)}};
 }

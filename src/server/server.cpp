@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cluster/cluster.h"
+#include "engine/loading/model_resolver.h"
 #include "engine/loading/path_redactor.h"
 #include "server/metrics.h"
 #include "server/routes.h"
@@ -44,7 +45,9 @@ void run_server(const ServerOptions& options, const ServerHooks& hooks) {
 
   EventLog event_log;
   Metrics metrics;
-  const PathRedactor redact(options.worker.engine, {options.queue.folder});
+  std::vector<std::filesystem::path> hidden = roots_around_aliases(options.worker.engine);
+  hidden.push_back(options.queue.folder);
+  const PathRedactor redact(options.worker.engine, hidden);
   Queue queue(options.queue, event_log, [&](const Job& job) { metrics.count(job); }, redact);
   StatusStore status_store(event_log, options.worker.engine.placement);
   const std::unique_ptr<Executor> executor = make_executor(options, queue, status_store);

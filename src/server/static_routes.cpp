@@ -41,7 +41,9 @@ std::string complete_description(std::string_view file) {
     }
     Json& list = properties[field.list];
     list["type"] = "array";
-    list["items"].update({{"type", "object"}, {"required", Json::array({"name"})}, {"additionalProperties", false}});
+    if (field.name == field.list) {
+      list["items"] = {{"type", "object"}, {"required", Json::array({field.key})}, {"additionalProperties", false}};
+    }
     list["items"]["properties"][field.key] = schema_of(field);
   }
   return description.dump(2);

@@ -1,5 +1,6 @@
 #include "base/text.h"
 #include "engine/planning/policy.h"
+#include "request/json.h"
 #include "server/body.h"
 #include "server/routes.h"
 
@@ -58,28 +59,40 @@ Json choices(std::span<const Enum> all) {
 }
 
 Json models(const JobService& service) {
-  constexpr std::pair<const char*, ModelKind> kLists[] = {{"checkpoints", ModelKind::Checkpoint},
-                                                          {"vaes", ModelKind::Vae},
-                                                          {"loras", ModelKind::Lora},
-                                                          {"embeddings", ModelKind::Embedding},
-                                                          {"controlnets", ModelKind::ControlNet},
-                                                          {"ip_adapters", ModelKind::IpAdapter},
-                                                          {"instantid", ModelKind::InstantId}};
+  constexpr std::pair<const char*, ModelKind> kLists[] = {
+      {"checkpoints", ModelKind::Checkpoint},    {"vaes", ModelKind::Vae},
+      {"text_encoders", ModelKind::TextEncoder}, {"loras", ModelKind::Lora},
+      {"embeddings", ModelKind::Embedding},      {"controlnets", ModelKind::ControlNet},
+      {"ip_adapters", ModelKind::IpAdapter},     {"instantid", ModelKind::InstantId}};
   Json lists = {{"default", service.default_model()},
                 {"samplers", choices(all_samplers())},
                 {"schedules", choices(all_schedules())},
+                {"families", {{"checkpoints", Json::object()}, {"loras", Json::object()}}},
                 {"unusable", Json::array()}};
   for (const auto& [key, kind] : kLists) {
     lists[key] = Json::array();
     for (const ListedModel& model : service.models(kind)) {
       if (model.problem.empty()) {
         lists[key].push_back(model.name);
+        for (const Architecture family : model.families) lists["families"][key][model.name].push_back(name_of(family));
       } else {
         lists["unusable"].push_back({{"kind", key}, {"name", model.name}, {"reason", model.problem}});
       }
     }
   }
   return lists;
+}
+
+Json defaults(const JobService& service, const HttpCall& call) {
+  Request request = service.defaults();
+  for (const char* field : {"model", "model-type"}) take(request, field, call.query, field);
+  const Json usual = to_json(service.usual_settings(request));
+  const ModelTraits model = service.traits(request.model);
+  return {{"family", name_of(model.architecture)},
+          {"side_multiple", model.side_multiple()},
+          {"size", member(usual, "size")},
+          {"steps", member(usual, "steps")},
+          {"guidance", member(usual, "guidance")}};
 }
 
 Reply health(const JobService& service) {
@@ -100,6 +113,7 @@ void add_status_routes(Router& router, JobService& service, EventLog& event_log)
   router.get("/api/v1/placement", [&](const HttpCall&) { return placement(service.status_store); });
   router.add("PUT", "/api/v1/placement", [&](const HttpCall& call) { return change_placement(service, call); });
   router.get("/api/v1/models", [&](const HttpCall&) { return json_reply(models(service)); });
+  router.get("/api/v1/defaults", [&](const HttpCall& call) { return json_reply(defaults(service, call)); });
   router.add("GET", "/healthz", [&](const HttpCall&) { return health(service); }, Router::Access::Public);
 }
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import family_files
 import numpy as np
 from checkpoints import DATA
 from PIL import Image
@@ -24,7 +25,7 @@ SMALL = {"prompt": "a red circle on a blue background", "size": "64x64", "steps"
 # Never left to finish.
 ENDLESS = SMALL | {"size": "256x256", "steps": 1000, "count": 4}
 JOBS = "/api/v1/jobs"
-PICTURES = {"image", "mask", "control-image", "ip-image", "face", "pose"}
+PICTURES = {"image", "mask", "control-image", "ip-image", "face", "pose", "reference"}
 
 
 def until(condition):
@@ -83,6 +84,20 @@ def lay_out_models(root, adapters):
     }.items():
         (root / "models" / name).parent.mkdir(parents=True, exist_ok=True)
         (root / "models" / name).symlink_to(target)
+    return root
+
+
+def lay_out_families(root):
+    """FLUX.1 in split files, klein as a folder, and Z-Image in one file that says its type and in one that does not."""
+    flux, z_image = DATA / "families/flux-dev", DATA / "families/z-image-turbo"
+    family_files.write_split(flux, root, "dev")
+    for folder in ("checkpoints", "loras"):
+        (root / folder).mkdir()
+    (root / "checkpoints/klein").symlink_to(DATA / "families/klein")
+    for name in ("z_image_turbo", "finetune"):
+        family_files.write_all_in_one(z_image, root / f"checkpoints/{name}.safetensors")
+    family_files.write_kohya_lora(flux, root / "loras/style.safetensors")
+    (root / "loras/ink.safetensors").symlink_to(DATA / "loras/kohya.safetensors")
     return root
 
 

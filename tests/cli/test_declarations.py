@@ -143,18 +143,22 @@ def test_a_vae_of_sd_1_is_refused(tandem, model, sign):
 
 @pytest.mark.parametrize("scale", ["scale_weight", "weight_scale"])
 @pytest.mark.parametrize("part", ["model", "controlnet"])
-def test_scaled_fp8_is_refused(tandem, model, features, part, scale):
+def test_scaled_fp8_is_read_with_its_scale(tandem, model, features, part, scale):
     case, file = TINY.but(model=model), model / UNET
     if part == "controlnet":
         folder = shutil.copytree(features["controlnet"].options["controlnet"][0], tandem.folder / "lines")
         case, file = features["controlnet"].but(controlnet=folder), folder / "diffusion_pytorch_model.safetensors"
     weights, layer = read_tensors(file), "time_embedding.linear_1."
-    weights |= {
-        layer + "weight": np.full(weights[layer + "weight"].shape, 0x38, "u1"),
-        layer + scale: np.ones(1, "<f4"),
-    }
-    write_tensors(file, weights)
-    assert "quantised with scales" in tandem.error(*case.arguments(), CPU.single)
+    stored = weights[layer + "weight"]
+
+    def picture(tensors):
+        write_tensors(file, weights | {layer + name: tensor for name, tensor in tensors.items()})
+        return tandem.draw(case, CPU.single).picture
+
+    # 0x38 is 1 in E4M3.
+    scaled = picture({"weight": np.full(stored.shape, 0x38, "u1"), scale: np.full(1, 1 / 64, "<f4")})
+    CPU.assert_plans_agree(scaled, picture({"weight": np.full_like(stored, 1 / 64)}))
+    assert np.abs(scaled - picture({"weight": np.ones_like(stored)})).max() > 1
 
 
 def test_a_revision_can_be_pinned_and_is_recorded(tandem, tmp_path):

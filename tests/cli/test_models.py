@@ -121,7 +121,7 @@ def test_tensor_of_the_wrong_shape_is_named(tandem, model):
 @pytest.mark.parametrize(
     ("file", "key", "value"),
     [
-        ("model_index.json", "_class_name", "FluxPipeline"),
+        ("model_index.json", "_class_name", "StableDiffusion3Pipeline"),
         ("unet/config.json", "act_fn", "mish"),
         ("unet/config.json", "dual_cross_attention", True),
         ("unet/config.json", "time_cond_proj_dim", 256),

@@ -113,22 +113,26 @@ def test_lists_and_the_default_hold_only_what_can_run(tmp_path, adapters):
     link(tmp_path / "checkpoints/b-refiner", adapters / "refiner")
     link(tmp_path / "checkpoints/c-shapes", MINIATURE)
     link(tmp_path / "loras/ink.safetensors", DATA / "loras/kohya.safetensors")
-    flux = np.zeros((4, 2), "<f2")
-    write_tensors(tmp_path / "checkpoints/a-flux.safetensors", {"double_blocks.0.img_attn.qkv.weight": flux})
-    write_tensors(tmp_path / "loras/flux.safetensors", {"lora_unet_double_blocks_0_img_attn_qkv.lora_up.weight": flux})
+    link(tmp_path / "checkpoints/a-klein", DATA / "families/klein")
+    some = np.zeros((4, 2), "<f2")
+    write_tensors(tmp_path / "checkpoints/a-sd3.safetensors", {"joint_blocks.0.x_block.attn.qkv.weight": some})
+    write_tensors(tmp_path / "loras/flux.safetensors", {"lora_unet_double_blocks_0_img_attn_qkv.lora_up.weight": some})
+    write_tensors(
+        tmp_path / "loras/sd3.safetensors", {"lora_unet_joint_blocks_0_x_block_attn_qkv.lora_up.weight": some}
+    )
     server = Server(tmp_path, f"--models-dir={tmp_path}")
     server.command.remove("--model=miniature")
     with server:
         models = server.get("/api/v1/models")
         assert (models["default"], models["checkpoints"], models["loras"]) == (
             "c-shapes",
-            ["b-refiner", "c-shapes"],
-            ["ink"],
+            ["a-klein", "b-refiner", "c-shapes"],
+            ["flux", "ink"],
         )
-        assert [(each["name"], "Flux" in each["reason"]) for each in models["unusable"]] == [
-            ("a-flux", True),
-            ("flux", True),
-        ]
+        reasons = {each["name"]: each["reason"] for each in models["unusable"]}
+        assert list(reasons) == ["a-sd3", "sd3"]
+        assert "Stable Diffusion 3" in reasons["a-sd3"]
+        assert "SD 3" in reasons["sd3"]
         assert [each["title"] for each in server.get("/sdapi/v1/sd-models")] == models["checkpoints"]
         assert server.draw(SMALL).shape == (64, 64, 3)
 

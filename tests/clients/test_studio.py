@@ -14,9 +14,11 @@ playwright = pytest.importorskip("playwright.sync_api")
 
 import numpy as np  # noqa: E402
 from clusters import Cluster  # noqa: E402
+from families import CASES, LEAST_DB  # noqa: E402
 from features import FACES, INPUTS, assemble_adapters  # noqa: E402
+from pictures import assert_near  # noqa: E402
 from PIL import Image, PngImagePlugin  # noqa: E402
-from serving import JOBS, SMALL, Server, lay_out_models, pixels, until  # noqa: E402
+from serving import JOBS, SMALL, Server, lay_out_families, lay_out_models, pixels, until  # noqa: E402
 
 expect = playwright.expect
 expect.set_options(timeout=30_000)
@@ -339,6 +341,44 @@ def test_img2img_and_a_second_pass(studio):
     studio.button("Remove the start image").click()
     studio.button("Reuse these settings").click()
     expect(studio.toast).to_contain_text("Add the start image again.")
+
+
+def test_the_form_follows_the_models_family(tmp_path, visit):
+    with Server(tmp_path, "--models-dir", lay_out_families(tmp_path / "models"), "--devices=cpu") as server:
+        studio = visit(server)
+        studio.wait_until_ready()
+        sections = studio.page.locator("#fields summary:visible")
+        expect(sections.filter(has_text="Pictures to edit")).to_have_count(0)
+        studio.compose(width=72)
+        studio.unfold("Advanced")
+        studio.field("CLIP skip").fill("3")
+
+        studio.field("Model").select_option(label="dev · FLUX.1")
+        expect(studio.field("Steps")).to_have_attribute("placeholder", "28")
+        expect(studio.field("Guidance")).to_have_attribute("placeholder", "3.5")
+        expect(studio.field("Width")).to_have_value("80")
+        expect(studio.field("CLIP skip")).to_be_hidden()
+        expect(sections.filter(has_text=re.compile("ControlNet|Face|Reference|to edit"))).to_have_count(0)
+        studio.unfold("LoRAs")
+        studio.button("Add LoRA").click()
+        expect(studio.field("Name").locator("option")).to_have_text(["style"])
+        sent = {"prompt": PROMPT, "size": "80x64", "steps": 2, "model": "dev", "lora": [{"name": "style"}]}
+        assert studio.generate() == sent
+        studio.button("Remove LoRA").click()
+
+        case = CASES["klein-reference"]
+        studio.field("Model").select_option(label="klein · FLUX.2 klein")
+        studio.compose(prompt=case.prompt, width=96, height=80, steps="", seed=7)
+        expect(studio.field("Steps")).to_have_attribute("placeholder", "4")
+        studio.unfold("Pictures to edit")
+        studio.button("Add picture").click()
+        studio.choose("Picture", case.options["reference"][0])
+        request = studio.generate()
+        assert_near(pixels(studio.download()[1]), case.reference(), LEAST_DB["cpu"], case.name)
+        expect(studio.page.locator("#plan")).to_contain_text("Double blocks")
+        studio.button("Reuse these settings").click()
+        expect(studio.toast).to_contain_text("The settings are restored.")
+        assert studio.submit()["reference"] == request["reference"]
 
 
 def test_controlnet_and_a_reference_picture(server, studio):

@@ -5,8 +5,11 @@
 #include "base/lru_cache.h"
 #include "base/text.h"
 #include "engine/loading/model_loader.h"
+#include "engine/loading/model_traits.h"
 #include "weights/catalog/model_files.h"
+#include "weights/checkpoint/files.h"
 #include "weights/checkpoint/text_encoders.h"
+#include "weights/lora/family.h"
 
 namespace tandem {
 namespace {
@@ -50,7 +53,7 @@ class Inspector {
     CheckpointOptions options = options_.checkpoint;
     options.model = model.path;
     switch (kind) {
-      case ModelKind::Checkpoint: model.draws_alone = draws_alone(Checkpoint::open(options)); break;
+      case ModelKind::Checkpoint: inspect_checkpoint(options, model); break;
       case ModelKind::Vae: open_vae(options); break;
       case ModelKind::Embedding: read_embedding(model.path); break;
       case ModelKind::ControlNet: open_controlnet(options); break;
@@ -62,8 +65,18 @@ class Inspector {
         const TensorFile stored = read_tensor_file(model.path);
         model.alias = lora_alias(stored);
         check_lora(stored, model.path);
+        if (const auto family = lora_family(stored.tensors))
+          model.families.assign(family->fits.begin(), family->fits.end());
       }
     }
+  }
+
+  static void inspect_checkpoint(const CheckpointOptions& options, ListedModel& model) {
+    const ModelTraits traits = model_traits(options.model, options.variant);
+    // A request may name a transformer's other parts, so its file can run even if none are to be found.
+    const bool is_transformer_file = !traits.is_sdxl() && names_a_file(model.path);
+    model.draws_alone = is_transformer_file ? !traits.lacks_type : draws_alone(Checkpoint::open(options));
+    model.families = {traits.architecture};
   }
 
   static bool draws_alone(const Checkpoint& checkpoint) {
@@ -87,13 +100,15 @@ std::vector<ListedModel> list_models(const EngineOptions& options, ModelKind kin
 std::string default_model(const EngineOptions& options) {
   if (!options.checkpoint.model.empty()) return options.checkpoint.model;
   Inspector inspector(options);
+  std::optional<std::string> first_that_draws;
   std::optional<std::string> first_that_runs;
   for (const CatalogEntry& entry : options.catalog().list(ModelKind::Checkpoint)) {
     const ListedModel model = inspector.inspect(ModelKind::Checkpoint, entry);
-    if (model.draws_alone) return model.name;
+    if (model.draws_alone && model.families.front() == Architecture::Sdxl) return model.name;
+    if (model.draws_alone && !first_that_draws) first_that_draws = model.name;
     if (model.problem.empty() && !first_that_runs) first_that_runs = model.name;
   }
-  return first_that_runs.value_or(std::string(kDefaultModel));
+  return first_that_draws.value_or(first_that_runs.value_or(std::string(kDefaultModel)));
 }
 
 std::optional<std::filesystem::path> find_lora_by_alias(const EngineOptions& options, const std::string& alias) {

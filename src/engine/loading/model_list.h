@@ -13,14 +13,16 @@ struct ListedModel {
   std::string problem;
   /// For a LoRA, the other name that its trainer gave it.
   std::string alias;
-  /// For a checkpoint: it needs no picture, other VAE or choice of sampler.
+  /// For a checkpoint: it needs no picture, and no choice of VAE, sampler or type.
   bool draws_alone = false;
+  /// A checkpoint's own family, or those that a LoRA may be for. Empty where nothing shows it.
+  std::vector<Architecture> families;
 };
 
 std::vector<ListedModel> list_models(const EngineOptions& options, ModelKind kind);
 
-/// For requests that name none: the options' own; else the first listed that draws alone, or failing that, that runs;
-/// else the hub's SDXL base.
+/// For requests that name none: the options' own; else the first listed SDXL that draws alone, or of another family
+/// that does, or failing that, the first that runs; else the hub's SDXL base.
 std::string default_model(const EngineOptions& options);
 
 /// An alias that several LoRAs have is an InputError.

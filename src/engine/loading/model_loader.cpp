@@ -19,6 +19,7 @@ namespace fs = std::filesystem;
 
 /// Up to this many steps, `leading` begins so far below the highest sigma that a distilled model fails.
 constexpr int kFewSteps = 12;
+constexpr int64_t kSdxlLatentChannels = 4;
 
 /// The width of what an encoder gives this adapter.
 int64_t output_width(const Component& encoder, const ImageProjectionConfig& projection) {
@@ -56,6 +57,10 @@ void ModelLoader::refresh(const ResolvedFiles& files) {
 Aliases ModelLoader::resolve_files(Request& request, Warnings& warnings) {
   Aliases files = resolver_.named_files(request);
   request = with_defaults(request);
+  if (!traits(request.model).is_sdxl()) {
+    add_found_parts(request, files);
+    return files;
+  }
   const Embeddings used = embeddings(request, warnings);
   for (size_t i = 0; i < used.size(); ++i) {
     if (i < request.embeddings.size()) request.embeddings[i].word = used[i]->word;
@@ -67,18 +72,71 @@ Aliases ModelLoader::resolve_files(Request& request, Warnings& warnings) {
   return files;
 }
 
-std::shared_ptr<const Checkpoint> ModelLoader::checkpoint(const Request& request) {
+void ModelLoader::add_found_parts(const Request& request, Aliases& files) {
+  // A model on the hub has all its parts.
+  if (is_on_the_hub(resolver_.model_path_of(request.model).path)) return;
+  const std::vector<ResolvedPath> named = files_of_checkpoint(request);
+  const std::shared_ptr<const Checkpoint> model = checkpoint(request);
+  for (const auto& [component, path] : model->outside_parts()) {
+    // NAME.vae.safetensors is one of the model's own files.
+    if (std::ranges::count(named, path.string(), &ResolvedPath::path) > 0 || path == vae_beside(model->folder()))
+      continue;
+    files[{component == "vae" ? ModelKind::Vae : ModelKind::TextEncoder, path.filename()}] = path;
+  }
+}
+
+ModelTraits ModelLoader::traits(const std::string& model) {
+  return model_traits(resolver_.model_path_of(model).path, options_.variant);
+}
+
+bool ModelLoader::fits(ModelKind kind, const std::string& name, const ModelTraits& model) {
+  if (kind == ModelKind::TextEncoder && model.is_sdxl()) return false;
+  CheckpointOptions options = options_;
+  options.model = resolver_.find(kind, name).path;
+  if (is_on_the_hub(options.model) || (!model.is_sdxl() && model.parts.empty())) return true;
+  const auto is_needed = [&](const NeededPart& part) {
+    return model.is_sdxl() ? part.width == kSdxlLatentChannels : std::ranges::count(model.parts, part) > 0;
+  };
+  try {
+    if (kind == ModelKind::Vae) return is_needed(describe_part(std::nullopt, open_vae(options)));
+    return std::ranges::all_of(open_text_encoders(options),
+                               [&](const auto& each) { return is_needed(describe_part(each.first, each.second)); });
+  } catch (const InputError&) {
+    return true;
+  }
+}
+
+std::vector<ResolvedPath> ModelLoader::files_of_checkpoint(const Request& request) {
   const bool names_vae = !request.vae.empty() && request.vae != kNoVae;
   std::vector files = {resolver_.model_path_of(request.model),
                        names_vae ? resolver_.find(ModelKind::Vae, request.vae) : ResolvedPath()};
   for (const TextEncoderUse& each : request.text_encoders)
     files.push_back(resolver_.find(ModelKind::TextEncoder, each.name));
-  return checkpoints_.get(files, [&] {
+  if (!resolver_.has_given_files() || traits(request.model).is_sdxl()) return files;
+  // The server has found the parts that the request does not name, and others that lie here have no say.
+  for (const CatalogEntry& entry : resolver_.listed(ModelKind::Vae))
+    files[1] = resolver_.find(ModelKind::Vae, entry.name);
+  for (const CatalogEntry& entry : resolver_.listed(ModelKind::TextEncoder)) {
+    const ResolvedPath& file = resolver_.find(ModelKind::TextEncoder, entry.name);
+    if (std::find(files.begin() + 2, files.end(), file) == files.end()) files.push_back(file);
+  }
+  return files;
+}
+
+std::shared_ptr<const Checkpoint> ModelLoader::checkpoint(const Request& request) {
+  const std::vector<ResolvedPath> files = files_of_checkpoint(request);
+  FoundParts& found = found_parts_.get(files, [&] { return FoundParts{++generations_}; });
+  const auto has_changed = [&](const ResolvedPath& file) { return resolver_.resolve_path(file.path) != file; };
+  if (std::ranges::any_of(found.files, has_changed)) found = {++generations_};
+  return checkpoints_.get(found.generation, [&] {
     CheckpointOptions options = options_;
     options.model = files[0].path;
     options.vae = files[1].path;
     for (const ResolvedPath& file : std::span(files).subspan(2)) options.text_encoders.emplace_back(file.path);
-    return std::make_shared<const Checkpoint>(Checkpoint::open(options));
+    auto opened = std::make_shared<const Checkpoint>(Checkpoint::open(options));
+    found.files.clear();
+    for (const auto& [component, path] : opened->outside_parts()) found.files.push_back(resolver_.resolve_path(path));
+    return opened;
   });
 }
 
@@ -87,20 +145,23 @@ const Request& ModelLoader::model_defaults(const Request& request) {
   const std::string& path = resolver_.model_path_of(request.model).path;
   if (const auto known = defaults_.find(path); known != defaults_.end()) return known->second;
   if (is_on_the_hub(path)) return defaults_[path] = parse_defaults(defaults_for_name(path), path);
-  const std::shared_ptr<const Checkpoint> model = checkpoint(request);
-  const fs::path& file = model->defaults_file();
-  std::error_code absent;
-  const Request written = fs::exists(file, absent) ? parse_defaults(read_text(file, kMaxFile), file) : Request();
-  return defaults_[path] = fill_defaults(written, parse_defaults(model->declared_defaults(), path));
+  const auto written_in = [](const fs::path& file) {
+    std::error_code absent;
+    return fs::exists(file, absent) ? parse_defaults(read_text(file, kMaxFile), file) : Request();
+  };
+  // A transformer declares none, and could not be opened without its other parts.
+  if (!traits(request.model).is_sdxl()) return defaults_[path] = written_in(defaults_file_of(path));
+  const std::shared_ptr<const Checkpoint> model = checkpoint({.model = request.model});
+  return defaults_[path] =
+             fill_defaults(written_in(model->defaults_file()), parse_defaults(model->declared_defaults(), path));
 }
 
 Request ModelLoader::with_defaults(Request request) {
   if (resolver_.has_given_files()) return request;
   request = fill_defaults(request, model_defaults(request));
   const std::string& path = resolver_.model_path_of(request.model).path;
-  if (is_on_the_hub(path) ? path != kDefaultModel : checkpoint(request)->architecture() != Architecture::Sdxl)
-    return request;
-  // The family checks it too, but a server must know before it accepts a job.
+  if (is_on_the_hub(path) ? path != kDefaultModel : !traits(request.model).is_sdxl()) return request;
+  // The family checks it too, but only after any download.
   check_prompt_syntax(request);
   // A single file names no schedule, so `leading` is only a guess.
   const bool has_few_steps = request.steps.value_or(kDefaultSteps) <= kFewSteps;

@@ -6,6 +6,7 @@
 
 #include "base/shared_cache.h"
 #include "engine/loading/model_resolver.h"
+#include "engine/loading/model_traits.h"
 #include "families/families.h"
 #include "weights/lora/lora.h"
 
@@ -28,6 +29,10 @@ class ModelLoader {
   /// makes the same of it. Nothing is downloaded.
   Aliases resolve_files(Request& request, Warnings& warnings);
 
+  /// An empty name is the default model.
+  ModelTraits traits(const std::string& model);
+  /// Whether a VAE or a text encoder has the shape that the model takes. One that cannot be read here is taken to.
+  bool fits(ModelKind kind, const std::string& name, const ModelTraits& model);
   /// The request's model. One that is not SDXL has the request's text encoders and VAE in place of its own.
   std::shared_ptr<const Checkpoint> checkpoint(const Request& request);
   /// What the model's NAME.tandem.json says, or else the model itself. Nothing is downloaded.
@@ -41,6 +46,16 @@ class ModelLoader {
   Embeddings embeddings(const Request& request, Warnings& warnings);
 
  private:
+  /// The parts that were found for a model when it was last opened.
+  struct FoundParts {
+    /// It changes when any of them does.
+    int64_t generation = 0;
+    std::vector<ResolvedPath> files;
+  };
+
+  /// The model, then any VAE, and then any text encoders.
+  std::vector<ResolvedPath> files_of_checkpoint(const Request& request);
+  void add_found_parts(const Request& request, Aliases& files);
   ModelParts::Shared component(ModelKind kind, const ResolvedPath& file);
   ResolvedPath image_encoder(const ImagePrompt& prompt);
   std::shared_ptr<const Embedding> embedding(const ResolvedPath& file, const std::string& word);
@@ -49,8 +64,10 @@ class ModelLoader {
   ModelResolver resolver_;
   std::map<std::string, Request> defaults_;
 
-  /// By the model, then any VAE, and then any text encoders.
-  SharedCache<std::vector<ResolvedPath>, const Checkpoint> checkpoints_{4};
+  int64_t generations_ = 0;
+  LruCache<std::vector<ResolvedPath>, FoundParts> found_parts_{64};
+  /// By the generation of their parts.
+  SharedCache<int64_t, const Checkpoint> checkpoints_{4};
   SharedCache<std::pair<ModelKind, ResolvedPath>, const Component> components_{16};
   SharedCache<std::pair<ResolvedPath, std::shared_ptr<const Checkpoint>>, const Lora> loras_{2 * kMaxLoras};
   SharedCache<std::pair<ResolvedPath, std::string>, const Embedding> embeddings_{2 * kMaxEmbeddings};

@@ -1,6 +1,7 @@
 #include "engine/loading/model_resolver.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/text.h"
 #include "engine/loading/model_list.h"
@@ -37,6 +38,15 @@ std::vector<std::string> encoders_beside(const fs::path& adapter) {
     if (std::error_code absent; fs::exists(path, absent)) paths.push_back(path);
   }
   return paths;
+}
+
+std::vector<fs::path> roots_around_aliases(const EngineOptions& options) {
+  std::vector<fs::path> roots;
+  for (const auto& [key, path] : options.aliases.value_or(Aliases())) {
+    if (std::error_code absent; key.first != ModelKind::Checkpoint || !fs::is_regular_file(path, absent)) continue;
+    std::ranges::copy(roots_around(path), std::back_inserter(roots));
+  }
+  return roots;
 }
 
 ModelResolver::ModelResolver(const EngineOptions& options) : options_(options), catalog_(options.catalog()) {}
@@ -110,6 +120,16 @@ std::vector<std::string> ModelResolver::list_paths(ModelKind kind) {
     if (key.first == kind) paths.push_back(find(kind, key.second).path);
   }
   for (const CatalogEntry& entry : listed(kind)) paths.push_back(entry.path);
+  if (kind == ModelKind::TextEncoder || kind == ModelKind::Vae) {
+    std::set<fs::path> roots;
+    for (const std::string& model : list_paths(ModelKind::Checkpoint)) {
+      if (std::error_code absent; !fs::is_regular_file(model, absent)) continue;
+      std::ranges::copy(roots_around(model), std::inserter(roots, roots.end()));
+    }
+    for (const fs::path& root : roots) {
+      for (const CatalogEntry& entry : Catalog({root}).list(kind)) paths.push_back(entry.path);
+    }
+  }
   if (kind != ModelKind::ImageEncoder) return paths;
   for (const CatalogEntry& adapter : listed(ModelKind::IpAdapter))
     std::ranges::copy(encoders_beside(adapter.path), std::back_inserter(paths));

@@ -14,6 +14,9 @@ std::string_view name_of(ModelKind kind);
 /// The folders near an IP-Adapter in which its authors keep image encoders.
 std::vector<std::string> encoders_beside(const std::filesystem::path& adapter);
 
+/// Where the text encoders and VAEs of the options' own models are looked for, beside --models-dir.
+std::vector<std::filesystem::path> roots_around_aliases(const EngineOptions& options);
+
 /// A path, or a name on the hub, with a hash that changes when any of its files does.
 struct ResolvedPath {
   std::string path;
@@ -41,7 +44,7 @@ class ModelResolver {
 
   /// What is under --models-dir, or among the given files.
   const std::vector<CatalogEntry>& listed(ModelKind kind);
-  /// Those, and whatever else the options name of this kind.
+  /// Those, whatever else the options name of this kind, and the parts that lie beside models and adapters.
   std::vector<std::string> list_paths(ModelKind kind);
 
  private:

@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "engine/engine.h"
+#include "engine/loading/model_loader.h"
 #include "engine/loading/path_redactor.h"
 #include "jobs/process/channel.h"
 #include "request/a1111/parameters.h"
@@ -48,6 +49,25 @@ std::string encode(ImageResult& result, Encoding encoding) {
     result.notes.warnings.push_back(formatted("the file goes without its settings: {}", error.what()));
     return encode_image(result.image, encoding.format, "", encoding.quality);
   }
+}
+
+/// What shows whether the default model works. A transformer may need the parts that the command line names.
+Request first_request(const EngineOptions& options) {
+  Request request;
+  try {
+    ModelLoader loader(options);
+    const ModelTraits model = loader.traits("");
+    if (model.is_sdxl()) return request;
+    if (model.lacks_type) request.model_type = loader.model_defaults(request).model_type.value_or(ModelType::Distilled);
+    for (const auto& [key, path] : options.aliases.value_or(Aliases())) {
+      const auto& [kind, name] = key;
+      if (kind == ModelKind::Vae && loader.fits(kind, name, model)) request.vae = name;
+      if (kind == ModelKind::TextEncoder && loader.fits(kind, name, model)) request.text_encoders.push_back({name});
+    }
+  } catch (const InputError& error) {
+    log::debug("{}", error.what());  // Planning says it again.
+  }
+  return request;
 }
 
 Json describe(Hardware& hardware) {
@@ -119,11 +139,11 @@ class EngineServer {
       options_.placement = only_probe ? PlacementOptions() : without_fixed_places(options_.placement);
     }
     Hardware& hardware = engine_.emplace(options_).hardware();
-    redact_.emplace(options_);
+    redact_.emplace(options_, roots_around_aliases(options_));
     channel_.send("hello", {{"devices", describe(hardware)}});
     if (only_probe) hardware.forget_rates();
     hardware.profiles();  // A device that cannot be opened is no one image's fault.
-    channel_.send("ready", only_probe ? Json::object() : plan_for({}, {}));
+    channel_.send("ready", only_probe ? Json::object() : plan_for(first_request(options_), {}));
     if (only_probe) _exit(0);
   }
 

@@ -20,7 +20,7 @@ constexpr A1111Field kFields[] = {
      "n_iter|refiner_checkpoint|refiner_switch_at|enable_hr|denoising_strength|init_images|include_init_images|"
      "resize_mode|mask|mask_blur|mask_blur_x|mask_blur_y|inpainting_fill|inpaint_full_res|"
      "inpaint_full_res_padding|inpainting_mask_invert|override_settings|override_settings_restore_afterwards|"
-     "send_images|save_images|do_not_save_samples|alwayson_scripts|infotext"},
+     "send_images|save_images|do_not_save_samples|alwayson_scripts|infotext|distilled_cfg_scale"},
     {Body, Refused, "restore_faces", "Face restoration", kOff, "face restoration"},
     {Body, Refused, "tiling", "Tiling", kOff, "seamless tiling"},
     {Body, Refused, "subseed_strength", "Variation seed strength", kOff, "variation seeds"},
@@ -38,10 +38,10 @@ constexpr A1111Field kFields[] = {
     {Body, Refused, "controlnet_units", "", kOff, "ControlNet units outside alwayson_scripts"},
     {Body, Refused, "latent_mask", "", kOff, "separate mask for latents"},
     {Body, Harmless,
-     "subseed|s_tmin|s_tmax|distilled_cfg_scale|image_cfg_scale|do_not_save_grid|script_args|force_task_id|"
+     "subseed|s_tmin|s_tmax|image_cfg_scale|do_not_save_grid|script_args|force_task_id|"
      "comments"},
 
-    {Hires, Obeyed, "hr_scale|hr_resize_x|hr_resize_y|hr_second_pass_steps"},
+    {Hires, Obeyed, "hr_scale|hr_resize_x|hr_resize_y|hr_second_pass_steps|hr_distilled_cfg"},
     {Hires, Refused, "hr_upscaler", "Hires upscaler", "|Latent", "upscaler but Latent"},
     {Hires, Refused, "firstpass_image", "", kOff, "hires pass over a given image"},
     {Hires, Refused, "firstphase_width|firstphase_height", "", kOff, "hires sizes of the old kind"},
@@ -51,7 +51,6 @@ constexpr A1111Field kFields[] = {
      "|Use same sampler|Use same scheduler", "separate sampler for the hires pass"},
     {Hires, Refused, "hr_prompt|hr_negative_prompt|hr_cfg", "Hires prompt|Hires negative prompt|Hires CFG Scale", "",
      "separate prompt or guidance for the hires pass"},
-    {Hires, Harmless, "hr_distilled_cfg"},
 
     {Setting, Obeyed,
      "sd_model_checkpoint|sd_vae|forge_additional_modules|CLIP_stop_at_last_layers|randn_source|"

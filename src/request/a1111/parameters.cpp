@@ -75,6 +75,14 @@ void add_passes(Settings& settings, const Request& r) {
   settings.add("Refiner switch at", r.refiner_start.value());
 }
 
+void add_transformer_settings(Settings& settings, const Request& r) {
+  if (r.model_type) settings.add("Model type", name_of(*r.model_type));
+  for (size_t i = 0; i < r.text_encoders.size(); ++i) {
+    settings.add(formatted("Text encoder {}", i + 1), short_name(r.text_encoders[i].name));
+  }
+  if (!r.references.empty()) settings.add("Reference pictures", r.references.size());
+}
+
 void add_adapters(Settings& settings, const Request& r) {
   for (size_t i = 0; i < r.controls.size(); ++i) {
     const Control& c = r.controls[i];
@@ -118,6 +126,7 @@ std::string a1111_parameters(const Request& resolved, std::string_view model_nam
   settings.add("Seed", resolved.seed.value());
   settings.add("Size", to_string(resolved.size.value()));
   settings.add("Model", model_name);
+  add_transformer_settings(settings, resolved);
   add_passes(settings, resolved);
   add_mask(settings, resolved);
   add_adapters(settings, resolved);

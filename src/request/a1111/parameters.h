@@ -1,6 +1,7 @@
 // The "parameters" text that A1111 puts in its images, and that galleries and other programs read.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -26,8 +27,18 @@ struct RestoredSettings {
   std::vector<std::string> left_out;
 };
 
+/// What the meaning of a text's settings hangs on.
+struct ModelRules {
+  bool prompts_are_prose = false;
+  bool embeds_guidance = false;
+};
+
+/// From the name of a text's model to the rules of the model that will draw. Where it gives none, the text decides.
+using FindModelRules = std::function<std::optional<ModelRules>(const std::string& model)>;
+
 /// Nothing for a text that holds no settings. Its strength is kept only for a caller that `has_image` to start from.
-std::optional<RestoredSettings> read_parameters(std::string_view text, bool has_image = false);
+std::optional<RestoredSettings> read_parameters(std::string_view text, bool has_image = false,
+                                                const FindModelRules& find_rules = {});
 
 /// diffusers counts a hires pass by its whole schedule, and the infotext by the steps that run. Returns the length of
 /// the shortest schedule in which `strength` runs `steps_run` steps.

@@ -20,6 +20,7 @@ constexpr size_t kMinSettings = 3;
 /// In this version's infotext, "Hires steps" counts the whole schedule, "Uniform" is linspace, and the hires pass
 /// stretched the image.
 constexpr std::string_view kFirstVersion = "Tandem 0.1.0";
+constexpr const char* kDistilledScale = "Distilled CFG Scale";
 
 /// A1111's keys, with the fields that they set. A schedule comes after the sampler whose name may hold one.
 constexpr std::pair<std::string_view, std::string_view> kKeys[] = {
@@ -34,7 +35,7 @@ constexpr std::pair<std::string_view, std::string_view> kKeys[] = {
     {"Size", "size"},
     {"Model", "model"},
     {"VAE", "vae"},
-    {"Module 1", "vae"},
+    {"Model type", "model-type"},
     {"Prediction", "prediction"},
     {"Clip skip", "clip-skip"},
     {"RNG", "rng"},
@@ -78,18 +79,30 @@ Settings settings_in(std::string_view line) {
   return has_steps && settings.size() >= kMinSettings ? settings : Settings();
 }
 
+/// Forge's modules come in any order, so only the name tells a text encoder from a VAE.
+bool names_a_text_encoder(std::string_view module) {
+  const auto has = [name = to_lower(module)](std::string_view word) { return name.find(word) != std::string::npos; };
+  return !has("vae") && std::ranges::any_of(std::array{"clip", "t5", "qwen", "vit-", "encoder"}, has);
+}
+
 /// Builds a request from an infotext's settings, and removes each setting that it applies.
 class Restorer {
  public:
   explicit Restorer(Settings settings) : settings_(std::move(settings)), version_(peek("Version")) {}
 
-  RestoredSettings restore(bool has_image) {
+  RestoredSettings restore(bool has_image, const FindModelRules& find_rules) {
+    const bool has_distilled_scale = settings_.contains(kDistilledScale);
+    const ModelRules own{has_distilled_scale || settings_.contains("Model type"), has_distilled_scale};
+    rules_ = find_rules ? find_rules(peek("Model")).value_or(own) : own;
     // A1111 says nothing of its noise when that is the GPU's.
     request_.rng = Rng::Cuda;
     if (!version_.starts_with("Tandem ")) follow_a1111();
     if (version_ == kFirstVersion && peek("Schedule type") == "Uniform") settings_["Schedule type"] = "linspace";
     if (as_number(peek("Hires CFG Scale")) == as_number(peek("CFG scale"))) settings_.erase("Hires CFG Scale");
     for (const auto& [key, field] : kKeys) take(std::string(key), field);
+    take_parts();
+    if (rules_.embeds_guidance && has_distilled_scale) take_embedded_guidance();
+    if (rules_.prompts_are_prose) request_.clip_skip.reset();
     if (request_.hires_size) request_.hires_scale.reset();
     if (request_.hires_size || request_.hires_scale) take_hires();
     if (has_image) take("Denoising strength", "strength");
@@ -111,20 +124,40 @@ class Restorer {
 
   std::string peek(const std::string& key) const { return settings_.contains(key) ? settings_.at(key) : ""; }
 
-  void take(const std::string& key, std::string_view field) {
+  void take(const std::string& key, std::string_view field, size_t index = 0) {
     if (!settings_.contains(key)) return;
     try {
-      find_field(field)->set(request_, settings_.at(key));
+      find_field(field)->set(request_, settings_.at(key), index);
       settings_.erase(key);
     } catch (const InputError&) {
       return;  // The setting stays, and so is reported as left out.
     }
   }
 
+  void take_parts() {
+    for (int number = 1; number <= 1 + kMaxTextEncoders; ++number) {
+      take(formatted("Text encoder {}", number), "text-encoder", request_.text_encoders.size());
+      const std::string module = formatted("Module {}", number);
+      if (rules_.prompts_are_prose && names_a_text_encoder(peek(module))) {
+        take(module, "text-encoder", request_.text_encoders.size());
+      } else if (request_.vae.empty() && !names_a_text_encoder(peek(module))) {
+        take(module, "vae");
+      }
+    }
+  }
+
+  /// Beside the guidance that is embedded, Forge's CFG scale is CFG on top of it.
+  void take_embedded_guidance() {
+    if (request_.guidance > 1) reasons_.push_back(formatted("CFG scale: {}", *request_.guidance));
+    take(kDistilledScale, "guidance");
+    const std::optional<double> hires = as_number(peek("Hires Distilled CFG Scale"));
+    if (hires && hires != request_.guidance) reasons_.push_back(formatted("Hires Distilled CFG Scale: {}", *hires));
+  }
+
   void follow_a1111() {
     request_.conventions = Conventions::A1111;
     for (const char* key : {"Prompt", "Negative prompt"}) {
-      if (settings_.contains(key)) settings_[key] = without_comments(settings_[key]);
+      if (settings_.contains(key) && !rules_.prompts_are_prose) settings_[key] = without_comments(settings_[key]);
     }
     // It writes the old name of a sampler with "Automatic", which must not undo the schedule in that name.
     if (peek("Schedule type") == "Automatic") settings_.erase("Schedule type");
@@ -153,9 +186,11 @@ class Restorer {
       if (request_.negative) request_.negative = escape_unsupported_syntax(*request_.negative, /*is_negative=*/true);
     }
     try {
-      if (peek("Emphasis") != "None") return check_prompt_syntax(request_);
-      make_literal_but_for_loras(request_);
-      settings_.erase("Emphasis");
+      if (peek("Emphasis") == "None") {
+        make_literal_but_for_loras(request_);
+        settings_.erase("Emphasis");
+      }
+      if (!rules_.prompts_are_prose) check_prompt_syntax(request_);
     } catch (const InputError& error) {
       reasons_.emplace_back(error.what());
     }
@@ -163,6 +198,7 @@ class Restorer {
 
   Settings settings_;
   std::string version_;
+  ModelRules rules_;
   Request request_;
   std::vector<std::string> reasons_;
 };
@@ -194,10 +230,11 @@ Settings split_parameters(std::string_view text) {
   return settings;
 }
 
-std::optional<RestoredSettings> read_parameters(std::string_view text, bool has_image) {
+std::optional<RestoredSettings> read_parameters(std::string_view text, bool has_image,
+                                                const FindModelRules& find_rules) {
   Settings settings = split_parameters(text);
   if (settings.empty()) return std::nullopt;
-  return Restorer(std::move(settings)).restore(has_image);
+  return Restorer(std::move(settings)).restore(has_image, find_rules);
 }
 
 }  // namespace tandem

@@ -6,11 +6,10 @@ namespace {
 constexpr int kControlNetApiVersion = 2;
 
 /// An object for each name, with that name under every one of `keys`.
-Json entries(const std::vector<std::string>& names, std::initializer_list<const char*> keys,
-             const Json& others = Json::object()) {
+Json entries(const std::vector<std::string>& names, std::initializer_list<const char*> keys) {
   Json list = Json::array();
   for (const std::string& name : names) {
-    Json& entry = list.emplace_back(others);
+    Json& entry = list.emplace_back();
     for (const char* key : keys) entry[key] = name;
   }
   return list;
@@ -32,13 +31,41 @@ Json schedulers() {
   return list;
 }
 
+Json checkpoints(const JobService& service) {
+  Json list = Json::array();
+  for (const ListedModel& model : service.models(ModelKind::Checkpoint)) {
+    if (!model.problem.empty()) continue;
+    list.push_back({{"title", model.name},
+                    {"model_name", model.name},
+                    {"filename", model.name},
+                    {"hash", nullptr},
+                    {"sha256", nullptr},
+                    {"config", nullptr},
+                    {"family", name_of(model.families.at(0))}});
+  }
+  return list;
+}
+
+/// Forge's one list of VAEs and text encoders.
+Json modules(const JobService& service) {
+  std::vector<std::string> names = service.names(ModelKind::Vae);
+  std::ranges::copy(service.names(ModelKind::TextEncoder), std::back_inserter(names));
+  return entries(names, {"model_name", "filename"});
+}
+
 Json loras(const JobService& service) {
   Json list = Json::array();
   for (const ListedModel& lora : service.models(ModelKind::Lora)) {
     if (!lora.problem.empty()) continue;
     // Clients put the alias in prompts, so it is the name that no other LoRA can have.
     Json metadata = lora.alias.empty() ? Json::object() : Json{{"ss_output_name", lora.alias}};
-    list.push_back({{"name", lora.name}, {"alias", lora.name}, {"path", lora.name}, {"metadata", std::move(metadata)}});
+    Json families = Json::array();
+    for (const Architecture family : lora.families) families.push_back(name_of(family));
+    list.push_back({{"name", lora.name},
+                    {"alias", lora.name},
+                    {"path", lora.name},
+                    {"metadata", std::move(metadata)},
+                    {"families", std::move(families)}});
   }
   return list;
 }
@@ -81,10 +108,8 @@ void add_a1111_lists(Router& router, const JobService& service) {
   const auto fixed = [&](const std::string& path, const Json& json) {
     router.get(path, [reply = json_reply(json)](const HttpCall&) { return reply; });
   };
-  live("/sdapi/v1/sd-models", [](const JobService& d) {
-    return entries(d.names(ModelKind::Checkpoint), {"title", "model_name", "filename"},
-                   {{"hash", nullptr}, {"sha256", nullptr}, {"config", nullptr}});
-  });
+  live("/sdapi/v1/sd-models", checkpoints);
+  live("/sdapi/v1/sd-modules", modules);
   live("/sdapi/v1/sd-vae",
        [](const JobService& d) { return entries(d.names(ModelKind::Vae), {"model_name", "filename"}); });
   live("/sdapi/v1/loras", loras);

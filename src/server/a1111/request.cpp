@@ -21,10 +21,10 @@ constexpr std::pair<std::string_view, std::string_view> kHiresRepeats[] = {{"hr_
                                                                            {"hr_cfg", "cfg_scale"}};
 
 /// A1111 rounds each side down.
-std::optional<Size> size_in(const Json& body, std::string_view width_key, std::string_view height_key) {
+std::optional<Size> size_in(const Json& body, std::string_view width_key, std::string_view height_key, int multiple) {
   const auto side = [&](std::string_view key) {
     return is_set(member(body, key))
-               ? static_cast<int>(number_in(body, key, 0, kMinSide, kMaxSide)) / kSideMultiple * kSideMultiple
+               ? static_cast<int>(number_in(body, key, 0, kMinSide, kMaxSide)) / multiple * multiple
                : 0;
   };
   const Size size{side(width_key), side(height_key)};
@@ -32,8 +32,16 @@ std::optional<Size> size_in(const Json& body, std::string_view width_key, std::s
 }
 
 /// Reads the infotext, whose settings apply wherever the body gives none.
-void read_infotext(const std::string& text, bool from_image, const JobService& service, Submission& submission) {
-  std::optional<RestoredSettings> restored = read_parameters(text, from_image);
+void read_infotext(const std::string& text, bool from_image, const Json& overrides, const JobService& service,
+                   Submission& submission) {
+  const auto rules_of = [&](const std::string& named) {
+    std::string model = chosen_name(overrides, "sd_model_checkpoint");
+    if (model.empty())
+      model = !named.empty() && service.is_listed(ModelKind::Checkpoint, named) ? named : submission.request.model;
+    const ModelTraits traits = service.traits(model);
+    return ModelRules{!traits.is_sdxl(), traits.embeds_guidance};
+  };
+  std::optional<RestoredSettings> restored = read_parameters(text, from_image, rules_of);
   if (!restored) throw InputError("infotext: its last line is not a picture's settings");
   if (!restored->left_out.empty()) refuse_a1111_field("infotext", "way to follow " + join(restored->left_out, "; "));
   Request& given = restored->request;
@@ -41,12 +49,31 @@ void read_infotext(const std::string& text, bool from_image, const JobService& s
     submission.warnings.push_back(
         formatted("the infotext's model {} is not here, so another draws", quote(given.model)));
     given.model.clear();
+    given.model_type.reset();
   }
   set_fields(submission.request, to_json(given));
   submission.request.conventions = given.conventions;
 }
 
-void read_sampling(const Json& body, Request& request) {
+/// For FLUX.1-dev Forge embeds distilled_cfg_scale, and its cfg_scale is CFG on top of that. Other clients have only
+/// cfg_scale to give.
+void read_embedded_guidance(const Json& body, std::optional<double> otherwise, Request& request) {
+  const double cfg = number_in(body, "cfg_scale", 1, 1, kMaxGuidance);
+  if (!is_set(member(body, "distilled_cfg_scale"))) {
+    if (cfg == 1) request.guidance = otherwise;
+  } else if (cfg == 1) {
+    take(request, "guidance", body, "distilled_cfg_scale");
+  } else {
+    throw Unsupported("cfg_scale {}: Tandem has no CFG on top of distilled_cfg_scale; make it 1", cfg);
+  }
+  if (!is_set(member(body, "enable_hr")) || !is_set(member(body, "hr_distilled_cfg")) || !request.guidance) return;
+  if (number_in(body, "hr_distilled_cfg", 0, 0, kMaxGuidance) != *request.guidance) {
+    refuse_a1111_field("hr_distilled_cfg", "separate guidance for the hires pass");
+  }
+}
+
+void read_sampling(const Json& body, const ModelTraits& model, Request& request) {
+  const std::optional<double> earlier_guidance = request.guidance;
   take(request, "prompt", body, "prompt");
   take(request, "negative", body, "negative_prompt");
   take(request, "seed", body, "seed");
@@ -56,10 +83,13 @@ void read_sampling(const Json& body, Request& request) {
     throw Unsupported("cfg_scale {}: Tandem has no guidance towards the negative prompt; 1 turns it off",
                       *request.guidance);
   }
+  if (model.embeds_guidance) read_embedded_guidance(body, earlier_guidance, request);
+  // The setting stays on from work with other models, and Forge's transformers ignore it too.
+  if (!model.is_sdxl()) request.clip_skip.reset();
   if (!chosen_name(body, "scheduler").empty()) take(request, "schedule", body, "scheduler");
   const char* sampler = is_set(member(body, "sampler_name")) ? "sampler_name" : "sampler_index";
   if (is_set(member(body, sampler))) take(request, "sampler", body, sampler);
-  if (const auto size = size_in(body, "width", "height")) {
+  if (const auto size = size_in(body, "width", "height", model.side_multiple())) {
     request.size = {size->width > 0 ? size->width : size->height, size->height > 0 ? size->height : size->width};
   }
   request.count = integer_in(body, "batch_size", 1, 1, kMaxJobImages) * integer_in(body, "n_iter", 1, 1, kMaxJobImages);
@@ -68,16 +98,14 @@ void read_sampling(const Json& body, Request& request) {
   take(request, "refiner-start", body, "refiner_switch_at");
 }
 
-void read_hires(const Json& body, Request& request) {
-  if (const auto given = size_in(body, "hr_resize_x", "hr_resize_y")) {
+void read_hires(const Json& body, int multiple, Request& request) {
+  if (const auto given = size_in(body, "hr_resize_x", "hr_resize_y", multiple)) {
     const Size first = request.size.value_or(Size{1, 1});
-    const auto side = [](int other, int times, int over) {
-      return other * times / over / kSideMultiple * kSideMultiple;
-    };
+    const auto side = [=](int other, int times, int over) { return other * times / over / multiple * multiple; };
     request.hires_scale.reset();
     request.hires_size =
         nearest_size(given->width > 0 ? given->width : side(given->height, first.width, first.height),
-                     given->height > 0 ? given->height : side(given->width, first.height, first.width));
+                     given->height > 0 ? given->height : side(given->width, first.height, first.width), multiple);
   } else if (!request.hires_size) {
     request.hires_scale =
         number_in(body, "hr_scale", request.hires_scale.value_or(kDefaultHiresScale), 1, kMaxHiresScale);
@@ -137,15 +165,18 @@ Submission read_a1111_request(const Json& body, const Json& settings, bool from_
   Submission submission{service.defaults()};
   Request& request = submission.request;
   request.conventions = Conventions::A1111;
-  apply_a1111_settings(settings, service.defaults(), submission);
+  Json standing = settings;
+  if (member(overrides, "forge_additional_modules").is_array()) standing.erase("forge_additional_modules");
+  apply_a1111_settings(standing, service, submission);
   if (const std::string text = text_in(body, "infotext"); !text.empty())
-    read_infotext(text, from_image, service, submission);
+    read_infotext(text, from_image, overrides, service, submission);
   if (overrides.is_object()) check_a1111_fields(overrides, A1111Scope::Setting, submission.warnings);
-  apply_a1111_settings(overrides, service.defaults(), submission);
+  apply_a1111_settings(overrides, service, submission);
 
-  read_sampling(body, request);
+  const ModelTraits model = service.traits(request.model);
+  read_sampling(body, model, request);
   check_a1111_fields(body, A1111Scope::Body, submission.warnings, excused_fields(body, request));
-  if (is_on("enable_prompt_comments") && !request.literal) {
+  if (is_on("enable_prompt_comments") && !request.literal && model.is_sdxl()) {
     if (request.prompt.find('#') != std::string::npos || request.negative.value_or("").find('#') != std::string::npos) {
       submission.warnings.emplace_back("as in A1111, a # and the rest of its line are a comment, and are not drawn");
     }
@@ -153,7 +184,7 @@ Submission read_a1111_request(const Json& body, const Json& settings, bool from_
     if (request.negative) request.negative = without_comments(*request.negative);
   }
   if (const Json& enabled = member(body, "enable_hr"); is_set(enabled) && !from_image) {
-    read_hires(body, request);
+    read_hires(body, model.side_multiple(), request);
   } else if (!enabled.is_null() || from_image) {
     request.hires_size.reset();
     request.hires_steps.reset();

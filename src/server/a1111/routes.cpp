@@ -96,7 +96,7 @@ class A1111 {
     for (const Json known = options(); const auto& [key, value] : given.items()) {
       if (known.contains(key) && !value.is_null() && value != known.at(key)) changed[key] = value;
     }
-    apply_a1111_settings(changed, {}, trial);
+    apply_a1111_settings(changed, service_, trial);
     const Request& request = trial.request;
     for (const auto& [kind, name] : {std::pair(ModelKind::Checkpoint, request.model), {ModelKind::Vae, request.vae}}) {
       if (name.empty() || name == kNoVae || service_.is_listed(kind, name)) continue;

@@ -9,14 +9,33 @@ namespace {
 
 constexpr size_t kMaxNamedKeys = 8;
 
-/// Forge has a list of files in place of sd_vae, which for SDXL can hold only a VAE.
-void apply_forge_modules(const Json& modules, Request& request) {
+/// Forge has one list of files for the VAE and the text encoders. It goes by their last parts.
+void apply_forge_modules(const Json& settings, const JobService& service, Request& request) {
+  const Json& modules = member(settings, "forge_additional_modules");
   if (!is_set(modules)) return;
-  if (!modules.is_array() || modules.size() > 1 || !modules[0].is_string()) {
-    refuse_a1111_field("forge_additional_modules", "additional module but one VAE");
+  if (!modules.is_array() || !std::ranges::all_of(modules, &Json::is_string) || modules.size() > 1 + kMaxTextEncoders) {
+    throw InputError("forge_additional_modules: expected a list of names, of a VAE and up to {} text encoders",
+                     kMaxTextEncoders);
   }
-  const std::string path = modules[0];
-  if (request.vae.empty()) request.vae = path.substr(path.find_last_of("/\\") + 1);
+  std::vector<TextEncoderUse> encoders;
+  std::string vae;
+  for (const Json& module : modules) {
+    const std::string path = module;
+    const auto is_listed = [&](const std::string& name) {
+      return service.is_listed(ModelKind::TextEncoder, name) || service.is_listed(ModelKind::Vae, name);
+    };
+    const std::string name = is_listed(path) ? path : path.substr(path.find_last_of("/\\") + 1);
+    if (!is_listed(name)) {
+      throw ApiError(ErrorCode::UnknownModel, "forge_additional_modules: {} is not among those listed", quote(name));
+    }
+    if (!service.is_listed(ModelKind::Vae, name)) {
+      encoders.push_back({name});
+    } else if (!std::exchange(vae, name).empty()) {
+      throw InputError("forge_additional_modules: it has two VAEs; remove one");
+    }
+  }
+  if (!encoders.empty()) request.text_encoders = std::move(encoders);
+  if (!vae.empty() && (request.vae.empty() || member(settings, "sd_vae").is_null())) request.vae = vae;
 }
 
 }  // namespace
@@ -46,15 +65,15 @@ Json default_a1111_settings() {
           {"samples_save", true},           {"samples_format", "png"}, {"jpeg_quality", Encoding().quality}};
 }
 
-void apply_a1111_settings(const Json& settings, const Request& defaults, Submission& submission) {
+void apply_a1111_settings(const Json& settings, const JobService& service, Submission& submission) {
   Request& request = submission.request;
   if (const std::string model = chosen_name(settings, "sd_model_checkpoint"); !model.empty()) request.model = model;
   if (!member(settings, "sd_vae").is_null()) {
     request.vae =
         to_lower(text_in(settings, "sd_vae")) == "none" ? std::string(kNoVae) : chosen_name(settings, "sd_vae");
   }
-  apply_forge_modules(member(settings, "forge_additional_modules"), request);
-  if (request.vae.empty()) request.vae = defaults.vae;
+  apply_forge_modules(settings, service, request);
+  if (request.vae.empty()) request.vae = service.defaults().vae;
   // For SDXL, A1111 takes 1 to mean the usual layer too.
   if (const int skip = integer_in(settings, "CLIP_stop_at_last_layers", -1, 0, kMaxClipSkip); skip >= 0) {
     request.clip_skip = skip > 1 ? std::optional(skip) : std::nullopt;

@@ -19,8 +19,8 @@ void check_a1111_fields(const Json& object, A1111Scope scope, std::vector<std::s
 /// The settings that Tandem obeys, with their values at the start.
 Json default_a1111_settings();
 
-/// Applies `settings` to a submission. "Automatic" goes back to the server's `defaults`.
-void apply_a1111_settings(const Json& settings, const Request& defaults, Submission& submission);
+/// Applies `settings` to a submission. "Automatic" goes back to the server's defaults.
+void apply_a1111_settings(const Json& settings, const JobService& service, Submission& submission);
 
 /// The name under `key`, or an empty string if it is one of A1111's spellings of "the default".
 std::string chosen_name(const Json& object, std::string_view key);
