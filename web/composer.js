@@ -5,7 +5,7 @@ import { announce, group } from "./controls.js";
 import { byId, el, fill } from "./dom.js";
 import { makeSections } from "./fields.js";
 import { isPicture, readPicture } from "./files.js";
-import { modelsChanged, offered, unusable } from "./models.js";
+import { modelsChanged, unusable } from "./models.js";
 import { signal } from "./signal.js";
 import { recall, remember } from "./storage.js";
 import { toast } from "./toast.js";
@@ -22,7 +22,7 @@ function sectionView({ title, needs, quiet, when = () => true, controls }) {
   const fields = group(controls);
   if (!title) return { ...fields, mark() {} };
   const badge = el("small");
-  const lack = needs && el("p", { class: "hint" }, "None is installed. Put one in ", el("code", {}, `${needs[1]}/`),
+  const lack = needs && el("p", { class: "hint" }, "None is installed for this model. Put one in ", el("code", {}, `${needs[1]}/`),
     " under ", el("code", {}, "--models-dir"), ".");
   const element = el("details", {}, el("summary", {}, title, badge), lack, fields.element);
   const get = () => (when() ? fields.get() : {});
@@ -31,7 +31,7 @@ function sectionView({ title, needs, quiet, when = () => true, controls }) {
     const values = Object.values(fields.get());
     const count = Array.isArray(values[0]) && !quiet ? values[0].length : quiet ? `${values.length} set` : "On";
     badge.textContent = values.length > 0 ? count : "";
-    if (lack) lack.hidden = offered(needs[0]).length > 0;
+    if (lack) lack.hidden = needs[0]().length > 0;
   };
   const set = (request) => {
     fields.set(request);

@@ -128,28 +128,28 @@ const advanced = () => ({
 });
 
 /**
- * A section without a title is always open. One that `needs` a kind of model names the folder for it. One that is
- * `quiet` only refines the others, so it does not open by itself. One with `when` counts, and is seen, only while that
- * holds.
+ * A section without a title is always open. One that `needs` a kind of model has a function that lists them, and the
+ * folder for them. One that is `quiet` only refines the others, so it does not open by itself. One with `when` counts,
+ * and is seen, only while that holds.
  */
 export const makeSections = () => [
   { controls: basics() },
   { title: "Pictures to edit", when: takesReferences, controls: { reference: references() } },
   { title: "Start image and mask", controls: startImage() },
-  { title: "LoRAs", needs: ["loras", "loras"], controls: { lora: listOf("LoRA", fittingLoras, 32, lora) } },
+  { title: "LoRAs", needs: [fittingLoras, "loras"], controls: { lora: listOf("LoRA", fittingLoras, 32, lora) } },
   {
     title: "ControlNet",
     when: isSdxl,
-    needs: ["controlnets", "controlnet"],
+    needs: [() => offered("controlnets"), "controlnet"],
     controls: { controlnet: adapters("ControlNet", "controlnets", 4, controlNet) },
   },
   {
     title: "Reference pictures",
     when: isSdxl,
-    needs: ["ip_adapters", "ipadapter"],
+    needs: [() => offered("ip_adapters"), "ipadapter"],
     controls: { "ip-adapter": adapters("IP-Adapter", "ip_adapters", 4, imagePrompt) },
   },
-  { title: "Face", when: isSdxl, needs: ["instantid", "instantid"], controls: face() },
+  { title: "Face", when: isSdxl, needs: [() => offered("instantid"), "instantid"], controls: face() },
   { title: "Enlarge in a second pass", controls: secondPass() },
   { title: "Advanced", quiet: true, controls: advanced() },
 ];

@@ -6,7 +6,7 @@ namespace {
 class Transformers : public test::EngineTest, public ::testing::WithParamInterface<const char*> {
  protected:
   ImageResult draw(std::string prompt) {
-    const Request request{.prompt = std::move(prompt), .size = Size{64, 64}, .steps = 1, .seed = 1};
+    const Request request{.prompt = std::move(prompt), .size = Size{256, 256}, .steps = 1, .seed = 1};
     test::Gallery gallery;
     gallery.submit(*engine, std::span(&request, 1))->wait();
     return gallery.pictures.at(0);
