@@ -56,7 +56,8 @@ class Network {
   /// The references keep only some rows of an encoder's output.
   void output_rows(const std::string& component, const Value& hidden) {
     const std::vector<int32_t> rows = integers(component + ".rows");
-    const Value table = times(cast(hidden, DType::F32), 1 / hidden.scale).reshape({hidden.shape()[1], hidden.channels()});
+    const Value table =
+        times(cast(hidden, DType::F32), 1 / hidden.scale).reshape({hidden.shape()[1], hidden.channels()});
     builder.output(component + ".hidden", gather(table, given({1, std::ssize(rows)}, rows), DType::F32));
   }
 
@@ -137,7 +138,8 @@ TEST_P(Transformers, Clip) {
 TEST_P(Transformers, T5) {
   check({"flux-dev"}, [](Network& n) {
     const Value embeddings = n.embeddings("text_encoder_2", kT5Embeddings);
-    n.output_rows("text_encoder_2", t5(n.scope("text_encoder_2"), T5Config::read(n.config("text_encoder_2")), embeddings));
+    n.output_rows("text_encoder_2",
+                  t5(n.scope("text_encoder_2"), T5Config::read(n.config("text_encoder_2")), embeddings));
   });
 }
 
@@ -147,8 +149,8 @@ TEST_P(Transformers, Qwen) {
     const Value embeddings = n.embeddings("text_encoder", kQwenEmbeddings);
     std::vector<float> mask(n.integers("text_encoder.length").front());
     mask.resize(embeddings.shape()[1], -std::numeric_limits<float>::infinity());
-    const std::vector<Value> states =
-        qwen_states(n.scope("text_encoder"), config, embeddings, config.layers - 1, n.given({std::ssize(mask), 1}, mask));
+    const std::vector<Value> states = qwen_states(n.scope("text_encoder"), config, embeddings, config.layers - 1,
+                                                  n.given({std::ssize(mask), 1}, mask));
     const bool is_klein = n.architecture() == Architecture::Flux2Klein;
     n.output_rows("text_encoder", is_klein ? concat(concat(states[8], states[17], -1), states[26], -1) : states.back());
   });

@@ -66,7 +66,8 @@ TEST(Prompts, OtherProgramsSyntaxIsRefusedByName) {
     EXPECT_NO_THROW(check_prompt_syntax({.prompt = escaped})) << escaped;
   }
   EXPECT_THROWS(Unsupported, check_prompt_syntax({.negative = "<lora:ink:1>"}), "negative prompt");
-  EXPECT_THROWS(Unsupported, check_prompt_syntax({.prompt = "a cat AND a dog", .conventions = Conventions::A1111}), "AND");
+  EXPECT_THROWS(Unsupported, check_prompt_syntax({.prompt = "a cat AND a dog", .conventions = Conventions::A1111}),
+                "AND");
 }
 
 TEST(Prompts, WhatOnlyResemblesSuchSyntaxIsWords) {

@@ -49,7 +49,8 @@ void warn_of_unused_inputs(const ImageInputs& image, Warnings& warnings) {
                               : "the negative prompt has no effect, as this model embeds its guidance");
   }
   if (const std::optional<int> tokens = image.tokens().cut_at) {
-    warnings.push_back(formatted("this model reads only the first {} tokens of a prompt; the rest has no effect", *tokens));
+    warnings.push_back(
+        formatted("this model reads only the first {} tokens of a prompt; the rest has no effect", *tokens));
   }
   if (request.no_overlay && is_blank(*decoded.mask, *request.mask_mode)) {
     warnings.push_back(formatted("{} selects nothing, so nothing is repainted", request.mask->name));

@@ -116,7 +116,7 @@ void Replica::run_stage(int stage) {
 std::shared_ptr<const EncodedText>& Replica::cached_text(const Slot& slot) {
   const Request& request = slot.image.task->request;
   return texts_.get({request.prompt, request.negative, request.literal, request.as_diffusers, request.follows_a1111(),
-request.prompt_tokens, slot.image.task->decoded.embeddings},
+                     request.prompt_tokens, slot.image.task->decoded.embeddings},
                     [] { return nullptr; });
 }
 
