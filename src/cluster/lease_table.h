@@ -50,7 +50,7 @@ class LeaseTable {
   /// A leased image whose order is still being encoded, which is slow the first time that a model's files are hashed.
   struct PendingOrder {
     Lease lease;
-    Encoding encoding;
+    ImageEncoding encoding;
     std::shared_future<Message> order;
   };
 

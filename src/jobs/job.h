@@ -32,7 +32,7 @@ Status parse_status(std::string_view text);
 std::string_view name_of(ImageFormat format);
 ImageFormat parse_image_format(std::string_view text);
 
-struct Encoding {
+struct ImageEncoding {
   ImageFormat format = ImageFormat::Png;
   int quality = 90;
 };
@@ -40,7 +40,7 @@ struct Encoding {
 struct Submission {
   /// Its attachments have their content, and a label for a name.
   Request request;
-  Encoding encoding;
+  ImageEncoding encoding;
   /// Clients take turns.
   std::string client;
   /// Empty for none.
@@ -66,7 +66,7 @@ struct Job {
   std::optional<double> finished;
   /// With its seed. Its attachments are only labels.
   Json request;
-  Encoding encoding;
+  ImageEncoding encoding;
   /// Those that are made, in order: each has "index", "seed", "size", "model", "devices", "seconds" and "request", and
   /// may have "warnings" and "revisions".
   std::vector<Json> images;

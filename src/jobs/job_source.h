@@ -23,7 +23,7 @@ struct LeasedImage {
   Lease lease;
   /// For one image, with the content of its attachments.
   Request request;
-  Encoding encoding;
+  ImageEncoding encoding;
   ResolvedFiles files;
 };
 

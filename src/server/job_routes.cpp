@@ -62,11 +62,11 @@ void attach_files(Request& request, const HttpCall& call) {
 
 Submission read_submission(const HttpCall& call, const Request& defaults) {
   Json fields = call.parts ? fields_of(*call.parts) : parse_object(call.body);
-  Submission submission{
-      defaults,
-      {parse_image_format(text_in(fields, "format", "png")), integer_in(fields, "quality", Encoding().quality, 1, 100)},
-      client_of(call),
-      call.header("idempotency-key")};
+  Submission submission{defaults,
+                        {parse_image_format(text_in(fields, "format", "png")),
+                         integer_in(fields, "quality", ImageEncoding().quality, 1, 100)},
+                        client_of(call),
+                        call.header("idempotency-key")};
   if (submission.idempotency_key.size() > kMaxKey)
     throw InputError("Idempotency-Key: it may have at most {} bytes", kMaxKey);
   fields.erase("format");

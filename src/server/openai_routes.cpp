@@ -81,7 +81,7 @@ Submission read_submission(JobService& service, const HttpCall& call, const Form
   if (operation != Operation::Variation && member(fields, "prompt").is_null()) throw InputError("there is no prompt");
   Submission submission{service.defaults(),
                         {parse_image_format(text_in(fields, "output_format", "png")),
-                         std::max(1, integer_in(fields, "output_compression", Encoding().quality, 0, 100))},
+                         std::max(1, integer_in(fields, "output_compression", ImageEncoding().quality, 0, 100))},
                         client_of(call)};
   Request& request = submission.request;
   take(request, "prompt", fields, "prompt");

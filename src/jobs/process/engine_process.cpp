@@ -40,7 +40,7 @@ class Heartbeat {
   Stopwatch last_;
 };
 
-std::string encode(ImageResult& result, Encoding encoding) {
+std::string encode(ImageResult& result, ImageEncoding encoding) {
   try {
     return encode_image(result.image, encoding.format, a1111_parameters(result.request, result.model),
                         encoding.quality);
@@ -189,7 +189,7 @@ class EngineServer {
   void submit(const Json& message) {
     const int index = message.at("index");
     BatchRequest batch{.requests = {request_in(message)}, .files = files_in(message), .previews = true};
-    const Encoding encoding{message.at("format"), message.at("quality")};
+    const ImageEncoding encoding{message.at("format"), message.at("quality")};
     // What the server calls the model, where its file here may have another name.
     const std::string model = batch.files ? std::filesystem::path(batch.requests.front().model).filename() : "";
     const auto is_sent = std::make_shared<bool>(false);
@@ -219,7 +219,7 @@ class EngineServer {
     batches_[index] = engine_->submit(std::move(batch), std::move(callbacks));
   }
 
-  void send_picture(int index, ImageResult result, Encoding encoding) {
+  void send_picture(int index, ImageResult result, ImageEncoding encoding) {
     const std::string content = encode(result, encoding);
     for (std::string& warning : result.notes.warnings) warning = (*redact_)(warning);
     Json details = {{"seed", *result.request.seed},

@@ -62,7 +62,7 @@ void check_a1111_fields(const Json& object, A1111Scope scope, std::vector<std::s
 Json default_a1111_settings() {
   return {{"sd_model_checkpoint", nullptr}, {"sd_vae", "Automatic"},   {"forge_additional_modules", Json::array()},
           {"CLIP_stop_at_last_layers", 1},  {"randn_source", "GPU"},   {"enable_prompt_comments", true},
-          {"samples_save", true},           {"samples_format", "png"}, {"jpeg_quality", Encoding().quality}};
+          {"samples_save", true},           {"samples_format", "png"}, {"jpeg_quality", ImageEncoding().quality}};
 }
 
 void apply_a1111_settings(const Json& settings, const JobService& service, Submission& submission) {
@@ -79,7 +79,7 @@ void apply_a1111_settings(const Json& settings, const JobService& service, Submi
     request.clip_skip = skip > 1 ? std::optional(skip) : std::nullopt;
   }
   take(request, "rng", settings, "randn_source");
-  Encoding& encoding = submission.encoding;
+  ImageEncoding& encoding = submission.encoding;
   encoding = {parse_image_format(text_in(settings, "samples_format", name_of(encoding.format))),
               integer_in(settings, "jpeg_quality", encoding.quality, 1, 100)};
 }
