@@ -1,12 +1,14 @@
 """Z-Image, FLUX.1 and FLUX.2 klein against diffusers, alone and under every placement."""
 
 import json
+import re
 import shutil
 
 import pytest
 from checkpoints import DATA
 from families import CASES, FOLDER, LEAST_DB, QUICK
 from pictures import TINY, assert_near, decibels
+from program import DOES_NOT_FIT
 
 Z_IMAGE, FLUX, KLEIN = QUICK
 PHOTO = DATA / "features/inputs/photo.png"
@@ -83,6 +85,14 @@ def test_prompts_are_prose(tandem, case):
 def test_a_prompt_that_is_cut_gets_a_warning(tandem, case):
     run = tandem.generate("a cat " * 300, *case.arguments()[1:], "--steps=1")
     assert "reads only the first" in run.report["images"][0]["warnings"][0]
+
+
+@each_family
+def test_the_size_that_a_refusal_offers_fits(tandem, case):
+    options = ["--slices=cpu:1", f"--max-memory={tandem.minimum_bytes(case.but(size='608x416'), '--slices=cpu:1')}"]
+    message = tandem.run("generate", *case.but(size="2432x1664").arguments(), *options, status=DOES_NOT_FIT).stderr
+    (size,) = re.findall(r"largest size that fits is (\d+x\d+)", message)
+    assert tandem.plan(case.but(size=size), *options)["groups"]
 
 
 @each_family

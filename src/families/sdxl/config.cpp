@@ -52,6 +52,7 @@ Size SdxlConfig::default_size() const {
 
 void SdxlConfig::set_vae(const Config& config) {
   vae = VaeConfig::read(config);
+  if (Config(config).number("shift_factor", 0) != 0) config.refuse("shift_factor", "SDXL's latents are not shifted");
   expect(config, "latent_channels", vae.latent_channels, base.unet.out_channels, "the UNet's out_channels");
 }
 
