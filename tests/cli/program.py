@@ -146,6 +146,13 @@ class Tandem:
     def plan(self, case, *options, status=0):
         return self.json("plan", *case.arguments(), *options, status=status)
 
+    def needs_precision(self, precision, processor):
+        """Older cards, and those that imitate one, have no bf16 or fp8."""
+        with self.start("plan", "--model=miniature", processor.single, f"--precision={precision}") as process:
+            message = process.communicate()[1]
+        if "does not have it" in message:
+            pytest.skip(message.strip())
+
     def minimum_bytes(self, case, *options):
         return self.plan(case, *options, "--max-memory=1KiB", status=DOES_NOT_FIT)["minimum_bytes"]
 

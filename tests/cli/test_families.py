@@ -59,8 +59,7 @@ def test_an_encoder_lives_on_another_device(tandem, processor, case):
 @each_family
 @pytest.mark.parametrize(("precision", "least_db"), [("fp16", 45), ("int8", 33), ("fp8", 25)])
 def test_each_precision_alone_and_by_rows(tandem, processor, case, precision, least_db):
-    if precision == "fp8" and processor.kind == "cuda" and tandem.environment.get("TANDEM_CUDA_AS") in ("75", "86"):
-        pytest.skip("that series has no fp8")
+    tandem.needs_precision(precision, processor)
     for options in ([processor.single], [processor.slices(2), "--mode=rows"]):
         assert_near(tandem.draw(case.but(precision=precision), *options).picture, case.reference(), least_db, precision)
 

@@ -64,5 +64,6 @@ def test_an_unknown_or_unsuited_switch_is_an_error(tandem, gpu, settings, messag
 
 def test_bf16_draws_the_same_scene(tandem, gpu):
     # bf16 has three bits fewer than fp16, and 30 steps compound the difference.
+    tandem.needs_precision("bf16", gpu)
     picture = tandem.draw(CASES["default"], gpu.single, "--precision=bf16").picture
     assert_near(picture, CASES["default"].reference(), 25, "default in bf16")

@@ -15,6 +15,7 @@ LEAST_DB = {"fp8": 35, "int8": 45}
 
 @pytest.mark.parametrize("precision", LEAST_MEDIAN_DB)
 def test_the_median_of_eight_seeds_is_near_diffusers(tandem, processor, precision):
+    tandem.needs_precision(precision, processor)
     drawing = tandem.draw(EIGHT[0], processor.single, "--count=8", f"--precision={precision}")
     figures = [decibels(picture, case.reference()) for picture, case in zip(drawing.pictures, EIGHT, strict=True)]
     print(f"{precision}: median {statistics.median(figures):.1f} dB of", *(f"{db:.1f}" for db in figures))
@@ -23,6 +24,7 @@ def test_the_median_of_eight_seeds_is_near_diffusers(tandem, processor, precisio
 
 @pytest.mark.parametrize("precision", LEAST_DB)
 def test_shards_rows_and_streams(tandem, processor, precision):
+    tandem.needs_precision(precision, processor)
     case = QUICK.but(precision=precision)
     one, two = processor.slices(1), processor.slices(2)
     least = f"--max-memory={tandem.minimum_bytes(case, one)}"
