@@ -41,7 +41,8 @@ Value resnet(const Scope& s, const Value& x, int64_t channels, const GroupNormCo
   Value h = conv(s["conv1"], activated(s["norm1"], x), channels);
   if (time) h = h + linear(s["time_emb_proj"], *time, channels).reshape({x.batch(), 1, 1, channels});
   h = conv(s["conv2"], activated(s["norm2"], h), channels);
-  return (x.channels() == channels ? x : pointwise_conv(s["conv_shortcut"].unquantised(), x, channels)) + h;
+  if (x.channels() == channels) return x + cast(h, x.dtype());
+  return pointwise_conv(s["conv_shortcut"].unquantised(), x, channels) + h;
 }
 
 Value attend(const Scope& s, const Value& x, const TextContext& context, int64_t heads, bool bias,

@@ -14,7 +14,8 @@ struct GroupNormConfig {
   float epsilon = 0;
 };
 
-/// ResnetBlock2D. `time` is the time embedding after its activation, [batch, width].
+/// ResnetBlock2D. `time` is the time embedding after its activation, [batch, width]. An `x` that keeps its channels
+/// may be in a wider type than the layers, and the sum is then too.
 Value resnet(const Scope& s, const Value& x, int64_t channels, const GroupNormConfig& norm,
              const std::optional<Value>& time = std::nullopt);
 

@@ -58,7 +58,7 @@ Value middle_block(const Scope& s, const VaeConfig& c, Value x) {
   if (c.attends) {
     const Scope layer = s["attentions"][0];
     const Value h = as_tokens(group_norm(layer["group_norm"], x, c.norm.groups, c.norm.epsilon));
-    x = attend(layer, h, {h}, /*heads=*/1, /*bias=*/true).reshape(x.shape()) + x;
+    x = cast(attend(layer, h, {h}, /*heads=*/1, /*bias=*/true), x.dtype()).reshape(x.shape()) + x;
   }
   return resnet(s["resnets"][1], x, x.channels(), c.norm);
 }
@@ -125,7 +125,12 @@ Value vae_moments(const Scope& s, const VaeConfig& c, const Value& image, Precis
   Value x = conv(encoder["conv_in"], scaled(s, image), c.channels.front());
   for (int64_t i = 0; i < levels; ++i) {
     const Scope block = encoder["down_blocks"][i].as("DownEncoderBlock2D");
-    for (int64_t j = 0; j < c.resnets; ++j) x = resnet(block["resnets"][j], x, c.channels[i], c.norm);
+    for (int64_t j = 0; j < c.resnets; ++j) {
+      // From the last level on, SDXL's sums are far larger than the part of them that holds the picture. Rounding
+      // them would be most of the encoder's error, and they are few.
+      if (i + 1 == levels && x.channels() == c.channels[i]) x = cast(x, DType::F32);
+      x = resnet(block["resnets"][j], x, c.channels[i], c.norm);
+    }
     if (i + 1 < levels) x = halving_conv(block["downsamplers"][0].as("Downsample2D")["conv"], x, x.channels());
   }
   x = middle_block(encoder["mid_block"], c, x);

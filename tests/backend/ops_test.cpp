@@ -217,6 +217,10 @@ TEST_P(Ops, ScaledSumsBetweenGroupNorms) {
   expect_right(norms + group_norm(layers["third"], large + x, 8, 1e-5F));
 }
 
+TEST_P(Ops, GroupNormOfWiderSums) {
+  expect_right(silu(group_norm(s, cast(input("x", {1, 9, 7, 64}), DType::F32), 8, 1e-6F)));
+}
+
 TEST_P(Ops, GroupNormWhoseGroupsStraddlePacks) {
   expect_right(silu(group_norm(s, input("x", {2, 19, 17, 320}) + input("offset", {320}), 32, 1e-5F)));
 }

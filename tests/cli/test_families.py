@@ -82,7 +82,7 @@ def test_prompts_are_prose(tandem, case):
 
 @each_family
 def test_a_prompt_that_is_cut_gets_a_warning(tandem, case):
-    run = tandem.generate("a cat " * 300, *case.arguments()[1:], "--steps=1")
+    run = tandem.generate("a cat " * 300, *case.but(steps=1).arguments()[1:])
     assert "reads only the first" in run.report["images"][0]["warnings"][0]
 
 

@@ -306,7 +306,7 @@ Seeds tokenizer_seeds() {
   "pre_tokenizer": {"type": "Metaspace", "replacement": "\u2581"},
   "model": {"unk_id": 0, "vocab": [["<unk>", 0.0], ["\u2581", -1.5], ["a", -2], ["\u2581a", -3.25]]}})",
           R"({"normalizer": {"type": "NFC"}, "pre_tokenizer": {"type": "Sequence", "pretokenizers": [
-    {"type": "Split", "pattern": {"Regex": "\\p{L}+|\\s+"}, "behavior": "Isolated"}, {"type": "ByteLevel", "use_regex": false}]},
+    {"type": "WhitespaceSplit"}, {"type": "ByteLevel", "use_regex": false}]},
   "model": {"type": "BPE", "vocab": {"a": 0, "b": 1, "ab": 2, "bb": 3}, "merges": [["b", "b"], "a b"]}})"};
 }
 

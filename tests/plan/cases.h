@@ -17,6 +17,8 @@ struct Case {
   std::optional<Size> draft;
   std::optional<Rates> rates;
   int cfg_branches = 2;
+  /// In the place of `rates`, for each device.
+  std::vector<Rates> own_rates;
 
   std::variant<Deployment, Infeasible> choose() const {
     const std::array graphs = {sdxl_graph(size, false, draft, cfg_branches),
@@ -25,6 +27,7 @@ struct Case {
                         std::vector(draft ? 2 : 1, 30), images};
     std::vector<DeviceProfile> devices = parse_hardware(hardware);
     for (DeviceProfile& device : devices) device.rates = rates.value_or(device.rates);
+    for (size_t i = 0; i < own_rates.size(); ++i) devices.at(i).rates = own_rates[i];
     return choose_plan(work, devices, host, policy);
   }
   Deployment plan() const { return std::get<Deployment>(choose()); }

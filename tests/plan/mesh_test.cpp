@@ -74,6 +74,26 @@ TEST(Meshes, OnASlowLinkShardsSpareCardsFromLoadingWeightsForEachImage) {
   EXPECT_LT(chosen, 1.03 * two.plan().seconds());
 }
 
+TEST(Meshes, OnASlowLinkUnequalCardsStillShareAnImageByShards) {
+  const auto rates = [](double speed) {
+    return Rates{.linear = speed * 1.1e14,
+                 .conv = speed * 1.2e14,
+                 .attention = speed * 7e13,
+                 .memory = speed * 6e11,
+                 .upload = 3e9,
+                 .download = 3e9,
+                 .launch_seconds = 2e-6,
+                 .least_rows = 64,
+                 .copy_seconds = 1e-5};
+  };
+  Case two{.hardware = "h100:11GiB,h100:8GiB", .own_rates = {rates(1), rates(0.5)}};
+  const double chosen = two.plan().seconds();
+  const double alone = Case{.hardware = "h100:11GiB", .rates = rates(1)}.plan().seconds();
+  EXPECT_LT(chosen, alone / 1.05);
+  two.policy.mode = Mode::Shard;
+  EXPECT_LT(chosen, 1.02 * two.plan().seconds());
+}
+
 TEST(Meshes, BandsFollowEachCardsSpeed) {
   const Group group = Case{.hardware = "3090,3060", .policy = {Mode::Rows}}.group();
   const std::vector<double> work = flops_in_loops(*group.plan);

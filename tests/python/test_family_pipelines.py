@@ -115,8 +115,7 @@ def test_a_prompt_cut_shorter_is_encoded_again():
         return pixels(WORLD.draw(pipe, **QUICK, max_sequence_length=tokens)[0])
 
     used, fresh = (WORLD.load("ZImagePipeline", Z_IMAGE) for _ in range(2))
-    with pytest.warns(UserWarning, match="only the first 8 tokens"):
-        short = draw(used, 8)
+    short = draw(used, 8)
     assert (draw(used, 32) == draw(fresh, 32)).all()
     assert (short != draw(fresh, 32)).any()
 

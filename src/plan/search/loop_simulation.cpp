@@ -120,18 +120,21 @@ class LoopSimulation::Player {
     }
   }
 
-  /// Any other tensor is copied just after the segment that writes it.
+  /// Any other tensor is copied just after the segment that writes it, in the order in which they are needed.
   void send_outputs(const Segment& segment) {
     const int device = loop_.device_of_[segment.first_block];
+    reads_.clear();
     for (int block = segment.first_block; block < segment.end_block; ++block) {
       for (const int edge : graph_.blocks[block].outputs) {
         arrivals_.at(edge, segment.slot, device) = clocks_[device].compute;
         for (const int reader : graph_.edges[edge].readers) {
           if (reader < block || graph_.blocks[reader].stage != loop_.stage_) continue;
-          copy(edge, segment.slot, device, loop_.device_of_[reader]);
+          if (loop_.device_of_[reader] != device) reads_.emplace_back(reader, edge);
         }
       }
     }
+    std::ranges::sort(reads_);
+    for (const auto& [reader, edge] : reads_) copy(edge, segment.slot, device, loop_.device_of_[reader]);
   }
 
   /// Through the host, unless the receiver already has the latest value.
@@ -151,7 +154,8 @@ class LoopSimulation::Player {
   const BlockGraph& graph_;
   std::span<const Device> devices_;
   std::vector<DeviceClocks> clocks_;
-  EdgeTable<double> arrivals_;  // When each device has had the latest value that it was given.
+  EdgeTable<double> arrivals_;              // When each device has had the latest value that it was given.
+  std::vector<std::pair<int, int>> reads_;  // The blocks elsewhere that read the latest segment, each with its edge.
 };
 
 LoopSimulation::LoopSimulation(const BlockGraph& graph, std::span<const int> device_of, int stage, int slots,
