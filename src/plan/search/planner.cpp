@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <future>
 #include <map>
 #include <numeric>
 #include <set>
@@ -445,10 +446,15 @@ std::variant<Deployment, Infeasible> choose_plan(const Workload& work, std::span
     return for_equal_caps(*refusal, work, devices, host, policy);
   }
   Deployment deployment = planner.deploy(work.images, std::get<GroupChoice>(outcome));
+  // For large meshes this takes as long as the search did.
+  std::vector<std::future<void>> verifying;
   for (const Wave& wave : deployment.waves) {
-    for (const Group& group : wave.groups) verify(*group.plan);
+    for (const Group& group : wave.groups) {
+      verifying.push_back(std::async(std::launch::async, [plan = group.plan] { verify(*plan); }));
+    }
   }
   deployment.reasons = explain(deployment, devices, policy, planner.alone());
+  for (std::future<void>& each : verifying) each.get();
   return deployment;
 }
 
