@@ -28,24 +28,39 @@ constexpr Spellings kSamplers[] = {
     {"ddim", "DDIM"},
     {"unipc", "UniPC", {"uni_pc", "uni_pc_bh2"}},
     {"lcm", "LCM", {"k_lcm"}},
+    {"heun", "Heun", {"k_heun"}},
+    {"dpm++2s-a", "DPM++ 2S a", {"k_dpmpp_2s_a", "dpmpp_2s_ancestral"}},
 };
 // A1111 has no leading or trailing schedule. It reads a name that it does not know as "Automatic".
 constexpr Spellings kSchedules[] = {
-    {"leading", "Leading"},      {"trailing", "Trailing"},           {"linspace", "Linspace"},
-    {"karras", "Karras"},        {"exponential", "Exponential"},     {"sgm-uniform", "SGM Uniform", {"SGMUniform"}},
-    {"ays", "Align Your Steps"}, {"uniform", "Uniform", {"normal"}}, {"simple", "Simple"},
+    {"leading", "Leading"},
+    {"trailing", "Trailing"},
+    {"linspace", "Linspace"},
+    {"karras", "Karras"},
+    {"exponential", "Exponential"},
+    {"sgm-uniform", "SGM Uniform", {"SGMUniform"}},
+    {"ays", "Align Your Steps"},
+    {"uniform", "Uniform", {"normal"}},
+    {"simple", "Simple"},
     {"ddim-uniform", "DDIM"},
+    {"beta", "Beta"},
 };
 constexpr Spellings kRngs[] = {{"cpu", "CPU"}, {"cuda", "NV", {"GPU"}}};
 constexpr Spellings kConventions[] = {{"diffusers"}, {"a1111"}};
 
 /// How A1111's old names for a sampler with its schedule end, once folded.
 constexpr std::pair<std::string_view, Schedule> kEndings[] = {
-    {"-karras", Schedule::Karras},           {"-ka", Schedule::Karras},
-    {"-exponential", Schedule::Exponential}, {"-exp", Schedule::Exponential},
-    {"-sgm-uniform", Schedule::SgmUniform},  {"-sgmuniform", Schedule::SgmUniform},
-    {"-uniform", Schedule::Uniform},         {"-align-your-steps", Schedule::Ays},
-    {"-simple", Schedule::Simple},           {"-normal", Schedule::Uniform},
+    {"-karras", Schedule::Karras},
+    {"-ka", Schedule::Karras},
+    {"-exponential", Schedule::Exponential},
+    {"-exp", Schedule::Exponential},
+    {"-sgm-uniform", Schedule::SgmUniform},
+    {"-sgmuniform", Schedule::SgmUniform},
+    {"-uniform", Schedule::Uniform},
+    {"-align-your-steps", Schedule::Ays},
+    {"-simple", Schedule::Simple},
+    {"-normal", Schedule::Uniform},
+    {"-beta", Schedule::Beta},
 };
 
 template <class Enum, size_t kCount>
@@ -112,7 +127,8 @@ Rng parse_rng(std::string_view text) { return parse<Rng>(text, kRngs); }
 Conventions parse_conventions(std::string_view text) { return parse<Conventions>(text, kConventions); }
 
 Schedule a1111_schedule(Sampler sampler) {
-  if (sampler == Sampler::Dpm2m || sampler == Sampler::DpmSde) return Schedule::Karras;
+  if (sampler == Sampler::Dpm2m || sampler == Sampler::DpmSde || sampler == Sampler::Dpm2sAncestral)
+    return Schedule::Karras;
   if (sampler == Sampler::Dpm2mSde || sampler == Sampler::Dpm3mSde) return Schedule::Exponential;
   return Schedule::Uniform;
 }

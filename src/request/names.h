@@ -8,8 +8,20 @@
 
 namespace tandem {
 
-enum class Sampler { Euler, EulerAncestral, Dpm2m, DpmSde, Dpm2mSde, Dpm3mSde, Ddim, UniPc, Lcm };
-enum class Schedule { Leading, Trailing, Linspace, Karras, Exponential, SgmUniform, Ays, Uniform, Simple, DdimUniform };
+enum class Sampler { Euler, EulerAncestral, Dpm2m, DpmSde, Dpm2mSde, Dpm3mSde, Ddim, UniPc, Lcm, Heun, Dpm2sAncestral };
+enum class Schedule {
+  Leading,
+  Trailing,
+  Linspace,
+  Karras,
+  Exponential,
+  SgmUniform,
+  Ays,
+  Uniform,
+  Simple,
+  DdimUniform,
+  Beta
+};
 /// Which random number generator turns a seed into noise. It is independent of the device that computes.
 enum class Rng { Cpu, Cuda };
 /// Whose meaning applies to the settings that diffusers and A1111 interpret differently. docs/a1111.md lists them.

@@ -38,6 +38,8 @@ struct Method {
   /// Whether x keeps a variance of 1, rather than a signal of 1.
   bool unit_variance = false;
   bool reads_final_sigma = false;
+  /// In each step but the last.
+  int model_calls = 1;
 };
 
 // In the order of the enum.
@@ -45,12 +47,14 @@ constexpr Method kMethods[] = {
     {.solver_step = euler, .reads_final_sigma = true},
     {.solver_step = euler_ancestral, .adds_noise = true},
     {.solver_step = dpm_2m, .history = 1, .unit_variance = true, .reads_final_sigma = true},
-    {.solver_step = dpm_sde, .history = 1, .adds_noise = true},
+    {.solver_step = dpm_sde, .history = 1, .adds_noise = true, .model_calls = 2},
     {.solver_step = dpm_2m_sde, .history = 1, .adds_noise = true, .unit_variance = true, .reads_final_sigma = true},
     {.solver_step = dpm_3m_sde, .history = 2, .adds_noise = true, .reads_final_sigma = true},
     {.solver_step = ddim, .unit_variance = true},
     {.solver_step = unipc, .history = 2, .unit_variance = true, .reads_final_sigma = true},
     {.solver_step = lcm, .adds_noise = true, .unit_variance = true},
+    {.solver_step = heun, .history = 1, .model_calls = 2},
+    {.solver_step = dpm_2s_ancestral, .history = 1, .adds_noise = true, .model_calls = 2},
 };
 
 /// Between arbitrary sigmas DDIM is Euler's method.
@@ -81,7 +85,8 @@ std::vector<Level> flow_levels_of(const SchedulerConfig& config, Sampler sampler
     visited.front() = {timestep_at(config, sigma), sigma};
   }
   // x is also x0 + sigma * output, so the ODE may take the output for noise on a signal of 1, as ComfyUI's solvers do.
-  const bool unit_signal = sampler == Sampler::Euler || sampler == Sampler::Ddim || sampler == Sampler::Dpm2m;
+  const bool unit_signal = sampler == Sampler::Euler || sampler == Sampler::Ddim || sampler == Sampler::Dpm2m ||
+                           sampler == Sampler::Heun || sampler == Sampler::Dpm2sAncestral;
   std::vector<Level> levels(visited.size());
   std::ranges::transform(visited, levels.begin(), unit_signal ? Level::with_unit_signal : Level::with_unit_sum);
   return levels;
@@ -165,8 +170,8 @@ Sampling plan_sampling(const SchedulerConfig& config, Sampler sampler, Schedule 
   for (int i = range.begin; i < range.end; ++i) {
     const std::vector<SolverUpdate> updates = method.solver_step(run, i);
     for (const SolverUpdate& update : updates) {
-      // diffusers takes the end of the step for a midpoint too. It has no such sampler for flow models.
-      const bool to_midpoint = run.is_flow() && &update != &updates.back();
+      // diffusers' dpm++sde takes the end of the step for its midpoint too. It has no form for flow models.
+      const bool to_midpoint = (run.is_flow() || sampler != Sampler::DpmSde) && &update != &updates.back();
       const AlphaSigma next_level = to_midpoint ? alpha_sigma_of(run, updates.back().at) : level_before(i + 1);
       const LinearCombination denoised = run.denoised(update.at);
       result.model_calls.push_back({.timestep = static_cast<float>(update.at.timestep),
@@ -190,7 +195,7 @@ int first_step_after(const SchedulerConfig& config, Sampler sampler, Schedule sc
   const auto before =
       std::ranges::count_if(model_calls, [&](const ModelCall& call) { return call.timestep >= cutoff; });
   // A step with two model calls is never split: the refiner takes all of it.
-  return static_cast<int>(sampler == Sampler::DpmSde ? before / 2 : before);
+  return static_cast<int>(before / method_of(config, sampler, schedule).model_calls);
 }
 
 }  // namespace tandem

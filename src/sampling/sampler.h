@@ -31,7 +31,7 @@ struct ModelCall {
   AlphaSigma next_level;
   /// For previews: x0 is about estimate[0] * x + estimate[1] * output, with the x from before this call.
   std::array<float, 2> estimate;
-  /// The step, counted from 0 within the range. dpm++sde makes two model calls for a step.
+  /// The step, counted from 0 within the range. Some samplers make two model calls for a step.
   int step;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <span>
 #include <utility>
 
@@ -87,6 +88,28 @@ double karras_sigma(double high, double low, double progress) {
 
 double exponential_sigma(double high, double low, double progress) { return high * std::pow(low / high, progress); }
 
+/// The quantile of the beta distribution with both parameters at 0.6: Lee et al., "Beta Sampling is All You Need".
+double beta_quantile(double probability) {
+  constexpr double kShape = 0.6;
+  constexpr int kBits = std::numeric_limits<double>::digits;
+  if (probability > 0.5) return 1 - beta_quantile(1 - probability);
+  // Up to a half, each term of this series adds at least one bit.
+  const auto cumulative = [whole = std::beta(kShape, kShape)](double x) {
+    double sum = 0;
+    double term = std::pow(x, kShape);
+    for (int n = 0; n < kBits; ++n) {
+      sum += term / (kShape + n);
+      term *= x * (n + 1 - kShape) / (n + 1);
+    }
+    return sum / whole;
+  };
+  double quantile = 0;
+  for (int bit = 2; bit <= kBits; ++bit) {
+    if (const double higher = quantile + std::ldexp(1, -bit); cumulative(higher) <= probability) quantile = higher;
+  }
+  return probability == 0.5 ? probability : quantile;
+}
+
 double aligned_sigma(double progress) {
   return Between(kAlignedSigmas, progress * (std::size(kAlignedSigmas) - 1)).logarithmic();
 }
@@ -146,6 +169,7 @@ std::vector<double> k_diffusion_sigmas(const std::vector<double>& table, Schedul
       case Schedule::Karras: sigmas.push_back(karras_sigma(table.back(), table.front(), progress)); break;
       case Schedule::Exponential: sigmas.push_back(exponential_sigma(table.back(), table.front(), progress)); break;
       case Schedule::Ays: sigmas.push_back(aligned_sigma(progress)); break;
+      case Schedule::Beta: sigmas.push_back(std::lerp(table.front(), table.back(), beta_quantile(1 - progress))); break;
       case Schedule::Simple: {
         const auto below_the_top = static_cast<int64_t>(i * (static_cast<double>(size) / steps));
         sigmas.push_back(table[size - 1 - below_the_top]);
@@ -199,6 +223,19 @@ std::vector<double> flow_table(const FlowSettings& flow) {
   return table;
 }
 
+/// ComfyUI spaces the table's entries, where A1111 spaces sigmas. It drops one that comes twice, and this takes the
+/// next.
+std::vector<double> flow_beta_sigmas(const std::vector<double>& table, int steps) {
+  std::vector<double> sigmas;
+  int64_t entry = std::ssize(table);
+  for (int i = 0; i < steps; ++i) {
+    const double place = beta_quantile(1 - static_cast<double>(i) / steps) * static_cast<double>(table.size() - 1);
+    entry = std::clamp<int64_t>(std::llrint(place), steps - 1 - i, entry - 1);
+    sigmas.push_back(table[entry]);
+  }
+  return sigmas;
+}
+
 /// Trailing is what diffusers' pipelines visit, and Linspace what its scheduler does when they give it no sigmas. The
 /// others are ComfyUI's, except for a curve that the config itself asks for.
 std::vector<double> flow_sigmas(const SchedulerConfig& config, Schedule schedule, int steps) {
@@ -218,6 +255,7 @@ std::vector<double> flow_sigmas(const SchedulerConfig& config, Schedule schedule
       [[fallthrough]];
     case Schedule::Simple:
     case Schedule::DdimUniform: return k_diffusion_sigmas(flow_table(flow), schedule, steps);
+    case Schedule::Beta: return flow_beta_sigmas(flow_table(flow), steps);
     case Schedule::Leading:
     case Schedule::Ays: break;
   }
@@ -247,7 +285,8 @@ SchedulerConfig SchedulerConfig::under(Conventions conventions) const {
 
 bool follows_k_diffusion(const SchedulerConfig& config, Schedule schedule) {
   if (config.follows_a1111) return !spaces_timesteps(schedule);
-  return schedule == Schedule::Uniform || schedule == Schedule::Simple || schedule == Schedule::DdimUniform;
+  return schedule == Schedule::Uniform || schedule == Schedule::Simple || schedule == Schedule::DdimUniform ||
+         schedule == Schedule::Beta;
 }
 
 bool spaces_timesteps(Schedule schedule) {

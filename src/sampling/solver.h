@@ -81,6 +81,7 @@ using SolverStep = std::vector<SolverUpdate>(const SigmaSchedule& run, int i);
 SolverStep euler, euler_ancestral, ddim, lcm;
 SolverStep flow_euler_ancestral, flow_lcm;
 SolverStep dpm_2m, dpm_2m_sde, dpm_3m_sde, dpm_sde;
+SolverStep heun, dpm_2s_ancestral;
 SolverStep unipc;
 
 /// An ancestral step from the sigma `from` goes down past `to`, and adds the fresh noise that brings it back up.

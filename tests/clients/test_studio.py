@@ -265,11 +265,11 @@ def test_restored_settings_draw_the_same_picture(studio, route):
 
 def test_restoring_names_what_it_left_out(studio):
     info, content = PngImagePlugin.PngInfo(), io.BytesIO()
-    info.add_text("parameters", "a\nSteps: 9, Sampler: DPM++ 2S a, Hires upscale: 2, Hires upscaler: 4x-UltraSharp")
+    info.add_text("parameters", "a\nSteps: 9, Sampler: DPM2 a, Hires upscale: 2, Hires upscaler: 4x-UltraSharp")
     Image.new("RGB", (8, 8)).save(content, "PNG", pnginfo=info)
     studio.drop(content.getvalue())
     expect(studio.toast).to_contain_text(
-        "restored in part. Left out: Hires upscaler: 4x-UltraSharp; Sampler: DPM++ 2S a"
+        "restored in part. Left out: Hires upscaler: 4x-UltraSharp; Sampler: DPM2 a"
     )
 
 

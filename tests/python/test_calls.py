@@ -85,7 +85,7 @@ def test_diffusers_defaults_pass_and_its_switches_change_nothing(world, pipe):
         ({"clip_skip": -1}, ["clip_skip -1"]),
         ({"clip_skip": 11}, ["clip_skip 11"]),
         ({"clip_skip": 9}, ["clip_skip 9", "layers"]),
-        ({"sampler": "heun"}, ["sampler", "euler-a"]),
+        ({"sampler": "lms"}, ["sampler", "euler-a"]),
         ({"hires_steps": 3}, ["hires_steps", "hires_scale"]),
         ({"seed": 1, "generator": tandem.Generator()}, ["seed and generator"]),
         ({"generator": 7}, ["generator 7", "seed="]),

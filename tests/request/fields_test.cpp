@@ -84,7 +84,7 @@ TEST(Names, TakeA1111sSpellingsInAnyCase) {
 TEST(Names, OthersGetTheList) {
   EXPECT_THROWS(InputError, with("sampler", "DPM fast"), "--sampler 'DPM fast': Tandem supports only euler, euler-a");
   EXPECT_THROWS(InputError, with("sampler", ""), "supports only");
-  EXPECT_THROWS(InputError, with("schedule", "beta"), "only leading, trailing, linspace, karras, exponential");
+  EXPECT_THROWS(InputError, with("schedule", "kl-optimal"), "only leading, trailing, linspace, karras, exponential");
   EXPECT_THROWS(InputError, with("rng", "automatic"), "only cpu, cuda");
 }
 

@@ -44,11 +44,11 @@ TEST(Parameters, AModelsNameCannotBreakTheList) {
 
 TEST(Parameters, NameWhatIsLeftOut) {
   const auto restored = read_parameters(
-      "a cat # old\nSteps: 20, Sampler: DPM++ 2S a, CFG scale: 5, Seed: 3, Size: 832x1216, Model hash: 31e35c80fc, "
+      "a cat # old\nSteps: 20, Sampler: DPM2 a, CFG scale: 5, Seed: 3, Size: 832x1216, Model hash: 31e35c80fc, "
       "Denoising strength: 0.4, ENSD: 31337, Hires upscale: 1.5, Hires steps: 8, Hires upscaler: 4x-UltraSharp, "
       "Version: f2.0.1");
   ASSERT_TRUE(restored);
-  EXPECT_THAT(restored->left_out, ElementsAre("ENSD: 31337", "Hires upscaler: 4x-UltraSharp", "Sampler: DPM++ 2S a"));
+  EXPECT_THAT(restored->left_out, ElementsAre("ENSD: 31337", "Hires upscaler: 4x-UltraSharp", "Sampler: DPM2 a"));
   EXPECT_EQ(restored->request.prompt, "a cat ");
   EXPECT_EQ(restored->request.hires_steps, 8);
   EXPECT_TRUE(restored->request.follows_a1111());

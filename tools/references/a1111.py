@@ -32,6 +32,8 @@ SAMPLERS = {
     "DPM++ 2M SDE": ("Exponential", k_sampling.sample_dpmpp_2m_sde),
     "DPM++ 3M SDE": ("Exponential", k_sampling.sample_dpmpp_3m_sde),
     "DDIM": ("Uniform", k_sampling.sample_euler),
+    "Heun": ("Uniform", k_sampling.sample_heun),
+    "DPM++ 2S a": ("Karras", k_sampling.sample_dpmpp_2s_ancestral),
     "UniPC": ("Uniform", None),
     "LCM": ("Uniform", None),
 }
@@ -47,6 +49,7 @@ BODIES: dict[str, Body] = {
     },
     "unguided": {"sampler_name": "Euler a", "steps": 1, "cfg_scale": 1},
     "karras": {"sampler_name": "Euler", "steps": 2, "scheduler": "Karras"},
+    "beta": {"sampler_name": "Euler", "steps": 6, "scheduler": "Beta"},
     "hires": HIRES | {"denoising_strength": 0.25, "hr_resize_x": 192, "hr_resize_y": 192},
     "hires-cropped": HIRES | {"denoising_strength": 0.5, "hr_resize_x": 192, "hr_resize_y": 128},
     **{f"img2img-{strength}": EDIT | {"denoising_strength": strength} for strength in (0, 0.2, 0.6, 1)},
@@ -66,6 +69,9 @@ def levels(sampler: str, schedule: str, steps: int) -> tuple[torch.Tensor, torch
     discards = sampler == "DPM++ 3M SDE"
     if schedule == "Uniform":
         sigmas = table.get_sigmas(steps + discards)
+    elif schedule == "Beta":  # diffusers has A1111's formula.
+        falling = EulerDiscreteScheduler()._convert_to_beta(table.sigmas.flip(0), steps + discards)
+        sigmas = k_sampling.append_zero(torch.tensor(falling, dtype=torch.float32))
     else:
         curve = k_sampling.get_sigmas_karras if schedule == "Karras" else k_sampling.get_sigmas_exponential
         sigmas = curve(steps + discards, table.sigma_min.item(), table.sigma_max.item())
@@ -96,7 +102,7 @@ def run_pass(pipeline: Any, body: Body, start: torch.Tensor, steps: int, count: 
     x = start + sigmas[0] * torch.randn(start.shape, generator=generator)
     # The third-order loop fails on a lone step to a clean image, which is Euler's in any sampler.
     loop: Any = SAMPLERS[name][1] if count > 1 else k_sampling.sample_euler
-    if loop in (k_sampling.sample_euler, k_sampling.sample_dpmpp_2m):
+    if loop in (k_sampling.sample_euler, k_sampling.sample_heun, k_sampling.sample_dpmpp_2m):
         return loop(denoiser, x, sigmas, disable=True)
     path = BrownianPath(tuple(start.shape), generator)
     noise = path if name == "DPM++ SDE" else lambda *_: torch.randn(start.shape, generator=generator)
@@ -132,7 +138,7 @@ def sigma_row(sampler: str, schedule: str, steps: int) -> Body:
 @torch.no_grad()
 def main() -> None:
     OUTPUT.mkdir(exist_ok=True)
-    schedules = ("Automatic", "Uniform", "Karras", "Exponential")
+    schedules = ("Automatic", "Uniform", "Karras", "Exponential", "Beta")
     write_rows("sigmas.json", [sigma_row(a, b, steps) for a in SAMPLERS for b in schedules for steps in STEPS])
     pipeline = StableDiffusionXLPipeline(**load_parts(), scheduler=EulerDiscreteScheduler(), add_watermarker=False)
     cases = []

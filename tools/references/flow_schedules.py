@@ -39,6 +39,8 @@ SAMPLERS = {
     "dpm++3m-sde": "dpmpp_3m_sde",
     "ddim": "euler",
     "lcm": "lcm",
+    "heun": "heun",
+    "dpm++2s-a": "dpmpp_2s_ancestral_RF",
 }
 SCHEDULES = {
     "karras": "karras",
@@ -47,6 +49,7 @@ SCHEDULES = {
     "uniform": "normal",
     "simple": "simple",
     "ddim-uniform": "ddim_uniform",
+    "beta": "beta",
 }
 # A model, a schedule, its steps and the first that runs.
 RUNS = [
@@ -180,7 +183,7 @@ def run(comfy: Any, sampler: str, model: str, schedule: str, steps: int, begin: 
     if sampler == "unipc":
         x = run_unipc(velocity, x, sigmas)
     else:
-        options = {} if sampler in ("euler", "ddim", "dpm++2m") else {"noise_sampler": noise}
+        options = {} if sampler in ("euler", "ddim", "dpm++2m", "heun") else {"noise_sampler": noise}
         loop = getattr(comfy.k_diffusion.sampling, f"sample_{SAMPLERS[sampler]}")
         x = loop(denoiser, x, sigmas, disable=True, **options)
     case = {"sampler": sampler, "model": model, "tokens": TOKENS, "schedule": schedule, "steps": steps, "begin": begin}

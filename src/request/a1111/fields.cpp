@@ -61,6 +61,8 @@ constexpr A1111Field kFields[] = {
     {Setting, Refused, "comma_padding_backtrack", "", "20", "other distance at which to cut a prompt at a comma"},
     {Setting, Refused, "pad_cond_uncond|pad_cond_uncond_v0", "Pad conds|Pad conds v0", kOff,
      "padding of one prompt to the other"},
+    {Setting, Refused, "beta_dist_alpha|beta_dist_beta", "Beta schedule alpha|Beta schedule beta", "0.6",
+     "other shape for the Beta schedule"},
     {Setting, Refused, "sdxl_clip_l_skip", "", kOff, "clip skip for one text encoder alone"},
     {Setting, Refused, "sdxl_crop_top|sdxl_crop_left", "", kOff, "crop conditions"},
     {Setting, Refused, "sdxl_refiner_low_aesthetic_score", "", "2.5", "other aesthetic scores"},
@@ -108,7 +110,7 @@ constexpr A1111Field kFields[] = {
      "add_model_hash_to_info|add_model_name_to_info|add_user_name_to_info|add_vae_hash_to_info|"
      "add_vae_name_to_info|add_version_to_infotext|api_enable_requests|api_forbid_local_requests|api_useragent|"
      "auto_backcompat|auto_launch_browser|auto_vae_precision|auto_vae_precision_bfloat16|batch_cond_uncond|"
-     "beta_dist_alpha|beta_dist_beta|cache_fp16_weight|clean_temp_dir_at_start|code_former_weight|"
+     "cache_fp16_weight|clean_temp_dir_at_start|code_former_weight|"
      "compact_prompt_box|control_net_allow_script_control|control_net_detectedmap_dir|"
      "control_net_detectmap_autosaving|control_net_inpaint_blur_sigma|control_net_model_cache_size|"
      "control_net_models_path|control_net_modules_path|control_net_no_detectmap|control_net_sync_field_args|"
@@ -197,7 +199,7 @@ constexpr A1111Field kFields[] = {
      "Version|User|Created Date|Model hash|VAE hash|Lora hashes|TI hashes|Hashes|Civitai resources|"
      "Civitai metadata|Batch size|Batch pos|Variation seed|Sigma tmin|Sigma tmax|NGMS all steps|"
      "Distilled CFG Scale|Hires Distilled CFG Scale|Image CFG scale|FP8 weight|Cache FP16 weight for LoRA|"
-     "Diffusion in Low Bits|Beta schedule alpha|Beta schedule beta|Old prompt editing timelines|Template|"
+     "Diffusion in Low Bits|Old prompt editing timelines|Template|"
      "Negative Template"},
 };
 

@@ -129,7 +129,8 @@ std::set<std::string_view> excused_fields(const Json& body, Request& request) {
     if (member(body, key) != 0) continue;
     const Sampler sampler = request.sampler.emplace(request.sampler.value_or(Sampler::Euler));
     const bool scales_noise = sampler == Sampler::EulerAncestral || sampler == Sampler::DpmSde ||
-                              sampler == Sampler::Dpm2mSde || sampler == Sampler::Dpm3mSde;
+                              sampler == Sampler::Dpm2mSde || sampler == Sampler::Dpm3mSde ||
+                              sampler == Sampler::Dpm2sAncestral;
     if (!scales_noise) excused.insert(key);
   }
   // For DDIM the neutral eta is 0, and not 1.
