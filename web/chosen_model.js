@@ -1,7 +1,7 @@
 // The model in the form: its family, and the settings that it takes where the form says nothing.
 
 import { call } from "./client.js";
-import { defaultModel, familiesOf, offered } from "./models.js";
+import { defaultModel, familiesOf, fitsFamily, offered } from "./models.js";
 import { signal } from "./signal.js";
 
 let model;
@@ -20,11 +20,7 @@ export const sideMultiple = () => (isSdxl() ? 8 : 16);
 export const modelDefault = (field) => defaults[field] ?? undefined;
 
 /** The LoRAs that may be for its family. */
-export const fittingLoras = () =>
-  offered("loras").filter(([name]) => {
-    const families = familiesOf("loras", name);
-    return families.length === 0 || families.includes(family());
-  });
+export const fittingLoras = () => offered("loras").filter(([name]) => fitsFamily("loras", name, family()));
 
 /** An undefined `name` is the server's default. */
 export async function chooseModel(name, type) {

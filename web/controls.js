@@ -72,8 +72,11 @@ export function slider(label, { range, limits = range, step, usual, blank }) {
   return { element, get, set, adapt };
 }
 
-/** `options()` gives [value, label] pairs, of which the first is the default. A value of "" leaves the field out. */
-export function choice(label, options) {
+/**
+ * `options()` gives [value, label] pairs, of which the first is the default. A value of "" leaves the field out.
+ * `browse(value)` is another way to choose, which resolves to the next value.
+ */
+export function choice(label, options, browse) {
   const select = el("select");
   let wanted;
   const refresh = () => {
@@ -88,7 +91,14 @@ export function choice(label, options) {
   };
   select.addEventListener("input", () => (wanted = select.value));
   refresh();
-  return { element: row(label, select), get: () => select.value || undefined, set, refresh };
+  const browser = browse && iconButton("grid", `Browse ${label.toLowerCase()}s`, async () => {
+    const chosen = await browse(select.value);
+    if (chosen === select.value) return;
+    set(chosen);
+    announce(select);
+  });
+  const content = browse ? el("div", { class: "browsable" }, select, browser) : select;
+  return { element: row(label, select, content), get: () => select.value || undefined, set, refresh };
 }
 
 /** Text, because a seed may have more digits than a number holds. */

@@ -3,9 +3,11 @@
 import { fittingLoras, isSdxl, modelDefault, takesReferences } from "./chosen_model.js";
 import { choice, flag, group, onlyIf, prose, seed, slider, word } from "./controls.js";
 import { list } from "./list_control.js";
+import { browse } from "./model_browser.js";
 import { defaultModel, familiesOf, offered } from "./models.js";
 import { mask, picture } from "./picture_controls.js";
 import { size } from "./size_control.js";
+import { triggerWords } from "./trigger_words.js";
 
 const UNION_TYPES = ["openpose", "depth", "softedge", "canny", "normal", "segment", "tile", "repaint"];
 const SDXL_SCHEDULES = ["leading", "ays"];
@@ -19,11 +21,16 @@ const steps = (label, blank) => slider(label, { range: [1, 60], limits: [1, 1000
 const forSdxl = (control) => onlyIf(isSdxl, control);
 const forTransformers = (control) => onlyIf(() => !isSdxl(), control);
 
-const listOf = (noun, names, most, others) =>
-  list({ noun, most, names, makeEntry: () => group({ name: choice("Name", names), ...others() }) });
+const listOf = (noun, names, most, others, browse) =>
+  list({ noun, most, names, browse, makeEntry: () => group({ name: choice("Name", names), ...others() }) });
 const adapters = (noun, kind, most, others) => listOf(noun, () => offered(kind), most, others);
 
 const withFamily = (name) => [name, ...familiesOf("checkpoints", name)].join(" · ");
+
+async function browseModels(value) {
+  const name = (await browse("checkpoints", [value || defaultModel()])) || value;
+  return name === defaultModel() ? "" : name;
+}
 
 function basics() {
   const otherModels = () => offered("checkpoints").filter(([name]) => name !== defaultModel());
@@ -43,7 +50,7 @@ function basics() {
     count: slider("Images", { range: [1, 16], limits: [1, 256], step: 1, usual: 1 }),
     seed: seed("Seed"),
     sampler: named("Sampler", "samplers", "The model's own"),
-    model: choice("Model", models),
+    model: choice("Model", models, browseModels),
   };
 }
 
@@ -62,7 +69,8 @@ function startImage() {
   };
 }
 
-const lora = () => ({ scale: weight("Weight", 1), "text-scale": weight("On text", 1, "same") });
+const lora = () => ({ scale: weight("Weight", 1), "text-scale": weight("On text", 1, "same"), words: triggerWords() });
+const loras = () => listOf("LoRA", fittingLoras, 32, lora, (used) => browse("loras", used));
 
 const edgeSize = () => slider("Edges at", { range: [64, 2048], limits: [64, 4096], step: 64, usual: 512, blank: "full" });
 
@@ -136,7 +144,7 @@ export const makeSections = () => [
   { controls: basics() },
   { title: "Pictures to edit", when: takesReferences, controls: { reference: references() } },
   { title: "Start image and mask", controls: startImage() },
-  { title: "LoRAs", needs: [fittingLoras, "loras"], controls: { lora: listOf("LoRA", fittingLoras, 32, lora) } },
+  { title: "LoRAs", needs: [fittingLoras, "loras"], controls: { lora: loras() } },
   {
     title: "ControlNet",
     when: isSdxl,

@@ -3,7 +3,8 @@
 import { addressOf, releaseAddress } from "./client.js";
 import { byId, el, keyedList, withVariables } from "./dom.js";
 import { promptOf } from "./format.js";
-import { hasOlderJobs, loadOlderJobs } from "./jobs.js";
+import { hasOlderJobs, loadOlderJobs, searchText } from "./jobs.js";
+import { isSelected, isSelecting, selectionChanged, setSelecting, toggleSelected } from "./selection.js";
 import { allTiles, chooseTile, currentTile, tilesChanged } from "./tiles.js";
 import { reporting } from "./toast.js";
 
@@ -25,7 +26,8 @@ function tileView(tile) {
   const picture = el("img", { alt: "", draggable: "false", hidden: true, onload: () => (picture.hidden = false) });
   const note = el("span");
   const bar = el("div", { class: "bar" });
-  const open = () => {
+  const open = ({ ctrlKey, metaKey, shiftKey }) => {
+    if (isGrid() && (isSelecting() || ctrlKey || metaKey || shiftKey)) return toggleSelected(tile, shiftKey);
     chooseTile(tile);
     showGrid(false);
   };
@@ -40,6 +42,7 @@ function tileView(tile) {
     const current = tile.key === currentKey;
     element.tabIndex = current ? 0 : -1;
     element.ariaCurrent = String(current);
+    element.ariaPressed = isSelecting() && tile.image ? String(isSelected(tile)) : null;
     if (element.dataset.state === "done") return;
     const state = tile.image ? "done" : tile.progress ? "drawing" : tile.waiting ? "waiting" : "failed";
     element.dataset.state = state;
@@ -73,6 +76,7 @@ function reveal() {
 export function showGrid(shown) {
   byId("pictures").classList.toggle("grid", shown);
   byId("show-grid").ariaPressed = String(shown);
+  if (!shown) setSelecting(false);
   reveal();
 }
 
@@ -89,12 +93,13 @@ export function startGallery() {
     if (!isGrid() && event.deltaX === 0) event.currentTarget.scrollBy(event.deltaY, 0);
   }, { passive: true });
 
+  selectionChanged.listen(() => showTiles(allTiles()));
   tilesChanged.listen(() => {
     const before = currentKey;
     currentKey = currentTile()?.key;
     showTiles(allTiles());
     older.hidden = !hasOlderJobs();
-    byId("gallery").hidden = allTiles().length === 0 && older.hidden;
+    byId("gallery").hidden = allTiles().length === 0 && older.hidden && !searchText();
     if (byId("gallery").hidden) showGrid(false);
     if (currentKey !== before) reveal();
   });

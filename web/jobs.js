@@ -13,13 +13,19 @@ let pagesLoaded = 1;
 /** For each job's id, the latest progress of each image that is being drawn, by index. */
 const progress = new Map();
 let latestEnding = null;
+/** The search that is shown, if any: {text, jobs, next}, where each job has only the images that match. */
+let found = null;
+let wantedText = "";
 
 export const jobsChanged = signal();
 export const allJobs = () => jobs;
 export const findJob = (id) => jobs.find((job) => job.id === id);
 export const isActive = (job) => job.status === "queued" || job.status === "running";
 export const progressOf = (job) => [...(progress.get(job.id)?.values() ?? [])];
-export const hasOlderJobs = () => cursor !== null;
+export const searchText = () => found?.text ?? "";
+/** Those that the gallery shows. */
+export const shownJobs = () => found?.jobs ?? jobs;
+export const hasOlderJobs = () => (found ? found.next : cursor) !== null;
 /** {id, index, time} of the image that was last seen to finish. The index is null for a job that failed. */
 export const lastEnding = () => latestEnding;
 
@@ -36,14 +42,40 @@ function include(more) {
 }
 
 async function fetchPages(count, query) {
-  const found = { jobs: [], next: query.before };
-  for (let page = 0; page < count && found.next !== null; ++page) {
-    const parameters = new URLSearchParams({ limit: PAGE, ...query, ...(found.next && { before: found.next }) });
+  const pages = { jobs: [], next: query.before };
+  for (let page = 0; page < count && pages.next !== null; ++page) {
+    const parameters = new URLSearchParams({ limit: PAGE, ...query, ...(pages.next && { before: pages.next }) });
     const reply = await call("GET", `jobs?${parameters}`);
-    found.jobs.push(...reply.jobs);
-    found.next = reply.next;
+    pages.jobs.push(...reply.jobs);
+    pages.next = reply.next;
   }
-  return found;
+  return pages;
+}
+
+/** An empty `text` brings the whole history back. */
+export async function searchFor(text) {
+  wantedText = text;
+  const answer = text ? { text, ...(await fetchPages(1, { search: text })) } : null;
+  if (text !== wantedText) return;
+  found = answer;
+  jobsChanged.raise();
+}
+
+async function loadOlderMatches(search) {
+  const before = search.next;
+  const page = await fetchPages(1, { search: search.text, before });
+  if (search.next !== before) return;
+  Object.assign(search, { jobs: [...search.jobs, ...page.jobs], next: page.next });
+  jobsChanged.raise();
+}
+
+/** A search gains no images by itself, but it loses those that are deleted. */
+function updateMatches(job) {
+  const at = found?.jobs.findIndex(({ id }) => id === job.id) ?? -1;
+  if (at < 0) return;
+  const matching = new Set(found.jobs[at].images.map((image) => image.index));
+  found.jobs[at] = { ...job, images: job.images.filter((image) => matching.has(image.index)) };
+  jobsChanged.raise();
 }
 
 export async function reloadJobs() {
@@ -57,6 +89,7 @@ export async function reloadJobs() {
 }
 
 export async function loadOlderJobs() {
+  if (found) return loadOlderMatches(found);
   const before = cursor;
   const page = await fetchPages(1, { before });
   if (cursor !== before) return;
@@ -66,10 +99,14 @@ export async function loadOlderJobs() {
 }
 
 export function noteJob(job) {
+  updateMatches(job);
   const at = jobs.findIndex(({ id }) => id === job.id);
+  // An image was deleted from a job that is older than the pages in hand.
+  if (at < 0 && cursor !== null && !isActive(job) && job.created < jobs[0]?.created) return;
   const known = new Set(jobs[at]?.images.map((image) => image.index));
   const fresh = job.images.findLast((image) => !known.has(image.index));
-  if (fresh || job.status === "failed") latestEnding = { id: job.id, index: fresh?.index ?? null, time: Date.now() };
+  const hasJustFailed = job.status === "failed" && jobs[at]?.status !== "failed";
+  if (fresh || hasJustFailed) latestEnding = { id: job.id, index: fresh?.index ?? null, time: Date.now() };
   if (job.status !== "running") progress.delete(job.id);
   for (const image of job.images) progress.get(job.id)?.delete(image.index);
   if (at >= 0) jobs[at] = job;
@@ -88,6 +125,7 @@ export function noteProgress(news) {
 
 export function noteDeleted({ id }) {
   jobs = jobs.filter((job) => job.id !== id);
+  if (found) found.jobs = found.jobs.filter((job) => job.id !== id);
   progress.delete(id);
   jobsChanged.raise();
 }
@@ -102,6 +140,9 @@ export async function submitJob(request) {
 }
 
 export const cancelJob = (job) => call("POST", `jobs/${job.id}/cancel`);
+
+/** The server's event then says what is left of the job. */
+export const deleteImage = (job, index) => call("DELETE", `jobs/${job.id}/images/${index}`);
 
 export async function deleteJob(job) {
   await call("DELETE", `jobs/${job.id}`);

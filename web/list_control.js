@@ -3,16 +3,22 @@
 import { announce } from "./controls.js";
 import { el, fill, icon, iconButton } from "./dom.js";
 
-/** `makeEntry()` gives a group, and `names()` the [name, label] pairs of what is installed, if entries have names. */
-export function list({ noun, most, names, makeEntry }) {
+/**
+ * `makeEntry()` gives a group, and `names()` the [name, label] pairs of what is installed, if entries have names.
+ * `browse(used)` is another way to add one, which resolves to its name or to "".
+ */
+export function list({ noun, most, names, makeEntry, browse }) {
   let entries = [];
   const cards = el("div", { class: "group" });
   const add = el("button", { type: "button", class: "add", onclick: addUnused }, icon("plus"), `Add ${noun}`);
-  const element = el("div", { class: "group" }, cards, add);
+  const browser = browse && el("button", { type: "button", class: "add", onclick: addChosen }, icon("grid"), `Browse ${noun}s`);
+  const adders = el("div", { class: "adders" }, add, browser);
+  const element = el("div", { class: "group" }, cards, adders);
+  const usedNames = () => entries.map((entry) => entry.get().name);
 
   function arrange() {
     cards.hidden = entries.length === 0;
-    add.hidden = entries.length >= most || names?.().length === 0;
+    adders.hidden = entries.length >= most || names?.().length === 0;
   }
 
   function append(values) {
@@ -32,8 +38,16 @@ export function list({ noun, most, names, makeEntry }) {
   }
 
   function addUnused() {
-    const used = new Set(entries.map((entry) => entry.get().name));
+    const used = new Set(usedNames());
     append({ name: names?.().find(([name]) => !used.has(name))?.[0] }).querySelector("select, button").focus();
+    arrange();
+    announce(element);
+  }
+
+  async function addChosen() {
+    const name = await browse(usedNames());
+    if (!name || usedNames().includes(name)) return;
+    append({ name }).querySelector("select").focus();
     arrange();
     announce(element);
   }

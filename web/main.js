@@ -6,6 +6,7 @@ import { pollDevices, reloadDevices, showDevices, showOffline } from "./devices.
 import { startDrops } from "./drops.js";
 import { followEvents } from "./events.js";
 import { startGallery } from "./gallery.js";
+import { startGalleryTools } from "./gallery_tools.js";
 import { noteDeleted, noteJob, noteProgress, reloadJobs } from "./jobs.js";
 import { reloadModels } from "./models.js";
 import { reloadPlacement, startPlacement } from "./placement.js";
@@ -22,6 +23,7 @@ startPlacement();
 startStage();
 startActions();
 startGallery();
+startGalleryTools();
 startQueue();
 startDrops();
 startShortcuts();

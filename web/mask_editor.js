@@ -3,6 +3,7 @@
 import { clamp } from "./controls.js";
 import { answerOf, byId, withVariables } from "./dom.js";
 import { MaskCanvas } from "./mask_canvas.js";
+import { maskZoom, zoomIn, zoomOut, zoomToFit } from "./mask_zoom.js";
 
 const KEY_STEP = 0.02;
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
@@ -21,6 +22,7 @@ export async function editMask(picture, saved) {
   mask = new MaskCanvas(canvas, photo.naturalWidth, photo.naturalHeight, saved && (await decoded(new Image(), saved)));
   withVariables(byId("mask-frame"), { ratio: canvas.width / canvas.height });
   tool.value = "brush";
+  zoomToFit();
   moveTo(0.5, 0.5);
   const result = (await answerOf(dialog)) ? mask.toDataUrl() : saved;
   mask = null;
@@ -34,7 +36,8 @@ async function decoded(image, source) {
 }
 
 const point = () => [position[0] * canvas.width, position[1] * canvas.height];
-const brushPixels = () => (brushSize.valueAsNumber / 100) * Math.max(canvas.width, canvas.height);
+/** The brush keeps its size on the screen, so zooming in makes it finer. */
+const brushPixels = () => Math.max(1, (brushSize.valueAsNumber / 100 / maskZoom()) * Math.max(canvas.width, canvas.height));
 const begin = () => mask.beginStroke(point(), brushPixels(), tool.value === "eraser");
 
 function show() {
@@ -77,7 +80,8 @@ on(canvas, "keydown", (event) => {
   if (!arrow) return;
   event.preventDefault();
   if (event.shiftKey && !mask.isStroking) begin();
-  moveTo(...position.map((value, axis) => clamp(value + KEY_STEP * arrow[axis], 0, 1)));
+  moveTo(...position.map((value, axis) => clamp(value + (KEY_STEP / maskZoom()) * arrow[axis], 0, 1)));
+  byId("brush").scrollIntoView({ block: "nearest", inline: "nearest" });
 });
 on(dialog, "keydown", (event) => {
   const keys = event.ctrlKey || event.metaKey ? { z: () => mask.undo() } : {
@@ -85,11 +89,19 @@ on(dialog, "keydown", (event) => {
     e: () => (tool.value = "eraser"),
     "[": () => brushSize.stepDown(),
     "]": () => brushSize.stepUp(),
+    "+": zoomIn,
+    "=": zoomIn,
+    "-": zoomOut,
+    0: zoomToFit,
   };
   if (!keys[event.key]) return;
   event.preventDefault();
   keys[event.key]();
 });
+// A second finger makes a pinch, so what the first has painted was not meant.
+on(dialog, "pointerdown", (event) => !event.isPrimary && mask.isStroking && mask.undo());
+on(dialog, "wheel", show);
+on(dialog, "click", show);
 on(brushSize, "input", show);
 on(byId("mask-undo"), "click", () => mask.undo());
 on(byId("mask-invert"), "click", () => mask.invert());

@@ -4,6 +4,8 @@ import { call } from "./client.js";
 import { signal } from "./signal.js";
 
 let models = {};
+/** For each kind, the promise of its cards. */
+let cards = {};
 
 export const modelsChanged = signal();
 export const defaultModel = () => models.default;
@@ -15,12 +17,21 @@ export const offered = (kind) =>
 /** A checkpoint's one family, or those that a LoRA may be for. Empty where nothing shows it. */
 export const familiesOf = (kind, name) => models.families?.[kind]?.[name] ?? [];
 
+export function fitsFamily(kind, name, family) {
+  const families = familiesOf(kind, name);
+  return families.length === 0 || families.includes(family);
+}
+
+/** Resolves to the `name`, `thumbnail` and `trigger_words` of each of the "checkpoints" or the "loras". */
+export const cardsOf = (kind) => (cards[kind] ??= call("GET", `models/${kind}`).then((reply) => reply.models));
+
 /** What is in the folders and cannot run, each with its `name` and `reason`. */
 export const unusable = () => models.unusable ?? [];
 
 export const samplerLabel = (name) => new Map(offered("samplers")).get(name) ?? name;
 
 export async function reloadModels() {
+  cards = {};
   const latest = await call("GET", "models");
   if (JSON.stringify(latest) === JSON.stringify(models)) return;
   models = latest;

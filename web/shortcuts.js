@@ -4,6 +4,8 @@ import { isSdxl } from "./chosen_model.js";
 import { byId, el, fill } from "./dom.js";
 import { emphasise } from "./emphasis.js";
 import { showGrid, tilesInRow } from "./gallery.js";
+import { goToSearch } from "./gallery_tools.js";
+import { isSelecting, setSelecting } from "./selection.js";
 import { closeDrawer } from "./sidebar.js";
 import { chooseNeighbour, chooseTile } from "./tiles.js";
 
@@ -12,6 +14,7 @@ const ROWS = { ArrowUp: -1, ArrowDown: 1 };
 
 /** Presses a button, if it applies to what is on the stage. */
 const press = (id) => () => byId(id).closest("[hidden]") || byId(id).click();
+const pressForSelection = (id) => () => press(isSelecting() ? `${id}-selected` : id)();
 
 /** [as it is listed, what it does, the action of each key]. These keys act only outside the fields. */
 const SHORTCUTS = [
@@ -25,11 +28,13 @@ const SHORTCUTS = [
   }],
   ["L", "Follow the latest work", { l: () => chooseTile(null) }],
   ["G", "All pictures", { g: press("show-grid") }],
+  ["F", "Find pictures", { f: () => byId("gallery").hidden || goToSearch() }],
+  ["S", "Select several", { s: () => byId("gallery").hidden || byId("select").click() }],
   ["Z", "Actual size", { z: press("zoom") }],
   ["R", "Reuse these settings", { r: press("reuse") }],
   ["I", "Start from this picture", { i: press("start-from") }],
-  ["D", "Download", { d: press("download") }],
-  ["Del", "Delete", { Delete: press("delete") }],
+  ["D", "Download", { d: pressForSelection("download") }],
+  ["Del", "Delete", { Delete: pressForSelection("delete") }],
   ["H", "Hardware and queue", { h: press("show-sidebar") }],
   ["?", "This list", { "?": press("show-keys") }],
 ];
@@ -37,6 +42,7 @@ const ACTIONS = Object.assign({}, ...SHORTCUTS.map(([, , actions]) => actions));
 
 function escape() {
   if (document.activeElement.matches("input, textarea, select")) return document.activeElement.blur();
+  if (isSelecting()) return setSelecting(false);
   showGrid(false);
   closeDrawer();
 }

@@ -3,7 +3,7 @@
 import { addressOf, releaseAddress } from "./client.js";
 import { byId, withVariables } from "./dom.js";
 import { asSentence, devicesNamed, formatSeconds, formatSize, plural, promptOf } from "./format.js";
-import { isActive } from "./jobs.js";
+import { isActive, searchText } from "./jobs.js";
 import { samplerLabel } from "./models.js";
 import { currentTile, tilesChanged } from "./tiles.js";
 import { reporting } from "./toast.js";
@@ -34,6 +34,7 @@ async function showPicture(source, isPreview) {
 
 /** The heading and text that stand where there is no picture. */
 function placardOf(tile) {
+  if (!tile && searchText()) return ["No picture matches", ""];
   if (!tile) return ["Nothing here yet", "Describe a picture and press Generate, or drop a PNG to take its settings."];
   if (tile.error) return ["This job failed", tile.error];
   if (tile.progress) return ["Drawing", ""];

@@ -3,7 +3,7 @@
 // A tile is {key, job, index} with one of `image`, `progress`, `waiting` (how many have not begun) and `error`.
 // An image keeps its key from waiting to finished.
 
-import { allJobs, isActive, jobsChanged, lastEnding, progressOf } from "./jobs.js";
+import { isActive, jobsChanged, lastEnding, progressOf, searchText, shownJobs } from "./jobs.js";
 import { signal } from "./signal.js";
 
 /** How long a finished picture stays before the stage follows the next one's preview. */
@@ -58,7 +58,7 @@ export function chooseNeighbour(offset) {
 
 jobsChanged.listen(() => {
   const place = tiles.findIndex((tile) => tile.key === chosenKey);
-  tiles = allJobs().flatMap(tilesOf);
+  tiles = shownJobs().flatMap(tilesOf).filter((tile) => tile.image || !searchText());
   if (place >= 0 && !find(chosenKey)) chosenKey = (tiles[place] ?? tiles.at(-1))?.key;
   tilesChanged.raise();
   clearTimeout(lingering);

@@ -119,6 +119,9 @@ void connect(httplib::Server& server, Responder& responder) {
   };
   server.set_pre_routing_handler(
       [is_refused, &responder](const httplib::Request& request, httplib::Response& response) {
+        // After a DELETE that states no length, httplib takes the connection's next call for its body.
+        if (request.method == "DELETE" && !request.has_header("Content-Length"))
+          response.set_header("Connection", "close");
         if (is_refused(request, response)) return Outcome::Handled;
         if (request.method == "POST" || request.method == "PUT") return Outcome::Unhandled;
         HttpCall call = call_of(request);

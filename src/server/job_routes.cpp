@@ -95,7 +95,10 @@ Reply list(Queue& queue, const HttpCall& call) {
   const std::optional<int64_t> before = parse_integer(cursor);
   if (!cursor.empty() && !before) throw InputError("before {}: expected the `next` of an earlier page", quote(cursor));
 
-  const Page page = queue.page(integer_in(call.query, "limit", kDefaultPage, 1, kMaxPage), before, statuses);
+  const int limit = integer_in(call.query, "limit", kDefaultPage, 1, kMaxPage);
+  const Search search(call.parameter("search"));
+  const Page page =
+      search.is_empty() ? queue.page(limit, before, statuses) : queue.find(search, limit, before, statuses);
   Json jobs = Json::array();
   for (const Job& job : page.jobs) jobs.push_back(to_json(job));
   return json_reply({{"jobs", std::move(jobs)}, {"next", page.next ? Json(std::to_string(*page.next)) : Json()}});
@@ -107,12 +110,23 @@ Reply cancel_or_remove(Queue& queue, const std::string& id) {
   return {.status = 204};
 }
 
-Reply image(JobService& service, const HttpCall& call) {
-  const Job job = service.queue.get(call.captures[0]);
+int image_index(const Job& job, const HttpCall& call) {
   const int64_t index = parse_integer(call.captures[1]).value_or(-1);
   if (index < 0 || index >= job.count() || job.is_private)
     throw ApiError(ErrorCode::NotFound, "job {} has no image {}", job.id, quote(call.captures[1]));
-  std::string content = service.queue.read_image(job, static_cast<int>(index));
+  return static_cast<int>(index);
+}
+
+Reply remove_image(Queue& queue, const HttpCall& call) {
+  const Job job = queue.get(call.captures[0]);
+  queue.remove_image(job.id, image_index(job, call));
+  return {.status = 204};
+}
+
+Reply image(JobService& service, const HttpCall& call) {
+  const Job job = service.queue.get(call.captures[0]);
+  const int index = image_index(job, call);
+  std::string content = service.queue.read_image(job, index);
   ImageFormat format = job.encoding.format;
   if (call.query.contains("width")) {
     const auto reservation = service.reserve_pixels();
@@ -158,6 +172,8 @@ void add_job_routes(Router& router, JobService& service) {
   router.post("/api/v1/jobs/{}/cancel",
               [&](const HttpCall& call) { return json_reply(to_json(service.queue.cancel(call.captures[0]))); });
   router.get("/api/v1/jobs/{}/images/{}", [&](const HttpCall& call) { return image(service, call); });
+  router.add("DELETE", "/api/v1/jobs/{}/images/{}",
+             [&](const HttpCall& call) { return remove_image(service.queue, call); });
   router.post("/api/v1/plan", [&](const HttpCall& call) {
     return Reply{200, "application/json", service.plan(read_submission(call, service.defaults()).request, call)};
   });

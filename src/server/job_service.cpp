@@ -64,6 +64,18 @@ bool JobService::is_listed(ModelKind kind, const std::string& name) const {
   return engine_.aliases->contains({kind, name}) || catalog_.find(kind, name);
 }
 
+std::optional<std::filesystem::path> JobService::listed_path(ModelKind kind, const std::string& name) const {
+  if (const auto alias = engine_.aliases->find({kind, name}); alias != engine_.aliases->end()) {
+    std::error_code absent;
+    if (!std::filesystem::exists(alias->second, absent)) return std::nullopt;
+    return alias->second;
+  }
+  for (const CatalogEntry& entry : catalog_.list(kind)) {
+    if (entry.name == name) return entry.path;
+  }
+  return std::nullopt;
+}
+
 ModelTraits JobService::traits(const std::string& model) const { return ModelLoader(engine_).traits(model); }
 
 Request JobService::with_defaults(Request request, ModelLoader& loader) const {

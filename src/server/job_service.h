@@ -53,6 +53,8 @@ class JobService {
   /// The names of the models that can run.
   std::vector<std::string> names(ModelKind kind) const;
   bool is_listed(ModelKind kind, const std::string& name) const;
+  /// The file or folder on this disk of the model that is listed under exactly this name.
+  std::optional<std::filesystem::path> listed_path(ModelKind kind, const std::string& name) const;
   /// An empty name is the default model. Throws UnknownName.
   ModelTraits traits(const std::string& model) const;
   /// The size, steps and guidance of a request that leaves them open, as far as they are known without a download.

@@ -8,6 +8,10 @@ namespace tandem {
 
 /// /api/v1/jobs, /api/v1/plan and /api/v1/parameters
 void add_job_routes(Router& router, JobService& service);
+/// /api/v1/models/KIND, with thumbnails and trigger words.
+void add_model_routes(Router& router, JobService& service);
+/// /api/v1/zip
+void add_zip_routes(Router& router, Queue& queue);
 /// The rest of /api/v1, and /healthz.
 void add_status_routes(Router& router, JobService& service, EventLog& event_log);
 /// /sdapi/v1 and /controlnet

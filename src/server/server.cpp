@@ -58,6 +58,8 @@ void run_server(const ServerOptions& options, const ServerHooks& hooks) {
   Router router(auth, redact);
   add_static_routes(router);
   add_job_routes(router, service);
+  add_model_routes(router, service);
+  add_zip_routes(router, queue);
   add_status_routes(router, service, event_log);
   add_a1111_routes(router, service);
   add_openai_routes(router, service, auth);

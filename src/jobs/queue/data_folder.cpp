@@ -111,6 +111,14 @@ void DataFolder::store(const fs::path& file, std::string_view content) const {
   sync_folder(file.parent_path().parent_path());
 }
 
+int64_t DataFolder::remove_image(const std::string& job, int index, std::string_view extension) const {
+  const fs::path file = image(job, index, extension);
+  std::error_code absent;
+  const auto bytes = static_cast<int64_t>(fs::file_size(file, absent));
+  remove_tree(file);
+  return absent ? 0 : bytes;
+}
+
 void DataFolder::remove_images(const std::string& job) const { remove_tree(root_ / "images" / job); }
 
 void DataFolder::remove_uploads(const std::string& job) const { remove_tree(root_ / "uploads" / job); }

@@ -29,6 +29,8 @@ class DataFolder {
 
   /// When it returns, the file would outlast a power cut.
   void store(const std::filesystem::path& file, std::string_view content) const;
+  /// Returns the bytes that it freed.
+  int64_t remove_image(const std::string& job, int index, std::string_view extension) const;
   void remove_images(const std::string& job) const;
   void remove_uploads(const std::string& job) const;
   /// Cleans up the uploads that a killed server left behind.

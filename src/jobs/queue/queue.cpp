@@ -23,6 +23,17 @@ void add_new(std::vector<std::string>& known, const std::vector<std::string>& mo
   }
 }
 
+std::string status_filter(const std::vector<Status>& statuses) {
+  std::vector<std::string> names;
+  names.reserve(statuses.size());
+  for (const Status status : statuses) names.push_back(formatted("'{}'", name_of(status)));
+  return names.empty() ? "" : formatted("AND status IN ({})", join(names));
+}
+
+bool has_image(const Job& job, int index) {
+  return std::ranges::any_of(job.images, [&](const Json& image) { return image.at("index") == index; });
+}
+
 }  // namespace
 
 Queue::Queue(QueueOptions options, EventLog& event_log, std::function<void(const Job&)> on_end, Redact redact)
@@ -151,14 +162,10 @@ Job Queue::wait(const std::string& id, std::chrono::milliseconds timeout) {
 }
 
 Page Queue::page(int limit, std::optional<int64_t> before, const std::vector<Status>& statuses) {
-  std::vector<std::string> names;
-  for (const Status status : statuses) names.push_back(formatted("'{}'", name_of(status)));
-  const std::string filter = names.empty() ? "" : formatted("AND status IN ({})", join(names));
-
   const std::scoped_lock lock(mutex_);
-  Cursor row =
-      database_.query(formatted("SELECT id, number FROM jobs WHERE number < ? {} ORDER BY number DESC LIMIT ?", filter),
-                      before.value_or(std::numeric_limits<int64_t>::max()), limit + 1);
+  Cursor row = database_.query(formatted("SELECT id, number FROM jobs WHERE number < ? {} ORDER BY number DESC LIMIT ?",
+                                         status_filter(statuses)),
+                               before.value_or(std::numeric_limits<int64_t>::max()), limit + 1);
   Page page;
   for (size_t images = 0; row.next(); page.next = row.integer(1)) {
     if (std::ssize(page.jobs) == limit || images >= kMaxImagesPerPage) return page;
@@ -168,12 +175,39 @@ Page Queue::page(int limit, std::optional<int64_t> before, const std::vector<Sta
   return page;
 }
 
-std::string Queue::read_image(const Job& job, int index) const {
-  const std::filesystem::path file = folder_.image(job.id, index, name_of(job.encoding.format));
-  const bool made = std::ranges::any_of(job.images, [&](const Json& image) { return image.at("index") == index; });
-  if (std::error_code absent; made && std::filesystem::exists(file, absent))
-    return read_text(file, kMaxResultFileBytes);
+Page Queue::find(const Search& search, int limit, std::optional<int64_t> before, const std::vector<Status>& statuses) {
+  const std::scoped_lock lock(mutex_);
+  // CROSS JOIN keeps the jobs as the outer loop, so that nothing is sorted and a full page ends the scan.
+  Cursor row =
+      database_.query(formatted("SELECT id, number, position, search_text FROM jobs CROSS JOIN images ON job = id "
+                                "WHERE number < ? AND NOT private {} ORDER BY number DESC, position",
+                                status_filter(statuses)),
+                      before.value_or(std::numeric_limits<int64_t>::max()));
+  Page page;
+  std::vector<Json> candidates;
+  for (size_t images = 0; row.next();) {
+    if (!search.matches(row.text(3))) continue;
+    if (page.next != row.integer(1)) {
+      if (std::ssize(page.jobs) == limit || images >= kMaxImagesPerPage) return page;
+      candidates = std::exchange(page.jobs.emplace_back(read(row.text(0))).images, {});
+      page.next = row.integer(1);
+    }
+    const auto is_this = [&](const Json& image) { return image.at("index") == row.integer(2); };
+    page.jobs.back().images.push_back(*std::ranges::find_if(candidates, is_this));
+    ++images;
+  }
+  page.next.reset();
+  return page;
+}
+
+std::filesystem::path Queue::image_file(const Job& job, int index) const {
+  std::filesystem::path file = folder_.image(job.id, index, name_of(job.encoding.format));
+  if (std::error_code absent; has_image(job, index) && std::filesystem::exists(file, absent)) return file;
   throw ApiError(ErrorCode::NotFound, "job {} has no image {}", job.id, index);
+}
+
+std::string Queue::read_image(const Job& job, int index) const {
+  return read_text(image_file(job, index), kMaxResultFileBytes);
 }
 
 void Queue::add_warnings(const std::string& id, const std::vector<std::string>& warnings) {
@@ -196,6 +230,21 @@ void Queue::remove(const std::string& id) {
   erase({read(id).id});
 }
 
+void Queue::remove_image(const std::string& id, int index) {
+  const std::scoped_lock lock(mutex_);
+  const Job job = read(id);
+  if (!has_image(job, index)) throw ApiError(ErrorCode::NotFound, "job {} has no image {}", id, index);
+  if (!job.has_ended()) throw InputError("job {} has not ended; wait for it, or cancel it, to delete an image", id);
+  if (job.images.size() == 1) return erase({id});
+  const int64_t bytes = folder_.remove_image(id, index, name_of(job.encoding.format));
+  write([&] {
+    database_.run("DELETE FROM images WHERE job = ? AND position = ?", id, index);
+    database_.run("UPDATE jobs SET bytes = max(0, bytes - ?) WHERE id = ?", bytes, id);
+  });
+  event_log_.publish("job", to_text(to_json(read(id))));
+  empty_log();
+}
+
 // Files go first: that makes room on a full disk, and a job that loses only its files can be removed again.
 void Queue::erase(const std::vector<std::string>& ids) {
   if (ids.empty()) return;
@@ -204,6 +253,10 @@ void Queue::erase(const std::vector<std::string>& ids) {
     for (const std::string& id : ids) database_.run("DELETE FROM jobs WHERE id = ?", id);
   });
   for (const std::string& id : ids) event_log_.publish("deleted", to_text({{"id", id}}));
+  empty_log();
+}
+
+void Queue::empty_log() {
   try {
     database_.script("PRAGMA wal_checkpoint(TRUNCATE)");
   } catch (const ApiError& fault) {

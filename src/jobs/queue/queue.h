@@ -9,6 +9,7 @@
 #include "jobs/event_log.h"
 #include "jobs/job_source.h"
 #include "jobs/queue/data_folder.h"
+#include "jobs/queue/search.h"
 #include "jobs/queue/sqlite.h"
 
 namespace tandem {
@@ -46,12 +47,18 @@ class Queue final : public JobSource {
   bool is_active(const std::string& id);
   /// No `statuses` is all of them.
   Page page(int limit, std::optional<int64_t> before, const std::vector<Status>& statuses);
+  /// The same for the jobs that have an image that matches, each with only those images. None is private.
+  Page find(const Search& search, int limit, std::optional<int64_t> before, const std::vector<Status>& statuses);
+  std::filesystem::path image_file(const Job& job, int index) const;
   std::string read_image(const Job& job, int index) const;
+  const std::filesystem::path& folder() const { return options_.folder; }
 
   /// The images that it has made stay. A job that has ended stays as it is.
   Job cancel(const std::string& id);
   /// With its files, and leaving no trace in the database's.
   void remove(const std::string& id);
+  /// The same for one image of a job that has ended. The job goes with its last image.
+  void remove_image(const std::string& id, int index);
   /// Removes the jobs that are past the limits, but never the newest for want of space.
   void expire();
   /// Keeps a job from expiring for as long as the result lives.
@@ -104,6 +111,7 @@ class Queue final : public JobSource {
   void end(const std::string& id, Status status, const std::optional<ApiError>& fault);
   Job publish(const std::string& id);
   void erase(const std::vector<std::string>& ids);
+  void empty_log();
 
   QueueOptions options_;
   EventLog& event_log_;

@@ -118,7 +118,8 @@ void Queue::complete(const Lease& lease, std::string_view content, Json details)
     return end(id, Status::Failed, fault);
   }
   write([&] {
-    database_.run("INSERT INTO images VALUES (?, ?, ?)", id, lease.position, to_text(details));
+    database_.run("INSERT INTO images VALUES (?, ?, ?, ?)", id, lease.position, to_text(details),
+                  search_text(details.value("request", Json::object())));
     database_.run("UPDATE jobs SET bytes = bytes + ? WHERE id = ?", std::ssize(content), id);
     database_.run("DELETE FROM pending WHERE job = ? AND position = ?", id, lease.position);
     if (database_.integer("SELECT count(*) FROM pending WHERE job = ?", id) == 0)

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "jobs/job.h"
+#include "jobs/queue/search.h"
 #include "request/unsupported_syntax.h"
 #include "request/values.h"
 
@@ -52,6 +53,7 @@ CREATE TABLE images (
                                     R"(
 ALTER TABLE jobs ADD COLUMN warnings TEXT NOT NULL DEFAULT '[]';
 ALTER TABLE jobs ADD COLUMN private INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE images ADD COLUMN search_text TEXT NOT NULL DEFAULT '';
 )"};
 
 /// How version 1's program read a mask.
@@ -96,6 +98,15 @@ void upgrade_waiting_jobs(Database& database, const DataFolder& folder) {
   }
 }
 
+void fill_search_texts(Database& database) {
+  for (Cursor row = database.query("SELECT rowid, details FROM images"); row.next();) {
+    const Json details = Json::parse(row.text(1), nullptr, /*allow_exceptions=*/false);
+    if (!details.contains("request")) continue;
+    database.run("UPDATE images SET search_text = ? WHERE rowid = ?", search_text(details.at("request")),
+                 row.integer(0));
+  }
+}
+
 /// Returns the version of its schema.
 int64_t check_intact(Database& database, const DataFolder& folder) {
   std::string verdict;
@@ -136,7 +147,9 @@ Database open_queue_database(const DataFolder& folder) {
   for (int64_t version = found; version < std::ssize(kMigrations); ++version) {
     database.transaction([&] {
       database.script(formatted("{}PRAGMA user_version = {}", kMigrations.at(version), version + 1));
-      if (version == 1) upgrade_waiting_jobs(database, folder);
+      if (version != 1) return;
+      upgrade_waiting_jobs(database, folder);
+      fill_search_texts(database);
     });
   }
   database.script("PRAGMA wal_checkpoint(TRUNCATE)");
