@@ -86,7 +86,7 @@ Search::Search(std::string_view typed) {
   }
   std::erase(terms_, "");
   std::ranges::sort(terms_);
-  terms_.erase(std::unique(terms_.begin(), terms_.end()), terms_.end());
+  terms_.erase(std::ranges::unique(terms_).begin(), terms_.end());
 }
 
 bool Search::matches(std::string_view text) const {
