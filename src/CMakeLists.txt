@@ -45,10 +45,10 @@ tandem_layer(runtime USES plan backend weights)
 tandem_layer(pipeline USES text sampling models vision)
 tandem_layer(families USES pipeline weights)
 tandem_layer(engine USES families runtime)
-tandem_layer(jobs USES engine LINKS OpenSSL::Crypto ${SQLITE_LIBRARY})
+tandem_layer(jobs USES engine LINKS ${UTF8PROC_LIBRARY} OpenSSL::Crypto ${SQLITE_LIBRARY})
 tandem_layer(cluster USES jobs LINKS CURL::libcurl ${HIREDIS_LIBRARY})
 # httplib is one header, and its CMake target would compile in TLS and compression.
-tandem_layer(server USES cluster LINKS prometheus-cpp::core)
+tandem_layer(server USES cluster LINKS ${ZIP_LIBRARY} prometheus-cpp::core)
 tandem_layer(cli USES server LINKS CLI11::CLI11)
 
 include(${PROJECT_SOURCE_DIR}/cmake/embedded.cmake)
