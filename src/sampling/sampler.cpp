@@ -195,7 +195,7 @@ int first_step_after(const SchedulerConfig& config, Sampler sampler, Schedule sc
   const auto before =
       std::ranges::count_if(model_calls, [&](const ModelCall& call) { return call.timestep >= cutoff; });
   // A step with two model calls is never split: the refiner takes all of it.
-  return static_cast<int>(before / method_of(config, sampler, schedule).model_calls);
+  return static_cast<int>(before / sampling::method_of(config, sampler, schedule).model_calls);
 }
 
 }  // namespace tandem
