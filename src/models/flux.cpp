@@ -228,7 +228,7 @@ FluxConfig FluxConfig::read(Config config) {
   }
   c.width = c.heads * c.rope.head_width();
   const double ratio = config.number("mlp_ratio", is_flux2 ? 3 : 4);
-  if (!(ratio >= 1 && ratio <= 16)) config.refuse("mlp_ratio", "expected 1 to 16");
+  if (ratio < 1 || ratio > 16) config.refuse("mlp_ratio", "expected 1 to 16");
   c.mlp_width = static_cast<int64_t>(static_cast<double>(c.width) * ratio);
   if (config.integer("out_channels", c.token_width) != c.token_width) {
     config.refuse("out_channels", "it must equal in_channels; Tandem runs neither FLUX.1 Fill nor its control models");

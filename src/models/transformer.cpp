@@ -63,10 +63,7 @@ void append_angles(const RopeConfig& config, const PositionGrid& grid, std::vect
       if (axis != grid.column_axis)
         write_angles(config, axis, grid.first.at(axis) + (axis == grid.row_axis ? row : 0), of_row);
     }
-    for (auto column = by_column.begin(); column != by_column.end(); column += static_cast<int64_t>(width)) {
-      table.resize(table.size() + width);
-      std::transform(of_row.begin(), of_row.end(), column, table.end() - static_cast<int64_t>(width), std::plus<>());
-    }
+    for (size_t i = 0; i < by_column.size(); ++i) table.push_back(of_row[i % width] + by_column[i]);
   }
 }
 

@@ -63,9 +63,7 @@ def test_emphasis_of_a_mean_of_zero_gives_a_picture(tandem, processor, model):
 
 
 def test_restoring_names_what_it_left_out(server):
-    reply = restored(
-        server, "a\nSteps: 9, Sampler: DPM2 a, Seed: 1, Hires upscale: 2, Hires upscaler: 4x-UltraSharp"
-    )
+    reply = restored(server, "a\nSteps: 9, Sampler: DPM2 a, Seed: 1, Hires upscale: 2, Hires upscaler: 4x-UltraSharp")
     assert reply["request"]["steps"] == 9
     assert reply["warnings"] == ["left out: Hires upscaler: 4x-UltraSharp; Sampler: DPM2 a"]
 

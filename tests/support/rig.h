@@ -13,7 +13,7 @@ class Rig {
  public:
   /// Opens every device of the back end.
   Rig(Backend& backend, const std::filesystem::path& model)
-      : backend_(backend), checkpoint_(Checkpoint::open({model})), store_(backend, offload_.path()) {
+      : checkpoint_(Checkpoint::open({model})), store_(backend, offload_.path()) {
     for (const DeviceInfo& info : backend.devices()) {
       devices_.push_back({backend.open(info.id)});
       profiles.push_back({.id = info.id, .capabilities = info.capabilities, .limit_bytes = info.free_bytes});
@@ -47,7 +47,6 @@ class Rig {
   HostProfile host{64 * kGiB};
 
  private:
-  Backend& backend_;
   TempFolder offload_;
   Checkpoint checkpoint_;
   WeightStore store_;

@@ -272,7 +272,7 @@ TEST_F(Checkpoints, OnlyWhatATransformerNeedsIsDownloaded) {
            {"vae/config.json", "{}"},
            {"vae/diffusion_pytorch_model.safetensors", weight("w")}};
   const Checkpoint planned = download({.need_weights = false});
-  const fs::path snapshot = planned.folder();
+  const fs::path& snapshot = planned.folder();
   EXPECT_FALSE(planned.has_weights());
   EXPECT_EQ(planned.is_distilled(), false);
   EXPECT_FALSE(fs::exists(snapshot / transformer));
