@@ -31,16 +31,25 @@ def call(url: str, body: dict[str, Any] | None = None) -> bytes:
 
 
 @contextmanager
+def started(tandem: str | Path, *options: str) -> Iterator[str]:
+    """The URL of a server on a free port."""
+    command = [str(tandem), "serve", "--quiet", "--port=0", *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        assert server.stdout
+        try:
+            yield server.stdout.readline().strip()
+        finally:
+            server.kill()
+
+
+@contextmanager
 def serving(arguments: argparse.Namespace) -> Iterator[str]:
-    with tempfile.TemporaryDirectory() as data:
-        command = [arguments.tandem, "serve", "--quiet", "--port=0", f"--data-dir={data}", f"--model={arguments.model}"]
-        command += [f"--size={arguments.size}", f"--steps={arguments.steps}", f"--negative={NEGATIVE}"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-            assert server.stdout
-            try:
-                yield server.stdout.readline().strip()
-            finally:
-                server.kill()
+    options = [f"--model={arguments.model}", f"--size={arguments.size}", f"--steps={arguments.steps}"]
+    with (
+        tempfile.TemporaryDirectory() as data,
+        started(arguments.tandem, f"--data-dir={data}", f"--negative={NEGATIVE}", *options) as url,
+    ):
+        yield url
 
 
 def draw(url: str, images: int) -> None:

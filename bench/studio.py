@@ -8,33 +8,19 @@ import json
 import os
 import sqlite3
 import statistics
-import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
-from server import call
+from server import call, started
 
 LORAS, PICTURES, ZIPPED, SAMPLES = 500, 10_000, 1000, 9
 PROMPT = "a lighthouse on a cliff at dusk, " + "volumetric light, intricate detail, film grain, wide angle, " * 8
 NEGATIVE = "blurry, low quality, watermark, " * 6
 SEARCHES = {"every": "lighthouse", "oldest": "seed:0", "none": "zebra", "last_word_fails": PROMPT + " zebra"}
-
-
-@contextmanager
-def serving(tandem: str, root: Path) -> Iterator[str]:
-    command = [tandem, "serve", "--quiet", "--port=0", "--model=miniature", "--devices=cpu"]
-    command += [f"--data-dir={root / 'data'}", f"--models-dir={root / 'models'}"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        assert server.stdout
-        try:
-            yield server.stdout.readline().strip()
-        finally:
-            server.terminate()
 
 
 def add_loras(folder: Path, lora: Path, picture: Path) -> None:
@@ -76,13 +62,14 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         (root / "models/loras").mkdir(parents=True)
-        with serving(arguments.tandem, root) as url:
+        options = ["--model=miniature", "--devices=cpu", f"--data-dir={root}/data", f"--models-dir={root}/models"]
+        with started(arguments.tandem, *options) as url:
             request = {"prompt": PROMPT, "negative": NEGATIVE, "size": "128x128", "steps": 1, "seed": 0}
             call(f"{url}/api/v1/jobs?wait=600", request)
         (picture,) = root.glob("data/images/*/0.png")
         add_loras(root / "models/loras", arguments.lora, picture)
         copy_job(root / "data", picture)
-        with serving(arguments.tandem, root) as url:
+        with started(arguments.tandem, *options) as url:
             figures = {"lora_cards": timed(f"{url}/api/v1/models/loras")}
             cards = json.loads(call(f"{url}/api/v1/models/loras"))["models"]
             assert len(cards) == LORAS

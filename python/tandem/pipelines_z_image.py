@@ -25,11 +25,19 @@ from tandem.unsupported import refuse_others
 class BaseZImagePipeline(TransformerPipeline):
     _architecture = "Z-Image"
 
-    def _guided(self, steps: int, guidance: float, length: int, attention: AttentionKwargs, **cfg: object) -> Request:
-        """Z-Image counts guidance from 0, where the usual scale of CFG is 1. `cfg` matters only above that."""
+    def _guided(
+        self,
+        steps: int,
+        guidance: float,
+        length: int,
+        attention: AttentionKwargs,
+        normalization: bool,
+        truncation: float,
+    ) -> Request:
+        """Z-Image counts guidance from 0, where the usual scale of CFG is 1. The last two matter only above that."""
         scale = scale_of(guidance, "guidance_scale")
         if scale > 0:
-            refuse_others(cfg)
+            refuse_others({"cfg_normalization": normalization, "cfg_truncation": truncation})
         scale_of(scale + 1, "guidance_scale plus 1, which is")
         if attention:
             warnings.warn("as in diffusers, Z-Image ignores joint_attention_kwargs; use set_adapters", stacklevel=3)
@@ -65,8 +73,14 @@ class ZImagePipeline(BaseZImagePipeline):
         **options: Unpack[CommonOptions],
     ) -> PipelineOutput:
         refuse_others({"sigmas": sigmas})
-        cfg = {"cfg_normalization": cfg_normalization, "cfg_truncation": cfg_truncation}
-        request = self._guided(num_inference_steps, guidance_scale, max_sequence_length, joint_attention_kwargs, **cfg)
+        request = self._guided(
+            num_inference_steps,
+            guidance_scale,
+            max_sequence_length,
+            joint_attention_kwargs,
+            cfg_normalization,
+            cfg_truncation,
+        )
         return self._draw_at(self._exact_size(width, height), request, (prompt, negative_prompt), [], None, options)
 
 
@@ -92,8 +106,14 @@ class ZImageImg2ImgPipeline(BaseZImagePipeline):
         **options: Unpack[CommonOptions],
     ) -> PipelineOutput:
         refuse_others({"sigmas": sigmas})
-        cfg = {"cfg_normalization": cfg_normalization, "cfg_truncation": cfg_truncation}
-        request = self._guided(num_inference_steps, guidance_scale, max_sequence_length, joint_attention_kwargs, **cfg)
+        request = self._guided(
+            num_inference_steps,
+            guidance_scale,
+            max_sequence_length,
+            joint_attention_kwargs,
+            cfg_normalization,
+            cfg_truncation,
+        )
         request.require("strength", strength)
         pictures = pictures_of(image, "image")
         size, inputs = self._exact_size(width, height, pictures[0]), [Input("image", "image", pictures)]
@@ -124,8 +144,14 @@ class ZImageInpaintPipeline(BaseZImagePipeline):
         **options: Unpack[CommonOptions],
     ) -> PipelineOutput:
         refuse_others({"masked_image_latents": masked_image_latents, "sigmas": sigmas})
-        cfg = {"cfg_normalization": cfg_normalization, "cfg_truncation": cfg_truncation}
-        request = self._guided(num_inference_steps, guidance_scale, max_sequence_length, joint_attention_kwargs, **cfg)
+        request = self._guided(
+            num_inference_steps,
+            guidance_scale,
+            max_sequence_length,
+            joint_attention_kwargs,
+            cfg_normalization,
+            cfg_truncation,
+        )
         request.require("strength", strength)
         pictures = pictures_of(image, "image")
         size, inputs = self._exact_size(width, height, pictures[0]), inpainting_inputs(pictures, mask_image)
