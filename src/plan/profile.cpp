@@ -21,6 +21,13 @@ double slowdown(double rows, double least_rows) {
   return std::max(1.0, std::sqrt((1 + square(least_rows / rows)) / (1 + square(least_rows / kProbedRows))));
 }
 
+double attention_rate(const Rates& rates, const Op& op) {
+  if (rates.long_attention == 0 || op.kind != OpKind::Attention) return rates.attention;
+  const auto keys = static_cast<double>(op.inputs[1].shape[1]);
+  const double shortness = std::clamp((kProbedLongKeys / keys - 1) / (kProbedLongKeys / kProbedKeys - 1), 0.0, 1.0);
+  return 1 / std::lerp(1 / rates.long_attention, 1 / rates.attention, shortness);
+}
+
 double chunked_attention_seconds(const Rates& rates, const Op& op, double queries) {
   const auto keys = static_cast<double>(op.inputs[1].shape[1]);
   const double chunk = std::clamp(kNvidiaWorkspaceBytes / (keys * kScoreBytes), 1.0, std::max(1.0, queries));
@@ -39,7 +46,7 @@ double Rates::seconds(const Op& op, double share) const {
   if (op.kind == OpKind::Attention && op.output.shape[-1] > op.attributes.heads * kMaxFusedHead) {
     return chunked_attention_seconds(*this, op, rows);
   }
-  double rate = op.kind == OpKind::Linear ? linear : op.kind == OpKind::Conv ? conv : attention;
+  double rate = op.kind == OpKind::Linear ? linear : op.kind == OpKind::Conv ? conv : attention_rate(*this, op);
   if (fp32 > 0 && op.output.dtype == DType::F32) rate = fp32;
   double unpacking = 0;
   double weight_bytes = 0;

@@ -12,6 +12,8 @@ namespace tandem {
 
 /// The rows of the products that the rates of a GPU are for: both CFG branches of SDXL's deepest level at 1024x1024.
 constexpr double kProbedRows = 2048;
+/// The keys of the two attentions that are timed.
+constexpr double kProbedKeys = 1024, kProbedLongKeys = 4096;
 
 struct Rates {
   /// Operations a second, at the shapes that a denoiser has.
@@ -28,6 +30,8 @@ struct Rates {
   double fp8 = 0;
   /// The same for rotated int8.
   double int8 = 0;
+  /// Replaces the third over many keys, where a tile's start and end matter less. Zero where it is as fast.
+  double long_attention = 0;
   /// A product of few rows leaves part of the device idle, so it takes as long as one of hypot(rows, least_rows).
   double least_rows = 0;
   /// What a small copy adds to a chain of work that waits for it.

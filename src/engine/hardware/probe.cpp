@@ -22,7 +22,7 @@
 namespace tandem {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rates, linear, conv, attention, memory, upload, download, launch_seconds, fp32, bf16,
-                                   fp8, int8, least_rows, copy_seconds)
+                                   fp8, int8, long_attention, least_rows, copy_seconds)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HostRates, upload, download, issue_seconds, shared_issue_seconds)
 
 namespace {
@@ -31,7 +31,7 @@ constexpr int kTrials = 3;
 constexpr int kRepeats = 4;
 constexpr int64_t kDiskSampleBytes = 512 * kMiB;
 
-enum Sample : uint8_t { Launch, Linear, Conv, Attention, Memory, Fp32, Bf16, Fp8, Int8, Band };
+enum Sample : uint8_t { Launch, Linear, Conv, Attention, Memory, Fp32, Bf16, Fp8, Int8, Band, LongAttention };
 
 /// The Band sample has this part of the Linear one's rows, as one CFG branch has on each of four devices.
 constexpr int64_t kBandDivisor = 8;
@@ -81,6 +81,11 @@ Graph sample_graph(const DeviceInfo& device) {
   if (gpu) linears(builder.component("int8", {dtype, dtype, DType::R8}));
   builder.begin_stage("band");
   if (gpu) linears(s, kBandDivisor);
+  builder.begin_stage("long attention");
+  if (gpu) {
+    const Value sequence = wide.slice(0, 0, 1).reshape({1, 4 * side * side, width});
+    attention(sequence, sequence, sequence, width / 64);
+  }
 
   Graph graph = builder.finish();
   fuse(graph, [&](int) { return device.capabilities.fusions; });
@@ -99,11 +104,27 @@ double least_seconds(Device& device, Workload work) {
   return least;
 }
 
+/// How many times longer a program takes once the card has reached its power limit and lowered its clock.
+double sustained_slowdown(Device& device, const Program& program) {
+  constexpr double kSettlingSeconds = 0.3, kTimedSeconds = 0.1;
+  const auto run = [&](int64_t times) {
+    for (int64_t i = 0; i < times; ++i) device.run(program);
+  };
+  const double burst = least_seconds(device, [&] { run(kRepeats); }) / kRepeats;
+  run(std::llround(kSettlingSeconds / burst));
+  device.synchronize();
+  const int64_t times = std::llround(std::ceil(kTimedSeconds / burst));
+  const Stopwatch watch;
+  run(times);
+  device.synchronize();
+  return std::max(1.0, watch.seconds() / static_cast<double>(times) / burst);
+}
+
 /// Zeros would flatter the device: it draws less power on them, and so runs faster.
 void fill_with_noise(Device& device, const Buffer& host, DType dtype) {
   std::mt19937 random(std::random_device{}());
   std::vector<float> noise(host.bytes / size_of(dtype));
-  for (float& value : noise) value = static_cast<float>(random() % 256) / 4096;
+  for (float& value : noise) value = std::uniform_real_distribution(-0.05F, 0.05F)(random);
   convert(noise.data(), DType::F32, host.data, dtype, std::ssize(noise));
   for (int64_t offset = 0; offset + host.bytes <= device.arena().bytes; offset += host.bytes) {
     device.copy(Stream::Compute, host, device.arena().slice(offset, host.bytes));
@@ -163,17 +184,24 @@ std::optional<Rates> measure(Device& device, Backend& backend, int64_t limit_byt
     return view ? device.arena().slice(offsets[view.tensor] + view.range().begin, view.range().size()) : Buffer();
   };
 
-  Rates rates;
-  const auto rate_of = [&](Sample sample) {
+  const auto calls_of = [&](std::initializer_list<Sample> samples) {
     std::vector<Call> calls;
-    double amount = 0;
     for (int repeat = 0; repeat < kRepeats; ++repeat) {
       for (const Op& op : graph.ops) {
-        if (op.stage != sample || op.kind == OpKind::Quantise) continue;
+        if (std::ranges::count(samples, op.stage) == 0 || op.kind == OpKind::Quantise) continue;
         Call& call = calls.emplace_back(Call{.op = &op, .output = at(op.output)});
         std::ranges::transform(op.inputs, std::back_inserter(call.inputs), at);
-        amount += sample == Launch ? 1 : sample == Memory ? static_cast<double>(bytes_moved(op)) : flops(op);
       }
+    }
+    return calls;
+  };
+
+  Rates rates;
+  const auto rate_of = [&](Sample sample) {
+    const std::vector<Call> calls = calls_of({sample});
+    double amount = 0;
+    for (const Call& call : calls) {
+      amount += sample == Launch ? 1 : sample == Memory ? static_cast<double>(bytes_moved(*call.op)) : flops(*call.op);
     }
     const auto program = device.compile(calls, device.arena().slice(bytes, workspace));
     const double seconds = least_seconds(device,
@@ -188,11 +216,21 @@ std::optional<Rates> measure(Device& device, Backend& backend, int64_t limit_byt
   rates.conv = rate_of(Conv);
   rates.attention = rate_of(Attention);
   rates.memory = rate_of(Memory);
-  if (device.info().is_gpu) rates.fp32 = rate_of(Fp32);
-  if (device.info().is_gpu && can.bf16) rates.bf16 = rate_of(Bf16);
-  if (device.info().is_gpu && can.fp8) rates.fp8 = rate_of(Fp8);
-  if (device.info().is_gpu) rates.int8 = rate_of(Int8);
-  if (device.info().is_gpu) rates.least_rows = least_rows(rates.linear / rate_of(Band));
+  if (device.info().is_gpu) {
+    rates.fp32 = rate_of(Fp32);
+    if (can.bf16) rates.bf16 = rate_of(Bf16);
+    if (can.fp8) rates.fp8 = rate_of(Fp8);
+    rates.int8 = rate_of(Int8);
+    rates.long_attention = rate_of(LongAttention);
+    rates.least_rows = least_rows(rates.linear / rate_of(Band));
+    const double slowdown = sustained_slowdown(
+        device, *device.compile(calls_of({Linear, Conv, Attention}), device.arena().slice(bytes, workspace)));
+    log::debug("sustained work takes {:.2f} times as long as a burst", slowdown);
+    for (double* rate : {&rates.linear, &rates.conv, &rates.attention, &rates.long_attention, &rates.fp32, &rates.bf16,
+                         &rates.fp8, &rates.int8}) {
+      *rate /= slowdown;
+    }
+  }
   const Op& least_op = graph.ops.front();
   const Call least_call{&least_op, {at(least_op.inputs[0])}, at(least_op.output)};
   rates.copy_seconds = measure_copy_seconds(
