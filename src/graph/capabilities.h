@@ -52,6 +52,8 @@ struct Capabilities {
 
 /// The scratch memory of the kernels on every NVIDIA card.
 constexpr int64_t kNvidiaWorkspaceBytes = 64 * kMiB;
+/// There, attention without a fused kernel takes more keys than the first in blocks of the second.
+constexpr int64_t kMaxAttentionKeysAtOnce = 16384, kAttentionBlockKeys = 4096;
 
 /// NVIDIA's compute capabilities, as 86 for 8.6.
 constexpr int kTuring = 75, kAmpere = 80, kAda = 89, kHopper = 90;

@@ -30,12 +30,13 @@ double attention_rate(const Rates& rates, const Op& op) {
 
 double chunked_attention_seconds(const Rates& rates, const Op& op, double queries) {
   const auto keys = static_cast<double>(op.inputs[1].shape[1]);
-  const double chunk = std::clamp(kNvidiaWorkspaceBytes / (keys * kScoreBytes), 1.0, std::max(1.0, queries));
+  const double block = keys > kMaxAttentionKeysAtOnce ? kAttentionBlockKeys : keys;
+  const double chunk = std::clamp(kNvidiaWorkspaceBytes / (block * kScoreBytes), 1.0, std::max(1.0, queries));
   const double rate = rates.fp32 > 0 && op.output.dtype == DType::F32 ? rates.fp32 : rates.linear;
   const double products = 4 * queries * keys * static_cast<double>(op.output.shape[-1]) / rate;
   return products * slowdown(chunk, rates.least_rows) +
          queries * keys * op.attributes.heads * kScoreTraffic / rates.memory +
-         3 * rates.launch_seconds * queries / chunk;
+         3 * rates.launch_seconds * queries / chunk * keys / block;
 }
 
 }  // namespace

@@ -197,6 +197,12 @@ TEST_P(Ops, AttentionWhoseScoresExceedTheWorkspace) {
   expect_right(attention(input("q", {1, 3301, 4}), input("k", {1, 3301, 4}), input("v", {1, 3301, 4}), 1, true));
 }
 
+TEST_P(Ops, AttentionOverSeveralBlocksOfKeys) {
+  const Value half = input("later", {1, 5003, 16}) + input("later", {1, 5003, 16});
+  const Value keys = concat_tokens(input("first", {1, 12000, 16}), half + half);
+  expect_right(attention(input("q", {1, 2500, 16}), keys, input("v", {1, 17003, 16}), 2));
+}
+
 TEST_P(Ops, LayerNormOfEachWidth) {
   Value all = input("x", {1, 5, 4});
   for (const int width : {20, 640, 1280, 2048}) {

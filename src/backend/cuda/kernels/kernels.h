@@ -77,8 +77,21 @@ struct Softmax {
   /// In `dtype`, or null. It is that of the first head, query and key, and these steps lead to the others.
   const void* bias = nullptr;
   int bias_head_step = 0, bias_query_step = 0, bias_key_step = 0;
+
+  /// For one head whose keys come in blocks. The probabilities are then relative to the greatest score so far, and
+  /// the sums are scaled to match.
+  struct Running {
+    /// For each query, the greatest score and the sum of exponentials. Null where the keys come at once.
+    float2* normalizers = nullptr;
+    /// Of the values, [queries, width].
+    float* sums = nullptr;
+    int width = 0;
+    bool is_first = false;
+  } running;
 };
 void softmax(const Softmax& problem, cudaStream_t stream);
+/// After the last block of keys: divides the running sums, into rows of `problem.dtype`.
+void finish_softmax(const Softmax& problem, void* output, int64_t row_stride, cudaStream_t stream);
 
 /// Fills a dense view with numbers of about 1, times `size`, which depend on `seed`.
 void fill_sample(const View& view, const Buffer& buffer, unsigned seed, float size, cudaStream_t stream);

@@ -43,6 +43,9 @@ __global__ void softmax_rows(Softmax problem) {
   };
 
   grid_dependency_wait();
+  const Softmax::Running& running = problem.running;
+  const bool goes_on = running.normalizers != nullptr && !running.is_first;
+  const float2 before = goes_on ? running.normalizers[blockIdx.x] : float2{-FLT_MAX, 0};
   Normalizer total;
   for (int key = threadIdx.x * kPackSize; key < keys; key += blockDim.x * kPackSize) {
     const auto scores = scores_from(key);
@@ -53,10 +56,16 @@ __global__ void softmax_rows(Softmax problem) {
   total.merge_warp();
   if (threadIdx.x % kWarp == 0) warps[threadIdx.x / kWarp] = {total.maximum, total.sum};
   __syncthreads();
-  total = {};
+  total = {before.x, before.y};
   for (int warp = 0; warp < blockDim.x / kWarp; ++warp) total.add(warps[warp].x, warps[warp].y);
 
-  const float factor = 1 / total.sum;
+  if (running.normalizers != nullptr) {
+    if (threadIdx.x == 0) running.normalizers[blockIdx.x] = {total.maximum, total.sum};
+    float* sums = running.sums + int64_t{blockIdx.x} * running.width;
+    for (int i = threadIdx.x; i < running.width; i += blockDim.x)
+      sums[i] = goes_on ? sums[i] * __expf(before.x - total.maximum) : 0;
+  }
+  const float factor = running.normalizers != nullptr ? 1 : 1 / total.sum;
   for (int key = threadIdx.x * kPackSize; key < problem.stride; key += blockDim.x * kPackSize) {
     const auto scores = scores_from(key);
     Pack<T, kPackSize> out;
@@ -65,7 +74,23 @@ __global__ void softmax_rows(Softmax problem) {
   }
 }
 
+template <class T>
+__global__ void divide_sums(Softmax::Running running, T* output, int64_t row_stride) {
+  grid_dependency_wait();
+  const float factor = 1 / running.normalizers[blockIdx.x].y;
+  for (int i = threadIdx.x; i < running.width; i += blockDim.x)
+    output[blockIdx.x * row_stride + i] =
+        static_cast<T>(running.sums[int64_t{blockIdx.x} * running.width + i] * factor);
+}
+
 }  // namespace
+
+void finish_softmax(const Softmax& problem, void* output, int64_t row_stride, cudaStream_t stream) {
+  with_type(problem.dtype, [&]<class T>(T) {
+    launch(divide_sums<T>, {dim3(problem.queries), kBlock}, stream, problem.running, static_cast<T*>(output),
+           row_stride);
+  });
+}
 
 void softmax(const Softmax& problem, cudaStream_t stream) {
   const auto threads = static_cast<unsigned>(std::min<int64_t>(kBlock, round_up(ceil_div(problem.keys, 16), kWarp)));
