@@ -30,6 +30,9 @@ constexpr int64_t kMaxSlice = 1024;
 }  // namespace
 
 std::unique_ptr<Backend> load_backend(BackendKind kind, const BackendOptions& options) {
+  // Streams that share a hardware queue hold each other up. A card has eight by default, and more are slow to set up.
+  if (kind == BackendKind::Cuda && options.slices.size() > 1)
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*replace=*/0);  // NOLINT(concurrency-mt-unsafe): before any thread.
   if (kind == BackendKind::Cuda && !nvidia_card_present()) {
     throw InputError("CUDA was asked for, but no NVIDIA card is visible; check CUDA_VISIBLE_DEVICES, {}", kCpuInstead);
   }

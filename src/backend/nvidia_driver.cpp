@@ -49,8 +49,6 @@ int call(void* driver, const char* name, Args... args) {
 
 bool nvidia_card_present(const fs::path& root) {
   if (cards_hidden()) return false;
-  // Streams that share a hardware queue hold each other up, and the default is eight queues for a whole card.
-  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*replace=*/0);  // NOLINT(concurrency-mt-unsafe): before any thread.
 
   void* driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
   const int status = driver != nullptr ? call(driver, "cuInit", 0U) : kStubLibrary;
