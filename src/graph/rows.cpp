@@ -31,16 +31,19 @@ std::vector<double> shares_for(std::span<const double> speeds, bool projects_eve
 }
 
 /// The most units that each band may have, if the band with the most tiles for its share is to have as few as can be.
-std::vector<int64_t> limits_by_tiles(std::span<const double> shares, int64_t units, int64_t tokens_in_unit) {
+/// With `fewest_tiles`, no band begins a tile that the others have room for.
+std::vector<int64_t> limits_by_tiles(std::span<const double> shares, int64_t units, int64_t tokens_in_unit,
+                                     bool fewest_tiles) {
   constexpr double kRounding = 1e-9;
   std::vector<int64_t> tiles(shares.size());
   std::vector<int64_t> limits(shares.size());
-  while (std::accumulate(limits.begin(), limits.end(), int64_t{0}) < units) {
+  const auto has_room = [&] { return std::accumulate(limits.begin(), limits.end(), int64_t{0}) >= units; };
+  while (!has_room()) {
     double soonest = std::numeric_limits<double>::infinity();
     for (size_t i = 0; i < shares.size(); ++i) {
       if (shares[i] > 0) soonest = std::min(soonest, static_cast<double>(tiles[i] + 1) / shares[i]);
     }
-    for (size_t i = 0; i < shares.size(); ++i) {
+    for (size_t i = 0; i < shares.size() && !(fewest_tiles && has_room()); ++i) {
       tiles[i] = static_cast<int64_t>(soonest * shares[i] + kRounding);
       limits[i] = tiles[i] * kMatmulTileRows / tokens_in_unit;
     }
@@ -145,8 +148,10 @@ std::vector<RowRange> Level::bands(std::span<const double> speeds, Gathering gat
   const int64_t rows_in_unit = is_upsampled ? 2 : 1;
   const int64_t units = ceil_div(height, rows_in_unit);
   const int64_t tiles_in_band = height * width / kMatmulTileRows / std::ssize(speeds);
+  // A transformer's keys and values fill the links that bands share. Those with a tile fewer send theirs earlier.
+  const bool is_sequence = width == 1;
   const std::vector<int64_t> limits = tiles_in_band > 0 && tiles_in_band < kManyTiles
-                                          ? limits_by_tiles(shares, units, rows_in_unit * width)
+                                          ? limits_by_tiles(shares, units, rows_in_unit * width, is_sequence)
                                           : std::vector<int64_t>(shares.size(), units);
 
   // Each band gets the whole units of its share, and the rest go one by one to whichever is furthest below its share.
