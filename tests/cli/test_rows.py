@@ -7,7 +7,9 @@ import pytest
 from pictures import CASES, QUICK, SERIES
 
 # Its latents have 25 rows, then 13 and then 7. It has no reference from diffusers.
-ODD = QUICK.but(size="136x200")
+POISED = QUICK.but(size="136x200")
+# That seed falls between two pictures, where fp16's rounding decides even on one device.
+ODD = POISED.but(seed=POISED.options["seed"] + 1)
 
 
 def mesh_map(cfg=1, rows=1, stages=1):
@@ -23,7 +25,7 @@ def test_rows_over_every_device(tandem, processor, assert_unchanged, devices, ca
     assert_unchanged(drawing, case)
 
 
-@pytest.mark.parametrize(("devices", "case"), [(3, ODD), (8, ODD.but(guidance=1))])
+@pytest.mark.parametrize(("devices", "case"), [(3, ODD), (3, POISED.but(precision="fp32")), (8, ODD.but(guidance=1))])
 def test_odd_heights_and_more_devices_than_rows(tandem, processor, alone, devices, case):
     drawing = tandem.draw(case, processor.slices(devices), "--mode=rows")
     processor.assert_plans_agree(drawing.picture, alone(processor, case))
