@@ -15,11 +15,20 @@ namespace tandem::cli {
 struct ServeArguments {
   std::string host = "127.0.0.1";
   int port = 7860;
-  std::string data_dir;
   std::string api_key;
+  std::vector<std::string> allowed_origins;
   int max_queue = kDefaultQueueImages;
   std::string retention;
   std::string max_storage;
+};
+
+struct KeysArguments {
+  std::string action;
+  std::string name;
+  std::string role;
+  /// Zero is no limit of the key's own.
+  int max_queue = 0;
+  bool replace = false;
 };
 
 /// For `serve` and `worker`.
@@ -37,7 +46,11 @@ struct Arguments {
   /// Less the options that may hold a secret.
   std::vector<std::string> command_line;
   ServeArguments serve;
+  KeysArguments keys;
   WorkArguments work;
+  /// As typed: see data_dir.h.
+  std::string data_dir;
+  std::string backup_folder;
   EngineOptions engine;
   /// The request's options as they were typed.
   std::vector<std::pair<const Field*, std::string>> given;
@@ -64,6 +77,8 @@ void generate(const Arguments& arguments);
 void plan(const Arguments& arguments);
 void serve(const Arguments& arguments);
 void worker(const Arguments& arguments);
+void keys(const Arguments& arguments);
+void backup(const Arguments& arguments);
 void face(const Arguments& arguments);
 void devices(const Arguments& arguments);
 void doctor(const Arguments& arguments);

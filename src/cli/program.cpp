@@ -54,6 +54,14 @@ Examples:
   tandem worker --queue valkey://192.168.1.10 --models-dir ~/ComfyUI
   TANDEM_QUEUE_PASSWORD=secret tandem worker --queue valkeys://queue.example.com --devices 0,1)";
 
+constexpr const char* kKeysExamples = R"(A server that is running obeys each change at once.
+
+Examples:
+  tandem keys add ann --max-queue 100
+  tandem keys add prometheus --role metrics
+  tandem keys list
+  tandem keys remove ann)";
+
 CLI::Option* add(CLI::App& app, const char* group, const std::string& name, auto& target, const char* value,
                  const std::string& help) {
   return app.add_option(name, target, help)->type_name(value)->group(group);
@@ -154,16 +162,23 @@ void add_work_options(CLI::App& app, Arguments& arguments) {
   add_placement_options(app, arguments.engine);
 }
 
+void add_data_dir(CLI::App& app, const char* group, Arguments& arguments) {
+  add(app, group, "--data-dir", arguments.data_dir, "DIR",
+      "The server's queue, pictures and keys (default: ~/.local/share/tandem)");
+}
+
 void add_serve_options(CLI::App& app, Arguments& arguments) {
   constexpr const char* kGroup = "Server";
   ServeArguments& serve = arguments.serve;
   add(app, kGroup, "--host", serve.host, "ADDRESS",
-      "Where to listen (default: 127.0.0.1). Any but loopback needs --api-key");
+      "Where to listen (default: 127.0.0.1). Any but loopback needs a key");
   add(app, kGroup, "--port", serve.port, "N", "0 takes any that is free (default: 7860)")
       ->check(CLI::Range(0, 65535).description(""));
-  add(app, kGroup, "--api-key", serve.api_key, "KEY", "What clients must send (default: $TANDEM_API_KEY)");
-  add(app, kGroup, "--data-dir", serve.data_dir, "DIR",
-      "For the queue and the pictures (default: ~/.local/share/tandem)");
+  add(app, kGroup, "--api-key", serve.api_key, "KEY", "An administrator's key (default: $TANDEM_API_KEY)");
+  add(app, kGroup, "--allow-origin", serve.allowed_origins, "ORIGIN",
+      "Let pages of this site call the server, such as https://app.example.com; may be repeated")
+      ->allow_extra_args(false);
+  add_data_dir(app, kGroup, arguments);
   add(app, kGroup, "--max-queue", serve.max_queue, "N",
       formatted("The most images that may wait (default: {})", serve.max_queue))
       ->check(CLI::Range(1, 100'000).description(""));
@@ -186,6 +201,20 @@ void add_worker_options(CLI::App& app, Arguments& arguments) {
            field.name == "instantid";
   });
   add_work_options(app, arguments);
+}
+
+void add_keys_options(CLI::App& app, Arguments& arguments) {
+  constexpr const char* kGroup = "Options";
+  KeysArguments& given = arguments.keys;
+  add(app, kGroup, "ACTION", given.action, "", "One of add, list or remove")->required();
+  add(app, kGroup, "NAME", given.name, "", "Whose key it is");
+  add(app, kGroup, "--role", given.role, "ROLE", "One of user (default), admin or metrics");
+  add(app, kGroup, "--max-queue", given.max_queue, "N", "The most images that the key may have in the queue")
+      ->check(CLI::Range(1, 100'000).description(""));
+  app.add_flag("--replace", given.replace, "Give a name that has had a key a new one, which owns its jobs")
+      ->group(kGroup);
+  app.add_flag("--json", arguments.json, "Print the list as JSON")->group(kGroup);
+  add_data_dir(app, kGroup, arguments);
 }
 
 void describe(CLI::App& app, Arguments& arguments) {
@@ -213,6 +242,13 @@ void describe(CLI::App& app, Arguments& arguments) {
   add_serve_options(*command("serve", "Run the studio and the HTTP APIs", serve).footer(kServeExamples), arguments);
   add_worker_options(*command("worker", "Make images for a server on another machine", worker).footer(kWorkerExamples),
                      arguments);
+
+  add_keys_options(*command("keys", "Add, list and remove a server's API keys", keys).footer(kKeysExamples), arguments);
+
+  CLI::App& copying = *command("backup", "Copy a server's data folder, even while it runs", backup).footer("");
+  add(copying, "Options", "FOLDER", arguments.backup_folder, "DIR", "A new or empty one, which becomes a data folder")
+      ->required();
+  add_data_dir(copying, "Options", arguments);
 
   CLI::App& finding =
       *command("face", "Print a photo's face as JSON, which --face and --pose take in its place", face).footer("");

@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "cli/commands.h"
+#include "cli/data_dir.h"
 #include "cli/interrupt.h"
 #include "cli/worker_setup.h"
 #include "request/values.h"
@@ -10,12 +11,6 @@
 
 namespace tandem::cli {
 namespace {
-
-std::filesystem::path default_data_folder() {
-  if (const auto folder = environment("XDG_DATA_HOME")) return std::filesystem::path(*folder) / "tandem";
-  if (const auto home = environment("HOME")) return std::filesystem::path(*home) / ".local/share/tandem";
-  throw InputError("HOME is not set, so there is no default for --data-dir; give one");
-}
 
 /// A wrong guess at these units would delete pictures.
 void require_unit(const std::string& text, std::string_view option, std::string_view example) {
@@ -42,7 +37,7 @@ void serve(const Arguments& arguments) {
       .port = given.port,
       .api_key = given.api_key.empty() ? environment("TANDEM_API_KEY").value_or("") : given.api_key,
       .defaults = defaults,
-      .queue = {.folder = given.data_dir.empty() ? default_data_folder() : std::filesystem::path(given.data_dir),
+      .queue = {.folder = data_dir(arguments.data_dir),
                 .max_images = given.max_queue,
                 .retention_seconds = parse_seconds(given.retention, "--retention"),
                 .max_storage_bytes = given.max_storage.empty() ? 0 : parse_bytes(given.max_storage, "--max-storage")},

@@ -125,6 +125,13 @@ int64_t check_intact(Database& database, const DataFolder& folder) {
 
 }  // namespace
 
+void check_version(int64_t version, const std::filesystem::path& file) {
+  if (version >= 0 && version <= std::ssize(kMigrations)) return;
+  throw InputError(
+      "{} has version {} of the schema, and this Tandem reads up to {}; upgrade Tandem, or choose another --data-dir",
+      file.string(), version, kMigrations.size());
+}
+
 Database open_queue_database(const DataFolder& folder) {
   const std::filesystem::path file = folder.database();
   std::error_code absent;
@@ -132,11 +139,7 @@ Database open_queue_database(const DataFolder& folder) {
   Database database(file);
   database.set_checkpoint_on_close(!has_log);
   const int64_t found = check_intact(database, folder);
-  if (found < 0 || found > std::ssize(kMigrations)) {
-    throw InputError(
-        "{} has version {} of the schema, and this Tandem reads up to {}; upgrade Tandem, or choose another --data-dir",
-        file.string(), found, kMigrations.size());
-  }
+  check_version(found, file);
   database.set_checkpoint_on_close(true);
   folder.make_private();
   // FULL, because a job that was acknowledged must outlast a power cut too.

@@ -1,0 +1,67 @@
+// The named API keys of a data folder, in keys.json. Only their hashes are stored. It is a file of its own, so that a
+// key can be added or removed whatever the state of the queue.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "jobs/queue/data_layout.h"
+
+namespace tandem {
+
+/// The name of --api-key, and of every caller of a server that has no key.
+constexpr std::string_view kDefaultKey = "default";
+
+enum class Role { User, Admin, Metrics };
+std::string_view name_of(Role role);
+/// Throws an InputError that lists the names.
+Role parse_role(std::string_view text);
+
+struct ApiKey {
+  /// It owns the key's jobs.
+  std::string name{kDefaultKey};
+  Role role = Role::Admin;
+  /// The most images that it may have in the queue.
+  std::optional<int> max_images;
+  /// Seconds since 1970.
+  int64_t created = 0;
+  /// Empty once the key is removed. Its name stays taken, so that no one comes by its jobs by chance.
+  std::string hash;
+
+  bool is_removed() const { return hash.empty(); }
+};
+
+/// A key is 192 random bits, so a slow hash or a salt would add nothing.
+std::string hash_of_key(std::string_view secret);
+
+struct NewKey {
+  std::string name;
+  std::optional<Role> role;
+  std::optional<int> max_images;
+};
+
+/// Any number of processes may use it at once. Errors are InputErrors.
+class KeyFile {
+ public:
+  explicit KeyFile(const DataLayout& folder) : path_(folder.keys()) {}
+
+  const std::filesystem::path& path() const { return path_; }
+  /// Also true where that cannot be found out, so that a fault never opens a server to everyone.
+  bool exists() const;
+  /// Removed keys included.
+  std::vector<ApiKey> read() const;
+
+  /// Returns the secret.
+  std::string add(const NewKey& wanted) const;
+  /// The same for a name that has or had a key. Its role and limit stay, unless they are given.
+  std::string replace(const NewKey& wanted) const;
+  void remove(const std::string& name) const;
+
+ private:
+  void write(const std::vector<ApiKey>& keys) const;
+
+  std::filesystem::path path_;
+};
+
+}  // namespace tandem
