@@ -8,8 +8,8 @@ import shutil
 import sys
 from pathlib import Path
 
-# Their code is compiled in.
-HEADERS = {"cli11", "cpp-httplib", "nanobind", "nlohmann_json"}
+# Their code or data is compiled in.
+HEADERS = {"cli11", "cpp-httplib", "font-ttf-dejavu-sans-mono", "nanobind", "nlohmann_json"}
 
 
 def add_licences(tree: Path) -> None:

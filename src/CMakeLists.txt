@@ -1,5 +1,6 @@
 find_package(CLI11 CONFIG REQUIRED)
 find_package(CURL REQUIRED)
+find_package(Freetype REQUIRED)
 find_package(JPEG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED)
@@ -22,7 +23,7 @@ target_link_libraries(tandem_base PUBLIC nlohmann_json::nlohmann_json Threads::T
 # The static libgcc comes first, for conversions of fp16 that an older system's libgcc_s lacks.
 target_link_libraries(tandem_base PUBLIC gcc)
 target_compile_definitions(tandem_base PRIVATE TANDEM_VERSION="${PROJECT_VERSION}")
-set_source_files_properties(base/dtype.cpp base/quantised.cpp engine/pixels.cpp
+set_source_files_properties(base/dtype.cpp base/quantised.cpp engine/pixels.cpp pipeline/upscaling.cpp
                             PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 
 tandem_layer(formats LINKS ${ZIP_LIBRARY} OpenSSL::Crypto PNG::PNG)
@@ -32,7 +33,9 @@ tandem_layer(request)
 tandem_layer(text USES formats request LINKS ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY})
 tandem_layer(sampling USES request)
 tandem_layer(graph)
-tandem_layer(vision USES formats request LINKS ${CMAKE_DL_LIBS})
+tandem_layer(vision USES formats request LINKS Freetype::Freetype ${UTF8PROC_LIBRARY} ${CMAKE_DL_LIBS})
+find_file(TANDEM_FONT fonts/DejaVuSans.ttf DOC "The font of a grid's labels, which is compiled in" REQUIRED)
+set_source_files_properties(vision/labels.cpp PROPERTIES COMPILE_DEFINITIONS TANDEM_FONT="${TANDEM_FONT}")
 tandem_layer(weights USES hub graph LINKS ${PCRE2_LIBRARY} yaml-cpp::yaml-cpp)
 tandem_layer(models USES graph)
 tandem_layer(plan USES graph)

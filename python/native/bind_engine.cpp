@@ -132,7 +132,7 @@ void bind_events(nb::module_& module) {
       .def_prop_ro("warnings", [](const ImageResult& picture) { return picture.notes.warnings; })
       .def_prop_ro("image", [](const ImageResult& picture) { return to_python(picture.image); })
       .def_prop_ro("parameters",
-                   [](const ImageResult& picture) { return a1111_parameters(picture.request, picture.model); });
+                   [](const ImageResult& picture) { return picture.parameters(); });
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "base/unicode.h"
 
+#include "base/text.h"
+
 #include <cstdint>
 #include <locale>
 
@@ -67,6 +69,20 @@ std::string utf8_from_utf16(std::string_view bytes, std::endian order) {
   std::string text(converted.data(), to);
   if (bytes.size() % 2 != 0) text += kInvalid;
   return text;
+}
+
+std::string utf8_of_text_file(std::string_view content) {
+  const bool little = content.starts_with("\xff\xfe");
+  if (!little && !content.starts_with("\xfe\xff")) return std::string(content);
+  return utf8_from_utf16(content, little ? std::endian::little : std::endian::big);
+}
+
+std::string_view take_line(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+  text.remove_prefix(line.size());
+  text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<size_t>(1, text.size()));
+  // Files that were joined have a mark on later lines too.
+  return trim(without_byte_order_mark(line));
 }
 
 }  // namespace tandem

@@ -74,6 +74,7 @@ struct Arguments {
 };
 
 void generate(const Arguments& arguments);
+void upscale(const Arguments& arguments);
 void plan(const Arguments& arguments);
 void serve(const Arguments& arguments);
 void worker(const Arguments& arguments);

@@ -10,7 +10,7 @@
 #include "engine/loading/model_list.h"
 #include "engine/planning/plan_summary.h"
 #include "formats/image/png.h"
-#include "request/a1111/parameters.h"
+#include "vision/grid_sheet.h"
 #include "weights/catalog/model_files.h"
 
 namespace tandem::cli {
@@ -18,13 +18,16 @@ namespace {
 
 class Writer {
  public:
-  Writer(Destination& destination, ProgressBar& bar) : destination_(destination), bar_(bar) {}
+  Writer(Destination& destination, ProgressBar& bar, const Request& request) : destination_(destination), bar_(bar) {
+    if (!request.grid.empty()) sheet_.emplace(Grid(request));
+  }
 
   void write(const ImageResult& picture) {
-    const std::string png = encode_png(picture.image, a1111_parameters(picture.request, picture.model));
+    const std::string png = encode_png(picture.image, picture.parameters());
     const std::string path = destination_.write(picture.index, png);
     bar_.erase();
     std::cout << path << '\n' << std::flush;
+    if (sheet_) sheet_->add(picture.index, picture.image);
     images_[picture.index] = {{"path", path},
                               {"seed", *picture.request.seed},
                               {"devices", picture.devices},
@@ -34,6 +37,13 @@ class Writer {
                               {"revisions", picture.notes.revisions}};
   }
 
+  /// A grid's sheet comes after its pictures.
+  void finish() {
+    if (!sheet_) return;
+    sheet_path_ = destination_.write(static_cast<int>(images_.size()), encode_png(sheet_->draw(), ""));
+    std::cout << sheet_path_ << '\n';
+  }
+
   Json report(const BatchReport& summary) const {
     Json json = {{"images", Json::array()},
                  {"devices", Json::array()},
@@ -41,6 +51,7 @@ class Writer {
                  {"seconds", summary.seconds},
                  {"predicted_seconds", summary.predicted_seconds}};
     for (const auto& [index, image] : images_) json["images"].push_back(image);
+    if (sheet_) json["sheet"] = sheet_path_;
     for (const Usage& device : summary.devices) {
       Json& entry = json["devices"].emplace_back(to_json(device.planned));
       entry["peak_bytes"] = device.peak_bytes;
@@ -53,6 +64,8 @@ class Writer {
   Destination& destination_;
   ProgressBar& bar_;
   std::map<int, Json> images_;
+  std::optional<GridSheet> sheet_;
+  std::string sheet_path_;
 };
 
 /// Every file that these requests are read from, or that they read.
@@ -99,8 +112,8 @@ void generate(const Arguments& arguments) {
   std::vector<std::string> origins;
   std::vector<Request> requests = arguments.requests(origins);
   int count = 0;
-  for (const Request& request : requests) count += request.count;
-  Destination destination(arguments.output, count);
+  for (const Request& request : requests) count += image_count(request);
+  Destination destination(arguments.output, count + (arguments.request.grid.empty() ? 0 : 1));
   const std::filesystem::path report = arguments.report;
   check_report_path(report, destination.file(), arguments.overwrite);
   if (!arguments.overwrite) refuse_replacing_inputs(destination.file(), arguments, requests);
@@ -108,9 +121,10 @@ void generate(const Arguments& arguments) {
   catch_interrupts();
   ProgressBar bar;
   Engine engine(bar.showing_downloads(arguments.engine));
-  Writer writer(destination, bar);
+  Writer writer(destination, bar, arguments.request);
   const BatchReport summary = run_batch(engine, {std::move(requests), std::move(origins)}, bar,
                                         [&](const ImageResult& result) { writer.write(result); });
+  writer.finish();
   log::info("{} image{} in {:.2f} s, after {:.2f} s of loading.", count, count == 1 ? "" : "s", summary.seconds,
             summary.load_seconds);
   if (report.empty()) return;

@@ -26,12 +26,22 @@ constexpr const char* kGenerateExamples = R"(Examples:
   tandem generate "a cabin in snow" --image sketch.jpg --strength 0.6
   tandem generate "a sign that says OPEN" --models-dir ~/ComfyUI --model z_image_turbo_bf16
   tandem generate "the same room at night" --model black-forest-labs/FLUX.2-klein-4B --reference room.jpg
+  tandem generate "a portrait of a {sailor|pilot}" --detailer --count 4
+  tandem generate "a fox" --grid steps=20,30 --grid guidance=3,5,7 -o pictures
   tandem generate "an astronaut" --instantid InstantID --face me.jpg
   tandem generate --prompts prompts.txt --mode replicate -o pictures
   tandem generate "a lighthouse" --mode shard --max-memory 4GiB
   tandem generate "a lighthouse" --device-map '{"unet": 0, "up_blocks": 1, "vae": 1}'
 
 Exit status: 0 done, 2 bad input, 3 does not fit, 1 anything else.)";
+
+constexpr const char* kUpscaleExamples =
+    R"(The scale is 2 unless given. Only --redraw and --detailer need a model. They take the picture's own prompts, unless
+there is a --prompt.
+
+Examples:
+  tandem upscale fox.png --models-dir ~/ComfyUI --upscaler 4x-UltraSharp --scale 4
+  tandem upscale fox.png --models-dir ~/ComfyUI --upscaler 4x-UltraSharp --redraw 0.3 --model juggernaut)";
 
 constexpr const char* kPlanExamples = R"(Examples:
   tandem plan --size 2048x2048
@@ -67,10 +77,12 @@ CLI::Option* add(CLI::App& app, const char* group, const std::string& name, auto
   return app.add_option(name, target, help)->type_name(value)->group(group);
 }
 
-void add_fields(CLI::App& app, Arguments& arguments, const std::function<bool(const Field&)>& wanted) {
+/// `other_names` has the options that this command spells in its own way.
+void add_fields(CLI::App& app, Arguments& arguments, const std::function<bool(const Field&)>& wanted,
+                const std::map<std::string_view, std::string>& other_names = {{"prompt", "PROMPT"}}) {
   for (const Field& field : request_fields()) {
     if (field.help.empty() || !wanted(field)) continue;
-    const std::string name = field.name == "prompt" ? "PROMPT" : "--" + std::string(field.name);
+    const std::string name = other_names.contains(field.name) ? other_names.at(field.name) : "--" + std::string(field.name);
     const auto note = [&arguments, &field](const std::string& text) { arguments.given.emplace_back(&field, text); };
     CLI::Option* option = field.kind == Field::Kind::Flag
                               ? app.add_flag_callback(
@@ -131,9 +143,7 @@ void add_placement_options(CLI::App& app, EngineOptions& engine) {
       "For converted weights that fit neither on a device nor in RAM");
 }
 
-/// plan takes all that generate does, so that a command can be tried by changing one word.
-void add_generate_options(CLI::App& app, Arguments& arguments) {
-  add_request_options(app, arguments);
+void add_run_options(CLI::App& app, Arguments& arguments) {
   add(app, "Output", "-o,--output", arguments.output, "PATH",
       "FILE.png, or a folder for 0001.png and so on (default: this one)");
   add(app, "Output", "--report", arguments.report, "FILE", "Write seeds, times and memory as JSON");
@@ -142,6 +152,22 @@ void add_generate_options(CLI::App& app, Arguments& arguments) {
   add_model_options(app, arguments.engine);
   add_hardware_options(app, arguments.engine.hardware);
   add_placement_options(app, arguments.engine);
+}
+
+/// plan takes all that generate does, so that a command can be tried by changing one word.
+void add_generate_options(CLI::App& app, Arguments& arguments) {
+  add_request_options(app, arguments);
+  add_run_options(app, arguments);
+}
+
+void add_upscale_options(CLI::App& app, Arguments& arguments) {
+  add(app, "Upscaling", "PICTURE", arguments.photo, "FILE", "A PNG, JPEG or WebP")->required();
+  add_fields(app, arguments, [](const Field& field) { return field.group == "Upscaling"; }, {{"upscale", "--scale,--upscale"}});
+  const auto is_for_redrawing = [](const Field& field) {
+    return field.group != "Upscaling" && field.group != "Editing" && field.group != "InstantID" && field.name != "size";
+  };
+  add_fields(app, arguments, is_for_redrawing, {});
+  add_run_options(app, arguments);
 }
 
 void add_work_options(CLI::App& app, Arguments& arguments) {
@@ -232,6 +258,8 @@ void describe(CLI::App& app, Arguments& arguments) {
     return sub;
   };
   add_generate_options(*command("generate", "Turn prompts into PNGs", generate).footer(kGenerateExamples), arguments);
+
+  add_upscale_options(*command("upscale", "Enlarge a picture, and if asked draw its details again", upscale).footer(kUpscaleExamples), arguments);
 
   CLI::App& planning =
       *command("plan", "Show where everything would go, without loading weights", plan).footer(kPlanExamples);

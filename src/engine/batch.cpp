@@ -41,6 +41,11 @@ Batch::Batch(Callbacks callbacks, SerialQueue& callback_thread, const std::atomi
   handle_->on_failure_ = std::move(on_failure);
 }
 
+Batch::Batch(Callbacks callbacks, SerialQueue& callback_thread, std::shared_ptr<Batch> parent, std::function<void()> on_failure)
+    : Batch(std::move(callbacks), callback_thread, parent->closing_, std::move(on_failure)) {
+  parent_ = std::move(parent);
+}
+
 Batch::~Batch() {
   {
     const std::scoped_lock lock(handle_->mutex_);
@@ -51,6 +56,7 @@ Batch::~Batch() {
 }
 
 bool Batch::has_failed() const {
+  if (parent_ && parent_->has_failed()) return true;
   const std::scoped_lock lock(handle_->mutex_);
   return closing_ || handle_->error_;
 }

@@ -49,6 +49,8 @@ class Batch {
   /// `closing` cancels it. `on_failure` is called from any thread, and never after the destructor.
   Batch(Callbacks callbacks, SerialQueue& callback_thread, const std::atomic<bool>& closing,
         std::function<void()> on_failure);
+  /// A part of `parent`, which fails with it.
+  Batch(Callbacks callbacks, SerialQueue& callback_thread, std::shared_ptr<Batch> parent, std::function<void()> on_failure);
   Batch(const Batch&) = delete;
   Batch& operator=(const Batch&) = delete;
   ~Batch();
@@ -73,6 +75,7 @@ class Batch {
   std::shared_ptr<BatchHandle> handle_ = std::make_shared<BatchHandle>();
   SerialQueue& callback_thread_;
   const std::atomic<bool>& closing_;
+  std::shared_ptr<Batch> parent_;
 };
 
 }  // namespace tandem

@@ -2,6 +2,7 @@
 
 #include "engine/planning/batch_plan.h"
 #include "engine/planning/policy.h"
+#include "engine/scheduling/postprocessor.h"
 
 namespace tandem {
 namespace {
@@ -76,11 +77,18 @@ void Engine::load(const std::shared_ptr<Batch>& batch, BatchRequest request) {
     std::vector<ImageTask> images = models_.load(std::move(request), placement, [&] { batch->check(); });
     if (hardware_.devices().empty()) throw InputError("imagined hardware can be planned for, but cannot draw");
     check_fit(images, hardware_, placement);
-    sort_by_plan(images, placement);
     int64_t steps = 0;
     for (const ImageTask& image : images) steps += image.task->steps;
     batch->notify(&Callbacks::on_accept, steps);
-    scheduler_.add(batch, std::move(images));
+    if (std::ranges::none_of(images, [](const ImageTask& image) { return image.task->postprocessing != nullptr; })) {
+      sort_by_plan(images, placement);
+      return scheduler_.add(batch, std::move(images));
+    }
+    postprocessors_.remove_if([](const auto& thread) { return thread.wait_for(std::chrono::seconds(0)) == std::future_status::ready; });
+    // The future keeps the function, which must not keep the batch from ending.
+    postprocessors_.push_back(std::async(std::launch::async, [this, own = batch, images = std::move(images), placement]() mutable {
+      Postprocessor(std::move(own), models_, scheduler_, pass_callback_thread_, placement).run(std::exchange(images, {}));
+    }));
   } catch (const std::exception&) {
     batch->fail(std::current_exception());
   }
@@ -95,7 +103,7 @@ PlanSummary Engine::plan(BatchRequest request) {
 std::optional<Size> Engine::largest_square(const Request& request) {
   const Policy placement = policy();
   const std::scoped_lock lock(query_mutex_);
-  PlanKey key = query_models_.load({{request}}, placement, [] {}).front().task->key;
+  PlanKey key = all_passes(query_models_.load({{request}}, placement, [] {})).at(0).task->key;
   key.graph.size = {kMaxSide, kMaxSide};
   if (fits(key.least_work(), hardware_.profiles(), hardware_.host(), placement)) return key.graph.size;
   return largest_smaller_size(key, hardware_.profiles(), hardware_.host(), placement);

@@ -51,7 +51,10 @@ class Engine {
   ModelCache query_models_;
   // Each of these posts to those above it, and so ends before them.
   SerialQueue callback_thread_{Batch::kMaxQueuedEvents};
+  SerialQueue pass_callback_thread_{Batch::kMaxQueuedEvents};
   Scheduler scheduler_;
+  /// A thread for each batch that is postprocessed. Only the loading thread touches the list.
+  std::list<std::future<void>> postprocessors_;
   SerialQueue loading_thread_;
 };
 

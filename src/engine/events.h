@@ -8,7 +8,7 @@
 
 #include "formats/image/image.h"
 #include "plan/plan.h"
-#include "request/request.h"
+#include "request/a1111/parameters.h"
 
 namespace tandem {
 
@@ -51,6 +51,8 @@ struct Notes {
   std::vector<std::string> warnings;
   /// The commit of each model or network that came from the hub, by its repository.
   std::map<std::string, std::string> revisions;
+  /// Of an image that was only enlarged: the settings that its own file had.
+  std::string source_parameters;
 };
 
 struct Usage {
@@ -73,6 +75,9 @@ struct ImageResult {
   double seconds = 0;
   Notes notes;
   Mesh mesh;
+
+  /// A1111's text for its file.
+  std::string parameters() const { return a1111_parameters(request, model, notes.source_parameters); }
 };
 
 /// All are optional. An engine calls them one at a time, on a thread that feeds no device. One that throws fails its

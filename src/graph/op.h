@@ -21,10 +21,11 @@ enum class OpKind : uint8_t {
   Tanh,       ///< x
   Exp,        ///< x
   Sqrt,       ///< x
-  Add,        ///< a, b, both broadcast to the output's shape; and so for the next four.
+  Add,        ///< a, b, both broadcast to the output's shape; and so for the next five.
   Subtract,   ///< a, b
   Multiply,   ///< a, b
   Divide,     ///< a, b
+  Prelu,      ///< a, b: a, or where that is negative a * b.
   Gated,      ///< a, b. Fused: a * `activation`(b).
   Concat,     ///< a, b, along `axis`.
   Upsample,   ///< x. Repeats each pixel twice both ways, cropped to the output's size. Fused: `phases`.

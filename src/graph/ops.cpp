@@ -79,12 +79,12 @@ Value group_stats(const Value& x, int64_t groups, int module = -1) {
   return x.builder->emit(OpKind::GroupStats, {}, {x.view}, DType::F32, {x.batch(), 1, groups, kStatsFields}, module);
 }
 
-Value convolve(const Scope& s, const Value& x, int64_t channels, int stride, Padding padding) {
-  const Value weight = s.weight("weight", {channels, x.channels(), 3, 3}, weight_type(s, x, channels));
+Value convolve(const Scope& s, const Value& x, int64_t channels, int stride, Padding padding, float factor = 1) {
+  const Value weight = s.weight("weight", {channels, x.channels(), 3, 3}, weight_type(s, x, channels), factor);
   require(x.dtype() == s.precision.compute && x.shape().rank() == 4 && x.view.dense(), OpKind::Conv, x, weight,
           "the input must be a dense image in the layer's precision");
   const Shape shape{x.batch(), ceil_div(x.shape()[1], stride), ceil_div(x.shape()[2], stride), channels};
-  const View bias = vector_weight(s, "bias", channels, x.scale);
+  const View bias = vector_weight(s, "bias", channels, x.scale * factor);
   return at_scale(s.builder->emit(OpKind::Conv, {.side = 3, .stride = stride, .padding = padding},
                                   {x.view, weight.view, bias, {}}, x.dtype(), shape, s.module),
                   x.scale);
@@ -118,6 +118,7 @@ Value operator+(const Value& a, const Value& b) { return binary(OpKind::Add, a, 
 Value operator-(const Value& a, const Value& b) { return binary(OpKind::Subtract, a, b); }
 Value operator*(const Value& a, const Value& b) { return binary(OpKind::Multiply, a, b); }
 Value operator/(const Value& a, const Value& b) { return binary(OpKind::Divide, a, b); }
+Value prelu(const Value& x, const Value& slopes) { return binary(OpKind::Prelu, x, slopes); }
 
 Value concat(const Value& a, const Value& b, int axis) {
   require(a.dtype() == b.dtype() && a.shape().with(axis, 1) == b.shape().with(axis, 1) && (axis == 0 || axis == -1),
@@ -229,6 +230,10 @@ Value pointwise_conv(const Scope& s, const Value& x, int64_t channels) {
 
 Value conv(const Scope& s, const Value& x, int64_t channels, int stride) {
   return convolve(s, x, channels, stride, {1, 1, 1, 1});
+}
+
+Value conv_times(const Scope& s, const Value& x, int64_t channels, float factor) {
+  return convolve(s, x, channels, 1, {1, 1, 1, 1}, factor);
 }
 
 Value halving_conv(const Scope& s, const Value& x, int64_t channels) {

@@ -25,6 +25,7 @@ Value operator+(const Value& a, const Value& b);
 Value operator-(const Value& a, const Value& b);
 Value operator*(const Value& a, const Value& b);
 Value operator/(const Value& a, const Value& b);
+Value prelu(const Value& x, const Value& slopes);
 
 Value concat(const Value& a, const Value& b, int axis);
 /// Along the middle axis of [batch, tokens, channels].
@@ -72,6 +73,8 @@ Value packed_projections(const Scope& s, const Value& x);
 Value pointwise_conv(const Scope& s, const Value& x, int64_t channels);
 /// A 3x3 convolution, with one pixel of zeros on every side.
 Value conv(const Scope& s, const Value& x, int64_t channels, int stride = 1);
+/// The same times a factor, which goes into its weights.
+Value conv_times(const Scope& s, const Value& x, int64_t channels, float factor);
 /// The same with a stride of 2, and zeros only below and to the right. The sides must be even.
 Value halving_conv(const Scope& s, const Value& x, int64_t channels);
 /// A convolution whose stride is its size, without a bias, of [batch, patches, side * side * colours].

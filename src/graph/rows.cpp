@@ -69,6 +69,7 @@ RowNeed row_need(const Op& op, int input) {
     case OpKind::Subtract:
     case OpKind::Multiply:
     case OpKind::Divide:
+    case OpKind::Prelu:
     case OpKind::Gated: return RowNeed::Local;
     case OpKind::Concat: return local_if(op.attributes.axis == -1);
     case OpKind::Rotary: return local_if(input < 2);

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "request/values.h"
 #include "vision/mask.h"
+#include "vision/region.h"
 #include "vision/resize.h"
 
 namespace tandem {
@@ -76,6 +77,18 @@ MaskMode check_mask(const Request& request, const DecodedInputs& decoded) {
     throw InputError("{}: no part of it is {}, so there is nothing to repaint", name, name_of(*mode));
   }
   return *mode;
+}
+
+void add_outpainting(DecodedInputs& decoded, const Margins& margins) {
+  const Image& photo = decoded.image->image;
+  const Size size{margins.left + photo.width + margins.right, margins.top + photo.height + margins.bottom};
+  if (int64_t{size.width} * size.height > kMaxImagePixels) {
+    throw InputError("outpaint: {} is past the limit of 8192x8192 pixels; add less", to_string(size));
+  }
+  Image mask = filled(size, 255);
+  paste(mask, filled(size_of(photo), 0), margins.left, margins.top);
+  decoded.mask = std::make_shared<const DecodedImage>(std::move(mask));
+  decoded.image = std::make_shared<const DecodedImage>(crop(photo, {-margins.left, -margins.top, size.width, size.height}));
 }
 
 Size covering_size(Size from, Size to) {

@@ -39,6 +39,9 @@ std::vector<float> to_patches(const Image& image, int image_side, int patch_side
 /// request has `no_overlay`, if the mask has other proportions than the photo or leaves nothing to repaint.
 MaskMode check_mask(const Request& request, const DecodedInputs& decoded);
 
+/// Gives the image these margins, and makes a mask of them. It is an InputError if that passes the limit on a picture.
+void add_outpainting(DecodedInputs& decoded, const Margins& margins);
+
 /// The smallest size of the proportions of `from` that covers `to`, or `to` itself where only rounding parts them.
 Size covering_size(Size from, Size to);
 

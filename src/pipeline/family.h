@@ -96,6 +96,8 @@ class Family {
   virtual SchedulerConfig schedule_for(const Request& request, const DenoisePass& pass, int steps) const = 0;
   virtual bool has_refiner() const = 0;
   virtual bool uses_cfg(const Request& request) const = 0;
+  /// Whether its prompts have A1111's weights, editing and embeddings, or are prose.
+  virtual bool reads_prompt_syntax() const = 0;
   /// Whether its sums pass fp16's range, as the transformers' do.
   virtual bool has_large_activations() const = 0;
   virtual std::vector<HostTensor> host_tensors() const = 0;
@@ -108,8 +110,9 @@ class Family {
 
   /// Fills in what only the family can, and throws an InputError for what this model cannot do.
   virtual void resolve(Request& request, const DecodedInputs& decoded) const = 0;
+  /// A family that `reads_prompt_syntax` pads the prompts to `least_chunks`.
   virtual PromptTokens tokenize(const Tokenizers& tokenizers, const Request& request, const Embeddings& embeddings,
-                                int cfg_branches) const = 0;
+                                int cfg_branches, std::array<int, 2> least_chunks) const = 0;
   /// Adds to the key what only this family's graphs hang on.
   virtual void complete_key(GraphKey& key, const Request& request, const DecodedInputs& decoded,
                             int model_calls) const = 0;

@@ -24,25 +24,49 @@ ImageInputs::ImageInputs(const Family& family, const Tokenizers& tokenizers, con
       decoded_(std::move(decoded)),
       request_(resolve(family, std::move(request), decoded_)),
       sampling_plan_(family, request_),
+      prompt_schedule_(family, request_, sampling_plan_),
       pictures_(request_, decoded_),
       generator_(request_.rng, request_.seed.value()) {
   const Sampling& sampling = sampling_plan_.passes.front().sampling;
   const bool has_cfg = family.uses_cfg(request_);
   const int cfg_branches = has_cfg ? 2 : 1;
   const int skipped = std::max(0, *request_.clip_skip - kDefaultClipSkip);
-  tokens_ = family.tokenize(tokenizers, request_, decoded_.embeddings, cfg_branches);
+  tokenize(family, tokenizers, cfg_branches);
   key_ = {.size = request_.hires_size.value_or(*request_.size),
           .cfg_branches = cfg_branches,
-          .chunks = tokens_.chunks,
+          .chunks = tokens().chunks,
+.edits_prompts = tokens_.size() > 1,
           .history = sampling.history,
           .adds_noise = sampling.adds_noise,
           .rescales_guidance = has_cfg && request_.guidance_rescale.value_or(0) > 0,
           .skipped_layers = {request_.as_diffusers ? 0 : skipped, skipped},
           .from_image = sampling_plan_.from_image,
-          .masked = request_.mask.has_value(),
+          .masked = request_.is_masked(),
           .first_pass_size = request_.hires_size ? request_.size : std::nullopt,
           .previews = previews};
   family.complete_key(key_, request_, decoded_, std::ranges::max(model_calls()));
+}
+
+// As in A1111, all the prompts of a schedule are padded to the longest.
+void ImageInputs::tokenize(const Family& family, const Tokenizers& tokenizers, int cfg_branches) {
+  Request each = request_;
+  std::array chunks = {1, 1};
+  do {
+    tokens_.clear();
+    for (const Prompts& prompts : prompt_schedule_.prompts) {
+      each.prompt = prompts.prompt;
+      each.negative = prompts.negative;
+      chunks = tokens_.emplace_back(family.tokenize(tokenizers, each, decoded_.embeddings, cfg_branches, chunks)).chunks;
+    }
+  } while (tokens_.front().chunks != chunks);
+}
+
+const Prompts* ImageInputs::prompts_to_encode() const {
+  return encoded_.size() < tokens_.size() ? &prompt_schedule_.prompts[encoded_.size()] : nullptr;
+}
+
+const EncodedText& ImageInputs::encoded_text(size_t pass, int call) const {
+  return *encoded_.at(key_.edits_prompts ? prompt_schedule_.indices.at(pass).at(call) : 0);
 }
 
 std::vector<float> ImageInputs::host_rows(const std::string& name, std::span<const Token> rows) const {
@@ -75,6 +99,7 @@ int ImageInputs::steps_in(int model_calls) const {
 void ImageInputs::prefill(const Graph& graph) {
   for (const Op& op : graph.ops) {
     if (graph.stages[op.stage].loops) return;
+    if (op.stage == kTextStage && key_.edits_prompts) continue;
     for (const View& view : op.inputs) {
       if (!view) continue;
       const Tensor& input = graph.tensors[view.tensor];
@@ -107,14 +132,24 @@ int64_t ImageInputs::latent_count(Size size) const {
 
 // Several devices may each ask for the same draw, and some draws are asked for by none.
 std::vector<float> ImageInputs::noise(NoiseIndex index, Size size) {
-  std::vector<float> values(latent_count(size));
-  if (!index) return values;
+  if (!index) return std::vector<float>(latent_count(size));
   for (; drawn_ <= *index; ++drawn_) {
     if (drawn_ == sampling_plan_.reseeded) generator_ = Noise(request_.rng, *request_.seed);
     recent_draws_[drawn_] = generator_.draw(latent_count(sampling_plan_.draws[drawn_]));
     if (recent_draws_.size() > kDrawsKept) recent_draws_.erase(recent_draws_.begin());
   }
-  const std::vector<float>& planar = recent_draws_.at(*index);
+  return with_channels_last(recent_draws_.at(*index), size);
+}
+
+std::vector<float> ImageInputs::first_noise(const DenoisePass& pass) {
+  std::vector<float> own = noise(pass_plan(pass.index).first_noise, pass.size);
+  if (!request_.is_variation()) return own;
+  const std::vector<float> other = Noise(request_.rng, request_.variation_seed.value()).draw(latent_count(pass.size));
+  return slerp_columns(own, with_channels_last(other, pass.size), pass.size.height / vae_.scale(), *request_.variation_strength);
+}
+
+std::vector<float> ImageInputs::with_channels_last(const std::vector<float>& planar, Size size) const {
+  std::vector<float> values(planar.size());
   const size_t channels = vae_.latent_channels;
   const size_t pixels = planar.size() / channels;
   // Squares of latents are drawn with a plane for each of their places.

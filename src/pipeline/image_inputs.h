@@ -6,7 +6,7 @@
 
 #include "formats/tensor/stored_tensor.h"
 #include "pipeline/input_pictures.h"
-#include "pipeline/sampling_plan.h"
+#include "pipeline/prompt_schedule.h"
 #include "sampling/noise.h"
 
 namespace tandem {
@@ -50,35 +50,46 @@ class ImageInputs {
   /// Writes an input of the graph, for a model call of whichever pass it belongs to. Calls must not go backwards.
   void fill(const Tensor& input, int call, std::span<std::byte> target);
 
+  /// The prompts that the text stage is to encode next, or null once it has been run for all.
+  const Prompts* prompts_to_encode() const;
+  /// Whoever runs the graph gives this after each run of the text stage, or in its place.
+  void add_encoded_text(std::shared_ptr<const EncodedText> text) { encoded_.push_back(std::move(text)); }
+
   // What fillers read.
 
   const DecodedInputs& decoded() const { return decoded_; }
   const VaeConfig& autoencoder() const { return vae_; }
   /// These rows of one of the family's `host_tensors`, or with none all of it.
   std::vector<float> host_rows(const std::string& name, std::span<const Token> rows) const;
-  const PromptTokens& tokens() const { return tokens_; }
+  /// Of `prompts_to_encode`, and afterwards of the last of them.
+  const PromptTokens& tokens() const { return tokens_[std::min(encoded_.size(), tokens_.size() - 1)]; }
+  const EncodedText& encoded_text(size_t pass, int call) const;
   const SamplingPlan& sampling_plan() const { return sampling_plan_; }
   const SamplingPlan::PassPlan& pass_plan(size_t pass) const { return sampling_plan_.passes.at(pass); }
   InputPictures& pictures() { return pictures_; }
   /// One of the seed's draws, for the latents of a picture of this size, with channels last.
   std::vector<float> noise(NoiseIndex index, Size size);
+  /// With the variation, if there is one.
+  std::vector<float> first_noise(const DenoisePass& pass);
   /// The values of each CFG branch in turn. An empty `uncond` is zeros.
   std::vector<float> for_each_branch(const std::vector<float>& cond, const std::vector<float>& uncond = {}) const;
 
-  /// Whoever runs the graph sets this after the text stage, or in its place.
-  std::shared_ptr<const EncodedText> encoded_text;
-
  private:
+  void tokenize(const Family& family, const Tokenizers& tokenizers, int cfg_branches);
   int64_t latent_count(Size size) const;
+  std::vector<float> with_channels_last(const std::vector<float>& planar, Size size) const;
 
   const VaeConfig& vae_;
   const TensorMap& tensors_;
   DecodedInputs decoded_;
   Request request_;
   SamplingPlan sampling_plan_;
+  PromptSchedule prompt_schedule_;
   InputPictures pictures_;
   GraphKey key_;
-  PromptTokens tokens_;
+  /// Both in the order of the schedule's prompts.
+  std::vector<PromptTokens> tokens_;
+  std::vector<std::shared_ptr<const EncodedText>> encoded_;
   std::map<std::string, std::vector<std::byte>> prefilled_;
   Noise generator_;
   size_t drawn_ = 0;

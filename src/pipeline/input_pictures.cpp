@@ -10,7 +10,7 @@
 namespace tandem {
 
 std::shared_ptr<const InpaintRegion> InputPictures::inpaint_region() {
-  if (region_ || !request_.mask || request_.no_overlay) return region_;
+  if (region_ || !request_.is_masked() || request_.no_overlay) return region_;
   const std::shared_ptr<const Image> photo(decoded_.image, &decoded_.image->image);
   const Image mask = mask_picture(*decoded_.mask, request_.mask_mode.value());
   const InpaintOptions options{.size = *request_.size,

@@ -11,16 +11,15 @@ namespace {
 
 constexpr int64_t kCorners = 4;
 
-/// Makes each result of the text stage an output, and returns the inputs that stand for them in later stages.
-std::vector<Value> through_the_host(Builder& builder, std::vector<Value> results) {
+/// The inputs that stand for the text stage's results in a pass. Where the prompts change, each call is given its own.
+std::vector<Value> text_inputs(PipelineBuilder& builder, std::vector<Value> results, size_t pass) {
   for (size_t i = 0; i < results.size(); ++i) {
-    builder.output(text_output(i), results[i]);
-    const auto write = [i](ImageInputs& image, int /*call*/, std::span<std::byte> target) {
-      copy_input(image.encoded_text->at(i), target);
+    const auto write = [i, pass](ImageInputs& image, int call, std::span<std::byte> target) {
+      copy_input(image.encoded_text(pass, call).at(i), target);
     };
     const float scale = results[i].scale;
-    results[i] =
-        builder.input(formatted("encoded_text.{}", i), results[i].dtype(), results[i].shape(), TensorKind::Input,
+    results[i] = builder.Builder::input(formatted("encoded_text.{}.{}", pass, i), results[i].dtype(), results[i].shape(),
+                      builder.key.edits_prompts ? TensorKind::StepInput : TensorKind::Input,
                       std::make_shared<const InputFiller>(write, /*needs_encoded_text=*/true));
     results[i].scale = scale;
   }
@@ -59,7 +58,7 @@ Value add_noise(PipelineBuilder& builder, LoopInputs& loop, const std::optional<
   const DenoisePass pass = loop.pass;
   const Value noise = builder.input(
       formatted("first_noise.{}", pass.index), builder.latent_shape(pass.size),
-      [pass](ImageInputs& image) { return image.noise(image.pass_plan(pass.index).first_noise, pass.size); });
+      [pass](ImageInputs& image) { return image.first_noise(pass); });
   const Value level = builder.input(formatted("initial_level.{}", pass.index), {2}, [pass](ImageInputs& image) {
     const AlphaSigma initial = image.pass_plan(pass.index).initial_level;
     return std::vector{initial.signal, initial.noise};
@@ -85,7 +84,9 @@ void build_stages(PipelineBuilder& builder, bool cfg_parallel) {
   const Size first_size = passes.front().size;
 
   builder.begin_stage("encode");
-  Conditioning conditioning{.text = through_the_host(builder, family.encode_text(builder))};
+  const std::vector<Value> text = family.encode_text(builder);
+  for (size_t i = 0; i < text.size(); ++i) builder.output(text_output(i), text[i]);
+  Conditioning conditioning{.text = text_inputs(builder, text, 0)};
   conditioning.images = family.encode_images(builder);
 
   std::optional<Value> latents;
@@ -105,6 +106,7 @@ void build_stages(PipelineBuilder& builder, bool cfg_parallel) {
     }
     // A refiner goes on from the latents as the pass before left them.
     if (!pass.refines) latents = add_noise(builder, loop, pass.index == 0 ? latents : enlarge(builder, *latents));
+    if (key.edits_prompts && pass.index > 0) conditioning.text = text_inputs(builder, text, pass.index);
     loop.denoiser = family.prepare(builder, conditioning, pass);
     latents = denoise(builder, loop, *latents);
   }

@@ -20,6 +20,8 @@ struct GraphKey {
   int cfg_branches = 1;
   /// See PromptTokens.
   std::array<int, 2> chunks{1, 1};
+  /// Whether the prompts change from one model call to another.
+  bool edits_prompts = false;
   /// The sampler's: see Sampling.
   int history = 0;
   bool adds_noise = false;

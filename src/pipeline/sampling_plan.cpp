@@ -44,7 +44,8 @@ PassSteps a1111_hires_steps(int steps_run, double strength) {
 }
 
 void resolve_mask(Request& request) {
-  if (!request.mask || request.no_overlay) return;
+  if (!request.is_masked() || request.no_overlay) return;
+  if (request.outpaint) or_else(request.mask_fill, MaskFill::Surroundings);
   or_else(request.mask_blur, kDefaultMaskBlur);
   if (request.mask_area == MaskArea::Masked) or_else(request.mask_padding, kDefaultMaskPadding);
 }
@@ -91,14 +92,14 @@ Request resolve(const Family& family, Request request, const DecodedInputs& deco
   if (!request.sampler) request.sampler = family.schedule(/*refines=*/false).default_sampler();
   const Conventions conventions = request.conventions.value_or(Conventions::Diffusers);
   or_else(request.schedule, family.schedule(/*refines=*/false).under(conventions).default_schedule(*request.sampler));
-  if (request.image) or_else(request.strength, request.mask ? 1 : kDefaultStrength);
+  if (request.image) or_else(request.strength, request.is_masked() ? 1 : kDefaultStrength);
   if (family.has_refiner()) or_else(request.refiner_start, kDefaultRefinerStart);
   if (request.face) or_else(request.face_scale, kDefaultFaceScale);
   if (request.face) or_else(request.pose_scale, kDefaultFaceScale);
   resolve_mask(request);
   resolve_hires(request, defaults.side_multiple);
   check(request);
-  if (family.takes_mask() && !request.mask) {
+  if (family.takes_mask() && !request.is_masked()) {
     throw InputError("the model is for inpainting, so it needs an image and a mask");
   }
   family.resolve(request, decoded);
@@ -108,6 +109,7 @@ Request resolve(const Family& family, Request request, const DecodedInputs& deco
 std::vector<PassSteps> pass_steps(const Request& request, Prediction prediction) {
   const double strength = request.strength.value_or(1);
   const bool a1111 = request.follows_a1111();
+  if (a1111 && request.steps_before_hires) return {a1111_hires_steps(*request.steps, strength)};
   std::vector passes = {a1111 ? a1111_steps(*request.steps, strength)
                               : diffusers_steps(*request.steps, strength, prediction, "strength")};
   if (!request.hires_size) return passes;
@@ -119,7 +121,7 @@ std::vector<PassSteps> pass_steps(const Request& request, Prediction prediction)
 
 SamplingPlan::SamplingPlan(const Family& family, const Request& request) {
   const Size size = *request.size;
-  const bool masked = request.mask.has_value();
+  const bool masked = request.is_masked();
   // At full strength diffusers drops what is under a mask. A1111 only adds noise to it, unless told otherwise.
   const bool drops_masked = request.mask_fill ? request.mask_fill == MaskFill::Noise : !request.follows_a1111();
   const bool from_noise = !request.image || (masked && request.strength == 1 && drops_masked);

@@ -37,6 +37,7 @@ Shown show(const std::string& text) { return text.empty() ? Shown() : text; }
 Shown show(const std::optional<std::string>& text) { return text; }
 Shown show(const Attachment& file) { return file.name; }
 Shown show(CannyThresholds canny) { return formatted("canny:{},{}", canny.low, canny.high); }
+Shown show(Margins m) { return formatted("{},{},{},{}", m.left, m.top, m.right, m.bottom); }
 Shown show(bool flag) { return flag ? Shown("true") : Shown(); }
 
 template <class T>
@@ -147,6 +148,19 @@ std::vector<Field> basic_fields() {
   };
 }
 
+std::vector<Field> variation_fields() {
+  return {
+      field<&Request::variation_strength, kFraction>(
+          "variation-strength", "X", "0 to 1: how far the noise moves from the seed's. The images then share that seed"),
+      field<&Request::variation_seed, parse_seed>("variation-seed", "N",
+                                                  "Towards whose noise; image i has N+i (default: the seed plus 1)"),
+      Entries<&Request::grid, kMaxGridAxes>{"grid"}.member<&GridAxis::text, parse_prose>(
+          "grid", "axis", "OPTION=A,B",
+          formatted("Draw each value of an option, or with replace=WORD,OTHER of a word, and a labelled sheet; up to {} times",
+                    kMaxGridAxes)),
+  };
+}
+
 std::vector<Field> model_fields() {
   return {
       field<&Request::model, parse_name>(
@@ -185,9 +199,12 @@ std::vector<Field> editing_fields() {
           "mask-fill", "NAME", formatted("What is under it at first: one of {} (default: original)", join(kMaskFills))),
       field<&Request::no_overlay, parse_flag>("no-overlay", "",
                                               "Give what the model drew, as diffusers does, and not the edited photo"),
+      field<&Request::outpaint, parse_margins>("outpaint", "N|L,T,R,B",
+                                               "Extend the image by so many pixels on every side, or on each"),
       field<&Request::strength, kFraction>(
           "strength", "X",
-          formatted("0 to 1: how much to change the image (default: {}, or with a mask 1)", kDefaultStrength)),
+          formatted("0 to 1: how much to change the image (default: {}, or with a mask 1). At 0 it is only postprocessed",
+                    kDefaultStrength)),
       Entries<&Request::references, kMaxReferences>{"reference"}.member<&Reference::image, parse_attachment>(
           "reference", "image", "FILE",
           formatted("A picture for FLUX.2 klein to edit or draw from; up to {} times", kMaxReferences)),
@@ -197,6 +214,45 @@ std::vector<Field> editing_fields() {
       field<&Request::hires_strength, kFraction>(
           "hires-strength", "X",
           formatted("0 to 1: the part of those that it runs (default: {})", kDefaultHiresStrength)),
+      field<&Request::hires_upscaler, parse_upscaler>(
+          "hires-upscaler", "NAME", "Enlarge its pixels with Lanczos or a network (default: enlarge the latents)"),
+  };
+}
+
+std::vector<Field> detailer_fields() {
+  return {
+      field<&Request::detailer, parse_flag>("detailer", "", "Find each face, and draw it again at the model's own size"),
+      field<&Request::detailer_strength, kFraction>(
+          "detailer-strength", "X", formatted("0 to 1: how much to change it (default: {})", kDefaultDetailerStrength)),
+      field<&Request::detailer_prompt, parse_negative>(
+          "detailer-prompt", "TEXT", "In place of the prompt, for which [PROMPT] may stand in it"),
+      field<&Request::detailer_negative, parse_negative>("detailer-negative", "TEXT", "The same for the negative prompt"),
+      field<&Request::detailer_steps, count<kMaxSteps>>("detailer-steps", "N", "Its steps (default: as --steps)"),
+      field<&Request::detailer_confidence, kFraction>(
+          "detailer-confidence", "X",
+          formatted("0 to 1: how sure it must be of a face (default: {})", kDefaultDetailerConfidence)),
+      field<&Request::detailer_faces, count<kMaxFaces>>(
+          "detailer-faces", "N", formatted("How many of the largest faces, up to {} (default: {})", kMaxFaces, kDefaultDetailerFaces)),
+      field<&Request::detailer_dilation, count<kMaxMaskBlur, -kMaxMaskBlur>>(
+          "detailer-dilation", "N", formatted("Pixels by which a face's box grows (default: {})", kDefaultDetailerDilation)),
+      field<&Request::detailer_blur, count<kMaxMaskBlur, 0>>(
+          "detailer-blur", "N", formatted("Pixels by which its edge is softened (default: {})", kDefaultMaskBlur)),
+      field<&Request::detailer_padding, count<kMaxSide, 0>>(
+          "detailer-padding", "N", formatted("Pixels around it that the model sees (default: {})", kDefaultMaskPadding)),
+  };
+}
+
+std::vector<Field> upscaling_fields() {
+  return {
+      field<&Request::upscale, number<1, kMaxUpscale>>(
+          "upscale", "X", formatted("Enlarge the finished picture by up to {}, to at most 8192x8192", kMaxUpscale)),
+      field<&Request::upscaler, parse_upscaler>(
+          "upscaler", "NAME", "An ESRGAN or compact Real-ESRGAN network, or Lanczos (default)"),
+      field<&Request::redraw, kFraction>("redraw", "X", "0 to 1: then draw it again in tiles, at this strength"),
+      field<&Request::tile_size, count<kMaxSide, kMinSide>>("tile-size", "N",
+                                                            "Their greatest side (default: the model's own size)"),
+      field<&Request::tile_overlap, count<kMaxSide / 2, 0>>("tile-overlap", "N",
+                                                            "Pixels that neighbours share (default: an eighth of that)"),
   };
 }
 
@@ -297,8 +353,11 @@ std::vector<Field> make_fields() {
     for (Field& field : fields) all.emplace_back(std::move(field)).group = group;
   };
   add("Request", basic_fields());
+  add("Variations", variation_fields());
   add("Model", model_fields());
   add("Editing", editing_fields());
+  add("Faces", detailer_fields());
+  add("Upscaling", upscaling_fields());
   add("Adapters", weight_fields());
   add("Adapters", guide_fields());
   add("InstantID", face_fields());

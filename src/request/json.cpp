@@ -17,20 +17,6 @@ namespace {
 using nlohmann::json;
 using Kind = Field::Kind;
 
-/// With a `list`, it looks among the keys of that list's entries.
-const Field& field_for(std::string_view key, std::string_view list = "") {
-  std::string wanted = to_lower(trim(key));
-  std::ranges::replace(wanted, '_', '-');
-  std::vector<std::string> names;
-  for (const Field& field : request_fields()) {
-    if (!list.empty() && field.list != list) continue;
-    if (names.emplace_back(list.empty() ? field.name : field.key) == wanted) return field;
-  }
-  const std::string hint = suggestion(key, names);
-  throw InputError("unknown field {}{}{}", quote(key), list.empty() ? "" : formatted(" in {}", list),
-                   hint.empty() ? "; the fields are " + join(names) : hint);
-}
-
 std::string text_for(const Field& field, const json& value) {
   if (value.is_string()) return value.get<std::string>();
   const bool takes_any_text = field.kind == Kind::Prose || field.kind == Kind::File || field.key == "name";
@@ -64,6 +50,19 @@ void set_entry(Request& request, const Field& field, const json& value, size_t i
 }
 
 }  // namespace
+
+const Field& field_for(std::string_view key, std::string_view list) {
+  std::string wanted = to_lower(trim(key));
+  std::ranges::replace(wanted, '_', '-');
+  std::vector<std::string> names;
+  for (const Field& field : request_fields()) {
+    if (!list.empty() && field.list != list) continue;
+    if (names.emplace_back(list.empty() ? field.name : field.key) == wanted) return field;
+  }
+  const std::string hint = suggestion(key, names);
+  throw InputError("unknown field {}{}{}", quote(key), list.empty() ? "" : formatted(" in {}", list),
+                   hint.empty() ? "; the fields are " + join(names) : hint);
+}
 
 std::string as_typed(const json& value) {
   if (value.is_string()) return value;

@@ -10,6 +10,12 @@
 
 namespace tandem {
 
+struct Field;
+
+/// The field that a key stands for, in any letter case and with "_" for "-". With a `list`, it looks among the keys of
+/// that list's entries. An unknown one is an InputError.
+const Field& field_for(std::string_view key, std::string_view list = "");
+
 /// A value as it would be typed on the command line. Spreadsheets and many clients write 30 as 30.0.
 std::string as_typed(const nlohmann::json& value);
 

@@ -115,7 +115,7 @@ LoraUse read_lora(std::span<const std::string_view> parts, std::string_view tag)
 }
 
 /// Returns the rest of the text.
-std::string take_loras(std::string_view text, std::vector<LoraUse>& loras) {
+std::string take_loras(std::string_view text, std::vector<LoraUse>& loras, bool leaves_spaces = false) {
   std::string plain;
   for (size_t close = 0; (close = text.find('>')) != std::string_view::npos; text.remove_prefix(close + 1)) {
     const size_t open = std::min(text.rfind('<', close), close);
@@ -124,6 +124,7 @@ std::string take_loras(std::string_view text, std::vector<LoraUse>& loras) {
     const bool is_lora = parts.size() > 1 && is_lora_tag(to_lower(parts[0]));
     if (is_lora) loras.push_back(read_lora(parts, tag));
     plain += text.substr(0, is_lora ? open : close + 1);
+    if (is_lora && leaves_spaces) plain.append(tag.size(), ' ');
   }
   return plain += text;
 }
@@ -138,6 +139,17 @@ Prompt parse_prompt(std::string_view text) {
   Prompt prompt;
   prompt.phrases = parse_phrases(take_loras(text, prompt.loras));
   return prompt;
+}
+
+std::string blank_out_loras(std::string_view text) {
+  std::vector<LoraUse> loras;
+  return take_loras(text, loras, /*leaves_spaces=*/true);
+}
+
+std::string detailer_prompt(std::string own, const std::string& usual) {
+  constexpr std::string_view kUsual = "[PROMPT]";
+  if (const size_t at = own.find(kUsual); at != std::string::npos) own.replace(at, kUsual.size(), usual);
+  return own.empty() ? usual : own;
 }
 
 std::string prose_of(const Request& request) {

@@ -39,11 +39,17 @@ struct Prompt {
 /// The same, after taking out each <lora:name>, <lora:name:scale> and <lora:name:text scale:UNet scale>.
 Prompt parse_prompt(std::string_view text);
 
+/// The text, with spaces over each LoRA tag.
+std::string blank_out_loras(std::string_view text);
+
 /// The prompt as prose, in which only LoRA tags are not words.
 std::string prose_of(const Request& request);
 
 /// Makes the prompts literal, after moving the prompt's LoRA tags to the request's list.
 void make_literal_but_for_loras(Request& request);
+
+/// The prompt of the detailer's pass. `own` may be empty, and "[PROMPT]" in it stands for `usual`.
+std::string detailer_prompt(std::string own, const std::string& usual);
 
 /// The LoRAs tagged in the request's prompt, and then those in its list.
 std::vector<LoraUse> all_loras(const Request& request);

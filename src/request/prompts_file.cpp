@@ -18,15 +18,6 @@ namespace {
 /// Room for both prompts with every byte escaped.
 constexpr size_t kMaxJsonLineBytes = 16 * kMaxPromptBytes;
 
-/// Takes the first line off `text`. It ends at LF, CRLF or CR.
-std::string_view take_line(std::string_view& text) {
-  std::string_view line = text.substr(0, text.find_first_of("\r\n"));
-  text.remove_prefix(line.size());
-  text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<size_t>(1, text.size()));
-  // Files that were joined have a mark on later lines too.
-  return trim(without_byte_order_mark(line));
-}
-
 bool has_json_extension(std::string_view file_name) {
   const std::string name = to_lower(file_name);
   return name.ends_with(".jsonl") || name.ends_with(".ndjson") || name.ends_with(".json");
@@ -87,6 +78,7 @@ std::vector<Request> read_lines(std::string_view text, std::string_view file_nam
       Request next = defaults;
       if (next.seed) *next.seed += images.size();
       const Request request = read_line(line, all_json || opens_like_json(line), std::move(next));
+      if (!request.grid.empty()) throw InputError("a grid is of one prompt; give that by itself");
       if (images.size() + request.count > kMaxImages) {
         throw InputError("the file asks for more than {} images; split it", kMaxImages);
       }
@@ -104,12 +96,7 @@ std::vector<Request> read_lines(std::string_view text, std::string_view file_nam
 
 std::vector<Request> parse_prompts(std::string_view content, std::string_view file_name, const Request& defaults,
                                    std::vector<std::string>* origins) {
-  const bool little = content.starts_with("\xff\xfe");
-  if (little || content.starts_with("\xfe\xff")) {
-    return read_lines(utf8_from_utf16(content, little ? std::endian::little : std::endian::big), file_name, defaults,
-                      origins);
-  }
-  return read_lines(content, file_name, defaults, origins);
+  return read_lines(utf8_of_text_file(content), file_name, defaults, origins);
 }
 
 }  // namespace tandem

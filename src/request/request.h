@@ -33,6 +33,11 @@ constexpr int kMaxImagePrompts = 4;
 constexpr int kMaxReferences = 8;
 constexpr int kMaxTextEncoders = 2;
 constexpr int kMaxMaskBlur = 256;
+constexpr int kMaxUpscale = 8;
+constexpr int kMaxTiles = 1024;
+constexpr int kMaxFaces = 32;
+constexpr int kMaxGridAxes = 3;
+constexpr int kMaxGridCells = 256;
 
 /// The defaults for what neither the request nor the model sets.
 constexpr int kDefaultSteps = 30;
@@ -43,16 +48,29 @@ constexpr double kDefaultRefinerStart = 0.8;
 constexpr double kDefaultFaceScale = 0.8;
 constexpr int kDefaultMaskBlur = 4;
 constexpr int kDefaultMaskPadding = 32;
+constexpr double kDefaultDetailerStrength = 0.4;
+constexpr double kDefaultDetailerConfidence = 0.7;
+constexpr int kDefaultDetailerDilation = 4;
+constexpr int kDefaultDetailerFaces = 8;
 /// As A1111 counts, from the last layer.
 constexpr int kDefaultClipSkip = 2;
 /// In place of a VAE's name: the checkpoint's own, whatever lies beside it.
 constexpr std::string_view kNoVae = "none";
+/// In place of an upscaler's name.
+constexpr std::string_view kLanczos = "Lanczos";
 
 struct Size {
   int width = 0;
   int height = 0;
 
   auto operator<=>(const Size&) const = default;
+};
+
+/// In pixels.
+struct Margins {
+  int left = 0, top = 0, right = 0, bottom = 0;
+
+  bool operator==(const Margins&) const = default;
 };
 
 /// A picture, or a ready face, that comes with a request.
@@ -146,6 +164,13 @@ struct Reference {
   bool operator==(const Reference&) const = default;
 };
 
+struct GridAxis {
+  /// As typed: "steps=20,30". See grid.h.
+  std::string text;
+
+  bool operator==(const GridAxis&) const = default;
+};
+
 struct Request {
   std::string prompt;
   /// An empty one outranks the model's default.
@@ -164,6 +189,9 @@ struct Request {
   /// The prompts have no syntax.
   bool literal = false;
   std::optional<Conventions> conventions;
+  std::optional<double> variation_strength;
+  std::optional<uint64_t> variation_seed;
+  std::vector<GridAxis> grid;
 
   /// Empty for the engine's default, its own VAE and no refiner.
   std::string model;
@@ -185,12 +213,27 @@ struct Request {
   std::optional<MaskFill> mask_fill;
   /// The result is what the model drew, as in diffusers, and is not laid over the photo.
   bool no_overlay = false;
+  std::optional<Margins> outpaint;
   std::vector<Reference> references;
 
   std::optional<Size> hires_size;
   std::optional<double> hires_scale;
   std::optional<int> hires_steps;
   std::optional<double> hires_strength;
+  /// Empty to enlarge the latents.
+  std::string hires_upscaler;
+
+  bool detailer = false;
+  std::optional<double> detailer_strength, detailer_confidence;
+  std::optional<int> detailer_steps, detailer_faces, detailer_dilation, detailer_blur, detailer_padding;
+  /// Empty for the request's own.
+  std::string detailer_prompt, detailer_negative;
+
+  std::optional<double> upscale;
+  std::string upscaler;
+  /// The strength with which the enlarged picture is drawn again in tiles.
+  std::optional<double> redraw;
+  std::optional<int> tile_size, tile_overlap;
 
   std::vector<LoraUse> loras;
   std::vector<EmbeddingUse> embeddings;
@@ -219,7 +262,17 @@ struct Request {
   /// InstantID's ControlNet. With this, `instantid` is the adapter's file, and nothing is looked for beside it.
   std::string instantid_controlnet;
 
+  /// Set where the engine has made this request of another's hires pass: the steps of that one's first pass.
+  std::optional<int> steps_before_hires;
+
   bool follows_a1111() const { return conventions == Conventions::A1111; }
+  bool is_masked() const { return mask || outpaint; }
+  bool is_variation() const { return variation_strength.value_or(0) > 0; }
+  /// Whether more is done to the picture once it has been decoded.
+  bool is_postprocessed() const { return !hires_upscaler.empty() || detailer || upscale; }
+  /// Whether that is done to the given image as it is.
+  bool keeps_image() const { return image && strength == 0 && (detailer || upscale); }
+  bool needs_model() const { return !keeps_image() || detailer || redraw; }
 
   bool operator==(const Request&) const = default;
 };
@@ -242,7 +295,14 @@ void check(const Request& request);
 /// The seed of the request's first image. If it has none, one is drawn at random such that every seed is below 2^32.
 uint64_t first_seed(const Request& request);
 
-/// Checks the request, and makes one for each of its images: image i has a count of 1 and the first seed plus i.
+/// Its count, or the cells of its grid.
+int image_count(const Request& request);
+
+/// The request for one image of a checked request that has a seed. Image i has that seed plus i. Variations share the
+/// seed and count up the variation seed instead, and the cells of a grid share both.
+Request image_at(Request request, int index);
+
+/// Checks the request, and makes one for each of its images.
 std::vector<Request> expand(const Request& request);
 
 }  // namespace tandem

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "request/a1111/parameters.h"
 #include "request/prompt.h"
+#include "request/prompt_groups.h"
 #include "request/values.h"
 
 namespace tandem {
@@ -21,33 +22,21 @@ struct Syntax {
   std::string_view text;
   /// Where to insert a backslash to escape it.
   size_t position = 0;
+  bool is_supported = false;
 };
 
-struct Bracket {
-  char opener = 0;
-  size_t start = 0;
-  /// The last of each that stands directly inside it.
-  size_t bar = kNone;
-  size_t colon = kNone;
-};
-
-std::optional<Syntax> syntax_of(const Bracket& bracket, std::string_view prompt, size_t end) {
-  const std::string_view text = prompt.substr(bracket.start, end + 1 - bracket.start);
-  if (bracket.opener == '{' && bracket.bar != kNone) return Syntax{"wildcards", text, bracket.bar};
-  if (bracket.opener == '{' && prompt.substr(0, bracket.start).ends_with('$')) {
-    return Syntax{"variables", text, bracket.start};
+std::optional<Syntax> syntax_of(const PromptGroup& group, std::string_view prompt) {
+  const std::string_view text = group.text(prompt);
+  if (group.opener == '{' && prompt.substr(0, group.open).ends_with('$')) return Syntax{"variables", text, group.open};
+  if (group.is_choice() || group.is_alternation()) return Syntax{"", text, group.bars.back(), /*is_supported=*/true};
+  if (group.is_edit(prompt)) {
+    return Syntax{"prompt editing with more than two colons", text, group.colons.back(), group.colons.size() <= 2};
   }
-  if (bracket.opener == '(') {
-    const std::string_view after = prompt.substr(end + 1, 3);
-    const bool is_a_weight = after.starts_with("++") || after.starts_with("--") ||
-                             (after.size() == 3 && after[1] == '.' && as_number(after));
-    if (is_a_weight) return Syntax{"weights after a bracket, but (word:1.3)", text, end + 1};
-  }
-  if (bracket.opener != '[') return std::nullopt;
-  if (bracket.bar != kNone) return Syntax{"alternation", text, bracket.bar};
-  const bool ends_in_a_step =
-      bracket.colon != kNone && as_number(prompt.substr(bracket.colon + 1, end - bracket.colon - 1));
-  return ends_in_a_step ? std::optional(Syntax{"prompt editing", text, bracket.colon}) : std::nullopt;
+  const std::string_view after = prompt.substr(group.close + 1, 3);
+  const bool is_a_weight =
+      after.starts_with("++") || after.starts_with("--") || (after.size() == 3 && after[1] == '.' && as_number(after));
+  if (group.opener != '(' || !is_a_weight) return std::nullopt;
+  return Syntax{"weights after a bracket, but (word:1.3)", text, group.close + 1};
 }
 
 /// <kind:arguments>
@@ -67,19 +56,6 @@ std::optional<Syntax> tag_at(std::string_view prompt, size_t start, bool is_nega
   return Syntax{kind == "hypernet" ? "hypernetworks" : "tags but <lora:...>", text, start};
 }
 
-/// __folder/name__
-std::optional<Syntax> wildcard_at(std::string_view prompt, size_t start) {
-  constexpr std::string_view kMark = "__";
-  if (!prompt.substr(start).starts_with(kMark) || (start > 0 && is_word_byte(prompt[start - 1]))) return std::nullopt;
-  const size_t first = start + kMark.size();
-  const size_t end = prompt.find(kMark, first);
-  if (end == kNone || end == first) return std::nullopt;
-  const auto is_in_a_path = [](char c) { return is_word_byte(c) || std::string_view("/*.- ").find(c) != kNone; };
-  if (prompt[first] == ' ' || prompt[end - 1] == ' ') return std::nullopt;
-  if (!std::ranges::all_of(prompt.substr(first, end - first), is_in_a_path)) return std::nullopt;
-  return Syntax{"wildcards", prompt.substr(start, end + kMark.size() - start), first - 1};
-}
-
 /// What only the start of a word can be: Midjourney's options, NovelAI's weights, or a picture's pasted settings.
 std::optional<Syntax> word_at(std::string_view prompt, size_t start) {
   const std::string_view rest = prompt.substr(start);
@@ -96,41 +72,20 @@ std::optional<Syntax> word_at(std::string_view prompt, size_t start) {
   return std::nullopt;
 }
 
-std::optional<Syntax> find_syntax(std::string_view prompt, bool is_negative) {
-  constexpr std::string_view kOpeners = "([{";
-  constexpr std::string_view kClosers = ")]}";
-  std::vector<Bracket> open;
+std::optional<Syntax> find_syntax(std::string_view prompt, bool is_negative, bool even_if_supported = false) {
   for (size_t at = 0; at < prompt.size(); ++at) {
-    const char c = prompt[at];
     const bool starts_a_word = at == 0 || std::isspace(static_cast<unsigned char>(prompt[at - 1])) != 0;
     std::optional<Syntax> found = starts_a_word ? word_at(prompt, at) : std::nullopt;
+    if (!found && prompt[at] == '<') found = tag_at(prompt, at, is_negative);
+    if (!found && even_if_supported && !wildcard_name_at(prompt, at).empty()) found = Syntax{.position = at + 1};
     if (found) return found;
-    if (c == ']' && open.size() > 1 && open.back().opener == '(' && open[open.size() - 2].opener == '[') {
-      // A bracket that is never closed, as in a smiley, hides nothing from the one around it.
-      const Bracket inner = open.back();
-      open.pop_back();
-      if (inner.bar != kNone) open.back().bar = inner.bar;
-      if (inner.colon != kNone) open.back().colon = inner.colon;
-    }
-    if (c == '\\') {
-      ++at;
-    } else if (c == '<') {
-      found = tag_at(prompt, at, is_negative);
-    } else if (c == '_') {
-      found = wildcard_at(prompt, at);
-    } else if (kOpeners.find(c) != kNone) {
-      open.push_back({c, at});
-    } else if (open.empty()) {
-      continue;
-    } else if (c == '|') {
-      open.back().bar = at;
-    } else if (c == ':') {
-      open.back().colon = at;
-    } else if (c == kClosers[kOpeners.find(open.back().opener)]) {
-      found = syntax_of(open.back(), prompt, at);
-      open.pop_back();
-    }
-    if (found) return found;
+    if (prompt[at] == '\\') ++at;
+  }
+  // A LoRA tag's colons divide nothing.
+  const std::string words = even_if_supported ? std::string(prompt) : blank_out_loras(prompt);
+  for (const PromptGroup& group : groups_in(words)) {
+    const std::optional<Syntax> found = syntax_of(group, prompt);
+    if (found && (even_if_supported || !found->is_supported)) return found;
   }
   return std::nullopt;
 }
@@ -162,8 +117,8 @@ void check_prompt_syntax(const Request& request) {
   parse_prompt(request.prompt);
 }
 
-std::string escape_unsupported_syntax(std::string prompt, bool is_negative) {
-  while (const std::optional<Syntax> syntax = find_syntax(prompt, is_negative)) prompt.insert(syntax->position, "\\");
+std::string escape_later_syntax(std::string prompt, bool is_negative) {
+  while (const std::optional<Syntax> syntax = find_syntax(prompt, is_negative, /*even_if_supported=*/true)) prompt.insert(syntax->position, "\\");
   return prompt;
 }
 

@@ -12,8 +12,9 @@ namespace tandem {
 /// syntax in either prompt, and an InputError for a weight past the limit. A backslash makes the next character plain.
 void check_prompt_syntax(const Request& request);
 
-/// The prompt, with as many backslashes as make all such syntax plain words.
-std::string escape_unsupported_syntax(std::string prompt, bool is_negative);
+/// A prompt of version 0.1.0, with as many backslashes as make plain words of such syntax, and of editing, alternation
+/// and wildcards.
+std::string escape_later_syntax(std::string prompt, bool is_negative);
 
 /// Returns the prompt without A1111's comments, which run from a "#" to the end of its line.
 std::string without_comments(std::string_view prompt);

@@ -40,6 +40,19 @@ Size parse_size(std::string_view text) {
   return nearest;
 }
 
+Margins parse_margins(std::string_view text) {
+  const auto sides = split(text, ',');
+  if (sides.size() != 1 && sides.size() != 4) throw InputError("expected one number, or left,top,right,bottom");
+  const auto side = [&](size_t index) { return parse_whole_number(sides[index % sides.size()], 0, kMaxSide); };
+  const Margins margins{side(0), side(1), side(2), side(3)};
+  if (margins == Margins()) throw InputError("that adds nothing; give a side some pixels");
+  return margins;
+}
+
+std::string parse_upscaler(std::string_view text) {
+  return parse_name(to_lower(trim(text)) == to_lower(kLanczos) ? kLanczos : text);
+}
+
 int parse_whole_number(std::string_view text, int least, int most) {
   const auto value = parse_integer(text);
   if (!value || *value < least || *value > most) throw InputError("expected a whole number from {} to {}", least, most);

@@ -38,12 +38,16 @@ std::string parse_prose(std::string_view text);
 /// Text that is only white space gives an empty string.
 std::string parse_negative(std::string_view text);
 Size parse_size(std::string_view text);
+/// "64" for every side, or "left,top,right,bottom".
+Margins parse_margins(std::string_view text);
 int parse_whole_number(std::string_view text, int least, int most);
 double parse_number(std::string_view text, double least, double most);
 /// A seed of -1, which asks for a random one, gives nothing.
 std::optional<uint64_t> parse_seed(std::string_view text);
 bool parse_flag(std::string_view text);
 std::string parse_name(std::string_view text);
+/// A name, in which any spelling of Lanczos is `kLanczos`.
+std::string parse_upscaler(std::string_view text);
 /// The text may be of any length, since a front end may take it for the file's content.
 Attachment parse_attachment(std::string_view text);
 /// "none", "canny" or "canny:100,200".

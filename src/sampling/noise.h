@@ -33,4 +33,7 @@ class Noise {
   uint32_t philox_draws_ = 0;
 };
 
+/// A1111's variation of one noise towards another: a spherical interpolation of each column of two matrices.
+std::vector<float> slerp_columns(std::span<const float> from, std::span<const float> to, int64_t rows, double fraction);
+
 }  // namespace tandem

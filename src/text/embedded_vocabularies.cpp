@@ -6,18 +6,14 @@
 
 #include <span>
 
+#include "base/embed.h"
 #include "base/error.h"
 #include "base/handle.h"
 
 // The gzip files that cmake/vocabulary.cmake names.
-#define TANDEM_EMBED(symbol, file) \
-  asm(".pushsection .rodata\n" #symbol ": .incbin \"" file "\"\n" #symbol "_end: .popsection")
 TANDEM_EMBED(tandem_clip_gzip, TANDEM_CLIP_GZIP);
 TANDEM_EMBED(tandem_t5_gzip, TANDEM_T5_GZIP);
 TANDEM_EMBED(tandem_qwen_gzip, TANDEM_QWEN_GZIP);
-extern "C" [[gnu::visibility("hidden")]] const Bytef tandem_clip_gzip[], tandem_clip_gzip_end[];
-extern "C" [[gnu::visibility("hidden")]] const Bytef tandem_t5_gzip[], tandem_t5_gzip_end[];
-extern "C" [[gnu::visibility("hidden")]] const Bytef tandem_qwen_gzip[], tandem_qwen_gzip_end[];
 
 namespace tandem {
 namespace {

@@ -10,29 +10,11 @@
 namespace tandem {
 namespace {
 
-using Region = InpaintRegion::Region;
 using Bytes = std::vector<uint8_t>;
 
 constexpr int kColours = 3;
 
 size_t at(const Image& image, int x, int y) { return (static_cast<size_t>(y) * image.width + x) * kColours; }
-
-/// Beyond the image, its edges repeat.
-Bytes window(const Bytes& values, Size size, int channels, const Region& region) {
-  Bytes part;
-  part.reserve(int64_t{region.width} * region.height * channels);
-  for (int y = region.top; y < region.top + region.height; ++y) {
-    const int64_t row = int64_t{std::clamp(y, 0, size.height - 1)} * size.width;
-    for (int x = region.left; x < region.left + region.width; ++x) {
-      std::copy_n(&values[(row + std::clamp(x, 0, size.width - 1)) * channels], channels, std::back_inserter(part));
-    }
-  }
-  return part;
-}
-
-Image window(const Image& image, int left, int top, int width, int height) {
-  return {width, height, window(image.rgb, {image.width, image.height}, kColours, {left, top, width, height})};
-}
 
 /// Averages along rows of `width` values, and turns them into columns.
 Bytes blur_and_transpose(const Bytes& values, int64_t width, int radius) {
@@ -94,7 +76,7 @@ Region letterbox(Size content, Size size) {
 /// Each hole takes its colour from the same picture at half the size, whose own holes are filled in the same way.
 void fill_holes(Image& image, const Image& holes) {
   if (image.width == 1 && image.height == 1) return;
-  Image small = window(image, 0, 0, (image.width + 1) / 2, (image.height + 1) / 2);
+  Image small = crop(image, {0, 0, (image.width + 1) / 2, (image.height + 1) / 2});
   Image small_holes = small;
   for (size_t i = 0; i < small.rgb.size(); ++i) {
     const int x = static_cast<int>(i / kColours % small.width) * 2;
@@ -123,14 +105,14 @@ Image fit(const Image& image, Size size, Fit how) {
   if (how == Fit::Stretch) return resize(image, size.width, size.height);
   if (how == Fit::Crop) return cover(image, size.width, size.height);
   const Region inner = letterbox({image.width, image.height}, size);
-  return window(resize(image, inner.width, inner.height), -inner.left, -inner.top, size.width, size.height);
+  return crop(resize(image, inner.width, inner.height), {-inner.left, -inner.top, size.width, size.height});
 }
 
 InpaintRegion::InpaintRegion(std::shared_ptr<const Image> photo, const Bytes& repaint, const InpaintOptions& options)
     : options_(options), photo_(std::move(photo)) {
   const int reach = (5 * options.blur + 1) / 2;  // Of A1111's Gaussian kernel.
   changed_ = bounds_of(repaint, *photo_, reach);
-  shares_ = window(repaint, {photo_->width, photo_->height}, 1, changed_);
+  shares_ = crop(repaint, {photo_->width, photo_->height}, 1, changed_);
   for (uint8_t& share : shares_) share *= 255;
   // Doubled, the blurred mask is whole along a straight edge, and falls off outside it.
   const Bytes blurred = blur(shares_, changed_, reach);
@@ -153,20 +135,15 @@ Region InpaintRegion::around_the_mask(int padding) const {
 }
 
 Bytes InpaintRegion::scaled_mask(const Bytes& repaint) const {
-  const Bytes shown = window(repaint, {photo_->width, photo_->height}, 1, shown_);
+  const Bytes shown = crop(repaint, {photo_->width, photo_->height}, 1, shown_);
   const Size placed{placed_.width, placed_.height};
-  return window(stretch_mask(shown, {shown_.width, shown_.height}, placed), placed, 1,
+  return crop(stretch_mask(shown, {shown_.width, shown_.height}, placed), placed, 1,
                 {-placed_.left, -placed_.top, options_.size.width, options_.size.height});
 }
 
 Image InpaintRegion::cut(const Image& image) const {
-  const Box whole = cover_box(image.width, image.height, photo_->width, photo_->height);
-  const auto across = [&](double x) { return std::lerp(whole.left, whole.right, x / photo_->width); };
-  const auto down = [&](double y) { return std::lerp(whole.top, whole.bottom, y / photo_->height); };
-  const Box box{across(shown_.left), down(shown_.top), across(shown_.left + shown_.width),
-                down(shown_.top + shown_.height)};
-  return window(resize(image, box, placed_.width, placed_.height), -placed_.left, -placed_.top, options_.size.width,
-                options_.size.height);
+  return crop(crop_overlay(image, size_of(*photo_), shown_, {placed_.width, placed_.height}),
+              {-placed_.left, -placed_.top, options_.size.width, options_.size.height});
 }
 
 Image InpaintRegion::image() const {

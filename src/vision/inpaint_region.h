@@ -5,8 +5,7 @@
 #include <memory>
 #include <optional>
 
-#include "formats/image/image.h"
-#include "request/request.h"
+#include "vision/region.h"
 
 namespace tandem {
 
@@ -40,13 +39,6 @@ class InpaintRegion {
 
   /// The photo, with what the model drew in place of what the mask covers.
   Image composite(const Image& drawn) const;
-
-  struct Region {
-    int left = 0;
-    int top = 0;
-    int width = 0;
-    int height = 0;
-  };
 
  private:
   Region around_the_mask(int padding) const;

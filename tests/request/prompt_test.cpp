@@ -62,7 +62,7 @@ TEST(Prompts, OtherProgramsSyntaxIsRefusedByName) {
     EXPECT_THROWS(Unsupported, check_prompt_syntax({.prompt = prompt}), name) << prompt;
     EXPECT_THROWS(Unsupported, check_prompt_syntax({.negative = prompt}), name) << prompt;
     EXPECT_NO_THROW(check_prompt_syntax({.prompt = prompt, .literal = true})) << prompt;
-    const std::string escaped = escape_unsupported_syntax(prompt, /*is_negative=*/false);
+    const std::string escaped = escape_later_syntax(prompt, /*is_negative=*/false);
     EXPECT_NO_THROW(check_prompt_syntax({.prompt = escaped})) << escaped;
   }
   EXPECT_THROWS(Unsupported, check_prompt_syntax({.negative = "<lora:ink:1>"}), "negative prompt");

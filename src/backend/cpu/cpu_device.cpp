@@ -52,6 +52,7 @@ Kernel prepare(const Call& call, const Buffer& workspace) {
     case OpKind::Subtract:
     case OpKind::Multiply:
     case OpKind::Divide:
+    case OpKind::Prelu:
     case OpKind::Gated: return binary(call);
     case OpKind::Quantise: return quantise(call);
     case OpKind::Concat: return concat(call);

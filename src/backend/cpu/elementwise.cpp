@@ -124,6 +124,7 @@ Kernel binary(const Call& call) {
     case OpKind::Subtract: return combine(a, b, out, std::minus<>());
     case OpKind::Multiply: return combine(a, b, out, std::multiplies<>());
     case OpKind::Divide: return combine(a, b, out, std::divides<>());
+    case OpKind::Prelu: return combine(a, b, out, [](float x, float slope) { return x < 0 ? x * slope : x; });
     default:
       return sequence({copy(op.inputs[1], call.inputs[1], op.output, call.output),
                        activate(op.attributes.activation.value(), call.output),

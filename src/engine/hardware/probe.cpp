@@ -106,7 +106,7 @@ double least_seconds(Device& device, Workload work) {
 
 /// How many times longer a program takes once the card has reached its power limit and lowered its clock.
 double sustained_slowdown(Device& device, const Program& program) {
-  constexpr double kSettlingSeconds = 0.3, kTimedSeconds = 0.1;
+  constexpr double kSettlingSeconds = 0.3, kTimedSeconds = 0.05;
   const auto run = [&](int64_t times) {
     for (int64_t i = 0; i < times; ++i) device.run(program);
   };
@@ -114,10 +114,7 @@ double sustained_slowdown(Device& device, const Program& program) {
   run(std::llround(kSettlingSeconds / burst));
   device.synchronize();
   const int64_t times = std::llround(std::ceil(kTimedSeconds / burst));
-  const Stopwatch watch;
-  run(times);
-  device.synchronize();
-  return std::max(1.0, watch.seconds() / static_cast<double>(times) / burst);
+  return std::max(1.0, least_seconds(device, [&] { run(times); }) / static_cast<double>(times) / burst);
 }
 
 /// Zeros would flatter the device: it draws less power on them, and so runs faster.

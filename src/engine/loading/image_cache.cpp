@@ -50,12 +50,17 @@ SharedImage ImageCache::picture(const std::optional<Attachment>& file) {
 void ImageCache::add_pictures(const Request& request, DecodedInputs& decoded) {
   decoded.image = picture(request.image);
   decoded.mask = picture(request.mask);
+  if (request.outpaint) add_outpainting(decoded, *request.outpaint);
   decoded.keypoints = picture(request.keypoints);
   for (const Control& control : request.controls) {
     decoded.controls.push_back(control.image ? picture(control.image) : decoded.image);
   }
   for (const ImagePrompt& prompt : request.image_prompts) decoded.image_prompts.push_back(picture(prompt.image));
   for (const Reference& reference : request.references) decoded.references.push_back(picture(reference.image));
+}
+
+std::string ImageCache::parameters(const Attachment& file) {
+  return image_parameters(*content_of(file), file.name).value_or("");
 }
 
 std::shared_ptr<const Face> ImageCache::face(const Attachment& file, const std::function<InstantIdFiles()>& files) {

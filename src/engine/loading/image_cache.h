@@ -15,6 +15,9 @@ class ImageCache {
   /// Sets the pictures of `decoded`. Thread-safe.
   void add_pictures(const Request& request, DecodedInputs& decoded);
 
+  /// A1111's text in a picture's file, or nothing.
+  static std::string parameters(const Attachment& file);
+
   /// Sets its faces. `files` is called only if one has to be found in a photo. Where it is empty, a photo gives a face
   /// that has nothing but its size, which is enough to plan with. For one thread.
   void add_faces(const Request& request, DecodedInputs& decoded, const std::function<InstantIdFiles()>& files);

@@ -9,6 +9,7 @@ void Model::check_weights() const {
   for (const Tensor& tensor : graph->tensors) {
     if (tensor.kind == TensorKind::Weight) Recipe::check(weights, tensor);
   }
+  if (spec->upscaler()) return;
   for (const auto& [tensor_name, shape] : spec->family().host_tensors()) {
     Recipe::check(weights, {.source = std::make_shared<WeightSource>(std::vector{tensor_name}, shape)});
   }

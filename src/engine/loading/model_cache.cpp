@@ -52,7 +52,7 @@ void warn_of_unused_inputs(const ImageInputs& image, Warnings& warnings) {
     warnings.push_back(
         formatted("this model reads only the first {} tokens of a prompt; the rest has no effect", *tokens));
   }
-  if (request.no_overlay && is_blank(*decoded.mask, *request.mask_mode)) {
+  if (request.mask && request.no_overlay && is_blank(*decoded.mask, *request.mask_mode)) {
     warnings.push_back(formatted("{} selects nothing, so nothing is repainted", request.mask->name));
   }
 }
@@ -115,25 +115,32 @@ std::shared_ptr<const WeightSet> ModelCache::weights(const Loras& loras, const s
 }
 
 Task ModelCache::task(const Request& request, bool previews) {
-  Task task{.file_identities = file_identities(request)};
+  auto identities = file_identities(request);
   // The quickest to fail come first.
   DecodedInputs decoded;
   image_cache_.add_pictures(request, decoded);
-  const auto mask_mode = request.mask ? std::optional(check_mask(request, decoded)) : std::nullopt;
+  Request checked = request;
+  if (request.is_masked()) checked.mask_mode = request.mask ? check_mask(request, decoded) : MaskMode::White;
   std::function<InstantIdFiles()> face_models;
   if (need_weights_)
     face_models = [&] { return loader_.resolver().instantid(request.instantid, /*needs_detection=*/true); };
   image_cache_.add_faces(request, decoded, face_models);
 
-  Request filled = loader_.with_defaults(request);
-  filled.mask_mode = mask_mode;
+  Task task = request.is_postprocessed() ? postprocessed_task(checked, decoded, previews) : drawing_task(checked, decoded, previews);
+  task.file_identities = std::move(identities);
+  return task;
+}
+
+Task ModelCache::drawing_task(const Request& request, DecodedInputs decoded, bool previews) {
+  Task task;
+  const Request filled = loader_.with_defaults(request);
   const ModelParts parts = loader_.parts(filled);
   task.model = model(parts);
   const Loras used = loras(filled, parts);
   task.weights = weights(used, task.model);
   Warnings& warnings = task.notes.warnings;
   note_hub_sources(parts, task.notes);
-  if (parts.checkpoint->architecture() == Architecture::Sdxl) decoded.embeddings = loader_.embeddings(filled, warnings);
+  if (task.model->spec->family().reads_prompt_syntax()) decoded.embeddings = loader_.embeddings(filled, warnings);
   for (const auto& [lora, scale, text_scale] : used) {
     if (!lora->warning().empty()) warnings.push_back(lora->warning());
     if (!filled.as_diffusers) add_bundled_embeddings(*lora, filled, decoded.embeddings);
@@ -162,26 +169,29 @@ std::vector<ImageTask> ModelCache::load(BatchRequest batch, const Policy& policy
   std::set<std::string> logged;
   Request previous;
   std::shared_ptr<const Task> latest;
-  for (size_t i = 0; i < batch.requests.size(); ++i) {
+  const auto add = [&](Request image) {
     check_cancelled();
+    loader_.expand_wildcards(image);
+    previous.seed = image.seed;
+    if (previous.is_variation()) previous.variation_seed = image.variation_seed;
+    if (!latest || image != previous) latest = std::make_shared<const Task>(task(image, batch.previews));
+    if (latest->model && checked_models.insert(latest->model).second) check_policy(policy, *latest->model);
+    for (const std::string& warning : latest->notes.warnings) {
+      if (logged.insert(warning).second) log::warn("{}", warning);
+    }
+    images.push_back({static_cast<int>(images.size()), *image.seed, latest, image.variation_seed});
+    previous = std::move(image);
+  };
+  for (size_t i = 0; i < batch.requests.size(); ++i) {
     Request request = std::move(batch.requests[i]);
-    const int count = request.count;
     try {
       check(request);
-      previous.seed = request.seed = first_seed(request);
-      request.count = 1;
-      if (!latest || request != previous) latest = std::make_shared<const Task>(task(request, batch.previews));
-      if (checked_models.insert(latest->model).second) check_policy(policy, *latest->model);
+      request.seed = first_seed(request);
+      for (int index = 0, count = image_count(request); index < count; ++index) add(image_at(request, index));
     } catch (const InputError& error) {
       if (batch.origins.empty()) throw;
       throw InputError("{}: {}", batch.origins[i], error.what());
     }
-    for (const std::string& warning : latest->notes.warnings) {
-      if (logged.insert(warning).second) log::warn("{}", warning);
-    }
-    for (int image = 0; image < count; ++image)
-      images.push_back({static_cast<int>(images.size()), *request.seed + image, latest});
-    previous = std::move(request);
   }
   return images;
 }

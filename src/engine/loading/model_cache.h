@@ -4,7 +4,7 @@
 #include "engine/hardware/hardware.h"
 #include "engine/loading/image_cache.h"
 #include "engine/loading/model_loader.h"
-#include "engine/loading/task.h"
+#include "engine/loading/postprocessing.h"
 #include "pipeline/image_inputs.h"
 
 namespace tandem {
@@ -25,6 +25,17 @@ class ModelCache {
   using Loras = std::vector<std::tuple<std::shared_ptr<const Lora>, double, double>>;
 
   Task task(const Request& request, bool previews);
+  /// For one run of the model's graph.
+  Task drawing_task(const Request& request, DecodedInputs decoded, bool previews);
+
+  // In postprocessing_tasks.cpp.
+  Task postprocessed_task(const Request& request, const DecodedInputs& decoded, bool previews);
+  /// `field` is for errors.
+  Postprocessing::Pass later_pass(std::string_view field, const Request& request, DecodedInputs decoded, bool previews);
+  Postprocessing::Enlargement enlargement(const std::string& upscaler, Size from, Size to);
+  std::shared_ptr<const Model> upscaler_model(const std::string& name);
+  Size usual_size(const Task& task);
+
   std::shared_ptr<const Model> model(const ModelParts& parts);
   std::shared_ptr<const WeightSet> weights(const Loras& loras, const std::shared_ptr<const Model>& model);
   Loras loras(const Request& request, const ModelParts& parts);
@@ -37,6 +48,7 @@ class ModelCache {
   ImageCache image_cache_;
   SharedCache<std::string, ModelSpec> specs_{8};
   SharedCache<ModelParts, const Model> models_{8};
+  SharedCache<std::shared_ptr<const Component>, const Model> upscalers_{4};
   SharedCache<std::pair<std::shared_ptr<const Model>, Loras>, const WeightSet> weight_sets_{16};
 };
 

@@ -60,6 +60,8 @@ class Inspector {
       case ModelKind::IpAdapter: loader_.check_image_encoder({model.path}); break;
       case ModelKind::ImageEncoder: open_image_encoder(options); break;
       case ModelKind::TextEncoder: open_text_encoders(options); break;
+      case ModelKind::Upscaler: open_upscaler(model.path); break;
+      case ModelKind::Wildcard: break;
       case ModelKind::InstantId: loader_.resolver().instantid(model.path, /*needs_detection=*/false); break;
       case ModelKind::Lora: {
         const TensorFile stored = read_tensor_file(model.path);

@@ -10,6 +10,7 @@
 #include "request/defaults.h"
 #include "request/prompt.h"
 #include "request/unsupported_syntax.h"
+#include "request/wildcards.h"
 #include "weights/catalog/model_files.h"
 
 namespace tandem {
@@ -52,10 +53,13 @@ ModelLoader::ModelLoader(const EngineOptions& options) : options_(options.checkp
 void ModelLoader::refresh(const ResolvedFiles& files) {
   resolver_.refresh(files);
   defaults_.clear();
+  wildcards_.clear();
 }
 
 Aliases ModelLoader::resolve_files(Request& request, Warnings& warnings) {
+  expand_wildcards(request);
   Aliases files = resolver_.named_files(request);
+  if (!request.needs_model()) return files;
   request = with_defaults(request);
   if (!traits(request.model).is_sdxl()) {
     add_found_parts(request, files);
@@ -172,12 +176,31 @@ Request ModelLoader::with_defaults(Request request) {
   return request;
 }
 
+void ModelLoader::expand_wildcards(Request& request) {
+  constexpr int64_t kMaxFile = 16 * kMiB;
+  tandem::expand_wildcards(request, [&](const std::string& name) -> std::span<const std::string> {
+    const ResolvedPath& file = resolver_.find(ModelKind::Wildcard, name);
+    if (!wildcards_.contains(file)) wildcards_.emplace(file, parse_wildcard_file(read_text(file.path, kMaxFile), file.path));
+    return wildcards_.at(file);
+  });
+}
+
+ModelParts::Shared ModelLoader::upscaler(const std::string& name) {
+  return component(ModelKind::Upscaler, resolver_.find(ModelKind::Upscaler, name));
+}
+
+std::shared_ptr<const FaceDetector> ModelLoader::face_detector() {
+  if (!face_detector_) face_detector_ = std::make_shared<const FaceDetector>(find_yunet(options_));
+  return face_detector_;
+}
+
 ModelParts::Shared ModelLoader::component(ModelKind kind, const ResolvedPath& file) {
   return components_.get({kind, file}, [&] {
     CheckpointOptions options = options_;
     options.model = file.path;
     return std::make_shared<const Component>(kind == ModelKind::Vae            ? open_vae(options)
                                              : kind == ModelKind::ControlNet   ? open_controlnet(options)
+: kind == ModelKind::Upscaler ? open_upscaler(file.path)
                                              : kind == ModelKind::ImageEncoder ? open_image_encoder(options)
                                                                                : open_ip_adapter(file.path));
   });
@@ -265,7 +288,7 @@ std::shared_ptr<const Embedding> ModelLoader::embedding(const ResolvedPath& file
 }
 
 Embeddings ModelLoader::embeddings(const Request& request, Warnings& warnings) {
-  const std::string prompts = request.prompt + "\n" + request.negative.value_or("");
+  const std::string prompts = join(std::array{request.prompt, request.negative.value_or(""), request.detailer_prompt, request.detailer_negative}, "\n");
   Embeddings all;
   for (const EmbeddingUse& use : request.embeddings) {
     const ResolvedPath& file = resolver_.find(ModelKind::Embedding, use.name);

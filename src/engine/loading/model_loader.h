@@ -8,6 +8,7 @@
 #include "engine/loading/model_resolver.h"
 #include "engine/loading/model_traits.h"
 #include "families/families.h"
+#include "vision/face_detector.h"
 #include "weights/lora/lora.h"
 
 namespace tandem {
@@ -39,7 +40,11 @@ class ModelLoader {
   const Request& model_defaults(const Request& request);
   /// The request, with the model's defaults in place of what it leaves open.
   Request with_defaults(Request request);
+  /// By the request's seed, from the files under --models-dir.
+  void expand_wildcards(Request& request);
   ModelParts parts(const Request& request);
+  ModelParts::Shared upscaler(const std::string& name);
+  std::shared_ptr<const FaceDetector> face_detector();
   /// Null where the checkpoint is without weights.
   std::shared_ptr<const Lora> lora(const std::string& name, const std::shared_ptr<const Checkpoint>& checkpoint);
   /// Those that the request lists, and those under --models-dir that its prompts mention.
@@ -63,6 +68,8 @@ class ModelLoader {
   CheckpointOptions options_;
   ModelResolver resolver_;
   std::map<std::string, Request> defaults_;
+  std::map<ResolvedPath, std::vector<std::string>> wildcards_;
+  std::shared_ptr<const FaceDetector> face_detector_;
 
   int64_t generations_ = 0;
   LruCache<std::vector<ResolvedPath>, FoundParts> found_parts_{64};

@@ -17,7 +17,15 @@ namespace fs = std::filesystem;
 /// In the order of ModelKind.
 constexpr std::array kKinds = {"model",       "VAE",        "LoRA",          "embedding",
                                "ControlNet",  "IP-Adapter", "image encoder", "InstantID folder",
-                               "text encoder"};
+                               "text encoder", "upscaler", "wildcard"};
+/// A1111 lists Real-ESRGAN's files under other names.
+constexpr std::pair<std::string_view, std::string_view> kUpscalerNames[] = {
+    {"R-ESRGAN 4x+", "RealESRGAN_x4plus"},
+    {"R-ESRGAN 4x+ Anime6B", "RealESRGAN_x4plus_anime_6B"},
+    {"R-ESRGAN 2x+", "RealESRGAN_x2plus"},
+    {"R-ESRGAN General 4xV3", "realesr-general-x4v3"},
+    {"R-ESRGAN General WDN 4xV3", "realesr-general-wdn-x4v3"},
+    {"R-ESRGAN AnimeVideo", "realesr-animevideov3"}};
 /// From an IP-Adapter's folder, as its authors lay theirs out.
 constexpr std::array kEncoderFolders = {"image_encoder", "../image_encoder", "../models/image_encoder",
                                         "../sdxl_models/image_encoder"};
@@ -72,7 +80,10 @@ const ResolvedPath& ModelResolver::find(ModelKind kind, const std::string& name)
 
 std::string ModelResolver::look_up(ModelKind kind, std::string name) {
   const bool is_alias = options_.aliases && options_.aliases->contains({kind, name});
-  const bool may_be_a_path = is_alias || !options_.aliases;
+  const bool may_be_a_path = kind != ModelKind::Wildcard && (is_alias || !options_.aliases);
+  for (const auto& [listed_as, file] : kUpscalerNames) {
+    if (kind == ModelKind::Upscaler && name == listed_as) name = file;
+  }
   if (is_alias) name = options_.aliases->at({kind, name});
   if (may_be_a_path && kind == ModelKind::Checkpoint && name == kMiniature) return name;
   std::error_code absent;
@@ -88,6 +99,7 @@ std::string ModelResolver::look_up(ModelKind kind, std::string name) {
   std::vector<std::string> names;
   for (const CatalogEntry& entry : listed(kind)) names.push_back(entry.name);
   throw UnknownName("there is no {} {}{}{}", name_of(kind), quote(name),
+kind == ModelKind::Wildcard ? " in the folder wildcards under --models-dir" :
                     !may_be_a_path ? " among those listed"
                     : scanned      ? ", as a path or under --models-dir"
                                    : "; give its path, or a --models-dir that holds it",
@@ -99,12 +111,16 @@ Aliases ModelResolver::named_files(const Request& request) {
   const auto check_name = [&](ModelKind kind, const std::string& name) {
     if (!name.empty()) files[{kind, name}] = find(kind, name).path;
   };
-  check_name(ModelKind::Checkpoint, request.model);
+  if (request.needs_model()) check_name(ModelKind::Checkpoint, request.model);
   check_name(ModelKind::Checkpoint, request.refiner);
   if (request.vae != kNoVae) check_name(ModelKind::Vae, request.vae);
   for (const TextEncoderUse& each : request.text_encoders) check_name(ModelKind::TextEncoder, each.name);
   check_name(ModelKind::InstantId, request.instantid);
   for (const LoraUse& lora : all_loras(request)) check_name(ModelKind::Lora, lora.name);
+  for (const LoraUse& lora : all_loras({.prompt = request.detailer_prompt, .literal = request.literal})) check_name(ModelKind::Lora, lora.name);
+  for (const std::string& upscaler : {request.upscaler, request.hires_upscaler}) {
+    if (upscaler != kLanczos) check_name(ModelKind::Upscaler, upscaler);
+  }
   for (const EmbeddingUse& embedding : request.embeddings) check_name(ModelKind::Embedding, embedding.name);
   for (const Control& control : request.controls) check_name(ModelKind::ControlNet, control.name);
   for (const ImagePrompt& prompt : request.image_prompts) {

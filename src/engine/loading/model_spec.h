@@ -7,6 +7,7 @@
 
 #include "base/lru_cache.h"
 #include "pipeline/pipeline.h"
+#include "pipeline/upscaling.h"
 #include "plan/search/planner.h"
 
 namespace tandem {
@@ -15,8 +16,12 @@ namespace tandem {
 class ModelSpec {
  public:
   ModelSpec(std::shared_ptr<const Family> family, Precisions precisions);
+  /// Of its graph's key, only the size counts, which is that of the picture to enlarge.
+  ModelSpec(UpscalerConfig upscaler, Precision precision);
 
+  /// A model is one or the other.
   const Family& family() const { return *family_; }
+  const std::optional<UpscalerConfig>& upscaler() const { return upscaler_; }
   const Precisions& precisions() const { return precisions_; }
   /// Older ones have lower numbers.
   int64_t serial() const { return serial_; }
@@ -26,6 +31,7 @@ class ModelSpec {
 
  private:
   std::shared_ptr<const Family> family_;
+  std::optional<UpscalerConfig> upscaler_;
   Precisions precisions_;
   int64_t serial_;
   std::mutex mutex_;

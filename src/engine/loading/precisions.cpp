@@ -56,6 +56,12 @@ std::optional<DType> parse_precision(std::string_view name) {
   throw InputError("--precision {}: not supported; use fp16, bf16, fp32, fp8 or int8", quote(name));
 }
 
+// Like the autoencoder, it would show the error of anything narrower than fp16.
+Precision upscaler_precision(std::optional<DType> asked, const Hardware& hardware) {
+  if (asked == DType::F32 || hardware.first_without(DType::F16) != nullptr) return {};
+  return {DType::F16, DType::F16};
+}
+
 Precisions choose_precisions(const AssembledModel& model, std::optional<DType> asked, const Hardware& hardware) {
   const bool on_cpu = hardware.first_without(DType::F16) != nullptr;
   if (const DeviceProfile* old = on_cpu || !asked ? nullptr : hardware.first_without(*asked)) {

@@ -7,6 +7,8 @@
 
 namespace tandem {
 
+struct Postprocessing;
+
 /// Images that differ only in their seeds share one.
 struct Task {
   /// With every default filled in.
@@ -23,6 +25,8 @@ struct Task {
   /// Of the files that those are read from again, by name.
   std::map<std::string, std::string> file_identities;
   Notes notes;
+  /// Where this is set, its tasks run in this one's place, and this has no key and no weights.
+  std::shared_ptr<const Postprocessing> postprocessing;
 };
 
 struct ImageTask {
@@ -30,6 +34,16 @@ struct ImageTask {
   int index = 0;
   uint64_t seed = 0;
   std::shared_ptr<const Task> task;
+  std::optional<uint64_t> variation_seed;
+  /// In place of the task's own, for a pass over an earlier one's picture.
+  std::shared_ptr<const DecodedInputs> pictures;
+
+  Request request() const {
+    Request own = task->request;
+    own.seed = seed;
+    if (own.is_variation()) own.variation_seed = variation_seed;
+    return own;
+  }
 };
 
 }  // namespace tandem

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "engine/loading/postprocessing.h"
 
 namespace tandem {
 namespace {
@@ -12,7 +13,7 @@ bool calibrate_disk_for(const Deployment& deployment, const Model& model, Hardwa
   const bool reads_the_disk = std::ranges::any_of(deployment.waves.front().groups, [](const Group& group) {
     return std::ranges::count(group.plan->weight_groups, WeightTier::Disk, &WeightGroup::source) > 0;
   });
-  if (!reads_the_disk) return false;
+  if (!reads_the_disk || model.spec->upscaler()) return false;
   for (const auto& [name, tensor] : model.weights.tensors()) {
     const ComponentRole role = model.spec->family().role_of(name.substr(0, name.find('.')));
     if (role == ComponentRole::Denoiser) return hardware.calibrate_disk(*tensor.file);
@@ -22,10 +23,28 @@ bool calibrate_disk_for(const Deployment& deployment, const Model& model, Hardwa
 
 int64_t pixels(const Task& task) { return int64_t{task.key.graph.size.width} * task.key.graph.size.height; }
 
+/// An upscaler has none of the modules that a map or shards place, so there the planner chooses.
+Policy policy_for(const Task& task, const Policy& policy) {
+  const bool applies = !task.key.spec->upscaler() || policy.mode == Mode::Rows || policy.mode == Mode::Replicate;
+  if (!applies) return {.balance = policy.balance};
+  Policy own = policy;
+  if (task.key.spec->upscaler()) own.no_split.clear();
+  return own;
+}
+
+std::vector<DeviceProfile> devices_for(const Task& task, Hardware& hardware, const Policy& policy) {
+  std::vector<DeviceProfile> devices = hardware.profiles();
+  if (!task.key.spec->upscaler() || !policy.map) return devices;
+  const std::vector<int> named = policy.map->devices(hardware.ids());
+  std::erase_if(devices, [&](const DeviceProfile& device) { return std::ranges::count(named, device.id) == 0; });
+  return devices;
+}
+
 }  // namespace
 
-Deployment deploy(const Task& task, int images, Hardware& hardware, const Policy& policy) {
-  const std::vector<DeviceProfile> devices = hardware.profiles();
+Deployment deploy(const Task& task, int images, Hardware& hardware, const Policy& asked) {
+  const std::vector<DeviceProfile> devices = devices_for(task, hardware, asked);
+  const Policy policy = policy_for(task, asked);
   for (;;) {
     auto outcome = choose_plan(task.key.work(task.model_calls, images), devices, hardware.host(), policy);
     if (const auto* refusal = std::get_if<Infeasible>(&outcome)) {
@@ -46,7 +65,8 @@ void sort_by_plan(std::vector<ImageTask>& images, const Policy& policy) {
 }
 
 // Of the images that differ only in size, only the largest is tried, so a long list of sizes costs no more than one.
-void check_fit(const std::vector<ImageTask>& images, Hardware& hardware, const Policy& policy) {
+void check_fit(const std::vector<ImageTask>& batch, Hardware& hardware, const Policy& policy) {
+  const std::vector<ImageTask> images = all_passes(batch);
   if (std::ranges::all_of(images, [&](const ImageTask& image) { return image.task->key == images.front().task->key; }))
     return;
   std::map<PlanKey, const Task*> largest;
@@ -60,7 +80,7 @@ void check_fit(const std::vector<ImageTask>& images, Hardware& hardware, const P
   std::optional<DoesNotFit> hardest;
   for (const auto& [key, task] : largest) {
     try {
-      if (!fits(task->key.least_work(), hardware.profiles(), hardware.host(), policy))
+      if (!fits(task->key.least_work(), devices_for(*task, hardware, policy), hardware.host(), policy_for(*task, policy)))
         deploy(*task, 1, hardware, policy);
     } catch (const DoesNotFit& refusal) {
       if (!hardest || refusal.minimum_bytes > hardest->minimum_bytes) hardest = refusal;
@@ -69,8 +89,10 @@ void check_fit(const std::vector<ImageTask>& images, Hardware& hardware, const P
   if (hardest) throw DoesNotFit(*hardest);
 }
 
-PlanSummary plan_batch(const std::vector<ImageTask>& images, Hardware& hardware, const Policy& policy) {
-  check_fit(images, hardware, policy);
+PlanSummary plan_batch(const std::vector<ImageTask>& batch, Hardware& hardware, const Policy& policy) {
+  check_fit(batch, hardware, policy);
+  const std::vector<ImageTask> images = all_passes(batch);
+  if (images.empty()) throw InputError("Lanczos runs on no device, so there is nothing to plan");
   std::map<PlanKey, std::pair<const Task*, int>> by_key;
   for (const ImageTask& image : images) ++by_key.try_emplace(image.task->key, image.task.get(), 0).first->second.second;
   PlanSummary summary(hardware.profiles());
@@ -78,9 +100,10 @@ PlanSummary plan_batch(const std::vector<ImageTask>& images, Hardware& hardware,
     const auto& [task, count] = entry;
     // Replicas that were asked for work on different plans side by side.
     const int side_by_side = policy.mode == Mode::Replicate ? static_cast<int>(images.size()) : count;
-    if (by_key.size() > 1) summary.reasons.push_back(formatted("For {} of {}:", count, to_string(key.graph.size)));
+    if (by_key.size() > 1) summary.reasons.push_back(formatted("{} {} of {}:", key.spec->upscaler() ? "To upscale" : "For", count, to_string(key.graph.size)));
     summary.add(deploy(*task, side_by_side, hardware, policy), count);
   }
+  summary.images = static_cast<int>(batch.size());
   return summary;
 }
 

@@ -9,15 +9,15 @@
 namespace tandem {
 
 /// How the devices would make so many images like this one. Throws DoesNotFit.
-Deployment deploy(const Task& task, int images, Hardware& hardware, const Policy& policy);
+Deployment deploy(const Task& task, int images, Hardware& hardware, const Policy& asked);
 
 /// Puts the images of one plan together, and among those the images of the same weights. Only replicas that were
 /// asked for take images in the order given.
 void sort_by_plan(std::vector<ImageTask>& images, const Policy& policy);
 
 /// If the images need several plans, throws the hardest one's DoesNotFit now, before any has been made.
-void check_fit(const std::vector<ImageTask>& images, Hardware& hardware, const Policy& policy);
+void check_fit(const std::vector<ImageTask>& batch, Hardware& hardware, const Policy& policy);
 
-PlanSummary plan_batch(const std::vector<ImageTask>& images, Hardware& hardware, const Policy& policy);
+PlanSummary plan_batch(const std::vector<ImageTask>& batch, Hardware& hardware, const Policy& policy);
 
 }  // namespace tandem

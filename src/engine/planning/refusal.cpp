@@ -20,7 +20,7 @@ std::optional<Size> largest_smaller_size(PlanKey key, std::span<const DeviceProf
   const Size asked = shape.size;
   const std::optional<Size> first_pass = shape.first_pass_size;
   const int longer = std::max(asked.width, asked.height);
-  const int multiple = key.spec->family().defaults({}).side_multiple;
+  const int multiple = key.spec->upscaler() ? 1 : key.spec->family().defaults({}).side_multiple;
   std::optional<Size> largest;
   for (int fitting = 0, failing = static_cast<int>(ceil_div(longer, kStep)); failing - fitting > 1;) {
     const int middle = (fitting + failing) / 2;

@@ -25,6 +25,16 @@ int64_t bytes_to_load(const Plan& plan) {
 
 }  // namespace
 
+void PreparedImage::fill(const Tensor& input, int call, std::span<std::byte> target) const {
+  if (inputs) return inputs->fill(input, call, target);
+  write_upscaling_input(task->key.spec->upscaler().value(), pictures->image->image, target);
+}
+
+Image PreparedImage::picture_from(const Runner::Result& output) const {
+  if (inputs) return to_image(output.tensor, output.data);
+  return read_upscaled(task->key.spec->upscaler().value(), pictures->image->image, output.tensor, output.data);
+}
+
 // Other weights under the same plan keep its addresses and programs, and only the weight groups that differ are sent.
 void Replica::load(const PreparedImage& image) {
   deliver();
@@ -54,7 +64,7 @@ void Replica::load(const PreparedImage& image) {
 
 void Replica::admit(PreparedImage& image) {
   const Plan& next = image.chosen.plan();
-  ImageStarted start{image.index, image.inputs->request(), image.task->steps,      next.device_ids(),
+  ImageStarted start{image.index, image.request(), image.task->steps,      next.device_ids(),
                      {},          image.chosen.seconds,    image.amortized_seconds};
   for (const DevicePlan& device : next.devices) start.planned_bytes.push_back(device.planned_bytes());
   image.batch->notify(&Callbacks::on_start, std::move(start));
@@ -62,8 +72,7 @@ void Replica::admit(PreparedImage& image) {
   if (!runner_ || image.chosen.executable != executable_ || image.task->weights != weights_) load(image);
   const auto vacant = std::ranges::find_if(slots_, [](const auto& slot) { return !slot; });
   Slot& slot = vacant->emplace(Slot{std::move(image), static_cast<int>(vacant - slots_.begin())});
-  slot.image.inputs->encoded_text = cached_text(slot);
-  if (slot.image.inputs->encoded_text) slot.stage = kTextStage + 1;
+  if (slot.image.inputs && !take_cached_texts(slot)) slot.stage = kTextStage + 1;
 }
 
 int Replica::occupied_slots() const {
@@ -94,13 +103,16 @@ void Replica::run_stage(int stage) {
   }
   if (due != 0) {
     runner_->run_stage(stage, due, [&](int index, const Tensor& input, std::span<std::byte> target) {
-      slots_[index]->image.inputs->fill(input, slots_[index]->call, target);
+      slots_[index]->image.fill(input, slots_[index]->call, target);
     });
   }
 
   for (std::optional<Slot>& slot : slots_) {
     if (!slot || slot->stage != stage) continue;
-    if (stage == kTextStage) cached_text(*slot) = slot->image.inputs->encoded_text = read_text(slot->index);
+    if (stage == kTextStage && slot->image.inputs) {
+      cached_text(*slot) = read_text(slot->index);
+      if (take_cached_texts(*slot)) continue;
+    }
     if (loops) {
       if (calls_in_pass(*slot) > 0) ++slot->calls_queued;
       if (++slot->call < calls_in_pass(*slot)) continue;
@@ -115,9 +127,16 @@ void Replica::run_stage(int stage) {
 
 std::shared_ptr<const EncodedText>& Replica::cached_text(const Slot& slot) {
   const Request& request = slot.image.task->request;
-  return texts_.get({request.prompt, request.negative, request.literal, request.as_diffusers, request.follows_a1111(),
+  const Prompts& prompts = *slot.image.inputs->prompts_to_encode();
+  return texts_.get({prompts.prompt, prompts.negative, request.literal, request.as_diffusers, request.follows_a1111(),
                      request.prompt_tokens, slot.image.task->decoded.embeddings},
                     [] { return nullptr; });
+}
+
+bool Replica::take_cached_texts(const Slot& slot) {
+  ImageInputs& inputs = *slot.image.inputs;
+  while (inputs.prompts_to_encode() != nullptr && cached_text(slot)) inputs.add_encoded_text(cached_text(slot));
+  return inputs.prompts_to_encode() != nullptr;
 }
 
 std::shared_ptr<const EncodedText> Replica::read_text(int slot) {
@@ -158,11 +177,11 @@ void Replica::deliver() {
     if (slots_[slot.index]) slots_[slot.index]->watch = {};
     batch.notify(&Callbacks::on_progress, ImageProgress{slot.image.index, task.steps, task.steps});
     const auto result =
-        std::make_shared<ImageResult>(slot.image.index, slot.image.inputs->request(), task.model->name, Image(),
+        std::make_shared<ImageResult>(slot.image.index, slot.image.request(), task.model->name, Image(),
                                       plan().device_ids(), usage_, slot.watch.seconds(), task.notes, plan().mesh);
     if (kImplausibleSlowness * result->seconds < slot.image.chosen.seconds / plan().slots) hardware_.forget_rates();
     try {
-      result->image = to_image(output.tensor, output.data);
+      result->image = slot.image.picture_from(output);
     } catch (const Error&) {
       if (task.key.spec->precisions().wide_autoencoder && !task.key.graph.wide_autoencoder) {
         on_overflow_.retry(slot.image.batch, slot.image);
@@ -172,7 +191,7 @@ void Replica::deliver() {
       continue;
     }
     if (task.key.graph.wide_autoencoder) on_overflow_.mended(task.model);
-    const auto hand_over = [result, region = slot.image.inputs->pictures().inpaint_region()](Callbacks& callbacks) {
+    const auto hand_over = [result, region = slot.image.inputs ? slot.image.inputs->pictures().inpaint_region() : nullptr](Callbacks& callbacks) {
       if (region) result->image = region->composite(result->image);
       if (callbacks.on_result) callbacks.on_result(std::move(*result));
     };

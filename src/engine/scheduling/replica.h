@@ -20,6 +20,7 @@ struct GroupPlan {
 /// An image that is ready for devices.
 struct PreparedImage : ImageTask {
   std::shared_ptr<Batch> batch;
+  /// Null for an upscaler, which takes only the image of `pictures`.
   std::unique_ptr<ImageInputs> inputs;
   /// See ImageStarted.
   double amortized_seconds = 0;
@@ -29,6 +30,10 @@ struct PreparedImage : ImageTask {
   Balance balance = Balance::SoonestFinish;
   /// This and the later images that those groups will share.
   int images_left = 1;
+
+  void fill(const Tensor& input, int call, std::span<std::byte> target) const;
+  /// Throws an Error if a value is not finite.
+  Image picture_from(const Runner::Result& output) const;
 };
 
 /// For one thread.
@@ -74,7 +79,10 @@ class Replica {
   const Plan& plan() const { return *executable_->plan; }
   void load(const PreparedImage& image);
   void run_stage(int stage);
+  /// Of the prompts that the slot's image is to encode next.
   std::shared_ptr<const EncodedText>& cached_text(const Slot& slot);
+  /// Returns whether any prompt is left for the text stage.
+  bool take_cached_texts(const Slot& slot);
   std::shared_ptr<const EncodedText> read_text(int slot);
   void report_progress(Slot& slot);
 

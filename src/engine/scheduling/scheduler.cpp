@@ -155,15 +155,14 @@ void Scheduler::arrange(const QueuedBatch& queued, const ReplicaPool::Status& st
 PreparedImage Scheduler::prepare(QueuedBatch& queued) {
   PreparedImage image{queued.images.front(), queued.batch};
   const Task& task = *image.task;
-  if (queued.decoded_task != image.task) {
+  if (!image.pictures && queued.decoded_task != image.task) {
     queued.decoded = models_.decode(task);
     queued.decoded_task = image.task;
   }
-  Request request = task.request;
-  request.seed = image.seed;
-  image.inputs =
-      std::make_unique<ImageInputs>(task.key.spec->family(), task.model->tokenizers, task.model->weights.tensors(),
-                                    std::move(request), queued.decoded, task.key.graph.previews);
+  if (!task.key.spec->upscaler()) {
+    image.inputs = std::make_unique<ImageInputs>(task.key.spec->family(), task.model->tokenizers, task.model->weights.tensors(),
+                                    image.request(), image.pictures ? *image.pictures : queued.decoded, task.key.graph.previews);
+  }
   image.images_left = arrangement_.images_left--;
   image.balance = policy_.balance;
   const Wave& wave = wave_for(*arrangement_.plan.deployment, image.images_left);
@@ -177,7 +176,7 @@ PreparedImage Scheduler::prepare(QueuedBatch& queued) {
     image.candidates.push_back({executable, effort * group.seconds.back()});
     arrangement_.lookahead += group.plan->slots;
   }
-  image.inputs->prefill(wave.groups.front().plan->graph);
+  if (image.inputs) image.inputs->prefill(wave.groups.front().plan->graph);
   return image;
 }
 

@@ -22,6 +22,7 @@ class Sdxl final : public Family {
     return schedule(pass.refines);
   }
   bool uses_cfg(const Request& request) const override { return request.guidance.value() > 1; }
+  bool reads_prompt_syntax() const override { return true; }
   bool has_large_activations() const override { return false; }
   std::vector<HostTensor> host_tensors() const override { return {}; }
   bool has_refiner() const override { return config_.refiner.has_value(); }
@@ -33,7 +34,7 @@ class Sdxl final : public Family {
   void resolve(Request& request, const DecodedInputs& decoded) const override;
   /// The model's two text encoders come first, and then the refiner's.
   PromptTokens tokenize(const Tokenizers& tokenizers, const Request& request, const Embeddings& embeddings,
-                        int cfg_branches) const override;
+                        int cfg_branches, std::array<int, 2> least_chunks) const override;
   void complete_key(GraphKey&, const Request&, const DecodedInputs&, int /*model_calls*/) const override {}
 
   /// The context, [chunks, positions, width], and the pooled text, [branches, width]. Then the same for a refiner.

@@ -127,11 +127,11 @@ void encode_for(PipelineBuilder& builder, const DenoiserConfig& denoiser, bool r
 
 // Each chunk is encoded by itself, between its own start and end. The pooled vector is the first chunk's.
 PromptTokens Sdxl::tokenize(const Tokenizers& tokenizers, const Request& request, const Embeddings& embeddings,
-                            int cfg_branches) const {
+                            int cfg_branches, std::array<int, 2> least_chunks) const {
   constexpr std::array kNames = {"negative prompt", "prompt"};
   const std::array phrases = phrases_of(request);
   const size_t first_branch = cfg_branches == 2 ? kNegative : kPositive;
-  PromptTokens all;
+  PromptTokens all{.chunks = least_chunks};
   std::vector<std::array<std::vector<Token>, 2>> unpadded(tokenizers.clip.size());
   for (size_t i = 0; i < tokenizers.clip.size(); ++i) {
     for (size_t branch = first_branch; tokenizers.clip[i] && branch <= kPositive; ++branch) {

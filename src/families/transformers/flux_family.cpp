@@ -37,7 +37,7 @@ class FluxFamily final : public TransformerFamily {
 
   /// A chunk is one of T5's tokens.
   PromptTokens tokenize(const Tokenizers& tokenizers, const Request& request, const Embeddings& /*embeddings*/,
-                        int cfg_branches) const override {
+                        int cfg_branches, std::array<int, 2> /*least_chunks*/) const override {
     const int length = request.prompt_tokens.value_or(transformer.embeds_guidance ? kMaxProseTokens : kSchnellTokens);
     const Tokenizer& words = *tokenizers.clip.front();
     const SubwordTokenizer& subwords = *tokenizers.subword;

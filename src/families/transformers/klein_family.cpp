@@ -99,7 +99,7 @@ class KleinFamily final : public TransformerFamily {
 
   /// A chunk is one token.
   PromptTokens tokenize(const Tokenizers& tokenizers, const Request& request, const Embeddings& /*embeddings*/,
-                        int cfg_branches) const override {
+                        int cfg_branches, std::array<int, 2> /*least_chunks*/) const override {
     const int length = request.prompt_tokens.value_or(kMaxProseTokens);
     PromptTokens all{.chunks = {length, length}};
     for (const std::string& prompt : prompts_of(request, cfg_branches)) {

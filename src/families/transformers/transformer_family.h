@@ -24,6 +24,7 @@ class TransformerFamily : public Family {
   SchedulerConfig schedule_for(const Request& request, const DenoisePass& pass, int steps) const override;
   bool has_refiner() const override { return false; }
   bool uses_cfg(const Request& request) const override { return request.guidance.value() > 1; }
+  bool reads_prompt_syntax() const override { return false; }
   bool has_large_activations() const override { return true; }
   bool takes_mask() const override { return false; }
 

@@ -37,7 +37,7 @@ class ZImageFamily final : public TransformerFamily {
 
   /// A chunk is `kZImageTokenMultiple` tokens.
   PromptTokens tokenize(const Tokenizers& tokenizers, const Request& request, const Embeddings& /*embeddings*/,
-                        int cfg_branches) const override {
+                        int cfg_branches, std::array<int, 2> /*least_chunks*/) const override {
     PromptTokens all;
     for (const std::string& prompt : prompts_of(request, cfg_branches)) {
       std::vector<int32_t> ids = tokenizers.subword->encode(as_chat(prompt));

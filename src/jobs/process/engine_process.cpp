@@ -42,7 +42,7 @@ class Heartbeat {
 
 std::string encode(ImageResult& result, ImageEncoding encoding) {
   try {
-    return encode_image(result.image, encoding.format, a1111_parameters(result.request, result.model),
+    return encode_image(result.image, encoding.format, result.parameters(),
                         encoding.quality);
   } catch (const InputError& error) {
     // The longest prompts do not fit in a JPEG. The job has them all the same.

@@ -72,7 +72,7 @@ MaskMode mask_mode_of_version_1(const std::filesystem::path& file) {
 void upgrade_request(Json& request, const std::filesystem::path& mask_file) {
   for (const std::string key : {"prompt", "negative"}) {
     if (!request.contains(key) || request.value("literal", false)) continue;
-    std::string prompt = escape_unsupported_syntax(request.at(key), key == "negative");
+    std::string prompt = escape_later_syntax(request.at(key), key == "negative");
     constexpr std::string_view kPrefix = "embedding:";
     for (size_t at = 0; (at = prompt.find(kPrefix)) != std::string::npos;) prompt.erase(at, kPrefix.size());
     request[key] = prompt;

@@ -20,10 +20,13 @@ constexpr double kUnequalSpeedRatio = 1.25;
 constexpr int kLongRingWeightGroups = 8;
 /// Some hosts pin less than 1 GiB in all.
 constexpr int64_t kMaxExchangeBytes = 512 * kMiB;
+
+/// Of a graph without loops, all the time.
 double loop_seconds(const Graph& graph, const Rates& rates) {
+  const bool has_loops = std::ranges::any_of(graph.stages, &Stage::loops);
   double seconds = 0;
   for (const Op& op : graph.ops) {
-    if (graph.stages[op.stage].loops) seconds += rates.seconds(op);
+    if (graph.stages[op.stage].loops || !has_loops) seconds += rates.seconds(op);
   }
   return seconds;
 }

@@ -20,10 +20,10 @@ constexpr A1111Field kFields[] = {
      "n_iter|refiner_checkpoint|refiner_switch_at|enable_hr|denoising_strength|init_images|include_init_images|"
      "resize_mode|mask|mask_blur|mask_blur_x|mask_blur_y|inpainting_fill|inpaint_full_res|"
      "inpaint_full_res_padding|inpainting_mask_invert|override_settings|override_settings_restore_afterwards|"
-     "send_images|save_images|do_not_save_samples|alwayson_scripts|infotext|distilled_cfg_scale"},
+     "send_images|save_images|do_not_save_samples|alwayson_scripts|infotext|distilled_cfg_scale|subseed|"
+     "subseed_strength"},
     {Body, Refused, "restore_faces", "Face restoration", kOff, "face restoration"},
     {Body, Refused, "tiling", "Tiling", kOff, "seamless tiling"},
-    {Body, Refused, "subseed_strength", "Variation seed strength", kOff, "variation seeds"},
     {Body, Refused, "seed_resize_from_w|seed_resize_from_h", "Seed resize from", "-1|0|-1x-1|0x0", "resizing of seeds"},
     {Body, Refused, "styles", "", kOff, "saved styles"},
     {Body, Refused, "script_name", "Script", kOff, "scripts"},
@@ -38,11 +38,11 @@ constexpr A1111Field kFields[] = {
     {Body, Refused, "controlnet_units", "", kOff, "ControlNet units outside alwayson_scripts"},
     {Body, Refused, "latent_mask", "", kOff, "separate mask for latents"},
     {Body, Harmless,
-     "subseed|s_tmin|s_tmax|image_cfg_scale|do_not_save_grid|script_args|force_task_id|"
+     "s_tmin|s_tmax|image_cfg_scale|do_not_save_grid|script_args|force_task_id|"
      "comments"},
 
-    {Hires, Obeyed, "hr_scale|hr_resize_x|hr_resize_y|hr_second_pass_steps|hr_distilled_cfg"},
-    {Hires, Refused, "hr_upscaler", "Hires upscaler", "|Latent", "upscaler but Latent"},
+    {Hires, Obeyed, "hr_scale|hr_resize_x|hr_resize_y|hr_second_pass_steps|hr_distilled_cfg|hr_upscaler"},
+    {Hires, Refused, "", "Hires upscaler", "|Latent", "way to enlarge latents but Latent"},
     {Hires, Refused, "firstpass_image", "", kOff, "hires pass over a given image"},
     {Hires, Refused, "firstphase_width|firstphase_height", "", kOff, "hires sizes of the old kind"},
     {Hires, Refused, "hr_checkpoint_name|hr_additional_modules", "Hires checkpoint|Hires Module 1",
@@ -194,6 +194,28 @@ constexpr A1111Field kFields[] = {
     {Unit, Harmless,
      "low_vram|lowvram|save_detected_map|is_ui|input_mode|output_dir|pulid_mode|generated_image|batch_modifiers|"
      "batch_keyframe_idx"},
+
+    {Detailer, Obeyed,
+     "ad_model|ad_tab_enable|ad_prompt|ad_negative_prompt|ad_confidence|ad_mask_k|ad_mask_k_largest|ad_dilate_erode|"
+     "ad_mask_blur|ad_denoising_strength|ad_inpaint_only_masked_padding|ad_use_steps|ad_steps"},
+    {Detailer, Refused, "ad_inpaint_only_masked", "ADetailer inpaint only masked", "true", "detailer over the whole picture"},
+    {Detailer, Refused, "ad_mask_min_ratio|ad_x_offset|ad_y_offset|ad_mask_merge_invert", "", kOff, "way to filter, move or merge faces"},
+    {Detailer, Refused, "ad_mask_max_ratio", "", "1", "way to filter faces by size"},
+    {Detailer, Refused, "ad_mask_filter_method", "", "Area", "way to rank faces but by area"},
+    {Detailer, Refused,
+     "ad_use_inpaint_width_height|ad_use_cfg_scale|ad_use_checkpoint|ad_use_vae|ad_use_sampler|ad_use_noise_multiplier|"
+     "ad_use_clip_skip|ad_restore_face|ad_controlnet_model",
+     "", kOff, "separate setting of that kind for faces"},
+    {Detailer, Harmless,
+     "ad_model_classes|ad_inpaint_width|ad_inpaint_height|ad_cfg_scale|ad_checkpoint|ad_vae|ad_sampler|ad_scheduler|"
+     "ad_noise_multiplier|ad_clip_skip|ad_controlnet_module|ad_controlnet_weight|ad_controlnet_guidance_start|"
+     "ad_controlnet_guidance_end|is_api",
+     "ADetailer version|ADetailer use separate steps"},
+
+    {Extras, Obeyed, "image|imageList|resize_mode|upscaling_resize|upscaling_resize_w|upscaling_resize_h|upscaler_1"},
+    {Extras, Refused, "gfpgan_visibility|codeformer_visibility", "", kOff, "face restoration"},
+    {Extras, Refused, "extras_upscaler_2_visibility", "", kOff, "blending of two upscalers"},
+    {Extras, Harmless, "show_extras_results|codeformer_weight|upscaler_2|upscale_first|upscaling_crop"},
 
     {Infotext, Harmless, "",
      "Version|User|Created Date|Model hash|VAE hash|Lora hashes|TI hashes|Hashes|Civitai resources|"

@@ -1,4 +1,4 @@
-// Every field and setting of A1111 1.10, Forge and sd-webui-controlnet, and what Tandem does about each. The code that
+// Every field and setting of A1111 1.10, Forge, sd-webui-controlnet and ADetailer, and what Tandem does about each. The code that
 // obeys a field is elsewhere: server/a1111/ for the API, and parameters_reader.cpp for an image's infotext.
 #pragma once
 
@@ -11,6 +11,8 @@ enum class A1111Scope {
   Hires,     ///< The same, but without effect unless `enable_hr` is set.
   Setting,   ///< Of `options` and `override_settings`.
   Unit,      ///< Of a ControlNet unit.
+  Detailer,  ///< Of an ADetailer unit.
+  Extras,    ///< Of extra-single-image.
   Infotext,  ///< A label in a picture's text.
 };
 

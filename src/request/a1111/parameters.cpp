@@ -9,6 +9,7 @@
 #include "base/json_text.h"
 #include "base/system.h"
 #include "base/text.h"
+#include "request/fields.h"
 #include "request/values.h"
 
 namespace tandem {
@@ -50,11 +51,20 @@ void add_hires(Settings& settings, const Request& r) {
   settings.add("Hires steps", steps_run);
   if (!r.follows_a1111() && schedule_steps_for(steps_run, strength) != steps)
     settings.add("Hires schedule steps", steps);
-  settings.add("Hires upscaler", "Latent");
+  settings.add("Hires upscaler", r.hires_upscaler.empty() ? "Latent" : short_name(r.hires_upscaler));
   if (r.strength) settings.add("Hires strength", strength);
 }
 
+void add_postprocessing(Settings& settings, const Request& r) {
+  if (r.detailer) settings.add("ADetailer model", kFaceDetectorName);
+  for (const auto& [label, field] : kPlainLabels) {
+    if (const auto value = find_field(field)->show(r, 0)) settings.add(label, *value);
+  }
+  if (r.upscale) settings.add("Postprocess upscaler", short_name(r.upscaler));
+}
+
 void add_mask(Settings& settings, const Request& r) {
+  if (r.outpaint) settings.add("Outpaint", find_field("outpaint")->show(r, 0).value());
   if (r.mask_blur) settings.add("Mask blur", *r.mask_blur);
   if (r.mask_area == MaskArea::Masked) settings.add("Inpaint area", "Only masked");
   if (r.mask_padding) settings.add("Masked area padding", *r.mask_padding);
@@ -117,8 +127,17 @@ int schedule_steps_for(int steps_run, double strength) {
   return steps;
 }
 
-std::string a1111_parameters(const Request& resolved, std::string_view model_name) {
+bool names_a_face_detector(std::string_view adetailer_model) {
+  const std::string name = to_lower(adetailer_model);
+  return name.find("face") != std::string::npos && name.find("eyes") == std::string::npos;
+}
+
+std::string a1111_parameters(const Request& resolved, std::string_view model_name, std::string_view source_text) {
   Settings settings;
+  if (!resolved.needs_model()) {
+    add_postprocessing(settings, resolved);
+    return split_parameters(source_text).empty() ? settings.line() : formatted("{}, {}", trim(source_text), settings.line());
+  }
   settings.add("Steps", resolved.steps.value());
   settings.add("Sampler", a1111_name(resolved.sampler.value()));
   settings.add("Schedule type", a1111_name(resolved.schedule.value()));
@@ -130,6 +149,7 @@ std::string a1111_parameters(const Request& resolved, std::string_view model_nam
   add_passes(settings, resolved);
   add_mask(settings, resolved);
   add_adapters(settings, resolved);
+  add_postprocessing(settings, resolved);
   settings.add("RNG", a1111_name(resolved.rng));
   if (resolved.follows_a1111()) settings.add("Conventions", "A1111");
   // Such a prompt could not be told from the negative one.

@@ -14,8 +14,32 @@ namespace tandem {
 
 constexpr std::string_view kNegativePromptLabel = "Negative prompt:";
 
-/// `resolved` is the request for one image, with every default filled in.
-std::string a1111_parameters(const Request& resolved, std::string_view model_name);
+/// `resolved` is the request for one image, with every default filled in. One that needs no model only adds to
+/// `source_text`, which is its image's own.
+std::string a1111_parameters(const Request& resolved, std::string_view model_name, std::string_view source_text = "");
+
+/// The labels of the fields that are written just as they are typed.
+constexpr std::pair<std::string_view, std::string_view> kPlainLabels[] = {
+    {"Variation seed", "variation-seed"},
+    {"Variation seed strength", "variation-strength"},
+    {"ADetailer prompt", "detailer-prompt"},
+    {"ADetailer negative prompt", "detailer-negative"},
+    {"ADetailer confidence", "detailer-confidence"},
+    {"ADetailer mask only top k", "detailer-faces"},
+    {"ADetailer dilate erode", "detailer-dilation"},
+    {"ADetailer mask blur", "detailer-blur"},
+    {"ADetailer denoising strength", "detailer-strength"},
+    {"ADetailer inpaint padding", "detailer-padding"},
+    {"ADetailer steps", "detailer-steps"},
+    {"Postprocess upscale by", "upscale"},
+    {"Redraw strength", "redraw"},
+    {"Tile size", "tile-size"},
+    {"Tile overlap", "tile-overlap"},
+};
+
+/// The detector that stands in for each of ADetailer's that finds faces.
+constexpr std::string_view kFaceDetectorName = "face_yunet";
+bool names_a_face_detector(std::string_view adetailer_model);
 
 /// The settings of such a text, in A1111's words: "Prompt", "Negative prompt", "Steps", "CFG scale" and so on.
 /// Empty for any other text: one whose last line is not a list of at least three settings, with the steps among them.

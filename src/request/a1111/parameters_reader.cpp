@@ -105,7 +105,9 @@ class Restorer {
     if (rules_.prompts_are_prose) request_.clip_skip.reset();
     if (request_.hires_size) request_.hires_scale.reset();
     if (request_.hires_size || request_.hires_scale) take_hires();
+    take_plain_labels();
     if (has_image) take("Denoising strength", "strength");
+    if (has_image) take("Outpaint", "outpaint");
     take_prompt_syntax();
 
     std::vector<std::string> left_out = std::move(reasons_);
@@ -132,6 +134,16 @@ class Restorer {
     } catch (const InputError&) {
       return;  // The setting stays, and so is reported as left out.
     }
+  }
+
+  void take_plain_labels() {
+    request_.detailer = names_a_face_detector(peek("ADetailer model"));
+    if (request_.detailer) settings_.erase("ADetailer model");
+    for (const auto& [label, field] : kPlainLabels) {
+      if (request_.detailer || !field.starts_with("detailer")) take(std::string(label), field);
+    }
+    if (!request_.is_variation()) request_.variation_seed = std::nullopt;
+    if (request_.upscale) take("Postprocess upscaler", "upscaler");
   }
 
   void take_parts() {
@@ -167,6 +179,7 @@ class Restorer {
   void take_hires() {
     take(settings_.contains("Hires strength") ? "Hires strength" : "Denoising strength", "hires-strength");
     take("Hires steps", "hires-steps");
+    if (!peek("Hires upscaler").starts_with("Latent")) take("Hires upscaler", "hires-upscaler");
     if (version_ == kFirstVersion) return note_stretching();
     if (request_.follows_a1111() || !request_.hires_steps) return;
     request_.hires_steps =
@@ -182,8 +195,8 @@ class Restorer {
   void take_prompt_syntax() {
     if (version_ == kFirstVersion && peek("Emphasis") != "None") {
       // That version drew other programs' syntax as words.
-      request_.prompt = escape_unsupported_syntax(request_.prompt, /*is_negative=*/false);
-      if (request_.negative) request_.negative = escape_unsupported_syntax(*request_.negative, /*is_negative=*/true);
+      request_.prompt = escape_later_syntax(request_.prompt, /*is_negative=*/false);
+      if (request_.negative) request_.negative = escape_later_syntax(*request_.negative, /*is_negative=*/true);
     }
     try {
       if (peek("Emphasis") == "None") {

@@ -32,7 +32,6 @@ Fit fit_in(const Json& object, Fit fallback) {
 }
 
 DecodedImage decoded(const Attachment& file) { return decode_image(*file.content, file.name); }
-Size size_of(const Image& image) { return {image.width, image.height}; }
 
 /// The engine itself crops a picture to the size.
 Attachment fitted(Attachment file, std::optional<Size> size, Fit how) {

@@ -1,5 +1,5 @@
 // The parts of a pipeline that come from files of their own: VAEs, ControlNets, IP-Adapters and their image encoders,
-// text embeddings and InstantID. Only an embedding's data is read. What belongs to another family of model is an
+// text embeddings, InstantID and upscalers. Only an embedding's data is read. What belongs to another family of model is an
 // InputError that says what it is.
 #pragma once
 
@@ -41,6 +41,13 @@ Component open_image_encoder(const CheckpointOptions& options);
 /// ("linear" or "resampler"), "embedding_width", "context_width" and "tokens", and for a resampler also "width",
 /// "depth", "heads" (of 64) and "mlp_width".
 Component open_ip_adapter(const std::filesystem::path& file);
+
+/// An RRDBNet in ESRGAN's, BSRGAN's or Real-ESRGAN's spelling, or a compact network. Tensors get Real-ESRGAN's names,
+/// and the config is as `UpscalerConfig` reads it.
+Component open_upscaler(const std::filesystem::path& file);
+
+/// YuNet's ONNX file: from one of these folders or a folder in it, or else from the hub.
+std::filesystem::path find_yunet(const CheckpointOptions& options);
 
 /// Adds the tensors as "component.name", in place of any that the component had.
 void add_prefixed(TensorMap& into, std::string_view component, const Component& source);

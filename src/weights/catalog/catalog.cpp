@@ -85,6 +85,7 @@ class Scan {
 
   bool belongs(const fs::path& file, ModelKind folder_kind) const {
     const std::string stem = lower_name(file.stem());
+    if (kind_ == ModelKind::Wildcard) return lower_name(file).ends_with(".txt") && is_file(file);
     if (!has_tensor_extension(file) || !is_file(file)) return false;
     // Forge keeps its image encoders among every preprocessor's weights.
     if (lower_name(file.parent_path()) == "controlnetpreprocessor") return stem.starts_with("clip");

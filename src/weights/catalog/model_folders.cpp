@@ -38,12 +38,18 @@ constexpr auto kKindsByName = std::to_array<std::pair<std::string_view, ModelKin
     {"imageencoder", ModelKind::ImageEncoder},
     {"controlnetpreprocessor", ModelKind::ImageEncoder},
     {"instantid", ModelKind::InstantId},
+    {"upscalemodels", ModelKind::Upscaler},
+    {"esrgan", ModelKind::Upscaler},
+    {"realesrgan", ModelKind::Upscaler},
+    {"bsrgan", ModelKind::Upscaler},
+    {"wildcards", ModelKind::Wildcard},
 });
 
-/// What A1111's ControlNet extension keeps outside models/.
+/// What A1111's extensions keep outside models/.
 constexpr auto kExtensionFolders = std::to_array<std::pair<std::string_view, ModelKind>>({
     {"extensions/sd-webui-controlnet/models", ModelKind::ControlNet},
     {"extensions/sd-webui-controlnet/annotator/downloads/clip_vision", ModelKind::ImageEncoder},
+    {"extensions/sd-dynamic-prompts/wildcards", ModelKind::Wildcard},
 });
 
 /// ComfyUI's portable build, Forge's one-click package and Stability Matrix have the real root one folder down.

@@ -6,7 +6,7 @@
 
 namespace tandem {
 
-enum class ModelKind { Checkpoint, Vae, Lora, Embedding, ControlNet, IpAdapter, ImageEncoder, InstantId, TextEncoder };
+enum class ModelKind { Checkpoint, Vae, Lora, Embedding, ControlNet, IpAdapter, ImageEncoder, InstantId, TextEncoder, Upscaler, Wildcard };
 
 struct ModelFolder {
   std::filesystem::path path;

@@ -42,6 +42,9 @@ struct Multiply {
 struct Divide {
   __device__ float operator()(const float* x) const { return x[0] / x[1]; }
 };
+struct Prelu {
+  __device__ float operator()(const float* x) const { return x[0] < 0 ? x[0] * x[1] : x[0]; }
+};
 template <OpKind Kind>
 struct Gated {
   __device__ float operator()(const float* x) const { return x[0] * activate(Kind, x[1]); }
@@ -194,6 +197,7 @@ Launcher elementwise(const Call& call) {
     case OpKind::Subtract: return apply<Subtract>(two, out);
     case OpKind::Multiply: return apply<Multiply>(two, out);
     case OpKind::Divide: return apply<Divide>(two, out);
+    case OpKind::Prelu: return apply<Prelu>(two, out);
     case OpKind::Gated:
       if (op.attributes.activation == OpKind::Silu) return apply<Gated<OpKind::Silu>>(two, out);
       if (op.attributes.activation == OpKind::Gelu) return apply<Gated<OpKind::Gelu>>(two, out);

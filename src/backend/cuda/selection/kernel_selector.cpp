@@ -43,6 +43,7 @@ Selection KernelSelector::prepare(const Call& call, const Buffer& workspace, con
     case OpKind::Subtract:
     case OpKind::Multiply:
     case OpKind::Divide:
+    case OpKind::Prelu:
     case OpKind::Gated: return {elementwise(call)};
     case OpKind::Quantise: return {quantise(call)};
     case OpKind::Concat: return {concat(call)};
