@@ -7,6 +7,7 @@
 #include "formats/file.h"
 #include "formats/image/colour_profile.h"
 #include "formats/image/exif.h"
+#include "formats/image/image_header.h"
 #include "formats/image/jpeg.h"
 #include "formats/image/metadata.h"
 #include "formats/image/png.h"
@@ -59,11 +60,13 @@ ImageFormat identify(std::string_view content, std::string_view name) {
 struct Reader {
   Raster (*decode)(std::string_view content, std::string_view name);
   std::string_view (*exif)(std::string_view content);
+  RasterShape (*shape)(std::string_view content, std::string_view name);
 };
 
 Reader reader_of(ImageFormat format) {
-  if (format == ImageFormat::Png) return {decode_png, png_exif};
-  return format == ImageFormat::Jpeg ? Reader{decode_jpeg, jpeg_exif} : Reader{decode_webp, webp_exif};
+  if (format == ImageFormat::Png) return {decode_png, png_exif, png_shape};
+  return format == ImageFormat::Jpeg ? Reader{decode_jpeg, jpeg_exif, jpeg_shape}
+                                     : Reader{decode_webp, webp_exif, webp_shape};
 }
 
 Raster upright(Raster stored, int orientation) {
@@ -111,6 +114,19 @@ DecodedImage decode_image(std::string_view content, std::string_view name, int64
   }
   const Reader reader = reader_of(identify(content, name));
   return flatten(upright(to_srgb(reader.decode(content, name)), exif_orientation(reader.exif(content))));
+}
+
+ImageHeader read_image_header(std::string_view content, std::string_view name) {
+  const Reader reader = reader_of(identify(content, name));
+  const RasterShape shape = reader.shape(content, name);
+  check_size(shape, name);
+  const int orientation = exif_orientation(reader.exif(content));
+  // One after another: the library's own memory, a turned copy, and the plane of alpha.
+  const int beside = std::max({shape.working_bytes_per_pixel, orientation == 1 ? 0 : shape.channels, 1});
+  ImageHeader header{static_cast<int>(shape.width), static_cast<int>(shape.height),
+                     shape.width * shape.height * (shape.channels + beside)};
+  if (orientation >= 5) std::swap(header.width, header.height);
+  return header;
 }
 
 std::optional<std::string> image_parameters(std::string_view content, std::string_view name) {

@@ -62,7 +62,7 @@ class Decoder {
   Decoder& operator=(const Decoder&) = delete;
   ~Decoder() { jpeg_destroy_decompress(&codec_); }
 
-  Raster decode(std::string_view content, std::string_view name) {
+  RasterShape read_shape(std::string_view content, std::string_view name) {
     // NOLINTNEXTLINE(modernize-avoid-setjmp-longjmp)
     if (setjmp(failure_.top) != 0) refuse_damaged(name, "JPEG", failure_.reason);
     jpeg_create_decompress(&codec_);
@@ -70,8 +70,16 @@ class Decoder {
     jpeg_mem_src(&codec_, reinterpret_cast<const uint8_t*>(content.data()), content.size());
     jpeg_save_markers(&codec_, kProfileMarker, kMaxSegmentBytes);
     jpeg_read_header(&codec_, TRUE);
-    const bool cmyk = codec_.num_components == 4;
-    raster_ = make_raster(codec_.image_width, codec_.image_height, cmyk ? 4 : 3, name);
+    // A file of several scans is held whole, as 16-bit coefficients.
+    const int coefficient_bytes = jpeg_has_multiple_scans(&codec_) != 0 ? 2 * codec_.num_components : 0;
+    return {codec_.image_width, codec_.image_height, codec_.num_components == 4 ? 4 : 3, coefficient_bytes};
+  }
+
+  Raster decode(std::string_view content, std::string_view name) {
+    raster_ = make_raster(read_shape(content, name), name);
+    // NOLINTNEXTLINE(modernize-avoid-setjmp-longjmp)
+    if (setjmp(failure_.top) != 0) refuse_damaged(name, "JPEG", failure_.reason);
+    const bool cmyk = raster_.channels == 4;
     raster_.is_cmyk = cmyk;
     if (unsigned size = 0; jpeg_read_icc_profile(&codec_, profile_.out(), &size) != 0) {
       raster_.profile.assign(profile_.get(), profile_.get() + size);
@@ -149,6 +157,8 @@ class Encoder : jpeg_destination_mgr {
 };
 
 }  // namespace
+
+RasterShape jpeg_shape(std::string_view content, std::string_view name) { return Decoder().read_shape(content, name); }
 
 Raster decode_jpeg(std::string_view content, std::string_view name) { return Decoder().decode(content, name); }
 

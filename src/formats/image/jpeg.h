@@ -11,6 +11,7 @@ namespace tandem {
 
 /// libjpeg would fill what is missing from a file with grey. Here that is an InputError.
 Raster decode_jpeg(std::string_view content, std::string_view name);
+RasterShape jpeg_shape(std::string_view content, std::string_view name);
 
 /// Empty where there is none.
 std::string_view jpeg_exif(std::string_view content);

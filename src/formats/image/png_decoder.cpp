@@ -20,7 +20,7 @@ class Decoder {
   ~Decoder() { png_destroy_read_struct(&png_, &info_, nullptr); }
 
   /// libpng fails by a long jump back to the top, so nothing with a destructor may be alive across a call to it.
-  Raster decode(std::string_view name) {
+  RasterShape read_shape(std::string_view name) {
     if (info_ == nullptr) throw Error("cannot start libpng");
     // NOLINTNEXTLINE(modernize-avoid-setjmp-longjmp)
     if (setjmp(png_jmpbuf(png_)) != 0) refuse_damaged(name, "PNG", failure_);
@@ -31,10 +31,13 @@ class Decoder {
     png_read_info(png_, info_);
     const bool has_alpha =
         (png_get_color_type(png_, info_) & PNG_COLOR_MASK_ALPHA) != 0 || png_get_valid(png_, info_, PNG_INFO_tRNS) != 0;
-    const int64_t width = png_get_image_width(png_, info_);
-    const int64_t height = png_get_image_height(png_, info_);
-    raster_ = make_raster(width, height, has_alpha ? 4 : 3, name);
+    return {png_get_image_width(png_, info_), png_get_image_height(png_, info_), has_alpha ? 4 : 3};
+  }
 
+  Raster decode(std::string_view name) {
+    raster_ = make_raster(read_shape(name), name);
+    // NOLINTNEXTLINE(modernize-avoid-setjmp-longjmp)
+    if (setjmp(png_jmpbuf(png_)) != 0) refuse_damaged(name, "PNG", failure_);
     png_set_expand(png_);
     png_set_strip_16(png_);
     png_set_gray_to_rgb(png_);
@@ -70,6 +73,8 @@ class Decoder {
 };
 
 }  // namespace
+
+RasterShape png_shape(std::string_view content, std::string_view name) { return Decoder(content).read_shape(name); }
 
 Raster decode_png(std::string_view content, std::string_view name) {
   Raster raster = Decoder(content).decode(name);

@@ -5,12 +5,17 @@
 
 namespace tandem {
 
-Raster make_raster(int64_t width, int64_t height, int channels, std::string_view name) {
-  if (width > kMaxImageSide || height > kMaxImageSide || width * height > kMaxImagePixels) {
+void check_size(const RasterShape& shape, std::string_view name) {
+  if (shape.width > kMaxImageSide || shape.height > kMaxImageSide || shape.width * shape.height > kMaxImagePixels) {
     throw InputError("{} is {}x{}, and an image may have at most {} megapixels and {} on a side; scale it down", name,
-                     width, height, kMaxImagePixels / 1'000'000, kMaxImageSide);
+                     shape.width, shape.height, kMaxImagePixels / 1'000'000, kMaxImageSide);
   }
-  return {static_cast<int>(width), static_cast<int>(height), channels, std::vector<uint8_t>(width * height * channels)};
+}
+
+Raster make_raster(const RasterShape& shape, std::string_view name) {
+  check_size(shape, name);
+  return {static_cast<int>(shape.width), static_cast<int>(shape.height), shape.channels,
+          std::vector<uint8_t>(shape.width * shape.height * shape.channels)};
 }
 
 void refuse_damaged(std::string_view name, std::string_view format, std::string_view reason) {

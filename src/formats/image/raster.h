@@ -23,8 +23,18 @@ struct Raster {
   uint8_t* row(int64_t y) { return &pixels[y * row_bytes()]; }
 };
 
-/// A size past the limits is an InputError, before anything is allocated.
-Raster make_raster(int64_t width, int64_t height, int channels, std::string_view name);
+struct RasterShape {
+  int64_t width = 0;
+  int64_t height = 0;
+  int channels = 0;
+  /// What the format's library takes beside the raster.
+  int working_bytes_per_pixel = 0;
+};
+
+/// A size past the limits is an InputError.
+void check_size(const RasterShape& shape, std::string_view name);
+/// It checks the size before anything is allocated.
+Raster make_raster(const RasterShape& shape, std::string_view name);
 
 [[noreturn]] void refuse_damaged(std::string_view name, std::string_view format, std::string_view reason);
 

@@ -31,13 +31,19 @@ std::string_view find_chunk(std::string_view content, std::string_view type) {
 
 }  // namespace
 
-Raster decode_webp(std::string_view content, std::string_view name) {
+RasterShape webp_shape(std::string_view content, std::string_view name) {
   if (container_bytes(content) > content.size()) refuse_damaged(name, "WebP", kCutShort);
   const auto [bytes, size] = as_data(content);
   WebPBitstreamFeatures features{};
   if (WebPGetFeatures(bytes, size, &features) != VP8_STATUS_OK) refuse_damaged(name, "WebP", "its header is damaged");
   if (features.has_animation != 0) throw InputError("{} is an animated WebP; save one frame of it", name);
-  Raster raster = make_raster(features.width, features.height, features.has_alpha != 0 ? 4 : 3, name);
+  // Lossless pixels, and a lossy file's alpha, pass through a whole plane of ARGB.
+  return {features.width, features.height, features.has_alpha != 0 ? 4 : 3, /*working_bytes_per_pixel=*/5};
+}
+
+Raster decode_webp(std::string_view content, std::string_view name) {
+  Raster raster = make_raster(webp_shape(content, name), name);
+  const auto [bytes, size] = as_data(content);
   const auto decode = raster.channels == 4 ? WebPDecodeRGBAInto : WebPDecodeRGBInto;
   if (decode(bytes, size, raster.pixels.data(), raster.pixels.size(), raster.row_bytes()) == nullptr) {
     refuse_damaged(name, "WebP", "its pixels are damaged");

@@ -10,6 +10,7 @@
 namespace tandem {
 
 Raster decode_webp(std::string_view content, std::string_view name);
+RasterShape webp_shape(std::string_view content, std::string_view name);
 
 /// Empty where there is none.
 std::string_view webp_exif(std::string_view content);
