@@ -16,8 +16,12 @@ std::atomic<int> caught = 0;
 
 void catch_interrupts() {
   struct sigaction action{};
-  action.sa_handler = [](int signal) { caught = signal; };
-  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+  action.sa_handler = [](int signal) {
+    if (caught.exchange(signal) == 0) return;
+    std::signal(signal, SIG_DFL);
+    std::raise(signal);
+  };
+  action.sa_flags = SA_RESTART;
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
 }
