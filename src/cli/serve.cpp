@@ -1,4 +1,5 @@
 #include <malloc.h>
+#include <sys/resource.h>
 
 #include <iostream>
 
@@ -15,6 +16,15 @@ namespace {
 /// A wrong guess at these units would delete pictures.
 void require_unit(const std::string& text, std::string_view option, std::string_view example) {
   if (as_number(text)) throw InputError("{} {}: it needs a unit, as in {}", option, quote(text), example);
+}
+
+/// The usual limit of 1,024 is too few for all connections and the files that they are sent.
+void allow_more_descriptors() {
+  constexpr rlim_t kWanted = 4096;
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = std::max(limit.rlim_cur, std::min(kWanted, limit.rlim_max));
+  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 }  // namespace
@@ -36,6 +46,7 @@ void serve(const Arguments& arguments) {
       .host = given.host,
       .port = given.port,
       .api_key = given.api_key.empty() ? environment("TANDEM_API_KEY").value_or("") : given.api_key,
+      .allowed_origins = given.allowed_origins,
       .defaults = defaults,
       .queue = {.folder = data_dir(arguments.data_dir),
                 .max_images = given.max_queue,
@@ -46,7 +57,9 @@ void serve(const Arguments& arguments) {
 
   // Each connection has a thread. Left alone, the C library would keep every one's largest upload for ever.
   mallopt(M_MMAP_THRESHOLD, 256 * kKiB);  // NOLINT(concurrency-mt-unsafe): there is one thread yet.
+  mallopt(M_ARENA_MAX, 4);                // NOLINT(concurrency-mt-unsafe)
   unsetenv("TANDEM_API_KEY");             // NOLINT(concurrency-mt-unsafe): the engine's process is not to inherit it.
+  allow_more_descriptors();
   catch_interrupts();
   run_server(options, {[](const std::string& url) { std::cout << url << '\n' << std::flush; }, interrupted, exit_soon});
 }

@@ -92,7 +92,7 @@ void Cluster::on_message(const Message& report) {
     if (type != "pulse") return lease_table_.on_message(report);
     if (!has_caught_up_) return;  // An old heartbeat may be from a worker that has gone.
     EngineStatus status = from_heartbeat(report);
-    for (const auto& [number, image] : status.running_images) lease_table_.note_start(image);
+    for (auto& [number, image] : status.running_images) lease_table_.note_start(image);
     registry_.on_message(report.head.at("worker"), report.head.at("name"), std::move(status));
   } catch (const Error&) {
     throw;

@@ -57,10 +57,11 @@ void LeaseTable::on_message(const Message& report) {
   close(id);
 }
 
-void LeaseTable::note_start(const RunningImage& image) {
+void LeaseTable::note_start(RunningImage& image) {
   for (auto& [id, entry] : entries_) {
     if (entry.lease.job != image.job || entry.lease.position != image.position) continue;
     entry.started = true;
+    image.owner = entry.lease.owner;
     queue_.begin(entry.lease);
   }
 }

@@ -19,7 +19,8 @@ class LeaseTable {
 
   /// Handles a worker's report on an order. A duplicate report is harmless.
   void on_message(const Message& report);
-  void note_start(const RunningImage& image);
+  /// Also fills in its owner.
+  void note_start(RunningImage& image);
   /// Withdraws the orders of cancelled jobs, and requeues images whose orders were lost or whose leases have lapsed.
   void reconcile();
   /// Posts orders until Valkey has an unread one for each worker. Each carries `mode`, the placement mode, which may be

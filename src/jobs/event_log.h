@@ -1,15 +1,21 @@
-// The latest events, for any number of readers. A writer never waits for a reader: one that falls behind is told so.
+// The latest events, for any number of readers, each of whom gets only those of one API key. A writer never waits for a
+// reader: one that falls behind is told so.
 #pragma once
 
 #include <chrono>
 #include <condition_variable>
 #include <deque>
-#include <memory>
+#include <map>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
 namespace tandem {
+
+/// In place of the event "job", for one that is too large to be written out after each image. Its data is
+/// {"id": ..., "has_ended": ...}, and the reader fetches the job at its own pace.
+constexpr std::string_view kLargeJobEvent = "large_job";
 
 /// Thread-safe.
 class EventLog {
@@ -19,19 +25,31 @@ class EventLog {
     /// JSON, on one line.
     std::string data;
   };
-  using Events = std::vector<std::shared_ptr<const Event>>;
+  using Events = std::vector<Event>;
 
   /// Where a new reader is. It begins, as one that has missed events does, with the event "resync".
   static constexpr int64_t kNewReader = -1;
 
-  void publish(std::string name, std::string data);
-  /// Waits for events past `position`, and moves it on.
-  Events read(int64_t& position, std::chrono::milliseconds timeout);
+  void publish(const std::string& key, std::string name, std::string data);
+  /// The keys in `by_key` get their own data.
+  void publish_to_all(std::string name, std::string data, std::map<std::string, std::string> by_key);
+  /// Waits for events past `position`, and moves it on. It returns a few at a time, and none if all were for others.
+  Events read(const std::string& key, int64_t& position, std::chrono::milliseconds timeout);
 
  private:
+  struct Entry {
+    std::string name;
+    std::map<std::string, std::string> by_key;
+    std::optional<std::string> for_others;
+
+    int64_t bytes() const;
+  };
+
+  void append(Entry entry);
+
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<std::shared_ptr<const Event>> events_;
+  std::deque<Entry> entries_;
   int64_t published_ = 0;
   int64_t bytes_ = 0;
 };

@@ -54,24 +54,28 @@ ApiError api_error_from(const Json& json) {
   return {code_named(json.at("code").get<std::string>()), "{}", json.at("message").get<std::string>()};
 }
 
-Json to_json(const Job& job) {
-  Json images = job.images;
-  for (Json& image : images) image["url"] = job.image_url(image.at("index"));
+Json to_json(Job job) {
   Json json = {{"id", job.id},
                {"status", name_of(job.status)},
                {"created", job.created},
                {"finished", job.finished ? Json(*job.finished) : Json()},
                {"count", job.count()},
                {"format", name_of(job.encoding.format)},
-               {"request", job.request},
-               {"images", std::move(images)},
+               {"request", {{"prompt", ""}, {"count", job.count()}}},
+               {"images", Json::array()},
                {"error", job.error ? to_json(*job.error) : Json()},
-               {"warnings", job.warnings},
+               {"warnings", Json::array()},
                {"private", job.is_private}};
-  if (!job.is_private) return json;
-  json.update(
-      {{"request", {{"prompt", ""}, {"count", job.count()}}}, {"images", Json::array()}, {"warnings", Json::array()}});
-  if (job.error) json["error"]["message"] = "the job is private";
+  if (job.is_private) {
+    if (job.error) json["error"]["message"] = "the job is private";
+    return json;
+  }
+  for (Json& image : job.images) {
+    image["url"] = job.image_url(image.at("index"));
+    json["images"].push_back(std::move(image));
+  }
+  json["request"] = std::move(job.request);
+  json["warnings"] = std::move(job.warnings);
   return json;
 }
 

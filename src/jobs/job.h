@@ -21,6 +21,8 @@ inline std::string to_text(const Json& json) { return json_text(json); }
 
 constexpr int kMaxJobImages = 256;
 constexpr int kDefaultQueueImages = 2000;
+/// The name of --api-key, and of every caller of a server that has no key.
+constexpr std::string_view kDefaultKey = "default";
 
 enum class Status { Queued, Running, Done, Failed, Cancelled };
 constexpr std::array<std::string_view, 5> kStatuses = {"queued", "running", "done", "failed", "cancelled"};
@@ -41,7 +43,7 @@ struct Submission {
   /// Its attachments have their content, and a label for a name.
   Request request;
   ImageEncoding encoding;
-  /// Clients take turns.
+  /// One key's clients take turns.
   std::string client;
   /// Empty for none.
   std::string idempotency_key;
@@ -51,12 +53,37 @@ struct Submission {
   std::vector<std::string> warnings;
   /// It is for its caller alone: others see only that it runs, and it is removed once answered.
   bool is_private = false;
+  /// The name of the API key. Keys take turns, and none sees another's jobs.
+  std::string owner{kDefaultKey};
+  /// The most images that this key may have in the queue.
+  std::optional<int> max_images;
+  /// What the client calls itself, if anything. Its idempotency keys are then its own.
+  std::string client_id;
 };
 
 std::string digest_of(Submission submission);
 
 /// A request from its JSON, and the content of each of its attachments.
 Request request_from(const Json& fields, const std::function<std::string(size_t index)>& attachment);
+
+/// What is known of a job without reading its texts, which may be megabytes.
+struct JobSummary {
+  std::string id;
+  std::string owner;
+  Status status = Status::Queued;
+  double created = 0;
+  std::optional<double> finished;
+  int count = 0;
+  int images_made = 0;
+  /// The sum of its images' times on devices.
+  double image_seconds = 0;
+  /// About the size of its JSON.
+  int64_t text_bytes = 0;
+  int64_t file_bytes = 0;
+  bool is_private = false;
+
+  bool has_ended() const { return finished.has_value(); }
+};
 
 struct Job {
   std::string id;
@@ -82,8 +109,8 @@ struct Job {
 
 Json to_json(const ApiError& fault);
 ApiError api_error_from(const Json& json);
-/// As any client may see it.
-Json to_json(const Job& job);
+/// As any client with its key may see it.
+Json to_json(Job job);
 
 double seconds_since_1970();
 

@@ -17,6 +17,8 @@ struct Lease {
   std::string id;
   std::string client;
   bool is_private = false;
+  /// The name of the job's key. A cluster's workers are not told it.
+  std::string owner;
 };
 
 struct LeasedImage {

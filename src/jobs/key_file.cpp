@@ -10,7 +10,6 @@
 #include "base/config.h"
 #include "base/text.h"
 #include "jobs/digest.h"
-#include "jobs/job.h"
 
 namespace tandem {
 namespace {

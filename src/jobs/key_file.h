@@ -6,12 +6,10 @@
 #include <string>
 #include <vector>
 
+#include "jobs/job.h"
 #include "jobs/queue/data_layout.h"
 
 namespace tandem {
-
-/// The name of --api-key, and of every caller of a server that has no key.
-constexpr std::string_view kDefaultKey = "default";
 
 enum class Role { User, Admin, Metrics };
 std::string_view name_of(Role role);

@@ -35,14 +35,15 @@ EngineState engine_state_named(std::string_view name) {
   return found == kStates.end() ? EngineState::Failed : static_cast<EngineState>(found - kStates.begin());
 }
 
-Json to_json(const EngineStatus& status) {
+Json to_json(const EngineStatus& status, std::string_view viewer) {
   Json devices = Json::array();
   for (const auto& [id, device] : status.devices) {
     const RunningImage* drawing = status.image_on(id);
+    const bool is_own = drawing != nullptr && !viewer.empty() && drawing->owner == viewer;
     devices.emplace_back(device.info)
         .update({{"used_bytes", device.used_bytes},
                  {"load", device.load()},
-                 {"job", drawing != nullptr ? Json(drawing->job) : Json()},
+                 {"job", is_own ? Json(drawing->job) : Json()},
                  {"progress", drawing != nullptr ? Json(1.0 * drawing->done / std::max(drawing->steps, 1)) : Json()},
                  {"available", device.available}});
   }
@@ -66,7 +67,10 @@ EngineStatus StatusStore::read() const {
 void StatusStore::change(const std::function<void(EngineStatus&)>& edit) {
   const std::scoped_lock lock(mutex_);
   edit(status_);
-  event_log_.publish("devices", to_text(to_json(status_)));
+  std::map<std::string, std::string> by_key;
+  for (const auto& [order, image] : status_.running_images)
+    by_key[image.owner] = to_text(to_json(status_, image.owner));
+  event_log_.publish_to_all("devices", to_text(to_json(status_, "")), std::move(by_key));
 }
 
 void StatusStore::note_steps(int order, int done, std::string_view preview) {
@@ -76,7 +80,7 @@ void StatusStore::note_steps(int order, int done, std::string_view preview) {
   Json event = {{"id", drawing.job}, {"index", drawing.position}, {"done", done}, {"steps", drawing.steps}};
   if (!preview.empty()) drawing.preview = preview;
   if (!preview.empty() && !drawing.is_private) event["preview"] = "data:image/jpeg;base64," + encode_base64(preview);
-  event_log_.publish("progress", to_text(event));
+  event_log_.publish(drawing.owner, "progress", to_text(event));
 }
 
 void StatusStore::sample() {

@@ -25,6 +25,8 @@ struct RunningImage {
   /// Its previews go in no event.
   bool is_private = false;
   Stopwatch watch;
+  /// The only key that learns of it. Empty for none.
+  std::string owner;
 };
 
 struct DeviceState {
@@ -66,8 +68,8 @@ struct EngineStatus {
 std::string_view name_of(EngineState state);
 /// An unknown name is Failed.
 EngineState engine_state_named(std::string_view name);
-/// The state, the devices and the workers.
-Json to_json(const EngineStatus& status);
+/// The state, the devices and the workers. Only the jobs of the key `viewer` are named.
+Json to_json(const EngineStatus& status, std::string_view viewer);
 
 /// Thread-safe, and never waits for the disk or the engine.
 class StatusStore {

@@ -15,6 +15,8 @@ constexpr std::string_view kDockerHost = "host.docker.internal";
 
 /// The lifetime of OpenAI's own image URLs.
 constexpr int64_t kSignedUrlSeconds = 3600;
+/// A link names its key by this much of the hash.
+constexpr size_t kKeyIdDigits = 16;
 
 /// The host name in a Host header.
 std::string_view without_port(std::string_view host) {
@@ -24,13 +26,22 @@ std::string_view without_port(std::string_view host) {
 /// Compares digests, so that the time taken reveals nothing about the secret.
 bool same_secret(std::string_view a, std::string_view b) { return keyed_digest("", a) == keyed_digest("", b); }
 
-void check_origin(const HttpCall& call) {
-  const std::string origin = to_lower(call.header("origin"));
-  const std::string host = to_lower(call.header("host"));
-  const bool is_own = origin.empty() || origin == "http://" + host || origin == "https://" + host;
-  // A link from elsewhere may be followed, but a page may not embed or call.
-  const bool is_embedded = call.header("sec-fetch-site") == "cross-site" && call.header("sec-fetch-dest") != "document";
-  if (!is_own || is_embedded) throw ApiError(ErrorCode::Forbidden, "a page of another site may not call this server");
+void check_host(const HttpCall& call) {
+  const std::string host = call.header("host");
+  if (host.empty() || is_loopback(without_port(host)) || without_port(host) == kDockerHost) return;
+  throw ApiError(ErrorCode::Forbidden,
+                 "the Host {} is not this machine's loopback; to use other names, start the server with --api-key",
+                 quote(host));
+}
+
+void check_role(const ApiKey& key, Access access) {
+  if (key.role == Role::Admin ||
+      (access != Access::Admin && (key.role == Role::Metrics) == (access == Access::Metrics)))
+    return;
+  throw ApiError(ErrorCode::Forbidden, "{}",
+                 key.role == Role::Metrics   ? "this key may only read /metrics"
+                 : access == Access::Metrics ? "that needs a key whose role is metrics or admin"
+                                             : "that needs an administrator's key");
 }
 
 }  // namespace
@@ -42,46 +53,79 @@ bool is_loopback(std::string_view host) {
   return name == "localhost" || name.ends_with(".localhost");
 }
 
-bool Auth::is_key(std::string_view offered) const { return same_secret(offered, key_); }
+bool Auth::needs_key() const { return !api_key_.empty() || named_keys_.now()->is_in_use; }
 
-void Auth::check(const HttpCall& call, bool is_public) const {
-  if (key_.empty()) {
-    const std::string host = call.header("host");
-    if (!host.empty() && !is_loopback(without_port(host)) && without_port(host) != kDockerHost) {
-      throw ApiError(ErrorCode::Forbidden,
-                     "the Host {} is not this machine's loopback; to use other names, start the server with --api-key",
-                     quote(host));
-    }
-    return check_origin(call);
+std::optional<ApiKey> Auth::check(const HttpCall& call, Access access) const {
+  if (!needs_key()) {
+    check_host(call);
+    origins_.check(call);
+    return access == Access::Public ? std::nullopt : std::optional(ApiKey());
   }
-  if (is_public) return;
-  const std::string expiry = call.parameter("expires");
-  if (call.method == "GET" && same_secret(call.parameter("token"), signature(call.path, expiry))) {
-    if (seconds_since_1970() < static_cast<double>(parse_integer(expiry).value_or(0))) return;
-    if (call.header("authorization").empty()) throw ApiError(ErrorCode::Unauthorized, "this link has expired");
-  }
+  if (access == Access::Public) return std::nullopt;
+  std::optional<ApiKey> key = access == Access::UserOrLink ? signer_of(call) : std::nullopt;
+  if (!key) key = identify(call);
+  check_role(*key, access);
+  return key;
+}
 
+std::optional<ApiKey> Auth::find(std::string_view secret) const {
+  if (!api_key_.empty() && same_secret(secret, api_key_)) return ApiKey();
+  const auto named = named_keys_.now();
+  if (named->is_damaged) throw ApiError(ErrorCode::Unavailable, "the server cannot read its keys; its log says why");
+  const auto found = named->by_hash.find(hash_of_key(secret));
+  return found == named->by_hash.end() ? std::nullopt : std::optional(found->second);
+}
+
+ApiKey Auth::identify(const HttpCall& call) const {
   const std::string header = call.header("authorization");
   const size_t space = std::min(header.find(' '), header.size());
   const std::string scheme = to_lower(header.substr(0, space));
   const std::string_view credentials = trim(std::string_view(header).substr(space));
-  if (scheme == "bearer" && is_key(credentials)) return;
-  if (const std::string pair = decode_base64(credentials).value_or("");
-      scheme == "basic" && is_key(pair.substr(pair.find(':') + 1))) {
-    return check_origin(call);  // A browser that knows a Basic password sends it for any page.
+  std::optional<ApiKey> key;
+  if (scheme == "bearer") key = find(credentials);
+  if (scheme == "basic") {
+    const std::string pair = decode_base64(credentials).value_or("");
+    key = find(pair.substr(pair.find(':') + 1));
+    if (key) origins_.check(call);  // A browser that knows a Basic password sends it for any page.
   }
+  if (key) return *key;
   throw ApiError(ErrorCode::Unauthorized, "{}; send it as `Authorization: Bearer KEY`, or as the password of Basic",
                  header.empty() ? "this server needs its API key" : "that is not this server's API key");
 }
 
-std::string Auth::signature(const std::string& path, const std::string& expiry) const {
-  return keyed_digest(key_, formatted("{}?expires={}", path, expiry));
+bool Auth::is_revoked(const ApiKey& key) const {
+  if (key.name == kDefaultKey) return api_key_.empty() && needs_key();
+  const auto named = named_keys_.now();
+  return !named->is_damaged && !named->by_hash.contains(key.hash);
 }
 
-std::string Auth::signed_path(const std::string& path) const {
-  if (key_.empty()) return path;
+std::optional<ApiKey> Auth::signer_of(const HttpCall& call) const {
+  if (!call.query.contains("token")) return std::nullopt;
+  ApiKey key;
+  if (const std::string id = call.parameter("key"); !id.empty()) {
+    const auto named = named_keys_.now();
+    const auto found = named->by_hash.lower_bound(id);
+    if (found == named->by_hash.end() || found->first.substr(0, kKeyIdDigits) != id) return std::nullopt;
+    key = found->second;
+  } else if (api_key_.empty()) {
+    return std::nullopt;
+  }
+  const std::string expiry = call.parameter("expires");
+  if (!same_secret(call.parameter("token"), signature(key, call.path, expiry))) return std::nullopt;
+  if (seconds_since_1970() < static_cast<double>(parse_integer(expiry).value_or(0))) return key;
+  if (call.header("authorization").empty()) throw ApiError(ErrorCode::Unauthorized, "this link has expired");
+  return std::nullopt;
+}
+
+std::string Auth::signature(const ApiKey& key, const std::string& path, const std::string& expiry) const {
+  return keyed_digest(key.name == kDefaultKey ? api_key_ : key.hash, formatted("{}?expires={}", path, expiry));
+}
+
+std::string Auth::signed_path(const ApiKey& key, const std::string& path) const {
+  if (!needs_key()) return path;
   const std::string expiry = std::to_string(static_cast<int64_t>(seconds_since_1970()) + kSignedUrlSeconds);
-  return formatted("{}?expires={}&token={}", path, expiry, signature(path, expiry));
+  const std::string signer = key.name == kDefaultKey ? "" : "&key=" + key.hash.substr(0, kKeyIdDigits);
+  return formatted("{}?expires={}{}&token={}", path, expiry, signer, signature(key, path, expiry));
 }
 
 }  // namespace tandem

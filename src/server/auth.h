@@ -1,30 +1,48 @@
-// Who may call: the API key, and the checks that keep other sites' pages out.
+// Who is calling, and whether they may: API keys, their roles, and links that stand in for a key.
 #pragma once
 
-#include "server/http.h"
+#include "server/key_ring.h"
+#include "server/origins.h"
 
 namespace tandem {
 
 /// A name or an address that can only mean this machine.
 bool is_loopback(std::string_view host);
 
+enum class Access {
+  Public,  ///< Its content is the same on every server.
+  User,
+  UserOrLink,
+  Admin,
+  Metrics,
+};
+
+/// Thread-safe.
 class Auth {
  public:
-  /// An empty key lets in any caller on this machine.
-  explicit Auth(std::string key) : key_(std::move(key)) {}
+  /// With neither `api_key` nor a named key, any caller on this machine is the administrator. The references must
+  /// outlive it.
+  Auth(std::string api_key, KeyRing& named_keys, const Origins& origins)
+      : api_key_(std::move(api_key)), named_keys_(named_keys), origins_(origins) {}
 
-  /// Throws an ApiError unless the call is allowed. A public route needs no key, as its content is the same on every
-  /// server.
-  void check(const HttpCall& call, bool is_public) const;
+  bool needs_key() const;
+  /// The caller's key, or nothing for a public route. Throws an ApiError unless the call is allowed.
+  std::optional<ApiKey> check(const HttpCall& call, Access access) const;
+  /// Whether a key that `check` gave has since been removed or replaced.
+  bool is_revoked(const ApiKey& key) const;
 
   /// The path, with a query that lets whoever has it fetch that one file without the key, for an hour.
-  std::string signed_path(const std::string& path) const;
+  std::string signed_path(const ApiKey& key, const std::string& path) const;
 
  private:
-  std::string signature(const std::string& path, const std::string& expiry) const;
-  bool is_key(std::string_view offered) const;
+  std::optional<ApiKey> find(std::string_view secret) const;
+  ApiKey identify(const HttpCall& call) const;
+  std::optional<ApiKey> signer_of(const HttpCall& call) const;
+  std::string signature(const ApiKey& key, const std::string& path, const std::string& expiry) const;
 
-  std::string key_;
+  std::string api_key_;
+  KeyRing& named_keys_;
+  const Origins& origins_;
 };
 
 }  // namespace tandem

@@ -14,11 +14,45 @@ namespace {
 
 constexpr size_t kMaxClientName = 128;
 
+/// Counts values as they are parsed, and builds nothing. A fault in the text is left for `parse_json` to describe.
+class ValueCounter final : public nlohmann::json_sax<Json> {
+ public:
+  bool is_past_limit() const { return values_ > kMaxJsonValues; }
+
+  bool null() override { return count(); }
+  bool boolean(bool /*value*/) override { return count(); }
+  bool number_integer(number_integer_t /*value*/) override { return count(); }
+  bool number_unsigned(number_unsigned_t /*value*/) override { return count(); }
+  bool number_float(number_float_t /*value*/, const string_t& /*text*/) override { return count(); }
+  bool string(string_t& /*value*/) override { return count(); }
+  bool binary(binary_t& /*value*/) override { return count(); }
+  bool start_object(size_t /*size*/) override { return count(); }
+  bool start_array(size_t /*size*/) override { return count(); }
+  bool key(string_t& /*name*/) override { return true; }
+  bool end_object() override { return true; }
+  bool end_array() override { return true; }
+  bool parse_error(size_t /*position*/, const std::string& /*token*/, const Json::exception& /*error*/) override {
+    return false;
+  }
+
+ private:
+  bool count() { return ++values_ <= kMaxJsonValues; }
+
+  int values_ = 0;
+};
+
 }  // namespace
 
+int64_t work_for_body(int64_t bytes) {
+  constexpr int64_t kCopies = 6;
+  // A value of two or three bytes takes a node of a tree.
+  constexpr int64_t kBytesPerValue = 160;
+  return kCopies * bytes + kBytesPerValue * std::min<int64_t>(bytes / 3, kMaxJsonValues);
+}
+
 Json parse_object(std::string_view text, std::string_view source) {
-  // Neither base64 nor any prompt within its limit has so many commas.
-  if (std::ranges::count(text, ',') >= kMaxJsonValues) {
+  if (ValueCounter counter;
+      std::ssize(text) > kMaxJsonValues && !Json::sax_parse(text, &counter) && counter.is_past_limit()) {
     throw ApiError(ErrorCode::TooLarge, "{} has more than the limit of {} values", source, kMaxJsonValues);
   }
   Json json = parse_json(text, source);
@@ -86,6 +120,8 @@ Attachment attachment_from(const Json& base64, std::string label) {
 Attachment attachment_from(const Image& image, std::string label) {
   return {std::move(label), std::make_shared<const std::string>(encode_image(image, ImageFormat::Png, ""))};
 }
+
+std::string client_id_of(const HttpCall& call) { return call.header("x-client-id").substr(0, kMaxClientName); }
 
 std::string client_of(const HttpCall& call) {
   const std::string name = call.header(call.headers.contains("x-client-id") ? "x-client-id" : "user-agent");

@@ -10,6 +10,9 @@ namespace tandem {
 
 constexpr int kMaxJsonValues = 100'000;
 
+/// The memory that parsing a body takes, with the copies that are made of its strings.
+int64_t work_for_body(int64_t bytes);
+
 /// Parses JSON, which must be an object.
 Json parse_object(std::string_view text, std::string_view source = "the body");
 
@@ -30,6 +33,8 @@ void take(Request& request, std::string_view field, const Json& object, std::str
 Attachment attachment_from(const Json& base64, std::string label);
 Attachment attachment_from(const Image& image, std::string label);
 
+/// Empty if the call has no X-Client-Id.
+std::string client_id_of(const HttpCall& call);
 /// Identifies a client for fair scheduling: its address, with its X-Client-Id or else its User-Agent.
 std::string client_of(const HttpCall& call);
 

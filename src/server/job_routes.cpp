@@ -3,13 +3,15 @@
 #include "request/fields.h"
 #include "request/json.h"
 #include "server/body.h"
+#include "server/job_text.h"
+#include "server/picture_budget.h"
+#include "server/reply_parts.h"
 #include "server/routes.h"
 #include "vision/resize.h"
 
 namespace tandem {
 namespace {
 
-constexpr int kMaxWaitSeconds = 3600;
 constexpr int kDefaultPage = 50;
 constexpr int kMaxPage = 200;
 constexpr size_t kMaxKey = 255;
@@ -24,6 +26,8 @@ const Field* file_field(std::string name) {
 
 /// Every part but the pictures. One named "request" is JSON, and any other is one field.
 Json fields_of(const std::vector<HttpCall::Part>& parts) {
+  if (std::ranges::count(parts, "request", &HttpCall::Part::name) > 1)
+    throw InputError("the part 'request' is given twice; remove one");
   Json fields = Json::object();
   for (const auto& [name, content] : parts) {
     if (name == "request") {
@@ -60,13 +64,14 @@ void attach_files(Request& request, const HttpCall& call) {
   }
 }
 
-Submission read_submission(const HttpCall& call, const Request& defaults) {
+Submission read_submission(HttpCall& call, const Request& defaults) {
   Json fields = call.parts ? fields_of(*call.parts) : parse_object(call.body);
-  Submission submission{defaults,
-                        {parse_image_format(text_in(fields, "format", "png")),
-                         integer_in(fields, "quality", ImageEncoding().quality, 1, 100)},
-                        client_of(call),
-                        call.header("idempotency-key")};
+  Submission submission{
+      defaults,
+      {parse_image_format(text_in(fields, "format", "png")),
+       integer_in(fields, "quality", ImageEncoding().quality, 1, 100)},
+  };
+  submission.idempotency_key = call.header("idempotency-key");
   if (submission.idempotency_key.size() > kMaxKey)
     throw InputError("Idempotency-Key: it may have at most {} bytes", kMaxKey);
   fields.erase("format");
@@ -75,18 +80,29 @@ Submission read_submission(const HttpCall& call, const Request& defaults) {
   if (!has_prompt && !call.path.ends_with("/plan"))
     throw InputError(R"(there is no prompt; send one such as {{"prompt": "a cat"}})");
   attach_files(submission.request, call);
+  call.drop_body();
   return submission;
 }
 
-Reply submit(JobService& service, const HttpCall& call) {
+Reply job_reply(Queue& queue, const HttpCall& call, const std::string& id) {
+  return {200, "application/json", job_text(queue.history(), call, id)};
+}
+
+Reply submit(JobService& service, HttpCall& call) {
   const double seconds = number_in(call.query, "wait", 0, 0, kMaxWaitSeconds);
-  const Job job = service.submit_and_wait(read_submission(call, service.defaults()), seconds, call);
-  Reply reply = json_reply(to_json(job), seconds > 0 && job.has_ended() ? 200 : 202);
+  const JobSummary job = service.submit_and_wait(read_submission(call, service.defaults()), seconds, call);
+  Reply reply;
+  try {
+    reply = job_reply(service.queue, call, job.id);
+  } catch (const ApiError& error) {
+    throw ApiError(error.code, "job {} was accepted, but cannot be shown: {}", job.id, error.what());
+  }
+  reply.status = seconds > 0 && job.has_ended() ? 200 : 202;
   reply.headers["Location"] = "/api/v1/jobs/" + job.id;
   return reply;
 }
 
-Reply list(Queue& queue, const HttpCall& call) {
+Reply list(History& history, const HttpCall& call) {
   std::vector<Status> statuses;
   if (const std::string names = call.parameter("status"); !names.empty()) {
     for (const std::string_view name : split(names, ',')) statuses.push_back(parse_status(name));
@@ -95,56 +111,60 @@ Reply list(Queue& queue, const HttpCall& call) {
   const std::optional<int64_t> before = parse_integer(cursor);
   if (!cursor.empty() && !before) throw InputError("before {}: expected the `next` of an earlier page", quote(cursor));
 
-  const int limit = integer_in(call.query, "limit", kDefaultPage, 1, kMaxPage);
+  const PageQuery query{integer_in(call.query, "limit", kDefaultPage, 1, kMaxPage), before, std::move(statuses)};
   const Search search(call.parameter("search"));
-  const Page page =
-      search.is_empty() ? queue.page(limit, before, statuses) : queue.find(search, limit, before, statuses);
-  Json jobs = Json::array();
-  for (const Job& job : page.jobs) jobs.push_back(to_json(job));
-  return json_reply({{"jobs", std::move(jobs)}, {"next", page.next ? Json(std::to_string(*page.next)) : Json()}});
+  const Page page = search.is_empty() ? history.page(call.owner(), query) : history.find(call.owner(), search, query);
+  return {200, "application/json", page_text(history, call, page)};
 }
 
-Reply cancel_or_remove(Queue& queue, const std::string& id) {
-  if (queue.is_active(id)) return json_reply(to_json(queue.cancel(id)));
-  queue.remove(id);
+Reply cancel(Queue& queue, const HttpCall& call) {
+  return job_reply(queue, call, queue.cancel(call.owner(), call.captures[0]).id);
+}
+
+Reply cancel_or_remove(Queue& queue, const HttpCall& call) {
+  if (!queue.history().summary(call.owner(), call.captures[0]).has_ended()) return cancel(queue, call);
+  queue.remove(call.owner(), call.captures[0]);
   return {.status = 204};
 }
 
-int image_index(const Job& job, const HttpCall& call) {
-  const int64_t index = parse_integer(call.captures[1]).value_or(-1);
-  if (index < 0 || index >= job.count() || job.is_private)
-    throw ApiError(ErrorCode::NotFound, "job {} has no image {}", job.id, quote(call.captures[1]));
-  return static_cast<int>(index);
+int64_t image_index(const HttpCall& call) {
+  if (const std::optional<int64_t> index = parse_integer(call.captures[1])) return *index;
+  throw ApiError(ErrorCode::NotFound, "no job has an image {}", quote(call.captures[1]));
 }
 
 Reply remove_image(Queue& queue, const HttpCall& call) {
-  const Job job = queue.get(call.captures[0]);
-  queue.remove_image(job.id, image_index(job, call));
+  queue.remove_image(call.owner(), call.captures[0], image_index(call));
   return {.status = 204};
 }
 
-Reply image(JobService& service, const HttpCall& call) {
-  const Job job = service.queue.get(call.captures[0]);
-  const int index = image_index(job, call);
-  std::string content = service.queue.read_image(job, index);
-  ImageFormat format = job.encoding.format;
-  if (call.query.contains("width")) {
-    const auto reservation = service.reserve_pixels();
-    const Image whole = decode_image(content, "the stored image", kMaxResultFileBytes).image;
-    const int width = std::min(whole.width, integer_in(call.query, "width", 0, 1, kMaxThumbnail));
-    format = ImageFormat::Jpeg;
-    content = encode_image(resize(whole, width, std::max(1, whole.height * width / whole.width)), format, "",
-                           kThumbnailQuality);
-  }
-  return {200,
-          formatted("image/{}", name_of(format)),
-          std::move(content),
-          {{"Cache-Control", "private, max-age=31536000, immutable"},
-           {"Content-Disposition",
-            formatted(R"(inline; filename="{}-{}.{}")", job.id.substr(0, 8), index, name_of(format))}}};
+Reply thumbnail(const std::filesystem::path& file, const HttpCall& call) {
+  const int wanted = integer_in(call.query, "width", 0, 1, kMaxThumbnail);
+  const Image whole = decode_within(*call.budget, file, kMaxResultFileBytes, "the stored image").image;
+  const int width = std::min(whole.width, wanted);
+  const Image small = resize(whole, width, std::max(1, whole.height * width / whole.width));
+  return {200, "image/jpeg", encode_image(small, ImageFormat::Jpeg, "", kThumbnailQuality)};
+}
+
+Reply whole_file(const StoredImage& image) {
+  ReplyParts parts;
+  parts.add_file(std::make_shared<const File>(File::open(image.file)));
+  return std::move(parts).into_reply(formatted("image/{}", name_of(image.format)));
+}
+
+Reply image(History& history, const HttpCall& call) {
+  const std::string& id = call.captures[0];
+  const int64_t index = image_index(call);
+  const StoredImage stored = history.image(call.owner(), id, index);
+  const bool is_small = call.query.contains("width");
+  Reply reply = is_small ? thumbnail(stored.file, call) : whole_file(stored);
+  reply.headers = {{"Cache-Control", "private, max-age=31536000, immutable"},
+                   {"Content-Disposition", formatted(R"(inline; filename="{}-{}.{}")", id.substr(0, 8), index,
+                                                     name_of(is_small ? ImageFormat::Jpeg : stored.format))}};
+  return reply;
 }
 
 Reply parameters(const JobService& service, const HttpCall& call) {
+  call.budget->work(work_for_body(kMaxParametersBytes));
   const std::optional<std::string> text =
       image_parameters(call.parts && !call.parts->empty() ? call.parts->front().content : call.body, "the body");
   const auto rules_of = [&](const std::string& model) -> std::optional<ModelRules> {
@@ -163,18 +183,17 @@ Reply parameters(const JobService& service, const HttpCall& call) {
 }  // namespace
 
 void add_job_routes(Router& router, JobService& service) {
-  router.post("/api/v1/jobs", [&](const HttpCall& call) { return submit(service, call); });
-  router.get("/api/v1/jobs", [&](const HttpCall& call) { return list(service.queue, call); });
-  router.get("/api/v1/jobs/{}",
-             [&](const HttpCall& call) { return json_reply(to_json(service.queue.get(call.captures[0]))); });
-  router.add("DELETE", "/api/v1/jobs/{}",
-             [&](const HttpCall& call) { return cancel_or_remove(service.queue, call.captures[0]); });
-  router.post("/api/v1/jobs/{}/cancel",
-              [&](const HttpCall& call) { return json_reply(to_json(service.queue.cancel(call.captures[0]))); });
-  router.get("/api/v1/jobs/{}/images/{}", [&](const HttpCall& call) { return image(service, call); });
-  router.add("DELETE", "/api/v1/jobs/{}/images/{}",
-             [&](const HttpCall& call) { return remove_image(service.queue, call); });
-  router.post("/api/v1/plan", [&](const HttpCall& call) {
+  Queue& queue = service.queue;
+  router.post("/api/v1/jobs", [&](HttpCall& call) { return submit(service, call); });
+  router.get("/api/v1/jobs", [&](const HttpCall& call) { return list(queue.history(), call); });
+  router.get("/api/v1/jobs/{}", [&](const HttpCall& call) { return job_reply(queue, call, call.captures[0]); });
+  router.add("DELETE", "/api/v1/jobs/{}", [&](const HttpCall& call) { return cancel_or_remove(queue, call); });
+  router.post("/api/v1/jobs/{}/cancel", [&](const HttpCall& call) { return cancel(queue, call); });
+  router.add(
+      "GET", "/api/v1/jobs/{}/images/{}", [&](const HttpCall& call) { return image(queue.history(), call); },
+      Access::UserOrLink);
+  router.add("DELETE", "/api/v1/jobs/{}/images/{}", [&](const HttpCall& call) { return remove_image(queue, call); });
+  router.post("/api/v1/plan", [&](HttpCall& call) {
     return Reply{200, "application/json", service.plan(read_submission(call, service.defaults()).request, call)};
   });
   router.post("/api/v1/parameters", [&](const HttpCall& call) { return parameters(service, call); });

@@ -1,12 +1,12 @@
 #include "server/job_service.h"
 
-#include "base/log.h"
-#include "engine/loading/image_cache.h"
 #include "engine/loading/model_loader.h"
 #include "engine/loading/path_redactor.h"
 #include "request/defaults.h"
 #include "request/fields.h"
 #include "request/unsupported_syntax.h"
+#include "server/body.h"
+#include "server/picture_budget.h"
 
 namespace tandem {
 namespace {
@@ -15,17 +15,10 @@ using namespace std::chrono_literals;
 
 /// How often a blocking call checks whether its client has gone or the server has stopped.
 constexpr auto kPollInterval = 250ms;
+/// Each holds a thread for as long as it lasts.
+constexpr Quota::Limits kBlockingCalls{.total = 256, .reserve = 32, .small = 4};
 
 }  // namespace
-
-std::shared_ptr<void> Quota::take() {
-  const bool is_past = ++taken_ > limit_;
-  std::shared_ptr<void> share(nullptr, [this](void*) { --taken_; });
-  if (is_past)
-    throw ApiError(ErrorCode::TooManyConnections, "the limit of {} {} has been reached; try again later", limit_,
-                   what_);
-  return share;
-}
 
 JobService::JobService(EngineOptions engine, Request defaults, Queue& its_queue, Executor& its_executor,
                        StatusStore& its_status_store)
@@ -35,7 +28,8 @@ JobService::JobService(EngineOptions engine, Request defaults, Queue& its_queue,
       engine_(std::move(engine)),
       defaults_(std::move(defaults)),
       fixed_defaults_(without_open_fields(defaults_)),
-      catalog_(engine_.catalog()) {}
+      catalog_(engine_.catalog()),
+      blocking_(kBlockingCalls, formatted("{} calls that wait", kBlockingCalls.total)) {}
 
 std::string JobService::default_model() const { return tandem::default_model(engine_); }
 
@@ -122,7 +116,7 @@ Request JobService::usual_settings(Request request) const {
   return fill_defaults(request, {.size = usual.size, .steps = usual.steps, .guidance = usual.guidance});
 }
 
-Request JobService::checked(Request request) {
+Request JobService::checked(Request request, CallBudget& budget) {
   if (request.count > kMaxJobImages)
     throw InputError("count {}: a job may have at most {} images", request.count, kMaxJobImages);
   // Neither a new file nor a restart with other options may change the model of a job that waits.
@@ -136,31 +130,24 @@ Request JobService::checked(Request request) {
   check(request);
   if (loader.traits(request.model).is_sdxl()) check_prompt_syntax(request);
   loader.resolver().named_files(request);
-  if (attachments_of(request).empty()) return request;
-
-  const auto reservation = reserve_pixels();
-  ImageCache image_cache;
-  DecodedInputs decoded;
-  image_cache.add_pictures(request, decoded);
-  if (request.mask) check_mask(request, decoded);
-  image_cache.add_faces(request, decoded, {});
+  if (!attachments_of(request).empty()) check_pictures(request, budget);
   return request;
 }
 
-std::shared_ptr<void> JobService::reserve_pixels() {
-  pixels_.acquire();
-  return {nullptr, [this](void*) { pixels_.release(); }};
-}
-
-Job JobService::submit(Submission submission) {
+JobSummary JobService::submit(Submission submission, const HttpCall& call) {
+  submission.owner = call.owner();
+  submission.max_images = call.key->max_images;
+  submission.client = client_of(call);
+  submission.client_id = client_id_of(call);
   if (!submission.idempotency_key.empty()) {
     Submission whole = submission;
     whole.request = fill_defaults(whole.request, defaults_);
     submission.digest = digest_of(std::move(whole));
-    if (std::optional<Job> job = queue.earlier(submission)) return std::move(*job);
+    if (std::optional<JobSummary> job = queue.earlier(submission)) return std::move(*job);
   }
   if (executor.is_draining()) throw ApiError(ErrorCode::Unavailable, "the server is stopping, and takes no more jobs");
-  submission.request = checked(std::move(submission.request));
+  submission.request = checked(std::move(submission.request), *call.budget);
+  call.budget->rest();
   return queue.submit(std::move(submission));
 }
 
@@ -171,46 +158,50 @@ void JobService::check_engine() const {
 }
 
 std::string JobService::plan(Request request, const HttpCall& call) {
-  const auto share = blocking_.take();
+  const auto share = blocking_.take(call.owner());
   check_engine();
-  return executor.plan(checked(std::move(request)), call.is_abandoned);
+  request = checked(std::move(request), *call.budget);
+  call.budget->rest();
+  return executor.plan(std::move(request), call.is_abandoned);
 }
 
-Job JobService::submit_and_wait(Submission submission, double seconds, const HttpCall& call) {
-  const auto share = seconds > 0 ? blocking_.take() : nullptr;
-  Job job = submit(std::move(submission));
+JobSummary JobService::submit_and_wait(Submission submission, double seconds, const HttpCall& call) {
+  const auto share = seconds > 0 ? blocking_.take(call.owner()) : nullptr;
+  JobSummary job = submit(std::move(submission), call);
+  if (seconds > 0) call.budget->rest(0);
   for (const Stopwatch watch;
        !job.has_ended() && watch.seconds() < seconds && !executor.has_stopped() && !call.is_abandoned();) {
     const std::chrono::milliseconds left(std::lround(1000 * (seconds - watch.seconds())));
-    job = queue.wait(job.id, std::min(left, kPollInterval));
+    job = queue.wait(call.owner(), job.id, std::min(left, kPollInterval));
   }
   return job;
 }
 
-JobService::Outcome JobService::generate(Submission submission, const HttpCall& call,
-                                         const std::function<void(const Job&)>& on_queued) {
-  const auto share = blocking_.take();
+JobService::Outcome JobService::generate(Submission submission, const HttpCall& call, int64_t kept_bytes,
+                                         const std::function<void(const std::string&)>& on_queued) {
+  const auto share = blocking_.take(call.owner());
   check_engine();
-  Outcome outcome{submit(std::move(submission))};
-  Job& job = outcome.job;
+  Outcome outcome{submit(std::move(submission), call)};
+  call.budget->rest(kept_bytes);
+  JobSummary& job = outcome.job;
   outcome.hold = queue.hold(job.id);
   if (job.is_private) {
-    outcome.hold = {nullptr, [this, id = job.id, hold = outcome.hold](void*) {
-                      try {
-                        queue.remove(id);
-                      } catch (const ApiError& error) {
-                        if (error.code != ErrorCode::NotFound) log::warn("cannot remove job {}: {}", id, error.what());
-                      }
-                    }};
+    outcome.hold = {nullptr, [this, job, hold = outcome.hold](void*) { queue.discard(job.owner, job.id); }};
   }
-  if (on_queued) on_queued(job);
-  while (!job.has_ended()) {
-    const bool engine_is_down = executor.has_stopped() || status_store.read().state == EngineState::Failed;
-    job = engine_is_down || call.is_abandoned() ? queue.cancel(job.id) : queue.wait(job.id, kPollInterval);
+  if (on_queued) on_queued(job.id);
+  // The watchdog bounds the time that an engine takes. This bounds the time without one, as in a cluster that no worker
+  // joins.
+  for (Stopwatch unserved; !job.has_ended();) {
+    const EngineStatus status = status_store.read();
+    if (status.can_serve()) unserved = {};
+    const bool engine_is_down =
+        executor.has_stopped() || status.state == EngineState::Failed || unserved.seconds() > kMaxWaitSeconds;
+    job = engine_is_down || call.is_abandoned() ? queue.cancel(job.owner, job.id)
+                                                : queue.wait(job.owner, job.id, kPollInterval);
     if (engine_is_down && job.status == Status::Cancelled)
       throw ApiError(ErrorCode::Unavailable, "the engine has stopped; try again later");
   }
-  if (job.error) throw ApiError(*job.error);
+  if (const std::optional<ApiError> error = queue.history().error(job.owner, job.id)) throw ApiError(*error);
   return outcome;
 }
 

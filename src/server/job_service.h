@@ -1,8 +1,6 @@
 // What every API does with a request once it has read it: check it, queue it and wait for it.
 #pragma once
 
-#include <semaphore>
-
 #include "engine/loading/model_list.h"
 #include "engine/loading/model_traits.h"
 #include "jobs/executor.h"
@@ -14,31 +12,14 @@ namespace tandem {
 
 class ModelLoader;
 
-/// Each event stream and each blocking call holds a thread for as long as it lasts.
-constexpr int kMaxStreams = 128;
-constexpr int kMaxBlockingCalls = 256;
-/// How many calls may hold decoded images at once.
-constexpr int kMaxDecodingCalls = 2;
-
-/// A bound on how many of something there are at once.
-class Quota {
- public:
-  Quota(int most, std::string_view what) : limit_(most), what_(what) {}
-  /// Takes one unit for as long as the result lives. Past the limit it throws an ApiError.
-  std::shared_ptr<void> take();
-
- private:
-  int limit_;
-  std::string_view what_;
-  std::atomic<int> taken_ = 0;
-};
+constexpr int kMaxWaitSeconds = 3600;
 
 /// Thread-safe.
 class JobService {
  public:
   /// A job that has ended. It cannot expire while `hold` lives, and a private job is removed when `hold` is released.
   struct Outcome {
-    Job job;
+    JobSummary job;
     std::shared_ptr<void> hold;
   };
 
@@ -60,24 +41,24 @@ class JobService {
   /// The size, steps and guidance of a request that leaves them open, as far as they are known without a download.
   Request usual_settings(Request request) const;
 
-  Job submit(Submission submission);
+  // These take the job's key and client from the call, and give back its budget while they wait.
+
   /// The answer is JSON.
   std::string plan(Request request, const HttpCall& call);
   /// Submits, and returns when the job has ended or `seconds` are up.
-  Job submit_and_wait(Submission submission, double seconds, const HttpCall& call);
+  JobSummary submit_and_wait(Submission submission, double seconds, const HttpCall& call);
   /// Submits and waits, for the APIs whose clients cannot fetch a job later. Throws the job's error, and cancels the
-  /// job if the caller disconnects or the engine stops for good.
-  Outcome generate(Submission submission, const HttpCall& call, const std::function<void(const Job&)>& on_queued = {});
-
-  /// Blocks until this call may decode images, which are large. The permission lasts as long as the result.
-  std::shared_ptr<void> reserve_pixels();
+  /// job if the caller disconnects or the engine stops for good. The route still holds `kept_bytes` meanwhile.
+  Outcome generate(Submission submission, const HttpCall& call, int64_t kept_bytes = 0,
+                   const std::function<void(const std::string& id)>& on_queued = {});
 
   Queue& queue;
   Executor& executor;
   StatusStore& status_store;
 
  private:
-  Request checked(Request request);
+  JobSummary submit(Submission submission, const HttpCall& call);
+  Request checked(Request request, CallBudget& budget);
   /// Fills in the model's defaults and the server's, and takes out those of the server's that are for other models.
   Request with_defaults(Request request, ModelLoader& loader) const;
   void check_engine() const;
@@ -86,8 +67,7 @@ class JobService {
   Request defaults_;
   Request fixed_defaults_;
   Catalog catalog_;
-  Quota blocking_{kMaxBlockingCalls, "calls that wait"};
-  std::counting_semaphore<> pixels_{kMaxDecodingCalls};
+  Quota blocking_;
 };
 
 }  // namespace tandem

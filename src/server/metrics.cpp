@@ -6,6 +6,8 @@
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
+#include "base/log.h"
+
 namespace tandem {
 namespace {
 
@@ -31,20 +33,33 @@ Metrics::Metrics() : totals_(std::make_shared<Registry>()) {
   for (const Status status : {Status::Done, Status::Failed, Status::Cancelled}) jobs(*totals_, status);
 }
 
-void Metrics::count(const Job& ended) {
-  jobs(*totals_, ended.status).Increment();
-  durations(*totals_, "tandem_job_seconds", "From a job's arrival to its end").Observe(*ended.finished - ended.created);
-  prometheus::Histogram& images = durations(*totals_, "tandem_image_seconds", "An image's time on its devices");
-  for (const Json& image : ended.images) images.Observe(image.at("seconds"));
+void Metrics::count_image(const std::string& key, double seconds) {
+  durations(*totals_, "tandem_image_seconds", "An image's time on its devices").Observe(seconds);
+  counter(*totals_, "tandem_key_images_total", "Images made for a key", {{"key", key}}).Increment();
+  counter(*totals_, "tandem_key_image_seconds_total", "Their time on devices", {{"key", key}}).Increment(seconds);
 }
 
-std::string Metrics::text(const EngineStatus& status, int waiting_images) const {
+void Metrics::count_job(const JobSummary& ended) {
+  jobs(*totals_, ended.status).Increment();
+  durations(*totals_, "tandem_job_seconds", "From a job's arrival to its end").Observe(*ended.finished - ended.created);
+  const Labels labels = {{"key", ended.owner}, {"status", std::string(name_of(ended.status))}};
+  counter(*totals_, "tandem_key_jobs_total", "A key's jobs that have ended", labels).Increment();
+}
+
+std::string Metrics::text(const EngineStatus& status, Queue& queue) const {
   Registry now;
   const auto gauge = [&](const char* name, const char* help, auto value, const Labels& labels = {}) {
     prometheus::BuildGauge().Name(name).Help(help).Register(now).Add(labels).Set(static_cast<double>(value));
   };
   gauge("tandem_engine_up", "Whether jobs can be served", status.can_serve());
-  gauge("tandem_images_waiting", "Images that the engine has not taken", waiting_images);
+  try {
+    gauge("tandem_images_waiting", "Images that the engine has not taken", queue.waiting());
+    for (const auto& [key, images] : queue.images_by_key())
+      gauge("tandem_key_images_queued", "A key's images that wait or are being made", images, {{"key", key}});
+  } catch (const ApiError& fault) {
+    log::debug("{}", fault.what());  // The next gauge says so.
+  }
+  gauge("tandem_storage_up", "Whether the data folder can be read and written", queue.health().is_sound());
   gauge("tandem_images_running", "Images that devices are making", status.running_images.size());
   gauge("tandem_workers", "Workers that have joined", status.workers.size());
   counter(now, "tandem_engine_restarts_total", "Times that the engine died").Increment(status.restarts);

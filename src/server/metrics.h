@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "jobs/queue/queue.h"
 #include "jobs/status_store.h"
 
 namespace prometheus {
@@ -16,8 +17,9 @@ class Metrics {
  public:
   Metrics();
 
-  void count(const Job& ended);
-  std::string text(const EngineStatus& status, int waiting_images) const;
+  void count_image(const std::string& key, double seconds);
+  void count_job(const JobSummary& ended);
+  std::string text(const EngineStatus& status, Queue& queue) const;
 
  private:
   std::shared_ptr<prometheus::Registry> totals_;

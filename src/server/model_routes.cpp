@@ -1,5 +1,6 @@
 #include "base/text.h"
 #include "formats/file.h"
+#include "server/picture_budget.h"
 #include "server/routes.h"
 #include "vision/resize.h"
 #include "weights/catalog/sidecars.h"
@@ -52,14 +53,13 @@ Reply cards(const JobService& service, const HttpCall& call) {
 }
 
 // The picture is always encoded anew, so nothing else that its file holds can reach a caller.
-Reply thumbnail(JobService& service, const HttpCall& call) {
+Reply thumbnail(const JobService& service, const HttpCall& call) {
   const std::string name = call.parameter("name");
   const std::optional<fs::path> model = service.listed_path(kind_in(call), name);
   const std::optional<fs::path> file = model ? thumbnail_beside(*model) : std::nullopt;
   if (!file) throw ApiError(ErrorCode::NotFound, "no listed model named {} has a thumbnail", quote(name));
 
-  const auto reservation = service.reserve_pixels();
-  const Image whole = decode_image(read_text(*file, kMaxThumbnailFileBytes), file->filename().string()).image;
+  const Image whole = decode_within(*call.budget, *file, kMaxThumbnailFileBytes, file->filename().string()).image;
   const int longest = std::max({whole.width, whole.height, kThumbnailSide});
   const auto shrunk = [&](int side) { return std::max(1, side * kThumbnailSide / longest); };
   return {

@@ -1,12 +1,17 @@
 #include "base/text.h"
-#include "formats/base64.h"
 #include "request/prompt.h"
 #include "server/body.h"
+#include "server/job_text.h"
+#include "server/picture_budget.h"
+#include "server/reply_parts.h"
 #include "server/routes.h"
 #include "vision/mask.h"
 
 namespace tandem {
 namespace {
+
+/// A signed path, with the JSON around it.
+constexpr int64_t kMaxLinkBytes = 256;
 
 enum class Operation { Generation, Edit, Variation };
 
@@ -38,14 +43,15 @@ Form read_form(const HttpCall& call, Operation operation) {
 }
 
 /// Here what is transparent is to be edited: in the mask, or else in the image itself.
-void set_mask(const Form& form, Request& request) {
+void set_mask(const Form& form, CallBudget& budget, Request& request) {
   const Attachment& file = form.mask ? *form.mask : form.images.front();
-  if (!form.mask && is_blank(decode_image(*file.content, file.name), MaskMode::Transparent)) return;
+  if (!form.mask && is_blank(decode_within(budget, file), MaskMode::Transparent)) return;
   request.mask = file;
   request.mask_mode = MaskMode::Transparent;
 }
 
-void set_pictures(JobService& service, const Form& form, Operation operation, Request& request) {
+void set_pictures(const JobService& service, const Form& form, Operation operation, CallBudget& budget,
+                  Request& request) {
   const bool takes_references =
       operation == Operation::Edit && service.traits(request.model).architecture == Architecture::Flux2Klein;
   if (form.images.size() > 1 && !takes_references) {
@@ -56,9 +62,7 @@ void set_pictures(JobService& service, const Form& form, Operation operation, Re
     request.references.push_back({image});
   if (!starts_from_first) return;
   request.image = form.images.front();
-  if (operation != Operation::Edit) return;
-  const auto reservation = service.reserve_pixels();
-  set_mask(form, request);
+  if (operation == Operation::Edit) set_mask(form, budget, request);
 }
 
 /// Clients send a name such as dall-e-2 whatever the server has.
@@ -75,14 +79,13 @@ void refuse_unsupported(const Json& fields) {
     throw ApiError(ErrorCode::Unsupported, "background: Tandem cannot draw a transparent one");
 }
 
-Submission read_submission(JobService& service, const HttpCall& call, const Form& form, Operation operation) {
+Submission read_submission(const JobService& service, const HttpCall& call, const Form& form, Operation operation) {
   const Json& fields = form.fields;
   refuse_unsupported(fields);
   if (operation != Operation::Variation && member(fields, "prompt").is_null()) throw InputError("there is no prompt");
   Submission submission{service.defaults(),
                         {parse_image_format(text_in(fields, "output_format", "png")),
-                         std::max(1, integer_in(fields, "output_compression", ImageEncoding().quality, 0, 100))},
-                        client_of(call)};
+                         std::max(1, integer_in(fields, "output_compression", ImageEncoding().quality, 0, 100))}};
   Request& request = submission.request;
   take(request, "prompt", fields, "prompt");
   if (!request.literal) make_literal_but_for_loras(request);
@@ -93,30 +96,45 @@ Submission read_submission(JobService& service, const HttpCall& call, const Form
   const std::string model = text_in(fields, "model");
   if (!model.empty() && (!is_openai_model(model) || service.is_listed(ModelKind::Checkpoint, model)))
     request.model = model;
-  if (operation != Operation::Generation) set_pictures(service, form, operation, request);
+  if (operation != Operation::Generation) set_pictures(service, form, operation, *call.budget, request);
   return submission;
 }
 
-Reply generate(JobService& service, const Auth& auth, const HttpCall& call, Operation operation) {
-  const Form form = read_form(call, operation);
+Reply generate(JobService& service, const Auth& auth, HttpCall& call, Operation operation) {
+  Form form = read_form(call, operation);
+  call.drop_body();
   // OpenAI's default depends on its model, so without a choice the reply has both.
   const std::string wanted = text_in(form.fields, "response_format");
   if (!wanted.empty() && wanted != "url" && wanted != "b64_json")
     throw InputError("response_format {}: expected url or b64_json", quote(wanted));
 
-  const auto [job, hold] = service.generate(read_submission(service, call, form, operation), call);
-  if (job.status == Status::Cancelled) throw ApiError(ErrorCode::Cancelled, "job {} was cancelled", job.id);
+  Submission submission = read_submission(service, call, form, operation);
+  form = {};
+  auto [ended, hold] = service.generate(std::move(submission), call);
+  if (ended.status == Status::Cancelled) throw ApiError(ErrorCode::Cancelled, "job {} was cancelled", ended.id);
   const std::string site =
       formatted("{}://{}", call.header("x-forwarded-proto") == "https" ? "https" : "http", call.header("host"));
-  Json data = Json::array();
+  call.budget->hold(ended.count * (std::ssize(site) + kMaxLinkBytes));
+  call.budget->work(kWorkBytesPerTextByte * ended.text_bytes);
+  const Job job = service.queue.history().get(call.owner(), ended.id);
+
+  ReplyParts parts;
+  parts.add_text(formatted(R"({{"created":{},"data":[)", static_cast<int64_t>(job.created)));
   for (int index = 0; index < job.count(); ++index) {
-    if (wanted != "url") data[index]["b64_json"] = encode_base64(service.queue.read_image(job, index));
-    if (wanted != "b64_json") data[index]["url"] = site + auth.signed_path(job.image_url(index));
+    parts.add_text(index == 0 ? "{" : ",{");
+    if (wanted != "url") {
+      parts.add_text(R"("b64_json":")");
+      parts.add_base64(service.queue.history().file_of(job, index));
+      parts.add_text(wanted.empty() ? "\"," : "\"");
+    }
+    if (wanted != "b64_json")
+      parts.add_text(R"("url":)" + to_text(site + auth.signed_path(*call.key, job.image_url(index))));
+    parts.add_text("}");
   }
-  return json_reply({{"created", static_cast<int64_t>(job.created)},
-                     {"output_format", name_of(job.encoding.format)},
-                     {"data", std::move(data)},
-                     {"warnings", job.warnings}});
+  parts.add_text(
+      formatted(R"(],"output_format":"{}","warnings":{}}})", name_of(job.encoding.format), to_text(job.warnings)));
+  parts.keep(std::move(hold));
+  return std::move(parts).into_reply("application/json");
 }
 
 Json models(const JobService& service) {
@@ -136,8 +154,8 @@ Json models(const JobService& service) {
 
 void add_openai_routes(Router& router, JobService& service, const Auth& auth) {
   const auto add = [&](const char* path, Operation operation) {
-    router.post(
-        path, [&service, &auth, operation](const HttpCall& call) { return generate(service, auth, call, operation); });
+    router.post(path,
+                [&service, &auth, operation](HttpCall& call) { return generate(service, auth, call, operation); });
   };
   add("/v1/images/generations", Operation::Generation);
   add("/v1/images/edits", Operation::Edit);

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "server/body.h"
 
 namespace tandem {
 namespace {
@@ -47,55 +48,77 @@ void Router::add(std::string method, std::string pattern, Handler handler, Acces
   routes_.push_back({std::move(method), std::move(pattern), std::move(handler), access});
 }
 
-std::optional<Reply> Router::check_headers(const HttpCall& call) {
-  const bool is_public = std::ranges::any_of(
-      routes_, [&](const Route& route) { return route.access == Access::Public && route.pattern == call.path; });
-  try {
-    auth_.check(call, is_public);
-    return std::nullopt;
-  } catch (const std::exception&) {
-    return error_reply(call, api_error_of(std::current_exception()));
-  }
-}
-
-Reply Router::respond(HttpCall& call) {
-  std::vector<std::string> allowed;
+const Router::Route* Router::find(HttpCall& call) const {
   for (const Route& route : routes_) {
-    auto captures = match(route.pattern, call.path);
-    if (!captures) continue;
-    if (allowed.emplace_back(route.method) != (call.method == "HEAD" ? "GET" : call.method)) continue;
-    call.captures = std::move(*captures);
-    try {
-      Reply reply = route.handler(call);
-      reply.headers.insert({{"X-Content-Type-Options", "nosniff"}, {"Cache-Control", "no-store"}});
-      return reply;
-    } catch (const std::exception&) {
-      const ApiError error = api_error_of(std::current_exception());
-      if (error.code == ErrorCode::Internal) log::warn("{} {}: {}", call.method, quote(call.path), error.what());
-      return error_reply(call, redacted(error, redact_));
+    if (route.method != (call.method == "HEAD" ? "GET" : call.method)) continue;
+    if (auto captures = match(route.pattern, call.path)) {
+      call.captures = std::move(*captures);
+      return &route;
     }
   }
+  return nullptr;
+}
+
+Reply Router::no_route(const HttpCall& call) {
+  std::vector<std::string> allowed;
+  bool is_public = false;
+  for (const Route& route : routes_) {
+    if (!match(route.pattern, call.path)) continue;
+    allowed.push_back(route.method);
+    is_public |= route.access == Access::Public;
+  }
+  auth_.check(call, is_public ? Access::Public : Access::User);
   if (allowed.empty())
-    return error_reply(
-        call, {ErrorCode::NotFound, "there is nothing at {}; /openapi.json lists the routes", quote(call.path)});
-  Reply reply = error_reply(call, {ErrorCode::MethodNotAllowed, "{} takes {}", quote(call.path), join(allowed)});
+    throw ApiError(ErrorCode::NotFound, "there is nothing at {}; /openapi.json lists the routes", quote(call.path));
+  Reply reply = refuse(call, {ErrorCode::MethodNotAllowed, "{} takes {}", quote(call.path), join(allowed)});
   reply.headers["Allow"] = join(allowed);
   return reply;
 }
 
-Reply Router::malformed(const HttpCall& call, int status) {
-  if (status == http_status(ErrorCode::TooManyConnections)) {
-    return error_reply(call, {ErrorCode::TooManyConnections,
-                              "the bodies of the calls in hand have reached the limit of {}; try again later",
-                              format_bytes(kMaxBodyBytesInFlight)});
+std::optional<Reply> Router::admit(HttpCall& call) {
+  try {
+    if (std::optional<Reply> answer = origins_.preflight(call)) return finished(call, std::move(*answer));
+    const Route* route = find(call);
+    if (route == nullptr) return no_route(call);
+    call.key = auth_.check(call, route->access);
+    if (!call.key) return std::nullopt;
+    // Whoever has been given a link must not use up the key's own share.
+    const bool has_link = route->access == Access::UserOrLink && call.query.contains("token");
+    call.budget = std::make_shared<CallBudget>(budget_, has_link ? "links of " + call.owner() : call.owner());
+    call.is_abandoned = [this, &call, has_left = std::move(call.is_abandoned)] {
+      return has_left() || auth_.is_revoked(*call.key);
+    };
+    return std::nullopt;
+  } catch (const std::exception&) {
+    return refuse(call, api_error_of(std::current_exception()));
   }
-  if (status == http_status(ErrorCode::TooLarge)) {
-    return error_reply(call,
-                       {ErrorCode::TooLarge, "the body is larger than the limit of {}", format_bytes(kMaxBodyBytes)});
+}
+
+Reply Router::respond(HttpCall& call) {
+  Reply reply;
+  try {
+    if (call.budget) call.budget->work(work_for_body(call.body_bytes()));
+    reply = find(call)->handler(call);
+    reply.body.shrink_to_fit();
+    call.drop_body();
+    if (call.budget) call.budget->hold_at_once(reply.held_bytes());
+    reply = finished(call, std::move(reply));
+  } catch (const std::exception&) {
+    const ApiError error = api_error_of(std::current_exception());
+    if (error.code == ErrorCode::Internal) log::warn("{} {}: {}", call.method, quote(call.path), error.what());
+    reply = refuse(call, redacted(error, redact_));
   }
-  Reply reply = error_reply(call, {ErrorCode::InvalidRequest,
-                                   "the request is not well-formed HTTP, or has too many parts or too long a line"});
-  reply.status = status;
+  if (call.budget) call.budget->rest(reply.held_bytes());
+  return reply;
+}
+
+Reply Router::refuse(const HttpCall& call, const ApiError& error) { return finished(call, error_reply(call, error)); }
+
+Reply Router::finished(const HttpCall& call, Reply reply) const {
+  // A browser keeps pictures, and may be used with another key next.
+  reply.headers.insert(
+      {{"X-Content-Type-Options", "nosniff"}, {"Cache-Control", "no-store"}, {"Vary", "Authorization, Origin"}});
+  origins_.add_headers(call, reply);
   return reply;
 }
 

@@ -10,20 +10,22 @@ Reply json_reply(const Json& json, int status = 200);
 
 class Router : public Responder {
  public:
-  using Handler = std::function<Reply(const HttpCall&)>;
-  enum class Access { Key, Public };
+  /// It starts with enough of the call's budget to parse the body and do a little more. For larger work, or before it
+  /// waits, it must tell `call.budget`.
+  using Handler = std::function<Reply(HttpCall&)>;
 
-  /// `auth` must outlive the router.
-  Router(const Auth& auth, Redact redact) : auth_(auth), redact_(std::move(redact)) {}
+  /// The references must outlive the router.
+  Router(const Auth& auth, const Origins& origins, Redact redact)
+      : auth_(auth), origins_(origins), redact_(std::move(redact)) {}
 
   /// In a `pattern`, "{}" stands for any one segment. A route for GET serves HEAD too.
-  void add(std::string method, std::string pattern, Handler handler, Access access = Access::Key);
+  void add(std::string method, std::string pattern, Handler handler, Access access = Access::User);
   void get(std::string pattern, Handler handler) { add("GET", std::move(pattern), std::move(handler)); }
   void post(std::string pattern, Handler handler) { add("POST", std::move(pattern), std::move(handler)); }
 
-  std::optional<Reply> check_headers(const HttpCall& call) override;
+  std::optional<Reply> admit(HttpCall& call) override;
   Reply respond(HttpCall& call) override;
-  Reply malformed(const HttpCall& call, int status) override;
+  Reply refuse(const HttpCall& call, const ApiError& error) override;
 
  private:
   struct Route {
@@ -33,7 +35,14 @@ class Router : public Responder {
     Access access;
   };
 
+  /// Sets the call's captures. Null if there is none.
+  const Route* find(HttpCall& call) const;
+  Reply no_route(const HttpCall& call);
+  Reply finished(const HttpCall& call, Reply reply) const;
+
   const Auth& auth_;
+  const Origins& origins_;
+  Budget budget_;
   Redact redact_;
   std::vector<Route> routes_;
 };

@@ -12,8 +12,10 @@ void add_job_routes(Router& router, JobService& service);
 void add_model_routes(Router& router, JobService& service);
 /// /api/v1/zip
 void add_zip_routes(Router& router, Queue& queue);
+/// /api/v1/events
+void add_event_routes(Router& router, JobService& service, EventLog& event_log);
 /// The rest of /api/v1, and /healthz.
-void add_status_routes(Router& router, JobService& service, EventLog& event_log);
+void add_status_routes(Router& router, JobService& service, KeyRing& named_keys);
 /// /sdapi/v1 and /controlnet
 void add_a1111_routes(Router& router, JobService& service);
 /// /v1

@@ -22,13 +22,23 @@ std::unique_ptr<Executor> make_executor(const ServerOptions& options, Queue& que
   return std::make_unique<Cluster>(options.worker, options.has_devices, options.queue.folder, queue, status_store);
 }
 
-void keep_expiring(const std::stop_token& stop, Queue& queue) {
+void cancel_jobs_of_removed_keys(Queue& queue, KeyRing& named_keys) {
+  const std::shared_ptr<const KeyRing::State> keys = named_keys.now();
+  if (keys->removed_names.empty()) return;
+  for (const auto& [owner, images] : queue.images_by_key()) {
+    if (keys->removed_names.contains(owner)) queue.cancel_all(owner);
+  }
+}
+
+void keep_tidying(const std::stop_token& stop, Queue& queue, KeyRing& named_keys) {
   std::mutex mutex;
   std::condition_variable_any never;
   std::unique_lock lock(mutex);
   while (!never.wait_for(lock, stop, std::chrono::seconds(1), [&] { return stop.stop_requested(); })) {
     try {
+      queue.check_storage();
       queue.expire();
+      cancel_jobs_of_removed_keys(queue, named_keys);
     } catch (const std::exception& error) {
       log::warn("{}", error.what());
     }
@@ -38,9 +48,14 @@ void keep_expiring(const std::stop_token& stop, Queue& queue) {
 }  // namespace
 
 void run_server(const ServerOptions& options, const ServerHooks& hooks) {
-  if (options.api_key.empty() && !is_loopback(options.host)) {
-    throw InputError("--host {}: other machines could then use this one; set --api-key or TANDEM_API_KEY too",
-                     quote(options.host));
+  const Origins origins(options.allowed_origins);
+  KeyRing named_keys{DataLayout(options.queue.folder)};
+  const Auth auth(options.api_key, named_keys, origins);
+  if (!auth.needs_key() && !is_loopback(options.host)) {
+    throw InputError(
+        "--host {}: other machines could then use this one; set --api-key or TANDEM_API_KEY too, or run "
+        "`tandem keys add`",
+        quote(options.host));
   }
 
   EventLog event_log;
@@ -48,24 +63,27 @@ void run_server(const ServerOptions& options, const ServerHooks& hooks) {
   std::vector<std::filesystem::path> hidden = roots_around_aliases(options.worker.engine);
   hidden.push_back(options.queue.folder);
   const PathRedactor redact(options.worker.engine, hidden);
-  Queue queue(options.queue, event_log, [&](const Job& job) { metrics.count(job); }, redact);
+  Queue queue(options.queue, event_log,
+              {std::bind_front(&Metrics::count_image, &metrics), std::bind_front(&Metrics::count_job, &metrics)},
+              redact);
   StatusStore status_store(event_log, options.worker.engine.placement);
   const std::unique_ptr<Executor> executor = make_executor(options, queue, status_store);
   JobService service(options.worker.engine, options.defaults, queue, *executor, status_store);
-  const std::jthread expiry(keep_expiring, std::ref(queue));
+  const std::jthread tidier(keep_tidying, std::ref(queue), std::ref(named_keys));
 
-  const Auth auth(options.api_key);
-  Router router(auth, redact);
+  Router router(auth, origins, redact);
   add_static_routes(router);
   add_job_routes(router, service);
   add_model_routes(router, service);
   add_zip_routes(router, queue);
-  add_status_routes(router, service, event_log);
+  add_event_routes(router, service, event_log);
+  add_status_routes(router, service, named_keys);
   add_a1111_routes(router, service);
   add_openai_routes(router, service, auth);
-  router.get("/metrics", [&](const HttpCall&) {
-    return Reply{200, "text/plain; version=0.0.4; charset=utf-8", metrics.text(status_store.read(), queue.waiting())};
-  });
+  const auto show_metrics = [&](const HttpCall&) {
+    return Reply{200, "text/plain; version=0.0.4; charset=utf-8", metrics.text(status_store.read(), queue)};
+  };
+  router.add("GET", "/metrics", show_metrics, Access::Metrics);
 
   const HttpServer http(options.host, options.port, router);
   log::info("Jobs and pictures are kept in {}. The studio and the APIs are at:", options.queue.folder.string());

@@ -10,6 +10,7 @@ struct ServerOptions {
   std::string host;
   int port = 0;
   std::string api_key;
+  std::vector<std::string> allowed_origins;
   /// What every request starts from.
   Request defaults;
   QueueOptions queue;

@@ -59,7 +59,7 @@ void add_static_routes(Router& router) {
                       {{"Content-Security-Policy", kPolicy}, {"Referrer-Policy", "same-origin"}}};
     router.add(
         "GET", name == "index.html" ? "/" : "/" + name, [reply](const HttpCall&) { return Reply(reply); },
-        Router::Access::Public);
+        Access::Public);
   }
 }
 

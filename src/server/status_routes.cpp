@@ -7,26 +7,6 @@
 namespace tandem {
 namespace {
 
-using namespace std::chrono_literals;
-
-/// Proxies close a stream that is silent for long.
-constexpr double kSecondsBetweenComments = 15;
-
-Reply events(EventLog& event_log, const Executor& executor, Quota& streams, const HttpCall& call) {
-  Reply reply{.type = "text/event-stream", .headers = {{"X-Accel-Buffering", "no"}}};
-  reply.stream = [&, share = streams.take(), is_abandoned = call.is_abandoned, position = EventLog::kNewReader,
-                  quiet = Stopwatch()]() mutable -> std::optional<std::string> {
-    if (executor.has_stopped() || is_abandoned()) return std::nullopt;
-    std::string text;
-    for (const auto& event : event_log.read(position, 250ms))
-      text += formatted("event: {}\ndata: {}\n\n", event->name, event->data);
-    if (text.empty() && quiet.seconds() > kSecondsBetweenComments) text = ":\n\n";
-    if (!text.empty()) quiet = {};
-    return text;
-  };
-  return reply;
-}
-
 /// The plan stays text, because its device map is in running order.
 Reply placement(const StatusStore& status_store) {
   const EngineStatus status = status_store.read();
@@ -95,26 +75,25 @@ Json defaults(const JobService& service, const HttpCall& call) {
           {"guidance", member(usual, "guidance")}};
 }
 
-Reply health(const JobService& service) {
+Reply health(const JobService& service, KeyRing& named_keys) {
+  const auto unwell = [](std::string_view state) { return json_reply({{"state", state}}, 503); };
+  if (service.executor.is_draining()) return unwell("stopping");
+  if (!service.queue.health().is_sound() || named_keys.now()->is_damaged) return unwell("storage_failed");
   const EngineStatus status = service.status_store.read();
-  const bool stopping = service.executor.is_draining();
-  return json_reply({{"state", stopping ? "stopping" : name_of(status.state)}},
-                    status.can_serve() && !stopping ? 200 : 503);
+  return json_reply({{"state", name_of(status.state)}}, status.can_serve() ? 200 : 503);
 }
 
 }  // namespace
 
-void add_status_routes(Router& router, JobService& service, EventLog& event_log) {
-  router.get("/api/v1/events",
-             [&, streams = std::make_shared<Quota>(kMaxStreams, "event streams")](const HttpCall& call) {
-               return events(event_log, service.executor, *streams, call);
-             });
-  router.get("/api/v1/devices", [&](const HttpCall&) { return json_reply(to_json(service.status_store.read())); });
+void add_status_routes(Router& router, JobService& service, KeyRing& named_keys) {
+  router.get("/api/v1/devices",
+             [&](const HttpCall& call) { return json_reply(to_json(service.status_store.read(), call.owner())); });
   router.get("/api/v1/placement", [&](const HttpCall&) { return placement(service.status_store); });
-  router.add("PUT", "/api/v1/placement", [&](const HttpCall& call) { return change_placement(service, call); });
+  router.add(
+      "PUT", "/api/v1/placement", [&](const HttpCall& call) { return change_placement(service, call); }, Access::Admin);
   router.get("/api/v1/models", [&](const HttpCall&) { return json_reply(models(service)); });
   router.get("/api/v1/defaults", [&](const HttpCall& call) { return json_reply(defaults(service, call)); });
-  router.add("GET", "/healthz", [&](const HttpCall&) { return health(service); }, Router::Access::Public);
+  router.add("GET", "/healthz", [&](const HttpCall&) { return health(service, named_keys); }, Access::Public);
 }
 
 }  // namespace tandem

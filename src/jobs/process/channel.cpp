@@ -11,6 +11,8 @@
 namespace tandem {
 
 void Channel::send(std::string_view type, Json fields) {
+  const Json blobs = std::exchange(fields["blobs"], Json::array());
+  for (const Json& blob : blobs) fields["blobs"].push_back(blob.get_binary().size());
   fields["type"] = type;
   std::string frame(sizeof(uint64_t), 0);
   Json::to_cbor(fields, frame);
@@ -18,10 +20,15 @@ void Channel::send(std::string_view type, Json fields) {
   std::memcpy(frame.data(), &length, sizeof length);
 
   const std::scoped_lock lock(sending_);
-  for (std::string_view rest = frame; !rest.empty();) {
-    const ssize_t count = TEMP_FAILURE_RETRY(::send(socket_.get(), rest.data(), rest.size(), MSG_NOSIGNAL));
+  write(frame);
+  for (const Json& blob : blobs) write(bytes_of(blob));
+}
+
+void Channel::write(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = TEMP_FAILURE_RETRY(::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL));
     if (count <= 0) throw ChannelClosed();
-    rest.remove_prefix(count);
+    bytes.remove_prefix(count);
   }
 }
 
@@ -32,7 +39,13 @@ std::optional<Json> Channel::receive(std::chrono::milliseconds timeout) {
   read(std::as_writable_bytes(std::span(&length, 1)));
   std::string frame(length, 0);
   read(std::as_writable_bytes(std::span(frame)));
-  return Json::from_cbor(frame);
+  Json message = Json::from_cbor(frame);
+  for (Json& blob : message.at("blobs")) {
+    std::vector<uint8_t> bytes(blob.get<size_t>());
+    read(std::as_writable_bytes(std::span(bytes)));
+    blob = Json::binary(std::move(bytes));
+  }
+  return message;
 }
 
 void Channel::read(std::span<std::byte> target) {
@@ -51,13 +64,13 @@ std::string_view bytes_of(const Json& binary) {
 
 Json pack(Request request, const ResolvedFiles& files) {
   Json message = {{"request", to_json(request)}, {"files", files ? Json(*files) : Json()}};
-  for (const auto& [field, file] : attachments_of(request)) message["attachments"].push_back(to_binary(*file->content));
+  for (const auto& [field, file] : attachments_of(request)) message["blobs"].push_back(to_binary(*file->content));
   return message;
 }
 
 Request unpack(const Json& message) {
   return request_from(message.at("request"),
-                      [&](size_t index) { return std::string(bytes_of(message.at("attachments").at(index))); });
+                      [&](size_t index) { return std::string(bytes_of(message.at("blobs").at(index))); });
 }
 
 ResolvedFiles files_in(const Json& message) {

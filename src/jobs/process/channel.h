@@ -28,11 +28,13 @@ class Channel {
  public:
   explicit Channel(Descriptor socket) : socket_(std::move(socket)) {}
 
-  /// `fields` is an object, which gains the key "type".
+  /// `fields` is an object, which gains the key "type". Its "blobs", a list of binaries, follow the CBOR as they
+  /// are, which spares several copies of each picture.
   void send(std::string_view type, Json fields = Json::object());
   std::optional<Json> receive(std::chrono::milliseconds timeout);
 
  private:
+  void write(std::string_view bytes);
   void read(std::span<std::byte> target);
 
   Descriptor socket_;
@@ -42,7 +44,7 @@ class Channel {
 Json to_binary(std::string_view bytes);
 std::string_view bytes_of(const Json& binary);
 
-/// {"request": ..., "attachments": [the content of each], "files": those that are given}
+/// {"request": ..., "blobs": [the content of each attachment], "files": those that are given}
 Json pack(Request request, const ResolvedFiles& files);
 Request unpack(const Json& message);
 ResolvedFiles files_in(const Json& message);

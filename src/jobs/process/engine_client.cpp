@@ -71,7 +71,7 @@ void EngineClient::on_image_message(const std::string& type, Json& message) {
   status_store_.change([&](EngineStatus& status) { status.running_images.erase(index); });
   try {
     if (type == "picture") {
-      source_.complete(image.lease, bytes_of(message.at("content")), std::move(message.at("details")));
+      source_.complete(image.lease, bytes_of(message.at("blobs").at(0)), std::move(message.at("details")));
     } else {
       source_.fail(image.lease, api_error_from(message.at("error")));
     }
@@ -93,6 +93,7 @@ void EngineClient::on_start(int index, const Json& message) {
   status_store_.change([&](EngineStatus& status) {
     status.running_images[index] = {image.lease.job, image.lease.position, devices, message.at("steps")};
     status.running_images[index].is_private = image.lease.is_private;
+    status.running_images[index].owner = image.lease.owner;
     for (size_t i = 0; i < devices.size(); ++i) status.devices.at(devices[i]).used_bytes = message.at("bytes").at(i);
   });
   source_.begin(image.lease);

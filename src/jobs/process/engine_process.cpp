@@ -230,7 +230,8 @@ class EngineServer {
                     {"request", to_json(result.request)},
                     {"warnings", result.notes.warnings},
                     {"revisions", result.notes.revisions}};
-    channel_.send("picture", {{"index", index}, {"content", to_binary(content)}, {"details", std::move(details)}});
+    channel_.send("picture",
+                  {{"index", index}, {"blobs", Json::array({to_binary(content)})}, {"details", std::move(details)}});
   }
 
   void on_end(int index, const std::exception_ptr& error) {

@@ -12,6 +12,8 @@ using namespace std::chrono_literals;
 
 constexpr auto kMaxProbe = 60s;
 constexpr double kMaxPauseSeconds = 60;
+/// A query may wait for the engine to start, and behind other queries.
+constexpr double kMaxAnswerSeconds = 300;
 
 /// Keeps the meaning of the error, for the exit status.
 [[noreturn]] void give_up(const ApiError& fault) {
@@ -171,11 +173,13 @@ std::string Supervisor::plan(Request request, const ResolvedFiles& files, const 
   std::future<std::string> answer =
       queries_.emplace(number, PlanQuery{std::move(request), files}).first->second.answer.get_future();
   lock.unlock();
-  while (answer.wait_for(250ms) != std::future_status::ready) {
-    if (!is_abandoned() && !stopped_) continue;
+  for (const Stopwatch watch; answer.wait_for(250ms) != std::future_status::ready;) {
+    const bool is_late = watch.seconds() > kMaxAnswerSeconds;
+    if (!is_late && !is_abandoned() && !stopped_) continue;
     lock.lock();
     queries_.erase(number);
-    throw ApiError(ErrorCode::Unavailable, "the server is stopping");
+    throw ApiError(ErrorCode::Unavailable, "{}",
+                   is_late ? "the engine has not answered in time; try again later" : "the server is stopping");
   }
   return answer.get();
 }

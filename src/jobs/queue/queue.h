@@ -9,8 +9,7 @@
 #include "jobs/event_log.h"
 #include "jobs/job_source.h"
 #include "jobs/queue/data_folder.h"
-#include "jobs/queue/search.h"
-#include "jobs/queue/sqlite.h"
+#include "jobs/queue/history.h"
 
 namespace tandem {
 
@@ -23,54 +22,58 @@ struct QueueOptions {
   int64_t max_storage_bytes = 0;
 };
 
-struct Page {
-  /// Newest first.
-  std::vector<Job> jobs;
-  /// The `before` of the next page, if there is one.
-  std::optional<int64_t> next;
+/// Neither may call the queue.
+struct QueueHooks {
+  std::function<void(const std::string& owner, double seconds)> on_image = [](const std::string&, double) {};
+  std::function<void(const JobSummary&)> on_end = [](const JobSummary&) {};
 };
 
-/// Thread-safe. An id that no job has is an ApiError with the code NotFound.
+/// Thread-safe. An id that no job of `owner` has is an ApiError with the code NotFound.
 class Queue final : public JobSource {
  public:
   /// Images that were in flight when the last server stopped wait again, and private jobs, whose callers have gone, are
-  /// removed. `on_end` must not call the queue. Errors and warnings are stored as `redact` leaves them.
-  Queue(QueueOptions options, EventLog& event_log, std::function<void(const Job&)> on_end, Redact redact);
+  /// removed. Errors and warnings are stored as `redact` leaves them.
+  Queue(QueueOptions options, EventLog& event_log, QueueHooks hooks, Redact redact);
 
-  /// The job is on the disk when this returns. A key that was seen before gives the job that it made then.
-  Job submit(Submission submission);
-  /// That job, if there is one.
-  std::optional<Job> earlier(const Submission& submission);
-  Job get(const std::string& id);
-  /// The same, as soon as it has ended or the time is up.
-  Job wait(const std::string& id, std::chrono::milliseconds timeout);
-  bool is_active(const std::string& id);
-  /// No `statuses` is all of them.
-  Page page(int limit, std::optional<int64_t> before, const std::vector<Status>& statuses);
-  /// The same for the jobs that have an image that matches, each with only those images. None is private.
-  Page find(const Search& search, int limit, std::optional<int64_t> before, const std::vector<Status>& statuses);
-  std::filesystem::path image_file(const Job& job, int index) const;
-  std::string read_image(const Job& job, int index) const;
+  History& history() { return history_; }
+  const StorageHealth& health() const { return health_; }
   const std::filesystem::path& folder() const { return options_.folder; }
 
+  /// The job is on the disk when this returns. An idempotency key that was seen before gives the job that it made then.
+  JobSummary submit(Submission submission);
+  /// That job, if there is one.
+  std::optional<JobSummary> earlier(const Submission& submission);
+  /// Returns as soon as the job has ended or the time is up.
+  JobSummary wait(const std::string& owner, const std::string& id, std::chrono::milliseconds timeout);
+  /// The images that each key has waiting or in flight.
+  std::map<std::string, int> images_by_key();
+
   /// The images that it has made stay. A job that has ended stays as it is.
-  Job cancel(const std::string& id);
-  /// With its files, and leaving no trace in the database's.
-  void remove(const std::string& id);
-  /// The same for one image of a job that has ended. The job goes with its last image.
-  void remove_image(const std::string& id, int index);
-  /// Removes the jobs that are past the limits, but never the newest for want of space.
-  void expire();
+  JobSummary cancel(const std::string& owner, const std::string& id);
+  void cancel_all(const std::string& owner);
+  /// With its files, and leaving no trace in the database's. If it throws, no picture has gone.
+  void remove(const std::string& owner, const std::string& id);
+  /// The same for a job that may have gone already. A failure is only logged.
+  void discard(const std::string& owner, const std::string& id);
+  /// Like `remove`, for one image of a job that has ended. The job goes with its last image.
+  void remove_image(const std::string& owner, const std::string& id, int64_t index);
   /// Keeps a job from expiring for as long as the result lives.
   std::shared_ptr<void> hold(const std::string& id);
 
+  // Each of these is to be called about once a second.
+
+  /// Removes the jobs that are past the limits, and the files that a backup or a fault has kept.
+  void expire();
+  /// Brings `health` up to date.
+  void check_storage();
+
   // For whoever makes the images.
 
-  /// Whether a job must wait for now, whatever its turn.
+  /// Whether a job must wait for now, whatever its turn. All the clients of a named key count as one `client`.
   using HoldBack = std::function<bool(const std::string& job, const std::string& client)>;
 
-  /// Counts an attempt at the next image. Clients take turns, and so do one client's jobs, but images for the
-  /// weights that are loaded may overtake.
+  /// Counts an attempt at the next image. Keys take turns, as do one key's clients and one client's jobs, but images
+  /// for the weights that are loaded may overtake.
   std::optional<LeasedImage> claim(bool idle, const HoldBack& hold_back);
   std::optional<LeasedImage> claim(bool idle) override { return claim(idle, {}); }
   void add_warnings(const std::string& id, const std::vector<std::string>& warnings);
@@ -90,16 +93,19 @@ class Queue final : public JobSource {
 
  private:
   // These are called under the mutex.
-  Job read(const std::string& id);
   bool active(const std::string& id);
-  std::optional<Job> repeated(const Submission& submission);
-  void check_room(const std::string& client, int count);
+  std::optional<JobSummary> repeated(const Submission& submission);
+  void check_room(const Submission& submission);
   void insert(const std::string& id, const Submission& submission);
   struct WaitingJob {
     std::string id;
+    std::string owner;
     std::string client;
     /// It goes before the job whose turn it is.
     bool overtakes = false;
+
+    /// Who counts as one against a limit. A client chooses its own name, so those of a named key are taken together.
+    const std::string& party() const { return owner == kDefaultKey ? client : owner; }
   };
   std::optional<WaitingJob> next_job(const HoldBack& hold_back);
   const std::string& weights_of(const std::string& id);
@@ -109,27 +115,37 @@ class Queue final : public JobSource {
   void write(const std::function<void()>& changes);
   void mark_ended(const std::string& id, Status status, const std::optional<ApiError>& fault);
   void end(const std::string& id, Status status, const std::optional<ApiError>& fault);
-  Job publish(const std::string& id);
+  JobSummary publish(const std::string& id);
+  void report_end(const JobSummary& job);
+  void announce(const JobSummary& job);
   void erase(const std::vector<std::string>& ids);
-  void empty_log();
+  void sweep();
+  std::vector<std::string> past_retention();
+  std::vector<std::string> past_storage_limit();
 
   QueueOptions options_;
   EventLog& event_log_;
-  std::function<void(const Job&)> on_end_;
+  QueueHooks hooks_;
   Redact redact_;
   DataFolder folder_;
+  StorageHealth health_;
 
   std::mutex mutex_;
   std::condition_variable ended_;
   Database database_;
+  History history_{folder_, health_};
   int64_t turn_ = 0;
-  /// When each client that has work was last served.
-  std::map<std::string, int64_t> served_;
+  /// When each key that has work was last served, and each of its clients. The key's own entry has no client.
+  std::map<std::pair<std::string, std::optional<std::string>>, int64_t> served_;
   /// The names of the models and LoRAs of each waiting job, and of the last image that was claimed.
   std::map<std::string, std::string> weights_;
   std::string last_weights_;
   int overtakes_ = 0;
   std::multiset<std::string> held_;
+  /// What `sweep` has yet to do: the uploads of these jobs, the files in the table `trash`, and the write-ahead log.
+  std::vector<std::string> stale_uploads_;
+  bool has_trash_ = true;
+  bool log_has_deleted_rows_ = false;
   std::atomic<int64_t> revision_ = 0;
 };
 

@@ -1,4 +1,5 @@
 // The queue as the engine uses it: whose turn it is, and how often an image is tried.
+#include "jobs/queue/job_rows.h"
 #include "jobs/queue/queue.h"
 #include "request/prompt.h"
 
@@ -18,7 +19,8 @@ const std::string& Queue::weights_of(const std::string& id) {
   const auto [entry, is_new] = weights_.try_emplace(id);
   try {
     if (!is_new) return entry->second;
-    const Request request = request_from(read(id).request, [](size_t /*attachment*/) { return std::string(); });
+    const Request request = request_from(read_job_without_images(database_, id).request,
+                                         [](size_t /*attachment*/) { return std::string(); });
     entry->second = formatted("{}\n{}\n{}", request.model, request.refiner, request.vae);
     for (const LoraUse& lora : all_loras(request)) entry->second += formatted("\n{}:{}", lora.name, lora.scale);
   } catch (const std::exception&) {
@@ -29,33 +31,40 @@ const std::string& Queue::weights_of(const std::string& id) {
 
 std::optional<Queue::WaitingJob> Queue::next_job(const HoldBack& hold_back) {
   Cursor row = database_.query(
-      "SELECT client, id, turn FROM jobs WHERE id IN (SELECT job FROM pending WHERE NOT claimed) ORDER BY turn");
-  std::vector<WaitingJob> jobs;
-  std::map<std::string, int64_t> still_served;
+      "SELECT id, owner, client, turn FROM jobs WHERE id IN (SELECT job FROM pending WHERE NOT claimed) ORDER BY turn");
+  // Each job under the times at which its key and its client were last served.
+  std::multimap<std::pair<int64_t, int64_t>, WaitingJob> in_order;
+  decltype(served_) still_served;
   std::map<std::string, std::string> still_waiting;
   while (row.next()) {
-    const auto& [id, client, overtakes] = jobs.emplace_back(row.text(1), row.text(0));
-    // A client that has just come counts from then, so a stream of newcomers cannot starve the rest.
-    still_served.try_emplace(client, served_.contains(client) ? served_.at(client) : row.integer(2));
-    still_waiting.insert(weights_.extract(id));
+    WaitingJob job{row.text(0), row.text(1), row.text(2)};
+    // One that has just come counts from then, so a stream of newcomers cannot starve the rest.
+    const auto last_served = [&](const decltype(served_)::key_type& who) {
+      return still_served.try_emplace(who, served_.contains(who) ? served_.at(who) : row.integer(3)).first->second;
+    };
+    const std::pair rank(last_served({job.owner, std::nullopt}), last_served({job.owner, job.client}));
+    still_waiting.insert(weights_.extract(job.id));
+    in_order.emplace(rank, std::move(job));
   }
   served_ = std::move(still_served);
   weights_ = std::move(still_waiting);
-  std::ranges::stable_sort(jobs, {}, [&](const WaitingJob& job) { return served_.at(job.client); });
+  std::vector<WaitingJob> jobs;
+  jobs.reserve(in_order.size());
+  for (auto& [rank, job] : in_order) jobs.push_back(std::move(job));
 
-  const auto may_run = [&](const WaitingJob& job) { return !hold_back || !hold_back(job.id, job.client); };
+  const auto may_run = [&](const WaitingJob& job) { return !hold_back || !hold_back(job.id, job.party()); };
   const auto due = std::ranges::find_if(jobs, may_run);
   if (due == jobs.end()) return std::nullopt;
   if (overtakes_ == kMaxOvertakes || weights_of(due->id) == last_weights_) return *due;
   const auto loaded = std::find_if(
       due + 1, jobs.end(), [&](const WaitingJob& job) { return weights_of(job.id) == last_weights_ && may_run(job); });
-  return loaded == jobs.end() ? *due : WaitingJob{loaded->id, loaded->client, /*overtakes=*/true};
+  return loaded == jobs.end() ? *due : WaitingJob{loaded->id, loaded->owner, loaded->client, /*overtakes=*/true};
 }
 
 std::optional<LeasedImage> Queue::claim(bool idle, const HoldBack& hold_back) {
   const std::scoped_lock lock(mutex_);
   while (const auto next = next_job(hold_back)) {
-    const auto& [id, client, overtakes] = *next;
+    const auto& [id, owner, client, overtakes] = *next;
     const auto position =
         static_cast<int>(database_.integer("SELECT min(position) FROM pending WHERE job = ? AND NOT claimed", id));
     const int64_t attempts =
@@ -70,12 +79,13 @@ std::optional<LeasedImage> Queue::claim(bool idle, const HoldBack& hold_back) {
 
     std::optional<LeasedImage> claim;
     try {
-      claim = make_leased_image({.job = id, .position = position, .run_alone = attempts > 0, .client = client});
-    } catch (const Error& error) {
+      claim = make_leased_image(
+          {.job = id, .position = position, .run_alone = attempts > 0, .client = next->party(), .owner = owner});
+    } catch (const std::exception& error) {
       end(id, Status::Failed, ApiError(ErrorCode::StorageFailed, "{}", error.what()));
       continue;
     }
-    served_[client] = ++turn_;
+    served_[{owner, std::nullopt}] = served_[{owner, client}] = ++turn_;
     last_weights_ = weights_of(id);
     overtakes_ = overtakes ? overtakes_ + 1 : 0;
     write([&] {
@@ -89,7 +99,8 @@ std::optional<LeasedImage> Queue::claim(bool idle, const HoldBack& hold_back) {
 }
 
 LeasedImage Queue::make_leased_image(const Lease& lease) {
-  const Job job = read(lease.job);
+  const Job job = read_job_without_images(database_, lease.job);
+  if (job.error) throw ApiError(*job.error);
   Request request = request_from(
       job.request, [&](size_t index) { return read_text(folder_.upload(job.id, index), kMaxImageFileBytes); });
   request.count = 1;
@@ -112,20 +123,26 @@ void Queue::complete(const Lease& lease, std::string_view content, Json details)
   if (!is_pending(lease)) return;
   const std::string& id = lease.job;
   details["index"] = lease.position;
+  const Job job = read_job_without_images(database_, id);
+  if (job.error) return end(id, Status::Failed, job.error);
   try {
-    folder_.store(folder_.image(id, lease.position, name_of(read(id).encoding.format)), content);
+    folder_.store(folder_.image(id, lease.position, name_of(job.encoding.format)), content);
   } catch (const ApiError& fault) {
     return end(id, Status::Failed, fault);
   }
+  const std::string text = to_text(details);
+  const double seconds = details.value("seconds", 0.0);
   write([&] {
-    database_.run("INSERT INTO images VALUES (?, ?, ?, ?)", id, lease.position, to_text(details),
+    database_.run("INSERT OR REPLACE INTO images VALUES (?, ?, ?, ?)", id, lease.position, text,
                   search_text(details.value("request", Json::object())));
-    database_.run("UPDATE jobs SET bytes = bytes + ? WHERE id = ?", std::ssize(content), id);
+    database_.run(
+        "UPDATE jobs SET bytes = bytes + ?, detail_bytes = detail_bytes + ?, image_seconds = image_seconds + ? WHERE "
+        "id = ?",
+        std::ssize(content), std::ssize(text), seconds, id);
     database_.run("DELETE FROM pending WHERE job = ? AND position = ?", id, lease.position);
-    if (database_.integer("SELECT count(*) FROM pending WHERE job = ?", id) == 0)
-      mark_ended(id, Status::Done, std::nullopt);
+    if (database_.integer("SELECT 1 FROM pending WHERE job = ?", id) == 0) mark_ended(id, Status::Done, std::nullopt);
   });
-  publish(id);
+  hooks_.on_image(publish(id).owner, seconds);
 }
 
 void Queue::fail(const Lease& lease, const ApiError& fault) {

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "jobs/job.h"
 #include "jobs/queue/search.h"
 #include "request/unsupported_syntax.h"
@@ -54,6 +55,55 @@ CREATE TABLE images (
 ALTER TABLE jobs ADD COLUMN warnings TEXT NOT NULL DEFAULT '[]';
 ALTER TABLE jobs ADD COLUMN private INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE images ADD COLUMN search_text TEXT NOT NULL DEFAULT '';
+)",
+                                    R"(
+-- The table is made anew, since SQLite cannot drop the constraint that gave all callers one set of idempotency keys.
+CREATE TABLE new_jobs (
+  number INTEGER PRIMARY KEY AUTOINCREMENT,
+  id TEXT NOT NULL UNIQUE,
+  owner TEXT NOT NULL DEFAULT 'default',  -- The name of the API key.
+  client TEXT NOT NULL,
+  client_id TEXT,                         -- X-Client-Id, or ''. It is NULL in jobs from before it was kept.
+  idempotency_key TEXT,
+  digest TEXT NOT NULL,                   -- Of what was submitted, to tell a repeat from a reuse of its key.
+  status TEXT NOT NULL,
+  turn INTEGER NOT NULL,                  -- Of one client's jobs, the lowest goes next.
+  created REAL NOT NULL,
+  finished REAL,
+  private INTEGER NOT NULL DEFAULT 0,
+  count INTEGER NOT NULL,
+  bytes INTEGER NOT NULL DEFAULT 0,       -- These three are sums over its images.
+  detail_bytes INTEGER NOT NULL DEFAULT 0,
+  image_seconds REAL NOT NULL DEFAULT 0,
+  format TEXT NOT NULL,
+  quality INTEGER NOT NULL,
+  error TEXT,
+  warnings TEXT NOT NULL DEFAULT '[]',
+  request TEXT NOT NULL
+);
+INSERT INTO new_jobs (number, id, client, idempotency_key, digest, status, turn, created, finished, private, count,
+                      bytes, detail_bytes, image_seconds, format, quality, error, warnings, request)
+  SELECT number, id, client, idempotency_key, digest, status, turn, created, finished, private,
+         coalesce(iif(json_valid(request), request ->> 'count', NULL), 1), bytes,
+         (SELECT total(octet_length(details)) FROM images WHERE job = id),
+         (SELECT total(iif(json_valid(details), details ->> 'seconds', 0)) FROM images WHERE job = id),
+         format, quality, error, warnings, request
+  FROM jobs;
+DELETE FROM sqlite_sequence WHERE name = 'new_jobs';
+UPDATE sqlite_sequence SET name = 'new_jobs' WHERE name = 'jobs';
+DROP TABLE jobs;
+ALTER TABLE new_jobs RENAME TO jobs;
+CREATE INDEX jobs_by_owner ON jobs (owner, number);
+CREATE INDEX jobs_by_status ON jobs (owner, status, number);
+CREATE INDEX jobs_by_size ON jobs (owner, finished, bytes);
+CREATE INDEX jobs_by_end ON jobs (finished);
+CREATE INDEX jobs_by_idempotency_key ON jobs (owner, idempotency_key) WHERE idempotency_key IS NOT NULL;
+
+-- Files whose rows are deleted, until they are gone too. An empty name is all of the job's images.
+CREATE TABLE trash (
+  job TEXT NOT NULL,
+  name TEXT NOT NULL
+);
 )"};
 
 /// How version 1's program read a mask.
@@ -88,13 +138,14 @@ void upgrade_waiting_jobs(Database& database, const DataFolder& folder) {
     jobs.emplace_back(row.text(0), row.text(1));
   }
   for (const auto& [id, text] : jobs) {
+    Json request;
     try {
-      Json request = Json::parse(text);
+      request = Json::parse(text);
       upgrade_request(request, folder.upload(id, 1));  // The mask comes after the image.
-      database.run("UPDATE jobs SET request = ? WHERE id = ?", to_text(request), id);
-    } catch (const InputError&) {
-      continue;  // The upload is lost, which the job will report when it runs.
+    } catch (const std::exception&) {
+      continue;  // The row is damaged or the upload is lost, which the job will report when it runs.
     }
+    database.run("UPDATE jobs SET request = ? WHERE id = ?", to_text(request), id);
   }
 }
 
@@ -105,6 +156,23 @@ void fill_search_texts(Database& database) {
     database.run("UPDATE images SET search_text = ? WHERE rowid = ?", search_text(details.at("request")),
                  row.integer(0));
   }
+}
+
+/// In one transaction, so that after a crash the release that wrote the folder can still open it.
+void migrate(Database& database, const DataFolder& folder, int64_t found) {
+  if (found > 0) log::info("Upgrading {} from version {} of the schema.", folder.database().string(), found);
+  // Version 1 left the prompts of deleted jobs in free pages.
+  if (found == 1) database.script("VACUUM");
+  // With them on, dropping a table to make it anew would delete the rows that refer to it.
+  database.script("PRAGMA foreign_keys = OFF");
+  database.transaction([&] {
+    for (int64_t version = found; version < std::ssize(kMigrations); ++version) {
+      database.script(formatted("{}PRAGMA user_version = {}", kMigrations.at(version), version + 1));
+      if (version != 1) continue;
+      fill_search_texts(database);
+      upgrade_waiting_jobs(database, folder);
+    }
+  });
 }
 
 /// Returns the version of its schema.
@@ -143,19 +211,10 @@ Database open_queue_database(const DataFolder& folder) {
   database.set_checkpoint_on_close(true);
   folder.make_private();
   // FULL, because a job that was acknowledged must outlast a power cut too.
-  database.script("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON");
-  database.script("PRAGMA secure_delete = ON");
-  // Version 1 left the prompts of deleted jobs in free pages.
-  if (found == 1) database.script("VACUUM");
-  for (int64_t version = found; version < std::ssize(kMigrations); ++version) {
-    database.transaction([&] {
-      database.script(formatted("{}PRAGMA user_version = {}", kMigrations.at(version), version + 1));
-      if (version != 1) return;
-      upgrade_waiting_jobs(database, folder);
-      fill_search_texts(database);
-    });
-  }
-  database.script("PRAGMA wal_checkpoint(TRUNCATE)");
+  database.script("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON");
+  if (found < std::ssize(kMigrations)) migrate(database, folder, found);
+  database.script("PRAGMA foreign_keys = ON");
+  database.empty_log();
   return database;
 }
 

@@ -13,6 +13,8 @@
 
 namespace tandem {
 
+class Database;
+
 class Cursor {
  public:
   /// Moves to the next row, at the start to the first.
@@ -25,14 +27,14 @@ class Cursor {
 
  private:
   friend class Database;
-  Cursor(sqlite3* database, std::string_view sql);
+  Cursor(const Database& database, std::string_view sql);
 
   void bind(std::string_view text);
   void bind(double number);
   void bind(int64_t number);
   void bind(int number) { bind(int64_t{number}); }
 
-  sqlite3* database_;
+  const Database* database_;
   Handle<sqlite3_stmt*, sqlite3_finalize> statement_;
   int bound_ = 0;
 };
@@ -40,13 +42,18 @@ class Cursor {
 /// For one thread at a time.
 class Database {
  public:
-  /// Creates the file if it is absent.
-  explicit Database(const std::filesystem::path& file);
+  enum class Mode { ReadOnly, CreateIfAbsent };
+  /// Is told of each failure before it is thrown. Damage `is_lasting`, and a full disk is not.
+  using OnFault = std::function<void(const std::string& message, bool is_lasting)>;
+
+  explicit Database(const std::filesystem::path& file, Mode mode = Mode::CreateIfAbsent);
+
+  void watch(OnFault on_fault) { on_fault_ = std::move(on_fault); }
 
   /// `values` take the places of the question marks.
   template <class... Values>
   Cursor query(std::string_view sql, const Values&... values) {
-    Cursor rows(handle_.get(), sql);
+    Cursor rows(*this, sql);
     (rows.bind(values), ...);
     return rows;
   }
@@ -70,9 +77,17 @@ class Database {
 
   /// By default, closing moves the write-ahead log into the file.
   void set_checkpoint_on_close(bool on);
+  /// Moves the write-ahead log into the file, and empties it. Returns false if a reader is in the way.
+  bool empty_log();
+  /// Whether its file has been deleted, renamed or replaced.
+  bool has_moved() const;
 
  private:
+  friend class Cursor;
+  void check(int status) const;
+
   Handle<sqlite3*, sqlite3_close> handle_;
+  OnFault on_fault_;
 };
 
 }  // namespace tandem

@@ -1,13 +1,20 @@
 #include "server/a1111/pictures.h"
 
 #include "base/text.h"
+#include "formats/base64.h"
 #include "server/a1111/settings.h"
 #include "server/body.h"
+#include "server/picture_budget.h"
 #include "vision/inpaint_region.h"
 #include "vision/mask.h"
 
 namespace tandem {
 namespace {
+
+constexpr int64_t kMaxFittedPixels = int64_t{kMaxSide} * kMaxSide;
+/// For a picture that is fitted: itself, its padded copy, and two stages of its PNG. Then the PNG stays.
+constexpr int64_t kFittingBytesPerPixel = 12;
+constexpr int64_t kFittedBytesPerPixel = 3;
 
 /// The extension's names for what ControlNet Union is told, where Tandem's differ.
 constexpr std::pair<std::string_view, std::string_view> kUnionTypes[] = {{"Hard Edge", "canny"},
@@ -31,15 +38,43 @@ Fit fit_in(const Json& object, Fit fallback) {
   refuse_a1111_field("resize_mode " + quote(to_text(mode)), "such way to resize");
 }
 
-DecodedImage decoded(const Attachment& file) { return decode_image(*file.content, file.name); }
-Size size_of(const Image& image) { return {image.width, image.height}; }
+Size size_of(const Attachment& file) {
+  const ImageHeader header = checked_header(*file.content, file.name);
+  return {header.width, header.height};
+}
+
+DecodedImage decoded(const Attachment& file) {
+  checked_header(*file.content, file.name);
+  return decode_image(*file.content, file.name);
+}
 
 /// The engine itself crops a picture to the size.
 Attachment fitted(Attachment file, std::optional<Size> size, Fit how) {
   if (!size || how == Fit::Crop) return file;
-  const Image image = decoded(file).image;
-  if (int64_t{image.width} * size->height == int64_t{image.height} * size->width) return file;
-  return attachment_from(fit(image, *size, how), file.name);
+  const Size own = size_of(file);
+  if (int64_t{own.width} * size->height == int64_t{own.height} * size->width) return file;
+  if (int64_t{size->width} * size->height > kMaxFittedPixels) {
+    throw ApiError(ErrorCode::TooLarge,
+                   "{} is {}, and the photo is too large to fit it to; give it the proportions of {}", file.name,
+                   to_string(own), to_string(*size));
+  }
+  const Image image = fit(decoded(file).image, *size, how);
+  return attachment_from(image, file.name);
+}
+
+/// Of every picture within `value`. What is none is left for its reader to refuse.
+void find_headers(const Json& value, std::vector<ImageHeader>& headers) {
+  constexpr size_t kShortestPicture = 24;
+  if (value.is_structured()) {
+    for (const Json& part : value) find_headers(part, headers);
+  }
+  if (!value.is_string() || value.get_ref<const std::string&>().size() < kShortestPicture) return;
+  try {
+    if (const auto content = decode_base64(value.get_ref<const std::string&>()))
+      headers.push_back(checked_header(*content, "a picture"));
+  } catch (const InputError&) {
+    return;
+  }
 }
 
 /// A mask with any transparency repaints what is opaque, and any other what is white.
@@ -68,9 +103,10 @@ MaskFill mask_fill_in(const Json& body, const Request& request) {
 }
 
 std::optional<Size> read_mask(const Json& body, const Attachment& image, Request& request) {
-  const Image photo = decoded(image).image;
-  const DecodedImage mask = decoded(attachment_from(member(body, "mask"), "mask"));
-  const std::vector<uint8_t> flags = a1111_mask(mask, is_set(member(body, "inpainting_mask_invert")));
+  const Size photo_size = size_of(image);
+  const Attachment mask = attachment_from(member(body, "mask"), "mask");
+  const Size mask_size = size_of(mask);
+  const std::vector<uint8_t> flags = a1111_mask(decoded(mask), is_set(member(body, "inpainting_mask_invert")));
   request.image = image;
   request.mask_blur = mask_blur_in(body);
   request.mask_fill = mask_fill_in(body, request);
@@ -82,14 +118,14 @@ std::optional<Size> read_mask(const Json& body, const Attachment& image, Request
     request.mask_padding = integer_in(body, "inpaint_full_res_padding", 0, 0, kMaxSide);
   }
   if (only_masked || !request.size) {
-    const Size size = size_of(photo);
-    request.mask = attachment_from(from_mask(stretch_mask(flags, size_of(mask.image), size), size), "mask");
-    return size;
+    request.mask = attachment_from(from_mask(stretch_mask(flags, mask_size, photo_size), photo_size), "mask");
+    return photo_size;
   }
   // For the whole picture, A1111 first brings both to the size that is asked for.
   const Fit how = fit_in(body, Fit::Stretch);
-  if (size_of(photo) != request.size) request.image = attachment_from(fit(photo, *request.size, how), image.name);
-  request.mask = attachment_from(fit(from_mask(flags, size_of(mask.image)), *request.size, how), "mask");
+  if (photo_size != request.size)
+    request.image = attachment_from(fit(decoded(image).image, *request.size, how), image.name);
+  request.mask = attachment_from(fit(from_mask(flags, mask_size), *request.size, how), "mask");
   return std::nullopt;
 }
 
@@ -148,6 +184,33 @@ bool is_ip_adapter_module(const std::string& module) {
 }
 
 }  // namespace
+
+int64_t work_for_a1111_pictures(const Json& body, bool from_image) {
+  std::vector<ImageHeader> headers;
+  find_headers(member(body, "alwayson_scripts"), headers);
+  const bool has_units = !headers.empty();
+  if (from_image) find_headers(member(body, "init_images"), headers);
+  if (from_image) find_headers(member(body, "mask"), headers);
+  if (headers.empty()) return 0;
+
+  int64_t pixels = 0;
+  int64_t largest = 0;
+  int64_t decoding_bytes = 0;
+  for (const ImageHeader& header : headers) {
+    pixels += header.pixels();
+    largest = std::max(largest, header.pixels());
+    decoding_bytes = std::max(decoding_bytes, bytes_to_use(header));
+  }
+  check_job_pixels(pixels);
+  // Where the body does not give the size, an infotext may. A unit's picture may be fitted to the photo.
+  const auto side = [&](std::string_view key) {
+    const Json& given = member(body, key);
+    return given.is_number() && given > 0 && given < kMaxSide ? given.get<int64_t>() : kMaxSide;
+  };
+  const int64_t fitted_pixels =
+      std::min(std::max(side("width") * side("height"), has_units && from_image ? largest : 0), kMaxFittedPixels);
+  return decoding_bytes + fitted_pixels * (kFittingBytesPerPixel + kFittedBytesPerPixel * std::ssize(headers));
+}
 
 std::optional<Size> read_a1111_image(const Json& body, Request& request) {
   const Json& images = member(body, "init_images");

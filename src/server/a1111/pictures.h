@@ -5,6 +5,10 @@
 
 namespace tandem {
 
+/// The memory that the two functions below take for this body, beside copies of its text. Throws an ApiError if its
+/// pictures pass a job's limit.
+int64_t work_for_a1111_pictures(const Json& body, bool from_image);
+
 /// Sets the image, the strength and the mask, after the size. Returns the size of the photo that control images lie
 /// over, where only a part of it is drawn.
 std::optional<Size> read_a1111_image(const Json& body, Request& request);

@@ -4,8 +4,10 @@
 #include "base/text.h"
 #include "formats/base64.h"
 #include "request/a1111/parameters.h"
-#include "request/values.h"
+#include "request/fields.h"
 #include "server/a1111/lists.h"
+#include "server/a1111/pictures.h"
+#include "server/a1111/reply.h"
 #include "server/a1111/request.h"
 #include "server/a1111/settings.h"
 #include "server/body.h"
@@ -17,50 +19,10 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr double kMaxUnloadSeconds = 60;
+/// Options stay in memory until the server stops.
+constexpr size_t kMaxOptionBytes = 4096;
 /// Long enough for a blocking call to notice that its client has disconnected.
 constexpr double kHangUpSeconds = 1;
-
-Json info_of(const Job& job, const std::vector<std::string>& texts, int batch_size) {
-  const Json& request = job.images.empty() ? job.request : job.images.front().at("request");
-  const std::string negative = request.value("negative", "");
-  const auto created = std::chrono::sys_seconds(std::chrono::seconds(static_cast<int64_t>(job.created)));
-  Json info = {{"prompt", request.at("prompt")},
-               {"all_prompts", std::vector(texts.size(), request.at("prompt"))},
-               {"negative_prompt", negative},
-               {"all_negative_prompts", std::vector(texts.size(), negative)},
-               {"seed", request.at("seed")},
-               {"all_seeds", Json::array()},
-               {"subseed", -1},
-               {"all_subseeds", std::vector(texts.size(), -1)},
-               {"subseed_strength", 0},
-               {"seed_resize_from_w", -1},
-               {"seed_resize_from_h", -1},
-               {"batch_size", batch_size},
-               {"steps", member(request, "steps")},
-               {"cfg_scale", member(request, "guidance")},
-               {"denoising_strength", member(request, request.contains("strength") ? "strength" : "hires-strength")},
-               {"clip_skip", member(request, "clip-skip")},
-               {"restore_faces", false},
-               {"face_restoration_model", nullptr},
-               {"sd_model_hash", nullptr},
-               {"sd_vae_name", member(request, "vae")},
-               {"sd_vae_hash", nullptr},
-               {"styles", Json::array()},
-               {"extra_generation_params", Json::object()},
-               {"infotexts", texts},
-               {"index_of_first_image", 0},
-               {"job_timestamp", formatted("{:%Y%m%d%H%M%S}", created)},
-               {"version", formatted("Tandem {}", version())},
-               {"warnings", job.warnings}};
-  for (const Json& image : job.images) info["all_seeds"].push_back(image.at("seed"));
-  if (job.images.empty()) return info;
-  const Size size = parse_size(text_in(request, "size"));
-  info.update({{"width", size.width},
-               {"height", size.height},
-               {"sampler_name", a1111_name(parse_sampler(text_in(request, "sampler")).value())},
-               {"sd_model_name", job.images.front().at("model")}});
-  return info;
-}
 
 Json png_info(const Json& body) {
   const std::string text =
@@ -76,7 +38,8 @@ Json png_info(const Json& body) {
   return {{"info", text}, {"items", Json::object()}, {"parameters", std::move(parameters)}};
 }
 
-/// A1111 has one set of options and one job for all its clients. Here the jobs are each client's own.
+/// A1111 has one set of options and one job for all its clients. Here each key has one of these, with its own options,
+/// and the jobs are each client's own.
 class A1111 {
  public:
   explicit A1111(JobService& service) : service_(service) {}
@@ -94,7 +57,10 @@ class A1111 {
     check_a1111_fields(given, A1111Scope::Setting, trial.warnings);
     Json changed = Json::object();
     for (const Json known = options(); const auto& [key, value] : given.items()) {
-      if (known.contains(key) && !value.is_null() && value != known.at(key)) changed[key] = value;
+      if (!known.contains(key) || value.is_null() || value == known.at(key)) continue;
+      if (to_text(value).size() > kMaxOptionBytes)
+        throw InputError("{}: it may have at most {} bytes", key, kMaxOptionBytes);
+      changed[key] = value;
     }
     apply_a1111_settings(changed, service_, trial);
     const Request& request = trial.request;
@@ -108,31 +74,26 @@ class A1111 {
     return trial.warnings;
   }
 
-  Json generate(const HttpCall& call, bool from_image) {
+  Reply generate(HttpCall& call, bool from_image) {
     Json body = parse_object(call.body);
-    const bool has_pictures = from_image || is_set(member(body, "alwayson_scripts"));
-    auto reservation = has_pictures ? service_.reserve_pixels() : nullptr;
+    const int64_t body_bytes = call.body_bytes();
+    call.drop_body();
+    call.budget->work(work_for_body(body_bytes) + work_for_a1111_pictures(body, from_image));
     Submission submission = read_a1111_request(body, options(), from_image, service_);
-    reservation = nullptr;
-    submission.client = client_of(call);
     const Json& restores = member(body, "override_settings_restore_afterwards");
     const Json& overrides = member(body, "override_settings");
     if (!restores.is_null() && !is_set(restores) && overrides.is_object()) set_options(overrides);
+    A1111Echo echo(std::move(body));
+    // Fitting may have made the pictures larger than they came.
+    int64_t held_bytes = std::ssize(echo.parameters);
+    for (const auto& [field, file] : attachments_of(submission.request)) held_bytes += std::ssize(*file->content);
+    call.budget->hold_at_once(held_bytes);
 
     std::shared_ptr<void> listing;
-    const auto [job, hold] =
-        service_.generate(std::move(submission), call, [&](const Job& queued) { listing = list(queued.id, call); });
+    JobService::Outcome outcome = service_.generate(std::move(submission), call, std::ssize(echo.parameters),
+                                                    [&](const std::string& id) { listing = list(id, call); });
     listing = nullptr;
-    Json images = Json::array();
-    std::vector<std::string> texts;
-    for (const Json& image : job.images) {
-      const std::string content = service_.queue.read_image(job, image.at("index"));
-      texts.push_back(image_parameters(content, "the stored image").value_or(""));
-      if (member(body, "send_images") != false) images.push_back(encode_base64(content));
-    }
-    if (!is_set(member(body, "include_init_images"))) body["init_images"] = body["mask"] = nullptr;
-    const std::string info = to_text(info_of(job, texts, integer_in(body, "batch_size", 1, 1, kMaxJobImages)));
-    return {{"images", std::move(images)}, {"parameters", std::move(body)}, {"info", info}, {"warnings", job.warnings}};
+    return a1111_reply(service_.queue.history(), call, std::move(outcome), std::move(echo));
   }
 
   /// The id of the caller's oldest unfinished job.
@@ -144,14 +105,14 @@ class A1111 {
 
   Json progress(const HttpCall& call) {
     const std::optional<std::string> id = job_of(call);
-    const Job job = id ? service_.queue.get(*id) : Job();
-    const int count = id ? job.count() : 0;
+    const JobSummary job = id ? service_.queue.history().summary(call.owner(), *id) : JobSummary();
+    const int count = job.count;
     RunningImage now;
     for (auto& [order, image] : service_.status_store.read().running_images) {
       if (image.job == id && now.job.empty()) now = std::move(image);
     }
     const double part = now.steps > 0 ? static_cast<double>(now.done) / now.steps : 0;
-    const double images_done = static_cast<double>(job.images.size()) + part;
+    const double images_done = job.images_made + part;
     const bool shows = !now.preview.empty() && to_lower(call.parameter("skip_current_image")) != "true";
     return {{"progress", id ? images_done / count : 0.0},
             {"eta_relative", part > 0 ? now.watch.seconds() / part * (count - images_done) : 0.0},
@@ -160,7 +121,7 @@ class A1111 {
               {"interrupted", false},
               {"job", id.value_or("")},
               {"job_count", count},
-              {"job_no", job.images.size()},
+              {"job_no", job.images_made},
               {"sampling_step", now.done},
               {"sampling_steps", now.steps}}},
             {"current_image", shows ? Json(encode_base64(now.preview)) : Json()},
@@ -172,6 +133,7 @@ class A1111 {
   void interrupt(const HttpCall& call) {
     const std::optional<std::string> id = job_of(call);
     if (!id) return;
+    call.budget->rest(0);
     std::unique_lock lock(mutex_);
     if (jobs_.size() > 1) {
       lock.unlock();
@@ -181,16 +143,7 @@ class A1111 {
     const bool hung_up = std::exchange(last_to_hang_up_, "") == client_of(call);
     if (hung_up && since_hang_up_.seconds() < 2 * kHangUpSeconds) return;
     lock.unlock();
-    service_.queue.cancel(*id);
-  }
-
-  /// It returns when the memory is free, or a new job has taken it again.
-  void unload() {
-    service_.executor.unload();
-    for (const Stopwatch watch; service_.status_store.read().state == EngineState::Ready &&
-                                !service_.executor.has_stopped() && watch.seconds() < kMaxUnloadSeconds;) {
-      std::this_thread::sleep_for(10ms);
-    }
+    service_.queue.cancel(call.owner(), *id);
   }
 
  private:
@@ -220,31 +173,64 @@ class A1111 {
   Stopwatch since_hang_up_;
 };
 
+/// Thread-safe.
+class A1111ByKey {
+ public:
+  explicit A1111ByKey(JobService& service) : service_(service) {}
+
+  A1111& of(const HttpCall& call) {
+    const std::scoped_lock lock(mutex_);
+    return states_.try_emplace(call.owner(), service_).first->second;
+  }
+
+ private:
+  JobService& service_;
+  std::mutex mutex_;
+  std::map<std::string, A1111> states_;
+};
+
+/// It returns when the memory is free, or a new job has taken it again.
+void unload(JobService& service, const HttpCall& call) {
+  call.budget->rest(0);
+  service.executor.unload();
+  for (const Stopwatch watch; service.status_store.read().state == EngineState::Ready &&
+                              !service.executor.has_stopped() && watch.seconds() < kMaxUnloadSeconds;) {
+    std::this_thread::sleep_for(10ms);
+  }
+}
+
 }  // namespace
 
 void add_a1111_routes(Router& router, JobService& service) {
-  const auto state = std::make_shared<A1111>(service);
+  const auto states = std::make_shared<A1111ByKey>(service);
   const auto answer = [&](const char* method, const std::string& name, std::function<Json(const HttpCall&)> handler) {
     router.add(method, "/sdapi/v1/" + name,
                [handler = std::move(handler)](const HttpCall& call) { return json_reply(handler(call)); });
   };
-  const auto act = [&](const std::string& name, std::function<void(const HttpCall&)> action) {
-    answer("POST", name, [action = std::move(action)](const HttpCall& call) {
+  const auto act = [&](const std::string& name, std::function<void(const HttpCall&)> action,
+                       Access access = Access::User) {
+    const auto handler = [action = std::move(action)](const HttpCall& call) {
       action(call);
-      return Json::object();
-    });
+      return json_reply(Json::object());
+    };
+    router.add("POST", "/sdapi/v1/" + name, handler, access);
   };
-  answer("POST", "txt2img", [state](const HttpCall& call) { return state->generate(call, /*from_image=*/false); });
-  answer("POST", "img2img", [state](const HttpCall& call) { return state->generate(call, /*from_image=*/true); });
-  answer("POST", "png-info", [](const HttpCall& call) { return png_info(parse_object(call.body)); });
-  answer("GET", "progress", [state](const HttpCall& call) { return state->progress(call); });
-  answer("GET", "options", [state](const HttpCall&) { return state->options(); });
-  answer("POST", "options", [state](const HttpCall& call) {
-    const std::vector<std::string> warnings = state->set_options(parse_object(call.body));
+  router.post("/sdapi/v1/txt2img",
+              [states](HttpCall& call) { return states->of(call).generate(call, /*from_image=*/false); });
+  router.post("/sdapi/v1/img2img",
+              [states](HttpCall& call) { return states->of(call).generate(call, /*from_image=*/true); });
+  answer("POST", "png-info", [](const HttpCall& call) {
+    call.budget->work(work_for_body(call.body_bytes() + kMaxParametersBytes));
+    return png_info(parse_object(call.body));
+  });
+  answer("GET", "progress", [states](const HttpCall& call) { return states->of(call).progress(call); });
+  answer("GET", "options", [states](const HttpCall& call) { return states->of(call).options(); });
+  answer("POST", "options", [states](const HttpCall& call) {
+    const std::vector<std::string> warnings = states->of(call).set_options(parse_object(call.body));
     return warnings.empty() ? Json::object() : Json{{"warnings", warnings}};
   });
-  act("interrupt", [state](const HttpCall& call) { state->interrupt(call); });
-  act("unload-checkpoint", [state](const HttpCall&) { state->unload(); });
+  act("interrupt", [states](const HttpCall& call) { states->of(call).interrupt(call); });
+  act("unload-checkpoint", [&service](const HttpCall& call) { unload(service, call); }, Access::Admin);
   act("reload-checkpoint", [&service](const HttpCall&) { service.executor.load(); });
   // The folders are scanned for every call, so there is nothing to refresh.
   for (const char* name : {"refresh-checkpoints", "refresh-loras", "refresh-vae", "refresh-embeddings"})

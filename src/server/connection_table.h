@@ -1,0 +1,46 @@
+// The open connections, each with a thread. When all are taken, a newcomer displaces the one that has gone longest
+// without an admitted call. Addresses play no part, since behind a proxy they are all the same.
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <map>
+#include <mutex>
+
+#include "base/system.h"
+#include "formats/file.h"
+
+namespace tandem {
+
+/// Thread-safe.
+class ConnectionTable {
+ public:
+  explicit ConnectionTable(int limit) : limit_(limit) {}
+  /// Ends the connections that have no admitted call, and waits for the others.
+  ~ConnectionTable();
+
+  /// Runs `serve` on a thread of its own, and then closes the socket. For one thread.
+  void add(Descriptor socket, std::function<void(int socket)> serve);
+  /// Keeps a connection for as long as its call lasts. Returns false if it has been displaced already.
+  bool protect(int socket);
+  /// After each call. Returns false if the server is stopping.
+  bool release(int socket);
+
+ private:
+  struct Entry {
+    Descriptor socket;
+    Stopwatch since_release;
+    bool is_protected = false;
+    bool is_displaced = false;
+  };
+
+  bool make_room(std::unique_lock<std::mutex>& lock);
+
+  int limit_;
+  std::mutex mutex_;
+  std::condition_variable closed_;
+  std::map<int, Entry> entries_;
+  bool is_stopping_ = false;
+};
+
+}  // namespace tandem
