@@ -1,5 +1,9 @@
 #include "server/budget.h"
 
+#include <unistd.h>
+
+#include <utility>
+
 namespace tandem {
 namespace {
 
@@ -8,6 +12,9 @@ using namespace std::chrono_literals;
 constexpr auto kMaxWait = 30s;
 /// What any route may take without saying so.
 constexpr int64_t kLightWorkBytes = 2 * kMiB;
+/// Past this, work gets a third of the processor time that the engine does. On Linux each thread has its own value.
+constexpr int64_t kLargeWorkBytes = 32 * kMiB;
+constexpr int kLargeWorkNiceness = 5;
 
 // With the reserves, memory comes to 832 MiB. Calls come to 704, which leaves connections for those that are arriving.
 constexpr Quota::Limits kCalls{.total = 640, .per_key = 512, .reserve = 64, .small = 8};
@@ -45,6 +52,7 @@ void CallBudget::work(int64_t bytes) {
   if (work_ && work_->amount() == bytes) return;
   work_ = nullptr;
   work_ = (bytes == kLightWorkBytes ? budget_.light_work_ : budget_.heavy_work_).take(key_, bytes, kMaxWait);
+  if (bytes > kLargeWorkBytes && !std::exchange(has_lowered_priority_, true)) std::ignore = nice(kLargeWorkNiceness);
 }
 
 void CallBudget::rest(int64_t kept_bytes) {

@@ -42,6 +42,10 @@ class CallBudget {
   /// Before the call waits or sends. It gives back all but `kept_bytes` of what it holds.
   void rest(int64_t kept_bytes = std::numeric_limits<int64_t>::max());
 
+  /// Large work lowers its thread's priority, so that the engine and other calls come first. That cannot be undone, so
+  /// the thread should then take no other call.
+  bool has_lowered_priority() const { return has_lowered_priority_; }
+
  private:
   void hold(int64_t bytes, std::chrono::milliseconds timeout);
 
@@ -50,6 +54,7 @@ class CallBudget {
   std::shared_ptr<Quota::Share> call_;
   std::shared_ptr<Quota::Share> held_;
   std::shared_ptr<Quota::Share> work_;
+  bool has_lowered_priority_ = false;
 };
 
 }  // namespace tandem

@@ -65,15 +65,18 @@ class Exchange {
     // Routes are found by the responder. httplib's own pattern would take a stack frame for each letter.
     call_.path = std::exchange(request.path, "/");
     call_.peer = request.remote_addr;
-    has_too_many_parameters_ = request.params.size() > kMaxParameters;
-    if (!has_too_many_parameters_) call_.query = {request.params.begin(), request.params.end()};
+    const bool is_chunked = request.has_header("Transfer-Encoding");
+    // Where a body's end is in doubt, a proxy might take the rest of it for another call.
+    is_malformed_ = request.params.size() > kMaxParameters || request.get_header_value_count("Content-Length") > 1 ||
+                    (is_chunked && to_lower(request.get_header_value("Transfer-Encoding")) != "chunked");
+    if (!is_malformed_) call_.query = {request.params.begin(), request.params.end()};
     for (const auto& [name, value] : request.headers) call_.headers.emplace(to_lower(name), value);
     call_.is_abandoned = [this] { return connection_.peer_has_left(); };
     request.params.clear();
     request.ranges.clear();
     request.accept_content_types.clear();
+    request.headers.erase("Upgrade");
 
-    const bool is_chunked = request.has_header("Transfer-Encoding");
     // Without a length, httplib would take the connection's next call for the body.
     if (!is_chunked && !request.has_header("Content-Length")) request.set_header("Content-Length", "0");
     stated_bytes_ = request.get_header_value_u64("Content-Length");
@@ -81,8 +84,7 @@ class Exchange {
   }
 
   Outcome before_body(httplib::Response& response) {
-    std::optional<Reply> reply =
-        has_too_many_parameters_ ? malformed(httplib::BadRequest_400) : responder_.admit(call_);
+    std::optional<Reply> reply = is_malformed_ ? malformed(httplib::BadRequest_400) : responder_.admit(call_);
     if (!reply && stated_bytes_ > kMaxBodyBytes) reply = responder_.refuse(call_, body_too_large());
     if (!reply && call_.budget && !table_.protect(connection_.socket()))
       reply = responder_.refuse(call_, {ErrorCode::Unavailable, "the connection is closing; try again"});
@@ -158,10 +160,10 @@ class Exchange {
     call_.drop_body();
     response.status = reply.status;
     for (const auto& [name, value] : reply.headers) response.set_header(name, value);
-    // httplib says so itself after an error.
     const bool is_error = reply.status >= httplib::BadRequest_400;
-    if (has_unread_body_ && !is_error) response.set_header("Connection", "close");
-    must_close_ = has_unread_body_ || is_error;
+    must_close_ = is_error || has_unread_body_ || (call_.budget && call_.budget->has_lowered_priority());
+    // After an error, httplib says so itself.
+    if (must_close_ && !is_error) response.set_header("Connection", "close");
 
     if (reply.stream) return send_stream(std::move(reply), response);
     if (std::ssize(reply.body) <= kFreeBytes) {
@@ -202,7 +204,7 @@ class Exchange {
   Responder& responder_;
   HttpCall call_;
   uint64_t stated_bytes_ = 0;
-  bool has_too_many_parameters_ = false;
+  bool is_malformed_ = false;
   bool has_unread_body_ = true;
   bool has_replied_ = false;
   bool must_close_ = true;

@@ -1,11 +1,13 @@
 """Runs `tandem serve` on loopback, and calls it as a client would."""
 
 import base64
+import copy
 import http.client
 import io
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 import time
 from contextlib import closing, contextmanager, suppress
@@ -117,6 +119,12 @@ class Reply:
         return self.status, self.json["error"]["code"], self.json["error"]["message"]
 
 
+def stored(data, statement, *values):
+    """Runs SQL on a data folder's database."""
+    with closing(sqlite3.connect(data / "queue.sqlite")) as database, database:
+        return database.execute(statement, values).fetchall()
+
+
 class Daemon:
     """A command that keeps an engine at work. It has the miniature and two CPU slices, unless the options differ."""
 
@@ -181,6 +189,19 @@ class Server(Daemon):
         needs_workers = "--devices=none" in self.command
         until(lambda: self.process.poll() is not None or needs_workers or self.call("GET", "/healthz").status == 200)
         assert self.process.poll() is None, self.log.read_text()
+
+    def keys(self, *arguments):
+        command = [self.command[0], "keys", *arguments, f"--data-dir={self.data}"]
+        return subprocess.check_output(command, env=self.environment, text=True).strip()
+
+    def with_key(self, key):
+        """The same server, as called with that key."""
+        client = copy.copy(self)
+        client.headers = {"Authorization": f"Bearer {key}"}
+        return client
+
+    def user(self, name, *options):
+        return self.with_key(self.keys("add", name, *options))
 
     def connect(self):
         return closing(http.client.HTTPConnection(urlsplit(self.url).netloc, timeout=HUNG_SECONDS))

@@ -29,6 +29,8 @@ def huge_png():
     ("option", "words"),
     [
         ("--host=0.0.0.0", "--api-key"),
+        ("--allow-origin=*", "such as https://"),
+        ("--allow-origin=https://app.example/page", "without a path"),
         ("--retention=soon", "such as 90s"),
         ("--mode=fast", "replicate"),
         ("--model=./absent", "absent"),
@@ -60,6 +62,25 @@ def test_other_sites_cannot_drive_it(server, headers):
 @pytest.mark.parametrize("host", ["localhost:7860", "[::1]:7860", "LOCALHOST", "host.docker.internal:7860"])
 def test_its_own_pages_can(server, host):
     assert server.call("GET", JOBS, headers={"Host": host, "Origin": f"http://{host}"}).status == 200
+
+
+@pytest.mark.parametrize("key", [[], ["--api-key=k"]])
+def test_named_sites_may_call(tmp_path, key):
+    with Server(
+        tmp_path, "--allow-origin=HTTPS://App.example:443/", "--allow-origin=http://localhost:3000", *key
+    ) as server:
+        asking = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "authorization,x-own"}
+        for origin in ("https://app.example", "http://localhost:3000"):
+            page = {"Origin": origin, "Sec-Fetch-Site": "cross-site"}
+            preflight = server.call("OPTIONS", JOBS, headers=page | asking)
+            assert (preflight.status, preflight.headers["Access-Control-Allow-Headers"]) == (204, "authorization,x-own")
+            replies = [server.with_key("k").call("POST", JOBS, body, page) for body in (SMALL, {})]
+            assert [reply.status for reply in replies] == [202, 400]
+            assert [reply.headers["Access-Control-Allow-Origin"] for reply in (preflight, *replies)] == [origin] * 3
+            assert server.call("GET", JOBS, headers=page).status == (401 if key else 200)
+        for origin in ("http://app.example", "https://app.example.evil.example", "http://localhost:3001", "null"):
+            reply = server.call("OPTIONS", JOBS, headers={"Origin": origin} | asking)
+            assert (reply.status, reply.headers["Access-Control-Allow-Origin"]) == (401 if key else 403, None)
 
 
 def test_a_key_guards_everything_but_the_studios_files(tmp_path):

@@ -121,6 +121,8 @@ class LeaseTables : public RequestCodecs {
 
   std::string submit(int count) { return queue.submit({.request = {.prompt = "x", .seed = 100, .count = count}}).id; }
 
+  bool is_active(const std::string& id) { return !queue.history().summary(owner, id).has_ended(); }
+
   /// One round of the server's loop.
   void poll() {
     const std::vector<Message> reports = valkey.read(kServerInbox, kMaxOrders);
@@ -157,11 +159,12 @@ class LeaseTables : public RequestCodecs {
     held.sent();
   }
 
+  const std::string owner{kDefaultKey};
   const ValkeyProcess process{temp.path()};
   EventLog events;
   StatusStore status{events, {}};
   WorkerRegistry registry{status};
-  Queue queue{{temp / "data"}, events, [](const Job&) {}, std::identity()};
+  Queue queue{{temp / "data"}, events, {}, std::identity()};
   ValkeyQueue valkey{process.address};
   LeaseTable table{queue, valkey, codec, registry};
 };
@@ -198,12 +201,13 @@ TEST_F(LeaseTables, TwoWorkersMakeEachImageOnce) {
     const std::array workers = {std::jthread(work, "one"), std::jthread(work, "two")};
     until([&] {
       poll();
-      return !queue.is_active(id);
+      return !is_active(id);
     });
   }
-  const Job job = queue.get(id);
+  const Job job = queue.history().get(owner, id);
   ASSERT_EQ(job.status, Status::Done);
-  for (int i = 0; i < kImages; ++i) EXPECT_EQ(queue.read_image(job, i), std::to_string(100 + i));
+  for (int i = 0; i < kImages; ++i)
+    EXPECT_EQ(read_text(queue.history().file_of(job, i), kKiB), std::to_string(100 + i));
   EXPECT_EQ(made, kImages);
   EXPECT_EQ(valkey.count_orders(), 0);
 }
@@ -236,7 +240,7 @@ TEST_F(LeaseTables, ARefusedOrderGoesToAnotherWorker) {
   valkey.hand_back(order.id);
   send_report(held, valkey, "one");
   poll();
-  EXPECT_TRUE(queue.is_active(id));
+  EXPECT_TRUE(is_active(id));
   EXPECT_FALSE(valkey.take("one", held.refused(), 1ms));
   EXPECT_EQ(take("two").id, order.id);
 }
@@ -245,7 +249,7 @@ TEST_F(LeaseTables, CancellingAJobWithdrawsItsOrder) {
   const std::string id = submit(1);
   const Message order = take("one");
   EXPECT_THAT(valkey.renew("one", {order.id}), ElementsAre(order.id));
-  queue.cancel(id);
+  queue.cancel(owner, id);
   poll();
   EXPECT_THAT(valkey.renew("one", {order.id}), ElementsAre());
   EXPECT_EQ(valkey.count_orders(), 0);

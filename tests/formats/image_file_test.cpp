@@ -7,6 +7,7 @@
 
 #include "base/config.h"
 #include "base/error.h"
+#include "formats/image/image_header.h"
 #include "formats/safetensors_bytes.h"
 #include "support/files.h"
 #include "support/throws.h"
@@ -64,6 +65,8 @@ TEST(ImageFile, EveryKindAndOrientationIsReadAsPillowReadsIt) {
     EXPECT_EQ(image.height, expected["size"][1].get<int>()) << name;
     EXPECT_EQ(in_hex(image.rgb), expected["rgb"].get<std::string>()) << name;
     EXPECT_EQ(in_hex(alpha), expected["alpha"].get<std::string>()) << name;
+    const ImageHeader header = read_image_header(bytes_of(name), name);
+    EXPECT_EQ(json({header.width, header.height}), expected["size"]) << name;
   }
 }
 

@@ -1,10 +1,13 @@
-// The durable queue and its leases. Whose turn it is is left to the tests of the server.
+// The durable queue and its leases.
 #include "jobs/queue/queue.h"
+
+#include <sys/file.h>
 
 #include <future>
 #include <thread>
 
 #include "base/log.h"
+#include "jobs/queue/backup.h"
 #include "support/files.h"
 #include "support/throws.h"
 
@@ -21,6 +24,12 @@ Submission images(int count, std::string client = "ann", uint64_t seed = 100) {
   return {.request = {.prompt = "a red circle", .seed = seed, .count = count}, .client = std::move(client)};
 }
 
+Submission images_of(std::string key, int count, std::string client = "a client") {
+  Submission submission = images(count, std::move(client));
+  submission.owner = std::move(key);
+  return submission;
+}
+
 class JobQueues : public testing::Test {
  protected:
   JobQueues() {
@@ -28,14 +37,26 @@ class JobQueues : public testing::Test {
     reopen();
   }
 
-  void reopen(int max_images = kDefaultQueueImages) {
-    queue.emplace(
-        QueueOptions{.folder = temp / "data", .max_images = max_images}, events,
-        [this](const Job& job) { ended.push_back(job.id); }, [](const std::string& text) { return "[" + text + "]"; });
+  void reopen(QueueOptions options = {}) {
+    if (options.folder.empty()) options.folder = temp / "data";
+    queue.emplace(options, events, QueueHooks{.on_end = [this](const JobSummary& job) { ended.push_back(job.id); }},
+                  [](const std::string& text) { return "[" + text + "]"; });
+  }
+
+  Job get(const std::string& id) { return queue->history().get(owner, id); }
+  std::string content(const std::string& id, int index) {
+    return read_text(queue->history().image(owner, id, index).file, kKiB);
+  }
+
+  std::string make(const std::string& key, std::string_view picture) {
+    std::string id = queue->submit(images_of(key, 1)).id;
+    queue->complete(lease(), picture, Json::object());
+    return id;
   }
 
   Lease lease() { return queue->claim(/*idle=*/true).value().lease; }
 
+  const std::string owner{kDefaultKey};
   const test::TempFolder temp;
   EventLog events;
   std::vector<std::string> ended;
@@ -65,9 +86,8 @@ TEST_F(JobQueues, EachImageIsLeasedOnceAmongManyThreads) {
       const std::string id = queue->submit(images(kImages, std::to_string(client), seed)).id;
       const std::shared_ptr<void> hold = queue->hold(id);
       queue->expire();
-      const Job job = queue->wait(id, kHung);
-      ASSERT_EQ(job.status, Status::Done);
-      for (int i = 0; i < kImages; ++i) EXPECT_EQ(queue->read_image(job, i), std::to_string(seed + i));
+      ASSERT_EQ(queue->wait(owner, id, kHung).status, Status::Done);
+      for (int i = 0; i < kImages; ++i) EXPECT_EQ(content(id, i), std::to_string(seed + i));
     }
   };
   {
@@ -77,17 +97,17 @@ TEST_F(JobQueues, EachImageIsLeasedOnceAmongManyThreads) {
   }
   EXPECT_EQ(leases, kClients * kJobs * kImages);
   EXPECT_EQ(ended.size(), kClients * kJobs);
-  EXPECT_EQ(queue->page(100, std::nullopt, {Status::Done}).jobs.size(), kClients * kJobs);
+  EXPECT_EQ(queue->history().page(owner, {100, std::nullopt, {Status::Done}}).jobs.size(), kClients * kJobs);
 }
 
 TEST_F(JobQueues, SimultaneousRepeatsOfAKeyMakeOneJob) {
   Submission submission = images(2);
   submission.idempotency_key = "once";
   submission.digest = "first";
-  std::vector<std::future<Job>> repeats;
+  std::vector<std::future<JobSummary>> repeats;
   for (int i = 0; i < 4; ++i) repeats.push_back(std::async(std::launch::async, &Queue::submit, &*queue, submission));
   std::set<std::string> ids;
-  for (std::future<Job>& repeat : repeats) ids.insert(repeat.get().id);
+  for (std::future<JobSummary>& repeat : repeats) ids.insert(repeat.get().id);
   EXPECT_EQ(ids.size(), 1);
   EXPECT_EQ(queue->waiting(), 2);
 
@@ -99,15 +119,14 @@ TEST_F(JobQueues, CancellingEndsAWaitAndKeepsOnlyWhatWasMade) {
   const std::string id = queue->submit(images(3)).id;
   queue->complete(lease(), "made", Json::object());
   const Lease late = lease();
-  std::future<Job> waiter = std::async(std::launch::async, [&] { return queue->wait(id, kHung); });
-  queue->cancel(id);
+  std::future<JobSummary> waiter = std::async(std::launch::async, [&] { return queue->wait(owner, id, kHung); });
+  queue->cancel(owner, id);
   EXPECT_EQ(waiter.get().status, Status::Cancelled);
   EXPECT_FALSE(queue->is_wanted(late));
 
   queue->complete(late, "late", Json::object());
-  const Job job = queue->get(id);
-  EXPECT_EQ(queue->read_image(job, 0), "made");
-  EXPECT_THROWS(ApiError, queue->read_image(job, 1), "has no image 1");
+  EXPECT_EQ(content(id, 0), "made");
+  EXPECT_THROWS(ApiError, content(id, 1), "has no image 1");
   EXPECT_EQ(queue->waiting(), 0);
   EXPECT_THAT(ended, ElementsAre(id));
 }
@@ -123,7 +142,7 @@ TEST_F(JobQueues, AnImageThatCrashesIsRetriedAloneAndFailsTheThirdTime) {
     EXPECT_EQ(attempt.run_alone, has_crashed);
     queue->report_crash(attempt, "it was killed");
   }
-  const Job job = queue->get(id);
+  const Job job = get(id);
   ASSERT_EQ(job.status, Status::Failed);
   EXPECT_EQ(job.error->code, ErrorCode::EngineCrashed);
   EXPECT_STREQ(job.error->what(), "[the engine died 3 times on image 0; the last time, it was killed]");
@@ -138,19 +157,93 @@ TEST_F(JobQueues, ARestartRequeuesLeasedImagesAndRemovesPrivateJobs) {
   const std::string secret_id = queue->submit(secret).id;
 
   reopen();
-  EXPECT_THROWS(ApiError, queue->get(secret_id), "there is no job");
-  EXPECT_EQ(queue->get(id).status, Status::Queued);
-  EXPECT_EQ(queue->read_image(queue->get(id), 0), "first");
+  EXPECT_THROWS(ApiError, get(secret_id), "there is no job");
+  EXPECT_EQ(get(id).status, Status::Queued);
+  EXPECT_EQ(content(id, 0), "first");
   EXPECT_EQ(queue->waiting(), 1);
   EXPECT_EQ(queue->claim(/*idle=*/true).value().request.seed, 101);
 }
 
 TEST_F(JobQueues, OneClientCannotFillTheQueue) {
-  reopen(/*max_images=*/10);
+  reopen({.max_images = 10});
   queue->submit(images(9, "ann"));
   EXPECT_THROWS(ApiError, queue->submit(images(1, "ann")), "your limit of 9");
   EXPECT_EQ(queue->submit(images(1, "bob")).status, Status::Queued);
   EXPECT_THROWS(ApiError, queue->submit(images(1, "eve")), "your limit of 10");
+}
+
+TEST_F(JobQueues, AKeyGainsNoTurnsAndNoRoomByInventingClients) {
+  reopen({.max_images = 10});
+  for (const char* client : {"one", "two", "three"}) queue->submit(images_of("ann", 3, client));
+  EXPECT_THROWS(ApiError, queue->submit(images_of("ann", 1, "four")), "your limit of 9");
+  reopen();
+  queue->submit(images_of("bob", 3));
+  std::vector<std::string> owners;
+  std::set<std::string> jobs;
+  for (int i = 0; i < 6; ++i) {
+    const Lease next = lease();
+    owners.push_back(next.owner);
+    jobs.insert(next.job);
+  }
+  EXPECT_THAT(owners, ElementsAre("ann", "bob", "ann", "bob", "ann", "bob"));
+  EXPECT_EQ(jobs.size(), 4);
+}
+
+TEST_F(JobQueues, AKeyThatStoresLittleLosesNothingToOneThatStoresMuch) {
+  reopen({.max_storage_bytes = 100});
+  for (int i = 0; i < 3; ++i) make("bob", std::string(10, 'b'));
+  for (int i = 0; i < 3; ++i) make("ann", std::string(30, 'a'));
+  const auto jobs_of = [&](const std::string& key) { return queue->history().page(key, {100}).jobs.size(); };
+  queue->expire();
+  EXPECT_EQ(jobs_of("ann"), 2);
+  make("ann", std::string(500, 'a'));
+  queue->expire();
+  EXPECT_EQ(jobs_of("ann"), 1);
+  EXPECT_EQ(jobs_of("bob"), 3);
+}
+
+TEST_F(JobQueues, TheEventsOfAJobDoNotGrowWithTheSquareOfItsImages) {
+  constexpr int kImages = 64;
+  const Json details = {{"request", {{"prompt", std::string(16 * kKiB, 'a')}}}};
+  queue->submit(images(kImages));
+  int64_t bytes = 0;
+  for (int64_t position = 0; queue->waiting() > 0;) {
+    queue->complete(lease(), "made", details);
+    for (const auto& [name, data] : events.read(owner, position, 0ms)) bytes += std::ssize(data);
+  }
+  // Three images fit in an event: 1 + 2 + 3 prompts, where the whole job each time would be 2,080.
+  EXPECT_EQ(bytes / (16 * kKiB), 6);
+}
+
+TEST_F(JobQueues, FilesOutlastTheirJobOnlyWhileABackupIsTaken) {
+  const std::string id = make(owner, "made");
+  const std::filesystem::path file = queue->history().image(owner, id, 0).file;
+  {
+    const auto backup = lock_folder(temp / "data/images", LOCK_SH);
+    queue->remove(owner, id);
+    EXPECT_THROWS(ApiError, get(id), "there is no job");
+    reopen();
+    EXPECT_TRUE(exists(file));
+  }
+  queue->expire();
+  EXPECT_FALSE(exists(file.parent_path()));
+}
+
+TEST_F(JobQueues, ReadersAndBackupsSeeWholeJobsWhileOthersAreDeleted) {
+  const std::string kept = make(owner, "kept");
+  {
+    const std::jthread writer([&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) queue->remove(owner, make(owner, "fleeting"));
+    });
+    const std::jthread reader([&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) EXPECT_EQ(queue->history().page(owner, {100}).jobs.back().id, kept);
+    });
+    for (int i = 0; i < 10; ++i)
+      EXPECT_EQ(back_up(DataLayout(temp / "data"), DataLayout(temp / std::to_string(i))).lost_files, 0);
+  }
+  EXPECT_TRUE(queue->health().is_sound());
+  reopen({.folder = temp / "9"});
+  EXPECT_EQ(content(kept, 0), "kept");
 }
 
 }  // namespace

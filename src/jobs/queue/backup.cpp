@@ -104,8 +104,10 @@ void sync_filesystem(const fs::path& folder) {
 
 BackupSummary back_up(const DataLayout& source, const DataLayout& target) {
   check_folders(source, target);
-  make_folder(target.root());
-  close_to_others(target.root());
+  for (const fs::path& folder : {target.root(), target.images(), target.uploads()}) {
+    make_folder(folder);
+    close_to_others(folder);
+  }
   // The server removes no file while this is held, so all that the snapshot names stays.
   const auto lock = lock_folder(source.images(), LOCK_SH);
   // It marks the folder as unfinished from the start.

@@ -71,7 +71,7 @@ CREATE TABLE new_jobs (
   created REAL NOT NULL,
   finished REAL,
   private INTEGER NOT NULL DEFAULT 0,
-  count INTEGER NOT NULL,
+  count INTEGER NOT NULL DEFAULT 1,
   bytes INTEGER NOT NULL DEFAULT 0,       -- These three are sums over its images.
   detail_bytes INTEGER NOT NULL DEFAULT 0,
   image_seconds REAL NOT NULL DEFAULT 0,
