@@ -12,9 +12,9 @@ using namespace std::chrono_literals;
 constexpr auto kMaxWait = 30s;
 /// What any route may take without saying so.
 constexpr int64_t kLightWorkBytes = 2 * kMiB;
-/// Past this, work gets a third of the processor time that the engine does. On Linux each thread has its own value.
+/// Past this, work gets a tenth of the processor time that the engine does. On Linux each thread has its own value.
 constexpr int64_t kLargeWorkBytes = 32 * kMiB;
-constexpr int kLargeWorkNiceness = 5;
+constexpr int kLargeWorkNiceness = 10;
 
 // With the reserves, memory comes to 832 MiB. Calls come to 704, which leaves connections for those that are arriving.
 constexpr Quota::Limits kCalls{.total = 640, .per_key = 512, .reserve = 64, .small = 8};

@@ -10,7 +10,9 @@ namespace {
 using namespace std::chrono_literals;
 
 /// However fast others connect, a client has this long to send its key.
-constexpr double kGraceSeconds = 0.25;
+constexpr auto kGrace = 50ms;
+/// Those that are displaced end in their own time, so that a burst of newcomers does not wait for each in turn.
+constexpr int kMaxEnding = 256;
 
 }  // namespace
 
@@ -27,21 +29,21 @@ ConnectionTable::~ConnectionTable() {
 }
 
 bool ConnectionTable::make_room(std::unique_lock<std::mutex>& lock) {
-  for (bool has_displaced = false; std::ssize(entries_) >= limit_; closed_.wait_for(lock, 10ms)) {
-    if (has_displaced) continue;
+  for (;; closed_.wait_for(lock, 5ms)) {
+    int open = 0;
     Entry* oldest = nullptr;
-    double age = -1;
     for (auto& [socket, entry] : entries_) {
-      if (entry.is_protected || entry.since_release.seconds() <= age) continue;
-      oldest = &entry;
-      age = entry.since_release.seconds();
+      if (entry.is_displaced) continue;
+      ++open;
+      if (!entry.is_protected && (oldest == nullptr || entry.released < oldest->released)) oldest = &entry;
     }
+    if (open < limit_) return true;
     if (oldest == nullptr) return false;
-    if (age < kGraceSeconds) continue;
-    has_displaced = oldest->is_displaced = true;
+    if (Clock::now() - oldest->released < kGrace || std::ssize(entries_) - open >= kMaxEnding) continue;
+    oldest->is_displaced = true;
     shutdown(oldest->socket.get(), SHUT_RDWR);
+    return true;
   }
-  return true;
 }
 
 void ConnectionTable::add(Descriptor socket, std::function<void(int)> serve) {
@@ -72,7 +74,7 @@ bool ConnectionTable::release(int socket) {
   const std::scoped_lock lock(mutex_);
   Entry& entry = entries_.at(socket);
   entry.is_protected = false;
-  entry.since_release = {};
+  entry.released = Clock::now();
   return !is_stopping_;
 }
 

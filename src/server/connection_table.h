@@ -2,12 +2,12 @@
 // without an admitted call. Addresses play no part, since behind a proxy they are all the same.
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <functional>
 #include <map>
 #include <mutex>
 
-#include "base/system.h"
 #include "formats/file.h"
 
 namespace tandem {
@@ -27,9 +27,11 @@ class ConnectionTable {
   bool release(int socket);
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   struct Entry {
     Descriptor socket;
-    Stopwatch since_release;
+    Clock::time_point released = Clock::now();
     bool is_protected = false;
     bool is_displaced = false;
   };

@@ -8,6 +8,7 @@
 #include <csignal>
 
 #include "base/log.h"
+#include "base/system.h"
 #include "base/text.h"
 #include "server/connection_table.h"
 #include "server/http_connection.h"
