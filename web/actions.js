@@ -3,6 +3,7 @@
 import { fetchFile } from "./client.js";
 import { startFrom } from "./composer.js";
 import { answerOf, byId, el } from "./dom.js";
+import { mend, upscale, vary } from "./finishing.js";
 import { plural } from "./format.js";
 import { cancelJob, deleteImage, deleteJob } from "./jobs.js";
 import { reuse } from "./reuse.js";
@@ -44,6 +45,10 @@ const ACTIONS = {
   reuse: ({ job, image }) => reuse(image?.request ?? job.request),
   cancel: ({ job }) => cancelJob(job),
   "start-from": async ({ image }) => startFrom(await fetchFile(image.url)),
+  vary,
+  mend,
+  upscale,
+  sheet: async ({ job }) => saveFile(await fetchFile(job.sheet), "grid.jpg"),
   download,
   delete: remove,
 };

@@ -20,7 +20,7 @@ remember("client", clientId);
 /** A seed may have 63 bits, which a number would round. Such a one is kept as its digits. */
 export const parseJson = (text) =>
   JSON.parse(text, (name, value, context) =>
-    name === "seed" && typeof value === "number" && !Number.isSafeInteger(value) ? (context?.source ?? value) : value);
+    name.endsWith("seed") && typeof value === "number" && !Number.isSafeInteger(value) ? (context?.source ?? value) : value);
 
 export async function send(url, options = {}) {
   for (;;) {

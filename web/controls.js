@@ -102,14 +102,14 @@ export function choice(label, options, browse) {
 }
 
 /** Text, because a seed may have more digits than a number holds. */
-export function seed(label) {
-  const input = el("input", { inputmode: "numeric", placeholder: "random" });
+export function seed(label, blank = "random") {
+  const input = el("input", { inputmode: "numeric", placeholder: blank });
   const set = (value) => (input.value = value ?? "");
   const get = () => {
     const text = input.value.trim();
     return /^\d{1,15}$/.test(text) ? Number(text) : text || undefined;
   };
-  const randomise = iconButton("dice", "Random each time", () => {
+  const randomise = iconButton("dice", blank === "random" ? "Random each time" : `Use ${blank}`, () => {
     set(undefined);
     announce(input);
   });

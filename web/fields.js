@@ -14,10 +14,15 @@ const SDXL_SCHEDULES = ["leading", "ays"];
 
 const named = (label, kind, blank) => choice(label, () => [...(blank ? [["", blank]] : []), ...offered(kind)]);
 const fixed = (label, pairs) => choice(label, () => pairs);
-const fraction = (label, usual, blank) => slider(label, { range: [0, 1], step: 0.05, usual, blank });
+export const fraction = (label, usual, blank) => slider(label, { range: [0, 1], step: 0.05, usual, blank });
 const weight = (label, usual, blank) => slider(label, { range: [0, 2], limits: [-10, 10], step: 0.05, usual, blank });
 const usual = (field, otherwise) => () => modelDefault(field) ?? otherwise;
 const steps = (label, blank) => slider(label, { range: [1, 60], limits: [1, 1000], step: 1, usual: usual("steps", 30), blank });
+export const upscaler = (label, blank) =>
+  choice(label, () => [["", blank], ...(blank === "Lanczos" ? [] : [["Lanczos", "Lanczos"]]), ...offered("upscalers")]);
+export const upscaleFactor = (usual, blank) => slider("Factor", { range: [1, 4], limits: [1, 8], step: 0.25, usual, blank });
+/** At its least value the control is off. */
+const above = (least, control) => ({ ...control, get: () => (control.get() > least ? control.get() : undefined) });
 const forSdxl = (control) => onlyIf(isSdxl, control);
 const forTransformers = (control) => onlyIf(() => !isSdxl(), control);
 
@@ -61,7 +66,8 @@ function startImage() {
   return {
     image,
     mask: onlyIf((values) => values.image, mask("Mask", image)),
-    strength: onlyIf((values) => values.image, fraction("Change", (values) => (values.mask ? 1 : 0.75))),
+    outpaint: onlyIf((values) => values.image && !values.mask, word("Extend by", "128, or left,top,right,bottom")),
+    strength: onlyIf((values) => values.image, fraction("Change", (values) => (values.mask || values.outpaint ? 1 : 0.75))),
     "mask-blur": withMask(pixels("Soft edge", 256, 4)),
     "mask-area": withMask(fixed("Draw", [["", "The whole picture"], ["masked", "The masked part, enlarged"]])),
     "mask-padding": onlyIf((values) => values.mask && values["mask-area"], pixels("Margin", 4096, 32)),
@@ -101,15 +107,46 @@ function face() {
 
 function secondPass() {
   const withPass = (control) => onlyIf((values) => values["hires-scale"] || values["hires-size"], control);
-  const factor = slider("Factor", { range: [1, 4], limits: [1, 8], step: 0.25, usual: 1, blank: "off" });
-  const aboveOne = { ...factor, get: () => (factor.get() > 1 ? factor.get() : undefined) };
   return {
-    "hires-scale": onlyIf((values) => !values["hires-size"], aboveOne),
+    "hires-scale": onlyIf((values) => !values["hires-size"], above(1, upscaleFactor(1, "off"))),
     "hires-size": word("Or to", "1536x1536"),
+    "hires-upscaler": withPass(upscaler("Upscaler", "Latent")),
     "hires-steps": withPass(steps("Its steps", "same")),
     "hires-strength": withPass(fraction("Redraw", 0.7)),
   };
 }
+
+function detailer() {
+  const whenOn = (control) => onlyIf((values) => values.detailer, control);
+  return {
+    detailer: flag("Find faces"),
+    "detailer-strength": whenOn(fraction("Change", 0.4)),
+    "detailer-confidence": whenOn(fraction("Certainty", 0.7)),
+    "detailer-steps": whenOn(steps("Their steps", "same")),
+    "detailer-prompt": whenOn(word("Their prompt", "the picture's own")),
+    "detailer-negative": whenOn(word("Their negative", "the picture's own")),
+  };
+}
+
+function upscaling() {
+  const whenOn = (control) => onlyIf((values) => values.upscale, control);
+  const inTiles = (label, range, usual) =>
+    onlyIf((values) => values.upscale && values.redraw, slider(label, { range, step: 8, usual, blank: "auto" }));
+  return {
+    upscale: above(1, upscaleFactor(1, "off")),
+    upscaler: whenOn(upscaler("Upscaler", "Lanczos")),
+    redraw: whenOn(above(0, fraction("Redraw", 0, "off"))),
+    "tile-size": inTiles("Tiles", [64, 2048], 1024),
+    "tile-overlap": inTiles("Overlap", [0, 512], 128),
+  };
+}
+
+const variations = () => ({
+  "variation-strength": above(0, fraction("Amount", 0, "off")),
+  "variation-seed": onlyIf((values) => values["variation-strength"], seed("Towards", "the next seed")),
+});
+
+const gridAxes = () => list({ noun: "axis", most: 3, makeEntry: () => group({ axis: word("Values", "steps=20,30") }) });
 
 const advanced = () => ({
   schedule: choice("Schedule", () => [
@@ -159,5 +196,9 @@ export const makeSections = () => [
   },
   { title: "Face", when: isSdxl, needs: [() => offered("instantid"), "instantid"], controls: face() },
   { title: "Enlarge in a second pass", controls: secondPass() },
+  { title: "Mend faces", controls: detailer() },
+  { title: "Upscale the result", controls: upscaling() },
+  { title: "Variations", controls: variations() },
+  { title: "Compare in a grid", controls: { grid: gridAxes() } },
   { title: "Advanced", quiet: true, controls: advanced() },
 ];

@@ -5,7 +5,14 @@ import { readRequest, replaceRequest, startFrom } from "./composer.js";
 import { asSentence, listed } from "./format.js";
 import { defaultModel, offered } from "./models.js";
 
-const MODELS = { model: "checkpoints", refiner: "checkpoints", vae: "vaes", instantid: "instantid" };
+const MODELS = {
+  model: "checkpoints",
+  refiner: "checkpoints",
+  vae: "vaes",
+  instantid: "instantid",
+  upscaler: "upscalers",
+  "hires-upscaler": "upscalers",
+};
 const LISTS = {
   lora: "loras",
   embedding: "embeddings",
@@ -21,6 +28,7 @@ const MOST_FACTOR = 8;
 /** A file's metadata may have a name without its folder, or with its extension. */
 function installedAs(name, kind) {
   if (kind === "vaes" && name === "none") return name;
+  if (kind === "upscalers" && name === "Lanczos") return name;
   const stem = (path) => path.split("/").at(-1).replace(/\.(safetensors|sft|gguf|ckpt|bin|pth?)$/i, "");
   const names = offered(kind).map(([each]) => each);
   if (kind === "checkpoints") names.push(defaultModel() ?? "");
@@ -80,6 +88,8 @@ export function reuse(settings, ...caveats) {
   const request = { format: current.format, ...structuredClone(settings) };
   if (request.format === "png") delete request.format;
   preferFactor(request);
+  if (request.upscaler === "Lanczos") delete request.upscaler;
+  if (request.grid) delete request.count;
   const models = keepInstalled(request);
   const pictures = keepPictures(request, current);
   const notes = [

@@ -45,9 +45,11 @@ function factsOf({ job, index, image, progress, waiting }) {
   if (image) {
     const { steps, guidance, sampler } = image.request;
     const owner = image.worker ? ` of ${image.worker}` : "";
-    const made = `${formatSeconds(image.seconds)} on ${devicesNamed(image.devices)}${owner}`;
+    const made = image.devices.length > 0 && `${formatSeconds(image.seconds)} on ${devicesNamed(image.devices)}${owner}`;
     const settings = [plural(steps, "step"), `guidance ${guidance}`, samplerLabel(sampler), `seed ${image.seed}`];
-    return [formatSize(image.size), ...settings, made];
+    const isOnlyEnlarged = !image.model;
+    const varied = image.request["variation-strength"] > 0 && `variation ${image.request["variation-seed"]}`;
+    return [formatSize(image.size), ...(isOnlyEnlarged ? [] : settings), varied, image.request.upscaler, made];
   }
   if (!progress) return [waiting && `${plural(waiting, "image")} to go`];
   return [job.count > 1 && `Image ${index + 1} of ${job.count}`, `Step ${progress.done} of ${progress.steps}`];
@@ -70,7 +72,7 @@ function show() {
 
   byId("caption").hidden = !tile;
   if (!tile) return;
-  picture.alt = byId("caption-prompt").title = promptOf(tile.job.request);
+  picture.alt = byId("caption-prompt").title = promptOf(tile.image?.request ?? tile.job.request);
   write(byId("caption-prompt"), picture.alt);
   byId("caption-facts").title = factsOf(tile).filter(Boolean).join(" · ");
   write(byId("caption-facts"), byId("caption-facts").title);
@@ -78,7 +80,8 @@ function show() {
   write(byId("caption-warnings"), tile.job.warnings.map(asSentence).join(" "));
   byId("frame-progress").hidden = !tile.progress;
   if (tile.progress) withVariables(byId("frame-progress"), { part: tile.progress.done / tile.progress.steps });
-  for (const id of ["start-from", "zoom", "download"]) byId(id).hidden = !tile.image;
+  for (const id of ["vary", "mend", "upscale", "start-from", "zoom", "download"]) byId(id).hidden = !tile.image;
+  byId("sheet").hidden = !tile.image || !tile.job.sheet;
   byId("cancel").hidden = !tile.progress && !tile.waiting;
   byId("delete").hidden = isActive(tile.job);
 }

@@ -16,10 +16,12 @@
 namespace tandem::cli {
 namespace {
 
+constexpr int kMaxSheetSide = 8192;
+
 class Writer {
  public:
   Writer(Destination& destination, ProgressBar& bar, const Request& request) : destination_(destination), bar_(bar) {
-    if (!request.grid.empty()) sheet_.emplace(Grid(request));
+    if (!request.grid.empty()) sheet_.emplace(Grid(request), kMaxSheetSide);
   }
 
   void write(const ImageResult& picture) {

@@ -74,6 +74,7 @@ Json to_json(Job job) {
     image["url"] = job.image_url(image.at("index"));
     json["images"].push_back(std::move(image));
   }
+  if (job.request.contains("grid")) json["sheet"] = formatted("/api/v1/jobs/{}/sheet", job.id);
   json["request"] = std::move(job.request);
   json["warnings"] = std::move(job.warnings);
   return json;

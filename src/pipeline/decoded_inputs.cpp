@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "request/values.h"
 #include "vision/mask.h"
-#include "vision/region.h"
+#include "vision/rect.h"
 #include "vision/resize.h"
 
 namespace tandem {

@@ -85,6 +85,7 @@ int Grid::cells() const {
 Request Grid::cell(int index) const {
   Request request = request_;
   request.grid.clear();
+  request.count = 1;
   std::vector<std::pair<const Axis*, const std::string*>> chosen;
   for (const Axis& axis : axes_) {
     chosen.emplace_back(&axis, &axis.values[index % axis.values.size()]);
@@ -104,8 +105,10 @@ Request Grid::cell(int index) const {
 }
 
 void check_grid(const Request& request) {
-  if (request.count > 1) throw InputError("a grid has one image in each cell; in place of count, add an axis such as seed=1,2,3");
   const Grid grid(request);
+  if (request.count > 1 && request.count != grid.cells()) {
+    throw InputError("a grid has one image in each cell; in place of count, add an axis such as seed=1,2,3");
+  }
   try {
     for (int i = 0; i < grid.cells(); ++i) check(grid.cell(i));
   } catch (const InputError& reason) {

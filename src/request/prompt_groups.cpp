@@ -1,7 +1,7 @@
 #include "request/prompt_groups.h"
 
 #include <algorithm>
-#include <ranges>
+#include <array>
 
 #include "request/prompt.h"
 #include "request/values.h"
@@ -13,18 +13,40 @@ constexpr size_t kNone = std::string_view::npos;
 /// A later kind may close over an earlier one that is still open.
 constexpr std::string_view kOpeners = "([{", kClosers = ")]}";
 
-void close_group(std::vector<PromptGroup>& open, size_t kind, size_t at, std::vector<PromptGroup>& closed) {
-  const auto found = std::ranges::find_if(open | std::views::reverse,
-                                          [&](const PromptGroup& group) { return kOpeners.find(group.opener) >= kind; });
-  if (found.base() == open.begin() || found->opener != kOpeners[kind]) return;
-  PromptGroup& group = closed.emplace_back(std::move(*found));
-  group.close = at;
-  for (auto inner = found.base(); inner != open.end(); ++inner) {
-    group.bars.insert(group.bars.end(), inner->bars.begin(), inner->bars.end());
-    group.colons.insert(group.colons.end(), inner->colons.begin(), inner->colons.end());
+class OpenGroups {
+ public:
+  void open(size_t kind, size_t at) {
+    of_kind_.at(kind).push_back(all_.size());
+    all_.push_back({kOpeners[kind], at});
   }
-  open.erase(std::prev(found.base()), open.end());
-}
+
+  void divide(char separator, size_t at) {
+    if (!all_.empty()) (separator == '|' ? all_.back().bars : all_.back().colons).push_back(at);
+  }
+
+  std::optional<PromptGroup> close(size_t kind, size_t at) {
+    if (of_kind_.at(kind).empty()) return std::nullopt;
+    const size_t index = of_kind_.at(kind).back();
+    const auto is_inside = [&](const std::vector<size_t>& indices) { return !indices.empty() && indices.back() >= index; };
+    if (std::any_of(of_kind_.begin() + kind + 1, of_kind_.end(), is_inside)) return std::nullopt;
+    PromptGroup group = std::move(all_[index]);
+    group.close = at;
+    for (const PromptGroup& inner : std::span(all_).subspan(index + 1)) {
+      group.bars.insert(group.bars.end(), inner.bars.begin(), inner.bars.end());
+      group.colons.insert(group.colons.end(), inner.colons.begin(), inner.colons.end());
+    }
+    all_.resize(index);
+    for (std::vector<size_t>& indices : of_kind_) {
+      while (is_inside(indices)) indices.pop_back();
+    }
+    return group;
+  }
+
+ private:
+  std::vector<PromptGroup> all_;
+  /// Indices into those.
+  std::array<std::vector<size_t>, kOpeners.size()> of_kind_;
+};
 
 }  // namespace
 
@@ -43,18 +65,18 @@ bool PromptGroup::is_edit(std::string_view prompt) const {
 }
 
 std::vector<PromptGroup> groups_in(std::string_view prompt) {
-  std::vector<PromptGroup> open;
+  OpenGroups open;
   std::vector<PromptGroup> closed;
   for (size_t at = 0; at < prompt.size(); ++at) {
     const char c = prompt[at];
     if (c == '\\') {
       ++at;
     } else if (kOpeners.find(c) != kNone) {
-      open.push_back({c, at});
+      open.open(kOpeners.find(c), at);
     } else if (const size_t kind = kClosers.find(c); kind != kNone) {
-      close_group(open, kind, at, closed);
-    } else if (!open.empty() && (c == '|' || c == ':')) {
-      (c == '|' ? open.back().bars : open.back().colons).push_back(at);
+      if (auto group = open.close(kind, at)) closed.push_back(std::move(*group));
+    } else if (c == '|' || c == ':') {
+      open.divide(c, at);
     }
   }
   std::ranges::sort(closed, {}, &PromptGroup::open);

@@ -4,6 +4,7 @@
 #include "engine/loading/path_redactor.h"
 #include "request/defaults.h"
 #include "request/fields.h"
+#include "request/grid.h"
 #include "request/unsupported_syntax.h"
 #include "server/body.h"
 #include "server/picture_budget.h"
@@ -17,6 +18,26 @@ using namespace std::chrono_literals;
 constexpr auto kPollInterval = 250ms;
 /// Each holds a thread for as long as it lasts.
 constexpr Quota::Limits kBlockingCalls{.total = 256, .reserve = 32, .small = 4};
+
+/// Each may have its own prompt, from wildcards, and in a grid anything else.
+void check_images(const Request& request, ModelLoader& loader) {
+  const Grid grid(request);
+  for (const Grid::Axis& axis : grid.axes()) {
+    if (axis.field != nullptr && axis.field->kind == Field::Kind::File) {
+      throw InputError("grid: the server cannot vary {}, which is a picture; send a job for each", axis.field->name);
+    }
+  }
+  std::optional<Request> previous;
+  for (int i = 0; i < request.count; ++i) {
+    Request image = image_at(request, i);
+    loader.expand_wildcards(image);
+    image.seed = image.variation_seed = std::nullopt;
+    if (image == previous) continue;
+    if (image.needs_model() && loader.traits(image.model).is_sdxl()) check_prompt_syntax(image);
+    loader.resolver().named_files(image);
+    previous = std::move(image);
+  }
+}
 
 }  // namespace
 
@@ -128,8 +149,9 @@ Request JobService::checked(Request request, CallBudget& budget) {
   ModelLoader loader(engine_);
   request = with_defaults(std::move(request), loader);
   check(request);
-  if (loader.traits(request.model).is_sdxl()) check_prompt_syntax(request);
-  loader.resolver().named_files(request);
+  request.seed = first_seed(request);
+  request.count = image_count(request);
+  check_images(request, loader);
   if (!attachments_of(request).empty()) check_pictures(request, budget);
   return request;
 }

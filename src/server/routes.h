@@ -12,6 +12,8 @@ void add_job_routes(Router& router, JobService& service);
 void add_model_routes(Router& router, JobService& service);
 /// /api/v1/zip
 void add_zip_routes(Router& router, Queue& queue);
+/// /api/v1/jobs/ID/sheet
+void add_sheet_routes(Router& router, Queue& queue);
 /// /api/v1/events
 void add_event_routes(Router& router, JobService& service, EventLog& event_log);
 /// The rest of /api/v1, and /healthz.

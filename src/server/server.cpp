@@ -76,6 +76,7 @@ void run_server(const ServerOptions& options, const ServerHooks& hooks) {
   add_job_routes(router, service);
   add_model_routes(router, service);
   add_zip_routes(router, queue);
+  add_sheet_routes(router, queue);
   add_event_routes(router, service, event_log);
   add_status_routes(router, service, named_keys);
   add_a1111_routes(router, service);

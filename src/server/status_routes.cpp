@@ -43,7 +43,8 @@ Json models(const JobService& service) {
       {"checkpoints", ModelKind::Checkpoint},    {"vaes", ModelKind::Vae},
       {"text_encoders", ModelKind::TextEncoder}, {"loras", ModelKind::Lora},
       {"embeddings", ModelKind::Embedding},      {"controlnets", ModelKind::ControlNet},
-      {"ip_adapters", ModelKind::IpAdapter},     {"instantid", ModelKind::InstantId}};
+      {"ip_adapters", ModelKind::IpAdapter},     {"instantid", ModelKind::InstantId},
+{"upscalers", ModelKind::Upscaler}, {"wildcards", ModelKind::Wildcard}};
   Json lists = {{"default", service.default_model()},
                 {"samplers", choices(all_samplers())},
                 {"schedules", choices(all_schedules())},

@@ -73,7 +73,7 @@ double area(const Box& box) { return common_area(box, box); }
 FaceDetector::FaceDetector(const std::filesystem::path& file)
     : network_(file, {"the face detector face_detection_yunet_2023mar.onnx", kSide, output_sizes()}) {}
 
-std::vector<Region> FaceDetector::faces(const Image& picture, double least_score) const {
+std::vector<Rect> FaceDetector::faces(const Image& picture, double least_score) const {
   std::vector<Detection> candidates;
   for (const int side : {kSide, kDistantSide}) {
     const auto earlier = std::ssize(candidates);
@@ -88,7 +88,7 @@ std::vector<Region> FaceDetector::faces(const Image& picture, double least_score
     if (std::ranges::none_of(kept, is_the_same)) kept.push_back(box);
   }
   std::ranges::stable_sort(kept, std::greater(), area);
-  std::vector<Region> regions;
+  std::vector<Rect> regions;
   const auto pixel = [](double position) { return static_cast<int>(std::lround(position)); };
   for (const Box& box : kept) regions.push_back({pixel(box.left), pixel(box.top), pixel(box.right) - pixel(box.left), pixel(box.bottom) - pixel(box.top)});
   return regions;

@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "vision/onnx.h"
-#include "vision/region.h"
+#include "vision/rect.h"
 
 namespace tandem {
 
@@ -15,7 +15,7 @@ class FaceDetector {
   explicit FaceDetector(const std::filesystem::path& file);
 
   /// The largest first. A box may reach past the picture.
-  std::vector<Region> faces(const Image& picture, double least_score) const;
+  std::vector<Rect> faces(const Image& picture, double least_score) const;
 
  private:
   OnnxModel network_;

@@ -15,7 +15,7 @@ constexpr int kHeaderFonts = 4, kMarginFonts = 10;
 
 }  // namespace
 
-GridSheet::GridSheet(const Grid& grid) : cells_(grid.cells()) {
+GridSheet::GridSheet(const Grid& grid, int max_side) : max_side_(max_side), cells_(grid.cells()) {
   const std::vector<Grid::Axis>& axes = grid.axes();
   for (size_t i = 0; i < axes.front().values.size(); ++i) columns_.push_back(axes.front().label(i));
   rows_.resize(cells_.size() / columns_.size());
@@ -26,8 +26,8 @@ GridSheet::GridSheet(const Grid& grid) : cells_(grid.cells()) {
 }
 
 void GridSheet::add(int cell, const Image& picture) {
-  const auto share = [](size_t count, int length) {
-    const int room = (kMaxSheetSide - kMarginFonts * kMostFontPixels) / static_cast<int>(count) - kGap;
+  const auto share = [this](size_t count, int length) {
+    const int room = (max_side_ - kMarginFonts * kMostFontPixels) / static_cast<int>(count) - kGap;
     return static_cast<double>(room) / length;
   };
   const double scale = std::min({1.0, share(columns_.size(), picture.width), share(rows_.size(), picture.height)});

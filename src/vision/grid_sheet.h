@@ -3,16 +3,14 @@
 #pragma once
 
 #include "request/grid.h"
-#include "vision/region.h"
+#include "vision/rect.h"
 
 namespace tandem {
 
-/// Pictures are reduced so that neither side of the sheet passes this.
-constexpr int kMaxSheetSide = 8192;
-
 class GridSheet {
  public:
-  explicit GridSheet(const Grid& grid);
+  /// Pictures are reduced so that neither side of the sheet passes `max_side`.
+  GridSheet(const Grid& grid, int max_side);
 
   /// In any order. It keeps only the reduced picture.
   void add(int cell, const Image& picture);
@@ -20,6 +18,7 @@ class GridSheet {
   Image draw() const;
 
  private:
+  int max_side_;
   std::vector<std::string> columns_, rows_;
   std::vector<Image> cells_;
 };

@@ -32,7 +32,7 @@ Bytes blur_and_transpose(const Bytes& values, int64_t width, int radius) {
 }
 
 /// Three boxes are close to a Gaussian. Together they spread a value by `reach`.
-Bytes blur(Bytes values, const Region& region, int reach) {
+Bytes blur(Bytes values, const Rect& region, int reach) {
   constexpr int kBoxes = 3;
   for (int box = 0; box < kBoxes && reach > 0; ++box) {
     const int radius = (reach + box) / kBoxes;
@@ -42,7 +42,7 @@ Bytes blur(Bytes values, const Region& region, int reach) {
 }
 
 /// The box around the ones, grown by `margin` as far as the photo allows.
-Region bounds_of(const Bytes& repaint, const Image& photo, int margin) {
+Rect bounds_of(const Bytes& repaint, const Image& photo, int margin) {
   int left = photo.width;
   int top = photo.height;
   int right = 0;
@@ -63,7 +63,7 @@ Region bounds_of(const Bytes& repaint, const Image& photo, int margin) {
 }
 
 /// The largest centred part of `size` that has the proportions of `content`.
-Region letterbox(Size content, Size size) {
+Rect letterbox(Size content, Size size) {
   if (has_proportions_of(size, content)) return {0, 0, size.width, size.height};
   const double scale =
       std::min(static_cast<double>(size.width) / content.width, static_cast<double>(size.height) / content.height);
@@ -104,7 +104,7 @@ void fill_holes(Image& image, const Image& holes) {
 Image fit(const Image& image, Size size, Fit how) {
   if (how == Fit::Stretch) return resize(image, size.width, size.height);
   if (how == Fit::Crop) return cover(image, size.width, size.height);
-  const Region inner = letterbox({image.width, image.height}, size);
+  const Rect inner = letterbox({image.width, image.height}, size);
   return crop(resize(image, inner.width, inner.height), {-inner.left, -inner.top, size.width, size.height});
 }
 
@@ -118,13 +118,13 @@ InpaintRegion::InpaintRegion(std::shared_ptr<const Image> photo, const Bytes& re
   const Bytes blurred = blur(shares_, changed_, reach);
   for (size_t i = 0; i < shares_.size(); ++i) shares_[i] = std::clamp<int>(2 * blurred[i], shares_[i], 255);
 
-  shown_ = options.padding ? around_the_mask(*options.padding) : Region{0, 0, photo_->width, photo_->height};
+  shown_ = options.padding ? around_the_mask(*options.padding) : Rect{0, 0, photo_->width, photo_->height};
   placed_ = letterbox({shown_.width, shown_.height}, options.size);
   mask_ = scaled_mask(repaint);
 }
 
 // It grows to the model's proportions, as far as the photo allows.
-Region InpaintRegion::around_the_mask(int padding) const {
+Rect InpaintRegion::around_the_mask(int padding) const {
   const Size size = options_.size;
   const double scale = std::max(static_cast<double>(changed_.width + 2 * padding) / size.width,
                                 static_cast<double>(changed_.height + 2 * padding) / size.height);

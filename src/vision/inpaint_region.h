@@ -5,7 +5,7 @@
 #include <memory>
 #include <optional>
 
-#include "vision/region.h"
+#include "vision/rect.h"
 
 namespace tandem {
 
@@ -41,17 +41,17 @@ class InpaintRegion {
   Image composite(const Image& drawn) const;
 
  private:
-  Region around_the_mask(int padding) const;
+  Rect around_the_mask(int padding) const;
   std::vector<uint8_t> scaled_mask(const std::vector<uint8_t>& repaint) const;
 
   InpaintOptions options_;
   std::shared_ptr<const Image> photo_;
   /// The part of the photo that changes, and for each of its pixels how much, up to 255.
-  Region changed_;
+  Rect changed_;
   std::vector<uint8_t> shares_;
   /// The part of the photo that the model is shown, and where that lies in what it draws.
-  Region shown_;
-  Region placed_;
+  Rect shown_;
+  Rect placed_;
   std::vector<uint8_t> mask_;
 };
 

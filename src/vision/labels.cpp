@@ -19,7 +19,7 @@ std::u32string characters_of(std::string_view text) {
   std::u32string characters;
   for (int32_t next = 0; !text.empty();) {
     text.remove_prefix(std::max<int64_t>(1, utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &next)));
-    characters += next < U' ' ? U' ' : next;
+    characters += std::max<int32_t>(next, ' ');
   }
   return characters;
 }
@@ -43,11 +43,11 @@ class Font {
   }
 
   /// Nothing is drawn outside `box`.
-  void draw(Image& image, const Region& box, std::u32string_view line, int left, int top) const {
+  void draw(Image& image, const Rect& box, std::u32string_view line, int left, int top) const {
     const int baseline = top + static_cast<int>(face_->size->metrics.ascender / kUnitsInPixel);
     for (const char32_t character : line) {
       const FT_GlyphSlotRec& glyph = load(character, FT_LOAD_RENDER);
-      const Region ink{left + glyph.bitmap_left, baseline - glyph.bitmap_top, static_cast<int>(glyph.bitmap.width), static_cast<int>(glyph.bitmap.rows)};
+      const Rect ink{left + glyph.bitmap_left, baseline - glyph.bitmap_top, static_cast<int>(glyph.bitmap.width), static_cast<int>(glyph.bitmap.rows)};
       for (int y = std::max(ink.top, box.top); y < std::min(ink.bottom(), box.bottom()); ++y) {
         for (int x = std::max(ink.left, box.left); x < std::min(ink.right(), box.right()); ++x) {
           uint8_t* pixel = &image.rgb[(int64_t{y} * image.width + x) * 3];
@@ -85,7 +85,7 @@ std::u32string take_line(std::u32string_view& text, const Font& font, int width)
 
 }  // namespace
 
-void draw_label(Image& image, const Region& box, std::string_view text, int font_pixels) {
+void draw_label(Image& image, const Rect& box, std::string_view text, int font_pixels) {
   const Font font(font_pixels);
   const std::u32string characters = characters_of(text);
   std::u32string_view rest = characters;

@@ -26,13 +26,13 @@ std::vector<float> Tiles::Axis::shares(int index) const {
 Tiles::Tiles(Size picture, int side, int overlap, int multiple)
     : columns_(picture.width, side, overlap, multiple), rows_(picture.height, side, overlap, multiple) {}
 
-Region Tiles::region(int index) const {
+Rect Tiles::region(int index) const {
   return {columns_.start(index % columns_.count), rows_.start(index / columns_.count), columns_.tile, rows_.tile};
 }
 
 void Tiles::blend(Image& picture, const Image& tile, int index) const {
   constexpr int64_t kColours = 3, kRowsAtOnce = 64;
-  const Region place = region(index);
+  const Rect place = region(index);
   const std::vector<float> across = columns_.shares(index % columns_.count);
   const std::vector<float> down = rows_.shares(index / columns_.count);
   parallel_for(tile.height, kRowsAtOnce, [&](int64_t begin, int64_t end) {

@@ -1,7 +1,7 @@
 // A picture as overlapping tiles of one size, which are drawn apart and blended again.
 #pragma once
 
-#include "vision/region.h"
+#include "vision/rect.h"
 
 namespace tandem {
 
@@ -14,7 +14,7 @@ class Tiles {
   int count() const { return columns_.count * rows_.count; }
   Size size() const { return {columns_.tile, rows_.tile}; }
   /// Row by row.
-  Region region(int index) const;
+  Rect region(int index) const;
 
   /// Lays a tile over the earlier ones, fading in across all that it shares with them.
   void blend(Image& picture, const Image& tile, int index) const;

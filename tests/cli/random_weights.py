@@ -56,7 +56,7 @@ def write_listed(listing):
     """A file that is already right is left alone, since a running test may have it open."""
     path, tensors = listing.with_suffix(""), listed_tensors(listing)
     draft = DATA / f".{os.getpid()}{path.suffix}"  # Not in a folder that a running test may be copying.
-    if path.suffix == ".bin":
+    if path.suffix in (".bin", ".pth"):
         groups = {}
         for name, tensor in tensors.items():
             group, _, key = name.partition(".")

@@ -47,7 +47,7 @@ def positions(step: int, first: float) -> ArrayLike:
     return np.mgrid[: SIDE // step, : SIDE // step][None, ::-1] * step + first
 
 
-def blob(g: Graph, colour: tuple[int, int, int], stride: int) -> tuple[str, str, str]:
+def blob(g: Graph, colour: tuple[float, float, float], stride: int) -> tuple[str, str, str]:
     """The area and the centre of that colour within 8 strides of each anchor, and whether it touches the anchor."""
     likeness = g("Conv", "input.1", np.reshape(colour, (1, 3, 1, 1)) * 4, [-2])
     cells = g("AveragePool", g("Clip", likeness, 0, 1), kernel_shape=[CELL] * 2, strides=[CELL] * 2)

@@ -1,6 +1,7 @@
 // ModelCache's tasks for the passes that follow a picture's first.
 #include <cmath>
 
+#include "base/text.h"
 #include "engine/loading/model_cache.h"
 #include "engine/loading/precisions.h"
 #include "request/values.h"

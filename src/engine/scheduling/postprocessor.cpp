@@ -27,9 +27,9 @@ int64_t upscaled_pixels(const Task& task) {
 }
 
 /// What a pass gets of a region of the picture so far. A control without an image of its own follows that region.
-DecodedInputs inputs_for(const Task& pass, DecodedInputs all, const Region& region) {
+DecodedInputs inputs_for(const Task& pass, DecodedInputs all, const Rect& region) {
   const Size whole = size_of(all.image->image);
-  const bool is_whole = region == Region{0, 0, whole.width, whole.height};
+  const bool is_whole = region == Rect{0, 0, whole.width, whole.height};
   const auto part_of = [&](const SharedImage& overlay) {
     return is_whole || !overlay ? overlay : shared(crop_overlay(overlay->image, whole, region, {region.width, region.height}));
   };
@@ -50,7 +50,7 @@ std::shared_ptr<const DecodedInputs> whole_inputs_for(const Task& pass, const De
 }
 
 /// It holds all that the model is shown of the face, whatever its proportions.
-Region around(const Region& face, const Request& pass, Size picture) {
+Rect around(const Rect& face, const Request& pass, Size picture) {
   const int margin = *pass.mask_padding + 3 * *pass.mask_blur;
   const double stretch = static_cast<double>(std::max(pass.size->width, pass.size->height)) / std::min(pass.size->width, pass.size->height);
   const auto side = static_cast<int>(stretch * (std::max(face.width, face.height) + 2 * margin));
@@ -58,7 +58,7 @@ Region around(const Region& face, const Request& pass, Size picture) {
 }
 
 /// Faces may overlap, so only what a pass has changed is taken from it.
-void paste_changes(Image& picture, const Image& before, const Image& after, const Region& region) {
+void paste_changes(Image& picture, const Image& before, const Image& after, const Rect& region) {
   const int64_t row_bytes = int64_t{3} * region.width;
   for (int64_t y = 0; y < region.height; ++y) {
     uint8_t* row = &picture.rgb[((region.top + y) * picture.width + region.left) * 3];
@@ -134,22 +134,22 @@ void Postprocessor::enlarge(std::optional<Postprocessing::Enlargement> Postproce
 
 void Postprocessor::detail_faces() {
   std::vector<Part> parts;
-  std::vector<Region> regions;
+  std::vector<Rect> regions;
   for (Picture& picture : pictures_) {
     const Postprocessing::Pass pass = std::exchange(picture.passes.face, nullptr);
     if (!pass) continue;
     const Request& request = picture.result.request;
     const Image& image = picture.inputs.image->image;
-    std::vector<Region> faces = picture.passes.detector->faces(image, *request.detailer_confidence);
-    for (Region& face : faces) face = face.grown(*request.detailer_dilation).within(size_of(image));
-    std::erase_if(faces, [](const Region& face) { return face.width == 0 || face.height == 0; });
+    std::vector<Rect> faces = picture.passes.detector->faces(image, *request.detailer_confidence);
+    for (Rect& face : faces) face = face.grown(*request.detailer_dilation).within(size_of(image));
+    std::erase_if(faces, [](const Rect& face) { return face.width == 0 || face.height == 0; });
     faces.resize(std::min<size_t>(faces.size(), *request.detailer_faces));
     if (faces.empty()) {
       log::warn("{}", picture.result.notes.warnings.emplace_back(formatted("the detailer found no face in the picture of seed {}", picture.task.seed)));
       picture.steps_done += pass->steps;
     }
     for (int i = 0; i < std::ssize(faces); ++i) {
-      const Region region = regions.emplace_back(around(faces[i], pass->request, size_of(image)));
+      const Rect region = regions.emplace_back(around(faces[i], pass->request, size_of(image)));
       DecodedInputs inputs = inputs_for(*pass, picture.inputs, region);
       Image mask = filled({region.width, region.height}, 0);
       paste(mask, filled({faces[i].width, faces[i].height}, 255), faces[i].left - region.left, faces[i].top - region.top);

@@ -209,7 +209,7 @@ class EngineServer {
       channel_.send("steps", {{"index", index}, {"done", progress.done}, {"preview", to_binary(preview)}});
     };
     callbacks.on_result = [this, index, encoding, model, is_sent](ImageResult result) {
-      if (!model.empty()) result.model = model;
+      if (!model.empty() && !result.model.empty()) result.model = model;
       send_picture(index, std::move(result), encoding);
       *is_sent = true;
     };

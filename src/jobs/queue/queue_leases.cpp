@@ -103,9 +103,7 @@ LeasedImage Queue::make_leased_image(const Lease& lease) {
   if (job.error) throw ApiError(*job.error);
   Request request = request_from(
       job.request, [&](size_t index) { return read_text(folder_.upload(job.id, index), kMaxImageFileBytes); });
-  request.count = 1;
-  *request.seed += lease.position;
-  LeasedImage claim{lease, std::move(request), job.encoding};
+  LeasedImage claim{lease, image_at(std::move(request), lease.position), job.encoding};
   claim.lease.is_private = job.is_private;
   return claim;
 }

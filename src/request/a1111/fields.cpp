@@ -212,7 +212,7 @@ constexpr A1111Field kFields[] = {
      "ad_controlnet_guidance_end|is_api",
      "ADetailer version|ADetailer use separate steps"},
 
-    {Extras, Obeyed, "image|imageList|resize_mode|upscaling_resize|upscaling_resize_w|upscaling_resize_h|upscaler_1"},
+    {Extras, Obeyed, "image|resize_mode|upscaling_resize|upscaling_resize_w|upscaling_resize_h|upscaler_1"},
     {Extras, Refused, "gfpgan_visibility|codeformer_visibility", "", kOff, "face restoration"},
     {Extras, Refused, "extras_upscaler_2_visibility", "", kOff, "blending of two upscalers"},
     {Extras, Harmless, "show_extras_results|codeformer_weight|upscaler_2|upscale_first|upscaling_crop"},

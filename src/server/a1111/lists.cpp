@@ -53,6 +53,12 @@ Json modules(const JobService& service) {
   return entries(names, {"model_name", "filename"});
 }
 
+Json upscalers(const JobService& service) {
+  std::vector<std::string> names = {"None", std::string(kLanczos)};
+  std::ranges::copy(service.names(ModelKind::Upscaler), std::back_inserter(names));
+  return entries(names, {"name"});
+}
+
 Json loras(const JobService& service) {
   Json list = Json::array();
   for (const ListedModel& lora : service.models(ModelKind::Lora)) {
@@ -112,6 +118,7 @@ void add_a1111_lists(Router& router, const JobService& service) {
   live("/sdapi/v1/sd-modules", modules);
   live("/sdapi/v1/sd-vae",
        [](const JobService& d) { return entries(d.names(ModelKind::Vae), {"model_name", "filename"}); });
+  live("/sdapi/v1/upscalers", upscalers);
   live("/sdapi/v1/loras", loras);
   live("/sdapi/v1/embeddings", embeddings);
   live("/sdapi/v1/memory", memory);
@@ -119,10 +126,9 @@ void add_a1111_lists(Router& router, const JobService& service) {
 
   fixed("/sdapi/v1/samplers", samplers());
   fixed("/sdapi/v1/schedulers", schedulers());
-  fixed("/sdapi/v1/upscalers", Json::array());
   fixed("/sdapi/v1/latent-upscale-modes", entries({"Latent"}, {"name"}));
   // Unless webuiapi sees the second name, it sends one call's ControlNet units again with the next.
-  const Json scripts = Json::array({"controlnet", "controlnet m2m"});
+  const Json scripts = Json::array({"controlnet", "controlnet m2m", "adetailer"});
   fixed("/sdapi/v1/scripts", {{"txt2img", scripts}, {"img2img", scripts}});
   fixed("/sdapi/v1/cmd-flags", Json::object());
   for (const char* name : {"prompt-styles", "hypernetworks", "face-restorers", "extensions"})

@@ -16,14 +16,14 @@ Json info_of(const Job& job, const std::vector<std::string>& texts, int batch_si
   const std::string negative = request.value("negative", "");
   const auto created = std::chrono::sys_seconds(std::chrono::seconds(static_cast<int64_t>(job.created)));
   Json info = {{"prompt", request.at("prompt")},
-               {"all_prompts", std::vector(texts.size(), request.at("prompt"))},
+               {"all_prompts", Json::array()},
                {"negative_prompt", negative},
-               {"all_negative_prompts", std::vector(texts.size(), negative)},
+               {"all_negative_prompts", Json::array()},
                {"seed", request.at("seed")},
                {"all_seeds", Json::array()},
-               {"subseed", -1},
-               {"all_subseeds", std::vector(texts.size(), -1)},
-               {"subseed_strength", 0},
+               {"subseed", request.value("variation-seed", Json(-1))},
+               {"all_subseeds", Json::array()},
+               {"subseed_strength", request.value("variation-strength", Json(0))},
                {"seed_resize_from_w", -1},
                {"seed_resize_from_h", -1},
                {"batch_size", batch_size},
@@ -43,7 +43,13 @@ Json info_of(const Job& job, const std::vector<std::string>& texts, int batch_si
                {"job_timestamp", formatted("{:%Y%m%d%H%M%S}", created)},
                {"version", formatted("Tandem {}", version())},
                {"warnings", job.warnings}};
-  for (const Json& image : job.images) info["all_seeds"].push_back(image.at("seed"));
+  for (const Json& image : job.images) {
+    const Json& own = image.at("request");
+    info["all_seeds"].push_back(image.at("seed"));
+    info["all_subseeds"].push_back(own.value("variation-seed", Json(-1)));
+    info["all_prompts"].push_back(own.at("prompt"));
+    info["all_negative_prompts"].push_back(own.value("negative", ""));
+  }
   if (job.images.empty()) return info;
   const Size size = parse_size(text_in(request, "size"));
   info.update({{"width", size.width},

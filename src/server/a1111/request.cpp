@@ -5,6 +5,7 @@
 #include "request/json.h"
 #include "request/unsupported_syntax.h"
 #include "server/a1111/pictures.h"
+#include "server/a1111/postprocessing.h"
 #include "server/a1111/settings.h"
 #include "server/body.h"
 
@@ -77,6 +78,9 @@ void read_sampling(const Json& body, const ModelTraits& model, Request& request)
   take(request, "prompt", body, "prompt");
   take(request, "negative", body, "negative_prompt");
   take(request, "seed", body, "seed");
+  if (is_set(member(body, "subseed_strength"))) take(request, "variation-strength", body, "subseed_strength");
+  if (request.is_variation()) take(request, "variation-seed", body, "subseed");
+  if (request.is_variation() && !request.variation_seed) request.variation_seed = first_seed({.count = kMaxJobImages});
   take(request, "steps", body, "steps");
   take(request, "guidance", body, "cfg_scale");
   if (request.guidance && *request.guidance < 1) {
@@ -110,6 +114,7 @@ void read_hires(const Json& body, int multiple, Request& request) {
     request.hires_scale =
         number_in(body, "hr_scale", request.hires_scale.value_or(kDefaultHiresScale), 1, kMaxHiresScale);
   }
+  if (const std::string name = text_in(body, "hr_upscaler"); !name.empty()) request.hires_upscaler = read_upscaler(name, "hr_upscaler");
   if (is_set(member(body, "hr_second_pass_steps"))) take(request, "hires-steps", body, "hr_second_pass_steps");
   request.hires_strength =
       number_in(body, "denoising_strength", request.hires_strength.value_or(kDefaultStrength), 0, 1);
@@ -146,9 +151,11 @@ void read_scripts(const Json& scripts, const JobService& service, std::optional<
     if (!arguments.is_array()) throw InputError("alwayson_scripts {}: expected a list as its args", quote(name));
     if (to_lower(name) == "controlnet") {
       for (const Json& unit : arguments) read_controlnet_unit(unit, service, photo, submission);
+    } else if (to_lower(name) == "adetailer") {
+      read_adetailer(arguments, submission);
     } else if (is_set(arguments[0]) && member(arguments[0], "enabled") != false) {
       // By custom, a script's first argument says whether it is on.
-      refuse_a1111_field("alwayson_scripts " + quote(name), "script but ControlNet");
+      refuse_a1111_field("alwayson_scripts " + quote(name), "script but ControlNet and ADetailer");
     } else if (std::ranges::any_of(arguments, [](const Json& argument) { return argument.is_string(); })) {
       submission.warnings.push_back(formatted("the script {} is taken to be off, and is ignored", quote(name)));
     }
@@ -188,6 +195,7 @@ Submission read_a1111_request(const Json& body, const Json& settings, bool from_
     read_hires(body, model.side_multiple(), request);
   } else if (!enabled.is_null() || from_image) {
     request.hires_size.reset();
+    request.hires_upscaler.clear();
     request.hires_steps.reset();
     request.hires_scale = request.hires_strength = std::nullopt;
   }

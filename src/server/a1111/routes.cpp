@@ -7,6 +7,7 @@
 #include "request/fields.h"
 #include "server/a1111/lists.h"
 #include "server/a1111/pictures.h"
+#include "server/a1111/postprocessing.h"
 #include "server/a1111/reply.h"
 #include "server/a1111/request.h"
 #include "server/a1111/settings.h"
@@ -219,6 +220,7 @@ void add_a1111_routes(Router& router, JobService& service) {
               [states](HttpCall& call) { return states->of(call).generate(call, /*from_image=*/false); });
   router.post("/sdapi/v1/img2img",
               [states](HttpCall& call) { return states->of(call).generate(call, /*from_image=*/true); });
+  router.post("/sdapi/v1/extra-single-image", [&service](HttpCall& call) { return enlarge_image(service, call); });
   answer("POST", "png-info", [](const HttpCall& call) {
     call.budget->work(work_for_body(call.body_bytes() + kMaxParametersBytes));
     return png_info(parse_object(call.body));
@@ -235,7 +237,7 @@ void add_a1111_routes(Router& router, JobService& service) {
   // The folders are scanned for every call, so there is nothing to refresh.
   for (const char* name : {"refresh-checkpoints", "refresh-loras", "refresh-vae", "refresh-embeddings"})
     act(name, [](const HttpCall&) {});
-  for (const char* name : {"skip", "interrogate", "extra-single-image", "extra-batch-images"}) {
+  for (const char* name : {"skip", "interrogate", "extra-batch-images"}) {
     act(name, [name](const HttpCall&) { throw ApiError(ErrorCode::Unsupported, "Tandem has no {}", name); });
   }
   add_a1111_lists(router, service);

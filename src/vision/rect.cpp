@@ -1,4 +1,4 @@
-#include "vision/region.h"
+#include "vision/rect.h"
 
 #include <algorithm>
 #include <cmath>
@@ -12,7 +12,7 @@ constexpr int64_t kColours = 3;
 
 }  // namespace
 
-Region Region::within(Size size) const {
+Rect Rect::within(Size size) const {
   const int x = std::clamp(left, 0, size.width);
   const int y = std::clamp(top, 0, size.height);
   return {x, y, std::clamp(right(), x, size.width) - x, std::clamp(bottom(), y, size.height) - y};
@@ -22,7 +22,7 @@ Image filled(Size size, uint8_t level) {
   return {size.width, size.height, std::vector(kColours * size.width * size.height, level)};
 }
 
-std::vector<uint8_t> crop(const std::vector<uint8_t>& values, Size size, int channels, const Region& region) {
+std::vector<uint8_t> crop(const std::vector<uint8_t>& values, Size size, int channels, const Rect& region) {
   std::vector<uint8_t> part(int64_t{region.width} * region.height * channels);
   auto next = part.begin();
   for (int y = region.top; y < region.bottom(); ++y) {
@@ -35,11 +35,11 @@ std::vector<uint8_t> crop(const std::vector<uint8_t>& values, Size size, int cha
   return part;
 }
 
-Image crop(const Image& image, const Region& region) {
+Image crop(const Image& image, const Rect& region) {
   return {region.width, region.height, crop(image.rgb, size_of(image), kColours, region)};
 }
 
-Image crop_overlay(const Image& image, Size whole, const Region& region, Size size) {
+Image crop_overlay(const Image& image, Size whole, const Rect& region, Size size) {
   const Box box = cover_box(image.width, image.height, whole.width, whole.height);
   const auto across = [&](double x) { return std::lerp(box.left, box.right, x / whole.width); };
   const auto down = [&](double y) { return std::lerp(box.top, box.bottom, y / whole.height); };
