@@ -25,7 +25,7 @@ def main() -> None:
     colours = [OURS if name.startswith("Tandem") else PEERS for name in rows]
     bars = axes.barh(list(rows), [float(seconds) for seconds in rows.values()], color=colours)
     axes.bar_label(bars, [f"{seconds} s" for seconds in rows.values()], padding=4)
-    axes.set_title("Seconds an image on an H100, with random weights. Less is faster", loc="left", fontsize=10)
+    axes.set_title("Seconds an image on an H200, with random weights. Less is faster", loc="left", fontsize=10)
     axes.invert_yaxis()
     axes.margins(x=0.12)
     axes.xaxis.set_visible(False)

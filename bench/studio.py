@@ -45,6 +45,19 @@ def copy_job(data: Path, picture: Path) -> None:
             (data / "images" / job / "0.png").symlink_to(picture)
 
 
+def large_library(tandem: str, lora: Path, root: Path) -> list[str]:
+    """Makes a folder of models and a data folder, and gives the options that serve them."""
+    (root / "models/loras").mkdir(parents=True)
+    options = ["--model=miniature", "--devices=cpu", f"--data-dir={root}/data", f"--models-dir={root}/models"]
+    with started(tandem, *options) as url:
+        request = {"prompt": PROMPT, "negative": NEGATIVE, "size": "128x128", "steps": 1, "seed": 0}
+        call(f"{url}/api/v1/jobs?wait=600", request)
+    (picture,) = root.glob("data/images/*/0.png")
+    add_loras(root / "models/loras", lora, picture)
+    copy_job(root / "data", picture)
+    return options
+
+
 def timed(url: str, body: dict[str, Any] | None = None) -> dict[str, float]:
     times = []
     for _ in range(SAMPLES):
@@ -61,23 +74,14 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
-        (root / "models/loras").mkdir(parents=True)
-        options = ["--model=miniature", "--devices=cpu", f"--data-dir={root}/data", f"--models-dir={root}/models"]
-        with started(arguments.tandem, *options) as url:
-            request = {"prompt": PROMPT, "negative": NEGATIVE, "size": "128x128", "steps": 1, "seed": 0}
-            call(f"{url}/api/v1/jobs?wait=600", request)
-        (picture,) = root.glob("data/images/*/0.png")
-        add_loras(root / "models/loras", arguments.lora, picture)
-        copy_job(root / "data", picture)
-        with started(arguments.tandem, *options) as url:
+        with started(arguments.tandem, *large_library(arguments.tandem, arguments.lora, root)) as url:
             figures = {"lora_cards": timed(f"{url}/api/v1/models/loras")}
             cards = json.loads(call(f"{url}/api/v1/models/loras"))["models"]
             assert len(cards) == LORAS
             figures["thumbnail"] = timed(url + cards[-1]["thumbnail"])
             for name, text in SEARCHES.items():
                 figures[f"search_{name}"] = timed(f"{url}/api/v1/jobs?{urlencode({'search': text})}")
-            (oldest,) = json.loads(call(f"{url}/api/v1/jobs?search=seed:0"))["jobs"]
-            assert oldest["id"] == picture.parent.name
+            assert len(json.loads(call(f"{url}/api/v1/jobs?search=seed:0"))["jobs"]) == 1
             jobs = sorted(path.name for path in (root / "data/images").iterdir())[:ZIPPED]
             figures["zip"] = timed(f"{url}/api/v1/zip", {"images": [{"job": job, "index": 0} for job in jobs]})
     print(json.dumps(figures, indent=2))

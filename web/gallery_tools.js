@@ -9,7 +9,7 @@ import { isSelecting, select, selectedTiles, selectionChanged, setSelecting } fr
 import { allTiles, tilesChanged } from "./tiles.js";
 import { reporting } from "./toast.js";
 
-const TYPING_MS = 150;
+const TYPING_MS = 50;
 
 const search = byId("search");
 let typing;

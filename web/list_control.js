@@ -39,7 +39,7 @@ export function list({ noun, most, names, makeEntry, browse }) {
 
   function addUnused() {
     const used = new Set(usedNames());
-    append({ name: names?.().find(([name]) => !used.has(name))?.[0] }).querySelector("select, button").focus();
+    append({ name: names?.().find(([name]) => !used.has(name))?.[0] }).querySelector("select, input, button").focus();
     arrange();
     announce(element);
   }

@@ -72,6 +72,7 @@ struct ImageResult {
   Image image;
   std::vector<int> devices;
   std::vector<Usage> usage;
+  /// On its devices. Of an image with several passes, faces or tiles, the sum of theirs.
   double seconds = 0;
   Notes notes;
   Mesh mesh;

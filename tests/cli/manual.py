@@ -38,6 +38,8 @@ def furnish(home, binary, adapters):
         f"hub/hub/{DEFAULT_MODEL}/snapshots/{snapshot}": MINIATURE,
         "ComfyUI/models/checkpoints/miniature": MINIATURE,
         "ComfyUI/models/loras/ink.safetensors": DATA / "loras/kohya.safetensors",
+        "ComfyUI/models/upscale_models/4x-UltraSharp.safetensors": DATA / "upscalers/ESRGAN/2x-Blind.safetensors",
+        "ComfyUI/models/adetailer": DATA / "detailer/adetailer",
         "ink.safetensors": DATA / "loras/kohya.safetensors",
         "detail.safetensors": DATA / "loras/loha.safetensors",
         "canny-sdxl": adapters / "controlnet",
@@ -59,4 +61,6 @@ def furnish(home, binary, adapters):
         "me": FACES / "portrait.png",
     }.items():
         Image.open(source).convert("RGB").save(home / f"{name}.jpg", quality=95)
+    (home / "ComfyUI/wildcards").mkdir()
+    (home / "ComfyUI/wildcards/shape.txt").write_text("circle\nsquare\n")
     (home / "prompts.txt").write_text("a red circle\na green square\n")

@@ -61,14 +61,20 @@ def test_any_placement_swaps_at_the_same_step(tandem, processor, assert_unchange
 
 def test_a1111_swaps_one_model_call_later(tandem):
     case = TINY.but(steps=4, conventions="a1111")
-    assert np.array_equal(draw(tandem, "a [red:green:3] circle", case).picture, draw(tandem, "a red circle", case).picture)
-    assert not np.array_equal(draw(tandem, "a [red:green:2] circle", case).picture, draw(tandem, "a red circle", case).picture)
+    assert np.array_equal(
+        draw(tandem, "a [red:green:3] circle", case).picture, draw(tandem, "a red circle", case).picture
+    )
+    assert not np.array_equal(
+        draw(tandem, "a [red:green:2] circle", case).picture, draw(tandem, "a red circle", case).picture
+    )
 
 
 @pytest.mark.parametrize("upscaler", [None, "lanczos"])
 def test_fractions_above_one_are_in_the_hires_pass(tandem, upscaler):
     case = TINY.but(steps=4, hires_scale=1.5, hires_strength=1, hires_upscaler=upscaler)
-    red, late, never = (draw(tandem, f"a {word} circle", case).picture for word in ("red", "[red:green:1.5]", "[red:green:2.0]"))
+    red, late, never = (
+        draw(tandem, f"a {word} circle", case).picture for word in ("red", "[red:green:1.5]", "[red:green:2.0]")
+    )
     assert np.array_equal(never, red)
     assert np.array_equal(late, draw(tandem, "a [red:green:6] circle", case).picture)
     assert decibels(late, red) < 50
@@ -83,21 +89,30 @@ def test_an_edit_may_add_a_chunk(tandem):
 def test_variations_share_a_seed_and_count_up_their_own(tandem):
     case = CASES["variation"]
     drawing = tandem.draw(case.but(variation_seed=10, count=2), "--devices=cpu")
-    assert [re.findall(r"(?:Seed|Variation seed): (\d+)", text) for text in texts(tandem, drawing)] == [["3", "10"], ["3", "11"]]
+    assert [re.findall(r"(?:Seed|Variation seed): (\d+)", text) for text in texts(tandem, drawing)] == [
+        ["3", "10"],
+        ["3", "11"],
+    ]
     assert np.abs(drawing.pictures[1] - case.reference()).max() <= 1
 
 
 def test_the_seed_chooses_and_the_choice_is_recorded(tandem, wildcards):
     case = wildcards(**{"things/Shape": b"circle\n{big|small} square\n"}).but(count=24)
     chosen = prompts(tandem, "a {red|green} __things/shape__", case)
-    assert set(chosen) == {f"a {colour} {shape}" for colour in ("red", "green") for shape in ("circle", "big square", "small square")}
+    assert set(chosen) == {
+        f"a {colour} {shape}" for colour in ("red", "green") for shape in ("circle", "big square", "small square")
+    }
     lone = case.but(count=1, seed=7 + 5)
     assert np.array_equal(draw(tandem, "a {red|green} __shape__", lone).picture, draw(tandem, chosen[5], lone).picture)
 
 
 @pytest.mark.parametrize(
     "content",
-    [b"\xef\xbb\xbf# colours\r\n\r\n  ros\xc3\xa9 \r\n#blue\r\n", "# colours\rros\u00e9\r".encode("utf-16"), b"ros\xc3\xa9"],
+    [
+        b"\xef\xbb\xbf# colours\r\n\r\n  ros\xc3\xa9 \r\n#blue\r\n",
+        "# colours\rros\u00e9\r".encode("utf-16"),
+        b"ros\xc3\xa9",
+    ],
     ids=["Windows", "UTF-16", "no last newline"],
 )
 def test_a_file_reads_however_it_was_saved(tandem, wildcards, content):

@@ -27,7 +27,9 @@ def test_the_first_axis_runs_across_and_the_second_down(tandem, processor):
     assert tops[0] == tops[1] < tops[2] == tops[3] < tops[4] == tops[5]
     assert lefts[0] == lefts[2] == lefts[4] < lefts[1] == lefts[3] == lefts[5]
 
-    labels = [sheet[: tops[0], left : left + 64] for left in lefts[:2]] + [sheet[top : top + 64, : lefts[0]] for top in tops[::2]]
+    labels = [sheet[: tops[0], left : left + 64] for left in lefts[:2]] + [
+        sheet[top : top + 64, : lefts[0]] for top in tops[::2]
+    ]
     assert all(label.min() < 64 and label.mean() > 200 for label in labels)
     assert len({label.tobytes() for label in labels}) == len(labels)
 
@@ -54,7 +56,10 @@ def test_a_random_seed_is_the_same_in_every_cell(tandem):
         ({"grid": "replace=cat,dog"}, "'cat', is in neither prompt"),
         ({"grid": "model=miniature,absent.safetensors"}, "absent.safetensors"),
         ({"grid": "steps=1,2", "count": 3}, "seed=1,2,3"),
-        ({"grid": [f"{name}={','.join('1234567')}" for name in ("steps", "seed", "guidance")]}, "343 pictures, and the limit is 256"),
+        (
+            {"grid": [f"{name}={','.join('1234567')}" for name in ("steps", "seed", "guidance")]},
+            "343 pictures, and the limit is 256",
+        ),
     ],
 )
 def test_a_bad_grid_is_refused_before_any_picture(tandem, options, message):

@@ -15,6 +15,7 @@ from serving import HUNG_SECONDS, until
 # What each command is given besides, so that it is quick and needs no GPU.
 ADDED = {
     "generate": "--steps 5 --slices cpu:2",
+    "upscale": "--steps 5 --slices cpu:2",
     "bench": "--steps 1 --slices cpu:2",
     "serve": "--steps 2 --port 7860",
     "worker": "--devices cpu",

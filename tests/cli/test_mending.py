@@ -28,7 +28,9 @@ def test_each_face_is_inpainted_alone_in_the_box_that_opencv_finds(tandem, proce
     size = tandem.draw(TINY.but(size=None), processor.single).picture.shape[0]
     for index, box in enumerate(FACES):
         (tandem.folder / "mask.png").write_bytes(png_of(255 * mask_of(box, dilation=4)))
-        face = MENDED.but(detailer=None, mask="mask.png", mask_area="masked", strength=0.4, seed=3 + index, size=f"{size}x{size}")
+        face = MENDED.but(
+            detailer=None, mask="mask.png", mask_area="masked", strength=0.4, seed=3 + index, size=f"{size}x{size}"
+        )
         inpainted = tandem.draw(face, processor.single).picture
         expected = np.where((inpainted != crowd).any(axis=2, keepdims=True), inpainted, expected)
     drawing = tandem.draw(MENDED, processor.slices(3))
@@ -65,12 +67,18 @@ def test_a_missing_detector_is_named_before_anything_is_drawn(tandem):
 def test_outpainting_is_inpainting_of_the_margins(tandem, processor):
     photo = np.asarray(Image.open(CROWD).resize((80, 64))).astype(np.int32)
     margins = ((8, 24), (16, 0))
-    files = {"photo": photo, "padded": np.pad(photo, (*margins, (0, 0)), "edge"), "mask": np.pad(np.zeros((64, 80)), margins, constant_values=255)}
+    files = {
+        "photo": photo,
+        "padded": np.pad(photo, (*margins, (0, 0)), "edge"),
+        "mask": np.pad(np.zeros((64, 80)), margins, constant_values=255),
+    }
     for name, picture in files.items():
         (tandem.folder / f"{name}.png").write_bytes(png_of(picture))
     case = QUICK.but(size=None, devices=processor.one_device)
     extended = tandem.draw(case.but(image="photo.png", outpaint="16,8,0,24")).picture
-    assert np.array_equal(extended, tandem.draw(case.but(image="padded.png", mask="mask.png", mask_fill="surroundings")).picture)
+    assert np.array_equal(
+        extended, tandem.draw(case.but(image="padded.png", mask="mask.png", mask_fill="surroundings")).picture
+    )
     assert np.array_equal(extended[18:62, 26:], photo[10:54, 10:])
 
 

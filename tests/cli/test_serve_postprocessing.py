@@ -53,7 +53,9 @@ def test_a_job_goes_through_every_pass_as_the_command_does(server, command):
 def test_each_image_has_its_own_wildcards_and_keeps_them(server):
     job = server.ended(server.submit(request_for(TINY) | {"prompt": "a __colour__ circle", "count": 12}))
     assert job["request"]["prompt"] == "a __colour__ circle"
-    assert {image["request"]["prompt"] for image in job["images"]} == {f"a {c} circle" for c in ("red", "green", "blue")}
+    assert {image["request"]["prompt"] for image in job["images"]} == {
+        f"a {c} circle" for c in ("red", "green", "blue")
+    }
 
 
 def test_a_grid_has_an_image_for_each_cell_and_a_sheet(server, command):
@@ -84,8 +86,18 @@ def test_a_job_names_no_path_and_nothing_unknown(server, fields, message):
 
 
 def test_a_picture_gives_back_the_settings_of_its_passes(server):
-    fields = {"steps": 3, "hires-size": "96x96", "hires-upscaler": "2x-Blind", "detailer": True, "detailer-prompt": "a: b, c",
-              "upscale": 1.5, "upscaler": "Lanczos", "redraw": 0.5, "variation-strength": 0.25, "variation-seed": 4}
+    fields = {
+        "steps": 3,
+        "hires-size": "96x96",
+        "hires-upscaler": "2x-Blind",
+        "detailer": True,
+        "detailer-prompt": "a: b, c",
+        "upscale": 1.5,
+        "upscaler": "Lanczos",
+        "redraw": 0.5,
+        "variation-strength": 0.25,
+        "variation-seed": 4,
+    }
     job = server.ended(server.submit(request_for(TINY) | fields))
     restored = server.post("/api/v1/parameters", server.call("GET", job["images"][0]["url"]).body)
     assert restored["warnings"] == []
@@ -97,7 +109,9 @@ def test_a1111_lists_the_upscalers_and_enlarges_a_picture(server):
     assert [each["name"] for each in server.get("/sdapi/v1/upscalers")] == ["None", "Lanczos", "2x-Blind", "4x-Sharp"]
 
     def enlarged(**body):
-        return pixels(base64.b64decode(server.post("/sdapi/v1/extra-single-image", {"image": encoded(PHOTO)} | body)["image"]))
+        return pixels(
+            base64.b64decode(server.post("/sdapi/v1/extra-single-image", {"image": encoded(PHOTO)} | body)["image"])
+        )
 
     assert_near(enlarged(upscaler_1="4x-Sharp", upscaling_resize=4), read_picture(UPSCALERS / "4x-Sharp.png"), 70, "4x")
     assert enlarged(resize_mode=1, upscaling_resize_w=81, upscaling_resize_h=105).shape == (105, 81, 3)
@@ -106,22 +120,59 @@ def test_a1111_lists_the_upscalers_and_enlarges_a_picture(server):
 
 
 def test_a1111s_hires_upscaler_and_subseeds(server, command):
-    fields = {"enable_hr": True, "hr_scale": 2, "hr_upscaler": "2x-Blind", "denoising_strength": 0.5, "subseed": 4, "subseed_strength": 0.2}
+    fields = {
+        "enable_hr": True,
+        "hr_scale": 2,
+        "hr_upscaler": "2x-Blind",
+        "denoising_strength": 0.5,
+        "subseed": 4,
+        "subseed_strength": 0.2,
+    }
     pictures, info = a1111(server, "txt2img", BODY | fields | {"batch_size": 2})
     assert (info["all_seeds"], info["all_subseeds"]) == ([7, 7], [4, 5])
-    case = AS_A1111.but(hires_scale=2, hires_upscaler="2x-Blind", hires_strength=0.5, variation_seed=5, variation_strength=0.2)
+    case = AS_A1111.but(
+        hires_scale=2, hires_upscaler="2x-Blind", hires_strength=0.5, variation_seed=5, variation_strength=0.2
+    )
     assert_near(pictures[1], command(case), 55, "from the command")
 
 
 def test_adetailers_basic_fields(server, command):
-    unit = {"ad_model": "face_yolov8n.pt", "ad_prompt": "a green square", "ad_denoising_strength": 0.6, "ad_mask_k": 2,
-            "ad_dilate_erode": 8, "ad_mask_blur": 2, "ad_confidence": 0.6, "ad_use_steps": True, "ad_steps": 3}
+    unit = {
+        "ad_model": "face_yolov8n.pt",
+        "ad_prompt": "a green square",
+        "ad_denoising_strength": 0.6,
+        "ad_mask_k": 2,
+        "ad_dilate_erode": 8,
+        "ad_mask_blur": 2,
+        "ad_confidence": 0.6,
+        "ad_use_steps": True,
+        "ad_steps": 3,
+    }
     body = BODY | {"init_images": [encoded(CROWD)], "width": 640, "height": 640}
-    (picture,), _ = a1111(server, "img2img", body | {"alwayson_scripts": {"ADetailer": {"args": [True, True, unit, {"ad_model": "None"}]}}})
-    case = AS_A1111.but(size=None, image=CROWD, strength=0, detailer=True, detailer_prompt="a green square", detailer_strength=0.6,
-                        detailer_faces=2, detailer_dilation=8, detailer_blur=2, detailer_confidence=0.6, detailer_steps=3)
+    (picture,), _ = a1111(
+        server,
+        "img2img",
+        body | {"alwayson_scripts": {"ADetailer": {"args": [True, True, unit, {"ad_model": "None"}]}}},
+    )
+    case = AS_A1111.but(
+        size=None,
+        image=CROWD,
+        strength=0,
+        detailer=True,
+        detailer_prompt="a green square",
+        detailer_strength=0.6,
+        detailer_faces=2,
+        detailer_dilation=8,
+        detailer_blur=2,
+        detailer_confidence=0.6,
+        detailer_steps=3,
+    )
     assert_near(picture, command(case), 55, "from the command")
-    hands = server.call("POST", "/sdapi/v1/txt2img", BODY | {"alwayson_scripts": {"ADetailer": {"args": [{"ad_model": "hand_yolov8n.pt"}]}}})
+    hands = server.call(
+        "POST",
+        "/sdapi/v1/txt2img",
+        BODY | {"alwayson_scripts": {"ADetailer": {"args": [{"ad_model": "hand_yolov8n.pt"}]}}},
+    )
     assert "hand_yolov8n.pt" in hands.body.decode()
     assert hands.status >= 400
 

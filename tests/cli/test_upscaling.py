@@ -73,7 +73,9 @@ def test_a_smaller_scale_reduces_the_networks_result(tandem):
 
 def test_a_larger_scale_runs_the_network_again(tandem):
     options = ["--upscaler=2x-blind", "--devices=cpu"]
-    assert_near(upscale(tandem, PHOTO, *options, "--scale=4"), upscale(tandem, FOLDER / "2x-Blind.png", *options), 55, "twice")
+    assert_near(
+        upscale(tandem, PHOTO, *options, "--scale=4"), upscale(tandem, FOLDER / "2x-Blind.png", *options), 55, "twice"
+    )
 
 
 def test_an_enlarged_picture_keeps_its_settings(tandem):
@@ -85,7 +87,9 @@ def test_an_enlarged_picture_keeps_its_settings(tandem):
 
 def test_a_hires_pass_through_pixels_is_img2img_of_the_enlarged_picture(tandem, processor):
     case = QUICK.but(size="64x64", devices=processor.one_device)
-    enlarged = upscale(tandem, saved(tandem, "first.png", tandem.draw(case).picture), "--upscaler=2x-Blind", processor.single)
+    enlarged = upscale(
+        tandem, saved(tandem, "first.png", tandem.draw(case).picture), "--upscaler=2x-Blind", processor.single
+    )
     second = case.but(size="128x128", image=saved(tandem, "enlarged.png", enlarged), strength=0.5, steps=4)
     hires = case.but(hires_scale=2, hires_upscaler="2x-Blind", hires_strength=0.5, hires_steps=4)
     processor.assert_plans_agree(tandem.draw(hires, MODELS).picture, tandem.draw(second).picture)
@@ -101,7 +105,10 @@ def test_a_redraw_is_img2img_of_each_tile_blended_across_the_overlaps(tandem, pr
 
     enlarged = lanczos(read_picture(tandem.folder / photo), (208, 96))
     left, right = (
-        tandem.draw(case.but(image=saved(tandem, "tile.png", enlarged[:, x : x + 120]), strength=0.5, seed=seed), processor.single).picture
+        tandem.draw(
+            case.but(image=saved(tandem, "tile.png", enlarged[:, x : x + 120]), strength=0.5, seed=seed),
+            processor.single,
+        ).picture
         for x, seed in ((0, 5), (88, 6))
     )
     share = ((np.arange(32) + 0.5) / 32)[None, :, None]
@@ -112,14 +119,18 @@ def test_a_redraw_is_img2img_of_each_tile_blended_across_the_overlaps(tandem, pr
 def test_a_redraw_takes_the_pictures_own_prompt(tandem):
     tandem.draw(TINY.but(negative="green"), "-o", "small.png")
     upscale(tandem, "small.png", "--redraw=0.5", "--steps=2", "--model=miniature", "-o", "large.png")
-    assert Image.open(tandem.folder / "large.png").text["parameters"].startswith("a red circle\nNegative prompt: green\n")
+    assert (
+        Image.open(tandem.folder / "large.png").text["parameters"].startswith("a red circle\nNegative prompt: green\n")
+    )
 
 
 def test_each_image_of_a_batch_is_postprocessed_as_it_is_alone(tandem, processor):
     case = TINY.but(steps=2, upscale=2, upscaler="2x-Blind", redraw=0.5, tile_size=96)
     batch = tandem.draw(case.but(count=9), MODELS, processor.slices(2)).pictures
     for index in (0, 8):
-        processor.assert_plans_agree(batch[index], tandem.draw(case.but(seed=7 + index), MODELS, processor.single).picture)
+        processor.assert_plans_agree(
+            batch[index], tandem.draw(case.but(seed=7 + index), MODELS, processor.single).picture
+        )
 
 
 def test_a_device_map_for_the_model_leaves_the_upscaler_to_the_planner(tandem):
@@ -147,10 +158,15 @@ def test_limits_are_checked_before_any_work(tandem):
     photo = saved(tandem, "wide.png", np.zeros((4200, 4200, 3)))
     assert "8400x8400, and the limit is 8192x8192 pixels; try 1.95" in refusal(tandem, photo)
     assert "16384x16384" in refusal(tandem, photo, "--scale=1.5", "--upscaler=4x-Sharp")
-    assert "the limit is 1024" in refusal(tandem, photo, "--scale=1", "--redraw=0.5", "--model=miniature", "--tile-size=64")
+    assert "the limit is 1024" in refusal(
+        tandem, photo, "--scale=1", "--redraw=0.5", "--model=miniature", "--tile-size=64"
+    )
 
 
 def test_an_unknown_network_is_refused(tandem):
-    layers = {"conv_first.weight": np.zeros((8, 3, 3, 3), np.float32), "layers.0.attn.qkv.weight": np.zeros((8, 8), np.float32)}
+    layers = {
+        "conv_first.weight": np.zeros((8, 3, 3, 3), np.float32),
+        "layers.0.attn.qkv.weight": np.zeros((8, 8), np.float32),
+    }
     write_tensors(tandem.folder / "swin.safetensors", layers)
     assert "is no upscaler that Tandem knows" in refusal(tandem, PHOTO, "--upscaler=swin.safetensors")

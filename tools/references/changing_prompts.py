@@ -1,4 +1,4 @@
-"""Write tests/data/changing_prompts: diffusers' pictures with its embeddings swapped between steps, and with varied noise.
+"""Write tests/data/changing_prompts: diffusers' pictures with embeddings swapped between steps, or varied noise.
 
     python tools/references/changing_prompts.py
 
@@ -19,7 +19,12 @@ RED, GREEN, BLUE = (f"a {colour} circle on a white background" for colour in ("r
 # A prompt and options for Tandem, and the prompt and the negative prompt of each step.
 CASES: dict[str, tuple[str, dict[str, Any], list[str], list[str | None]]] = {
     "fraction": ("a [red:green:0.4] circle on a white background", {}, [RED] * 2 + [GREEN] * 4, [None] * 6),
-    "nested": ("a [red:[green:blue:3]:1] circle on a white background", {}, [RED, GREEN, GREEN] + [BLUE] * 3, [None] * 6),
+    "nested": (
+        "a [red:[green:blue:3]:1] circle on a white background",
+        {},
+        [RED, GREEN, GREEN] + [BLUE] * 3,
+        [None] * 6,
+    ),
     "alternation": ("a [red|green|blue] circle on a white background", {}, [RED, GREEN, BLUE] * 2, [None] * 6),
     "negative": (RED, {"negative": "[yellow::2][square:4]"}, [RED] * 6, ["yellow"] * 2 + [""] * 2 + ["square"] * 2),
     "variation": (RED, {"variation-strength": 0.3, "variation-seed": 11}, [RED] * 6, [None] * 6),
@@ -46,7 +51,10 @@ def write(pipeline: StableDiffusionXLPipeline, name: str) -> None:
         context, negative, pooled, negative_pooled = pipeline.encode_prompt(
             prompts[following], negative_prompt=negatives[following]
         )
-        return {"prompt_embeds": torch.cat([negative, context]), "add_text_embeds": torch.cat([negative_pooled, pooled])}
+        return {
+            "prompt_embeds": torch.cat([negative, context]),
+            "add_text_embeds": torch.cat([negative_pooled, pooled]),
+        }
 
     pipeline(
         prompts[0],

@@ -31,11 +31,14 @@ DecodedInputs inputs_for(const Task& pass, DecodedInputs all, const Rect& region
   const Size whole = size_of(all.image->image);
   const bool is_whole = region == Rect{0, 0, whole.width, whole.height};
   const auto part_of = [&](const SharedImage& overlay) {
-    return is_whole || !overlay ? overlay : shared(crop_overlay(overlay->image, whole, region, {region.width, region.height}));
+    return is_whole || !overlay ? overlay
+                                : shared(crop_overlay(overlay->image, whole, region, {region.width, region.height}));
   };
   if (!is_whole) all.image = shared(crop(all.image->image, region));
-  for (size_t i = 0; i < pass.request.controls.size(); ++i) all.controls[i] = pass.request.controls[i].image ? part_of(all.controls[i]) : all.image;
-  if (pass.request.face && !all.keypoints && !is_whole) all.keypoints = shared(draw_keypoints(*all.pose, whole.width, whole.height));
+  for (size_t i = 0; i < pass.request.controls.size(); ++i)
+    all.controls[i] = pass.request.controls[i].image ? part_of(all.controls[i]) : all.image;
+  if (pass.request.face && !all.keypoints && !is_whole)
+    all.keypoints = shared(draw_keypoints(*all.pose, whole.width, whole.height));
   all.keypoints = pass.request.face ? part_of(all.keypoints) : nullptr;
   all.references.resize(pass.request.references.size());
   all.mask = nullptr;
@@ -46,13 +49,15 @@ DecodedInputs inputs_for(const Task& pass, DecodedInputs all, const Rect& region
 }
 
 std::shared_ptr<const DecodedInputs> whole_inputs_for(const Task& pass, const DecodedInputs& all) {
-  return std::make_shared<const DecodedInputs>(inputs_for(pass, all, {0, 0, all.image->image.width, all.image->image.height}));
+  return std::make_shared<const DecodedInputs>(
+      inputs_for(pass, all, {0, 0, all.image->image.width, all.image->image.height}));
 }
 
 /// It holds all that the model is shown of the face, whatever its proportions.
 Rect around(const Rect& face, const Request& pass, Size picture) {
   const int margin = *pass.mask_padding + 3 * *pass.mask_blur;
-  const double stretch = static_cast<double>(std::max(pass.size->width, pass.size->height)) / std::min(pass.size->width, pass.size->height);
+  const double stretch = static_cast<double>(std::max(pass.size->width, pass.size->height)) /
+                         std::min(pass.size->width, pass.size->height);
   const auto side = static_cast<int>(stretch * (std::max(face.width, face.height) + 2 * margin));
   return face.grown(side - std::min(face.width, face.height)).within(picture);
 }
@@ -74,7 +79,9 @@ void Postprocessor::run(const std::vector<ImageTask>& images) {
   try {
     for (size_t begin = 0, end = 0; begin < images.size(); begin = end) {
       int64_t pixels = upscaled_pixels(*images[end++].task);
-      while (end < std::min(images.size(), begin + kMaxImagesTogether) && (pixels += upscaled_pixels(*images[end].task)) <= kMaxPixelsTogether) ++end;
+      while (end < std::min(images.size(), begin + kMaxImagesTogether) &&
+             (pixels += upscaled_pixels(*images[end].task)) <= kMaxPixelsTogether)
+        ++end;
       finish_together(std::span(images).subspan(begin, end - begin));
     }
   } catch (const std::exception&) {
@@ -86,8 +93,13 @@ void Postprocessor::finish_together(std::span<const ImageTask> images) {
   pictures_.clear();
   for (const ImageTask& image : images) {
     const Task& task = *image.task;
-    pictures_.push_back({image, task.postprocessing ? *task.postprocessing : Postprocessing{.first = image.task}, models_.decode(task),
-                         {.index = image.index, .request = image.request(), .model = task.model ? task.model->name : "", .notes = task.notes}});
+    pictures_.push_back({image,
+                         task.postprocessing ? *task.postprocessing : Postprocessing{.first = image.task},
+                         models_.decode(task),
+                         {.index = image.index,
+                          .request = image.request(),
+                          .model = task.model ? task.model->name : "",
+                          .notes = task.notes}});
   }
   draw(&Postprocessing::first);
   enlarge(&Postprocessing::hires_enlargement);
@@ -104,7 +116,9 @@ void Postprocessor::draw(Postprocessing::Pass Postprocessing::* which) {
     if (!pass) continue;
     DecodedInputs first = picture.inputs;
     first.embeddings = pass->decoded.embeddings;
-    parts.push_back({&picture, pass, 0, which == &Postprocessing::first ? std::make_shared<const DecodedInputs>(std::move(first)) : whole_inputs_for(*pass, picture.inputs)});
+    parts.push_back({&picture, pass, 0,
+                     which == &Postprocessing::first ? std::make_shared<const DecodedInputs>(std::move(first))
+                                                     : whole_inputs_for(*pass, picture.inputs)});
   }
   run_parts(parts);
   for (Part& part : parts) part.picture->inputs.image = shared(std::move(part.drawn));
@@ -117,7 +131,8 @@ void Postprocessor::enlarge(std::optional<Postprocessing::Enlargement> Postproce
     for (Picture& picture : pictures_) {
       const auto& enlargement = picture.passes.*which;
       if (!enlargement || round >= enlargement->passes.size()) continue;
-      parts.push_back({&picture, enlargement->passes[round], 0, std::make_shared<const DecodedInputs>(DecodedInputs{.image = picture.inputs.image})});
+      parts.push_back({&picture, enlargement->passes[round], 0,
+                       std::make_shared<const DecodedInputs>(DecodedInputs{.image = picture.inputs.image})});
     }
     if (parts.empty()) break;
     run_parts(parts);
@@ -127,7 +142,8 @@ void Postprocessor::enlarge(std::optional<Postprocessing::Enlargement> Postproce
     const auto enlargement = std::exchange(picture.passes.*which, std::nullopt);
     if (!enlargement || enlargement->size == size_of(picture.inputs.image->image)) continue;
     batch_->check();
-    picture.inputs.image = shared(resize(picture.inputs.image->image, enlargement->size.width, enlargement->size.height));
+    picture.inputs.image =
+        shared(resize(picture.inputs.image->image, enlargement->size.width, enlargement->size.height));
   }
   deliver_finished();
 }
@@ -145,16 +161,19 @@ void Postprocessor::detail_faces() {
     std::erase_if(faces, [](const Rect& face) { return face.width == 0 || face.height == 0; });
     faces.resize(std::min<size_t>(faces.size(), *request.detailer_faces));
     if (faces.empty()) {
-      log::warn("{}", picture.result.notes.warnings.emplace_back(formatted("the detailer found no face in the picture of seed {}", picture.task.seed)));
+      log::warn("{}", picture.result.notes.warnings.emplace_back(
+                          formatted("the detailer found no face in the picture of seed {}", picture.task.seed)));
       picture.steps_done += pass->steps;
     }
     for (int i = 0; i < std::ssize(faces); ++i) {
       const Rect region = regions.emplace_back(around(faces[i], pass->request, size_of(image)));
       DecodedInputs inputs = inputs_for(*pass, picture.inputs, region);
       Image mask = filled({region.width, region.height}, 0);
-      paste(mask, filled({faces[i].width, faces[i].height}, 255), faces[i].left - region.left, faces[i].top - region.top);
+      paste(mask, filled({faces[i].width, faces[i].height}, 255), faces[i].left - region.left,
+            faces[i].top - region.top);
       inputs.mask = shared(std::move(mask));
-      parts.push_back({&picture, pass, i, std::make_shared<const DecodedInputs>(std::move(inputs)), 1.0 / static_cast<double>(faces.size())});
+      parts.push_back({&picture, pass, i, std::make_shared<const DecodedInputs>(std::move(inputs)),
+                       1.0 / static_cast<double>(faces.size())});
     }
   }
   run_parts(parts);
@@ -172,7 +191,8 @@ void Postprocessor::redraw_tiles() {
   for (Picture& picture : pictures_) {
     const auto& [tiles, pass] = std::tie(picture.passes.tiles, picture.passes.tile);
     for (int i = 0; tiles && i < tiles->count(); ++i) {
-      parts.push_back({&picture, pass, i, std::make_shared<const DecodedInputs>(inputs_for(*pass, picture.inputs, tiles->region(i)))});
+      parts.push_back({&picture, pass, i,
+                       std::make_shared<const DecodedInputs>(inputs_for(*pass, picture.inputs, tiles->region(i)))});
     }
   }
   run_parts(parts);
@@ -196,10 +216,11 @@ void Postprocessor::deliver_finished() {
     batch_->notify(&Callbacks::on_progress, ImageProgress{picture.task.index, steps, steps});
     const auto result = std::make_shared<ImageResult>(std::move(picture.result));
     result->image = std::exchange(picture.inputs, {}).image->image;
-    result->seconds = picture.watch ? picture.watch->seconds() : 0;
-    batch_->post([result](Callbacks& callbacks) {
+    batch_->post(
+        [result](Callbacks& callbacks) {
           if (callbacks.on_result) callbacks.on_result(std::move(*result));
-        }, Batch::kResultCost);
+        },
+        Batch::kResultCost);
   }
 }
 
@@ -209,10 +230,12 @@ void Postprocessor::run_parts(std::vector<Part>& parts) {
   std::vector<ImageTask> images;
   for (const Part& part : parts) {
     const ImageTask& whole = part.picture->task;
-    images.push_back({static_cast<int>(images.size()), (whole.seed + part.number) & kMaxSeed, part.pass, whole.variation_seed, part.inputs});
+    images.push_back({static_cast<int>(images.size()), (whole.seed + part.number) & kMaxSeed, part.pass,
+                      whole.variation_seed, part.inputs});
   }
   sort_by_plan(images, policy_);
-  auto pass = std::make_shared<Batch>(callbacks_for(parts), pass_thread_, batch_, [&scheduler = scheduler_] { scheduler.wake(); });
+  auto pass = std::make_shared<Batch>(callbacks_for(parts), pass_thread_, batch_,
+                                      [&scheduler = scheduler_] { scheduler.wake(); });
   const std::shared_ptr<BatchHandle> handle = pass->handle();
   scheduler_.add(std::move(pass), std::move(images));
   handle->wait();
@@ -227,7 +250,6 @@ Callbacks Postprocessor::callbacks_for(std::vector<Part>& parts) {
   callbacks.on_plan = [this](const PlanSummary& plan) { batch_->notify(&Callbacks::on_plan, plan); };
   callbacks.on_start = [this, &parts](ImageStarted start) {
     Picture& picture = *parts[start.index].picture;
-    if (!picture.watch) picture.watch.emplace();
     start.index = picture.task.index;
     start.request = picture.result.request;
     start.steps = picture.task.task->steps;
@@ -235,9 +257,7 @@ Callbacks Postprocessor::callbacks_for(std::vector<Part>& parts) {
     batch_->notify(&Callbacks::on_start, std::move(start));
   };
   callbacks.on_load = [this, &parts](LoadProgress load) {
-    Picture& picture = *parts[load.index].picture;
-    if (load.is_ready && picture.result.devices.empty()) picture.watch.emplace();
-    load.index = picture.task.index;
+    load.index = parts[load.index].picture->task.index;
     batch_->notify(&Callbacks::on_load, load);
   };
   callbacks.on_progress = [this, &parts](const ImageProgress& progress) {
@@ -245,15 +265,18 @@ Callbacks Postprocessor::callbacks_for(std::vector<Part>& parts) {
     part.done = progress.done;
     double done = part.picture->steps_done;
     for (const Part& each : parts) done += each.picture == part.picture ? each.share * each.done : 0;
-    batch_->notify(&Callbacks::on_progress, ImageProgress{part.picture->task.index, static_cast<int>(done), part.picture->task.task->steps, progress.preview});
+    batch_->notify(&Callbacks::on_progress, ImageProgress{part.picture->task.index, static_cast<int>(done),
+                                                          part.picture->task.task->steps, progress.preview});
   };
   callbacks.on_result = [&parts](ImageResult own) {
     Part& part = parts[own.index];
     ImageResult& whole = part.picture->result;
     part.drawn = std::move(own.image);
+    whole.seconds += own.seconds;
     if (whole.devices.empty()) whole.mesh = own.mesh;
     for (const int device : own.devices) {
-      if (std::ranges::count(whole.devices, device) == 0) whole.devices.insert(std::ranges::upper_bound(whole.devices, device), device);
+      if (std::ranges::count(whole.devices, device) == 0)
+        whole.devices.insert(std::ranges::upper_bound(whole.devices, device), device);
     }
     whole.usage.insert(whole.usage.end(), own.usage.begin(), own.usage.end());
   };

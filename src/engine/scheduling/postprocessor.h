@@ -11,8 +11,13 @@ namespace tandem {
 class Postprocessor {
  public:
   /// `pass_thread` runs the callbacks of the passes. It is not the batch's own, to which those post.
-  Postprocessor(std::shared_ptr<Batch> batch, ModelCache& models, Scheduler& scheduler, SerialQueue& pass_thread, Policy policy)
-      : batch_(std::move(batch)), models_(models), scheduler_(scheduler), pass_thread_(pass_thread), policy_(std::move(policy)) {}
+  Postprocessor(std::shared_ptr<Batch> batch, ModelCache& models, Scheduler& scheduler, SerialQueue& pass_thread,
+                Policy policy)
+      : batch_(std::move(batch)),
+        models_(models),
+        scheduler_(scheduler),
+        pass_thread_(pass_thread),
+        policy_(std::move(policy)) {}
 
   /// Returns when all have been handed to the batch, or it has failed.
   void run(const std::vector<ImageTask>& images);
@@ -27,7 +32,6 @@ class Postprocessor {
     ImageResult result;
     int steps_done = 0;
     double amortized_seconds = 0;
-    std::optional<Stopwatch> watch;
     bool is_delivered = false;
   };
   /// One run of a pass, over a picture or a part of it.

@@ -1,0 +1,85 @@
+"""Vary, Mend, Upscale and grids in the studio."""
+
+import base64
+import io
+import shutil
+
+import numpy as np
+import pytest
+from checkpoints import DATA
+from PIL import Image
+from serving import Server, pixels
+from studio import CUT_OFF, assert_agree, expect
+
+
+@pytest.fixture
+def server(tmp_path):
+    for source in (DATA / "upscalers/ESRGAN", DATA / "detailer/adetailer"):
+        shutil.copytree(source, tmp_path / "models" / source.name)
+    with Server(tmp_path, "--models-dir", tmp_path / "models") as running:
+        yield running
+
+
+def finish(studio, action, pictures=1, **values):
+    """Returns the request that it sent."""
+    before = studio.finished.count()
+    studio.button(action).click()
+    dialog = studio.page.locator("#finish")
+    for label, value in values.items():
+        field = dialog.get_by_label(label.capitalize(), exact=True)
+        field.select_option(value) if label == "upscaler" else field.fill(str(value))
+    assert dialog.evaluate(CUT_OFF) == []
+    with studio.page.expect_request(lambda r: r.method == "POST" and r.url.endswith("/jobs")) as sent:
+        dialog.get_by_role("button", name=action).click()
+    expect(studio.finished).to_have_count(before + pictures)
+    studio.finished.first.click()
+    return sent.value.post_data_json
+
+
+@pytest.mark.parametrize("width", [1440, 360])
+def test_one_piece_of_work(server, visit, width):
+    studio = visit(server, viewport={"width": width, "height": 800})
+    studio.wait_until_ready()
+    studio.compose(steps=4, seed=7)
+    studio.generate()
+    assert studio.page.locator("#caption").evaluate(CUT_OFF) == []
+    first = pixels(studio.download()[1])
+
+    finish(studio, "Vary", 2, amount=0.05, images=2)
+    expect(studio.facts).to_contain_text("seed 7 · variation")
+    varied = pixels(studio.download()[1])
+    assert 0 < np.abs(varied - first).mean() < 20
+
+    assert finish(studio, "Mend", change=0.5)["detailer-strength"] == 0.5
+    mended = studio.download()[1]
+    request = finish(studio, "Upscale", factor=3, upscaler="2x-Blind")
+    assert pixels(studio.download()[1]).shape == (192, 192, 3)
+    assert np.array_equal(pixels(base64.b64decode(request["image"].partition(",")[2])), pixels(mended))
+
+
+def test_the_forms_passes_are_restored_from_their_picture(studio):
+    studio.compose(steps=4, seed=7)
+    studio.unfold("Upscale the result")
+    section = studio.page.locator("details", has_text="Upscale the result")
+    section.get_by_label("Factor").fill("2")
+    section.get_by_label("Upscaler").select_option("2x-Blind")
+    section.get_by_label("Redraw").fill("0.5")
+    studio.generate()
+    _, picture = studio.download()
+    studio.button("Reset the settings").click()
+    studio.drop(picture)
+    expect(studio.toast).to_contain_text("The settings are restored.")
+    assert studio.generate()["upscaler"] == "2x-Blind"
+    assert_agree(studio.download()[1], picture)
+
+
+def test_a_grid_gives_its_pictures_and_a_sheet(studio):
+    studio.compose()
+    studio.unfold("Compare in a grid")
+    studio.button("Add axis").click()
+    studio.field("Values").fill("guidance=2,4,6")
+    studio.submit()
+    expect(studio.finished).to_have_count(3)
+    with studio.page.expect_download() as download:
+        studio.button("Sheet").click()
+    assert Image.open(io.BytesIO(download.value.path().read_bytes())).width > 3 * 64
