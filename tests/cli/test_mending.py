@@ -54,14 +54,14 @@ def test_faces_may_have_a_prompt_of_their_own(tandem):
 
 
 def test_a_picture_without_a_face_stays_and_says_so(tandem):
-    case = TINY.but(size="96x96", seed=1)
+    case = TINY.but(size="96x96", seed=1, steps=3)
     drawing = tandem.generate("a blue square", *case.but(detailer=True, models_dir=FOLDER).arguments()[1:])
     assert "found no face" in drawing.log
     assert np.array_equal(drawing.picture, tandem.generate("a blue square", *case.arguments()[1:]).picture)
 
 
 def test_a_missing_detector_is_named_before_anything_is_drawn(tandem):
-    assert "face_detection_yunet_2023mar.onnx" in tandem.error(*TINY.but(detailer=True).arguments())
+    assert "face_detection_yunet_2023mar.onnx" in tandem.error(*TINY.but(detailer=True, steps=3).arguments())
 
 
 def test_outpainting_is_inpainting_of_the_margins(tandem, processor):
