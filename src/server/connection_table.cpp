@@ -1,5 +1,6 @@
 #include "server/connection_table.h"
 
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <thread>
@@ -13,6 +14,8 @@ using namespace std::chrono_literals;
 constexpr auto kGrace = 50ms;
 /// Those that are displaced end in their own time, so that a burst of newcomers does not wait for each in turn.
 constexpr int kMaxEnding = 256;
+/// Starting a thread maps its stack, which may have to wait for another call's large allocation. So threads are reused.
+constexpr auto kMaxIdle = 30s;
 
 }  // namespace
 
@@ -25,7 +28,8 @@ ConnectionTable::~ConnectionTable() {
     entry.is_displaced = true;
     shutdown(socket, SHUT_RD);
   }
-  closed_.wait(lock, [&] { return entries_.empty(); });
+  arrived_.notify_all();
+  closed_.wait(lock, [&] { return threads_ == 0; });
 }
 
 bool ConnectionTable::make_room(std::unique_lock<std::mutex>& lock) {
@@ -46,21 +50,42 @@ bool ConnectionTable::make_room(std::unique_lock<std::mutex>& lock) {
   }
 }
 
-void ConnectionTable::add(Descriptor socket, std::function<void(int)> serve) {
+void ConnectionTable::add(Descriptor socket) {
   std::unique_lock lock(mutex_);
   if (!make_room(lock)) return;
-  const int number = socket.get();
-  entries_[number] = {std::move(socket)};
   try {
-    std::thread([this, number, serve = std::move(serve)] {
-      serve(number);
-      const std::scoped_lock done(mutex_);
-      entries_.erase(number);
-      closed_.notify_all();
-    }).detach();
+    if (idle_threads_ <= std::ssize(arrivals_)) {
+      std::thread(&ConnectionTable::run_thread, this).detach();
+      ++threads_;
+      ++idle_threads_;
+    }
   } catch (const std::system_error&) {
-    entries_.erase(number);
+    return;
   }
+  const int number = arrivals_.emplace_back(socket.get());
+  entries_[number] = {std::move(socket)};
+  arrived_.notify_one();
+}
+
+void ConnectionTable::run_thread() {
+  const int priority = getpriority(PRIO_PROCESS, 0);
+  std::unique_lock lock(mutex_);
+  for (;; ++idle_threads_) {
+    arrived_.wait_for(lock, kMaxIdle, [&] { return !arrivals_.empty() || is_stopping_; });
+    --idle_threads_;
+    if (arrivals_.empty()) break;
+    const int socket = arrivals_.front();
+    arrivals_.pop_front();
+    lock.unlock();
+    serve_(socket);
+    lock.lock();
+    entries_.erase(socket);
+    closed_.notify_all();
+    // A call may have lowered this thread's priority for good.
+    if (getpriority(PRIO_PROCESS, 0) != priority) break;
+  }
+  --threads_;
+  closed_.notify_all();
 }
 
 bool ConnectionTable::protect(int socket) {

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <condition_variable>
+#include <deque>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -15,12 +16,12 @@ namespace tandem {
 /// Thread-safe.
 class ConnectionTable {
  public:
-  explicit ConnectionTable(int limit) : limit_(limit) {}
+  ConnectionTable(int limit, std::function<void(int socket)> serve) : limit_(limit), serve_(std::move(serve)) {}
   /// Ends the connections that have no admitted call, and waits for the others.
   ~ConnectionTable();
 
   /// Runs `serve` on a thread of its own, and then closes the socket. For one thread.
-  void add(Descriptor socket, std::function<void(int socket)> serve);
+  void add(Descriptor socket);
   /// Keeps a connection for as long as its call lasts. Returns false if it has been displaced already.
   bool protect(int socket);
   /// After each call. Returns false if the server is stopping.
@@ -37,11 +38,18 @@ class ConnectionTable {
   };
 
   bool make_room(std::unique_lock<std::mutex>& lock);
+  void run_thread();
 
   int limit_;
+  std::function<void(int)> serve_;
   std::mutex mutex_;
   std::condition_variable closed_;
   std::map<int, Entry> entries_;
+  /// The sockets that no thread has taken yet.
+  std::deque<int> arrivals_;
+  std::condition_variable arrived_;
+  int threads_ = 0;
+  int idle_threads_ = 0;
   bool is_stopping_ = false;
 };
 

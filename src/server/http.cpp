@@ -264,7 +264,7 @@ class HttpServer::Impl : httplib::Server {
     const std::stop_callback wake(stop, [this] { shutdown(listening_.get(), SHUT_RDWR); });
     while (!stop.stop_requested()) {
       if (Descriptor socket(accept4(listening_.get(), nullptr, nullptr, SOCK_CLOEXEC)); socket) {
-        table_.add(std::move(socket), [this](int number) { serve(number); });
+        table_.add(std::move(socket));
       } else {
         std::this_thread::sleep_for(1ms);  // Descriptors may have run out.
       }
@@ -299,7 +299,7 @@ class HttpServer::Impl : httplib::Server {
   HttpLimits limits_;
   int port_ = 0;
   Descriptor listening_;
-  ConnectionTable table_{limits_.connections};
+  ConnectionTable table_{limits_.connections, [this](int socket) { serve(socket); }};
   std::jthread acceptor_;
 };
 
