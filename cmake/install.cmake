@@ -12,6 +12,7 @@ set_target_properties(${programs} PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS ${programs} RUNTIME_DEPENDENCY_SET libraries RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
 install(IMPORTED_RUNTIME_ARTIFACTS onnxruntime RUNTIME_DEPENDENCY_SET libraries LIBRARY DESTINATION lib)
 install(DIRECTORY miniature/model/ DESTINATION share/tandem/miniature)
+install(DIRECTORY comfyui DESTINATION share/tandem PATTERN __pycache__ EXCLUDE)
 install(FILES LICENSE packaging/tandem.service DESTINATION share/tandem)
 
 # The wheel is that tree with this added.

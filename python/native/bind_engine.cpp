@@ -131,8 +131,7 @@ void bind_events(nb::module_& module) {
       .def_ro("devices", &ImageResult::devices)
       .def_prop_ro("warnings", [](const ImageResult& picture) { return picture.notes.warnings; })
       .def_prop_ro("image", [](const ImageResult& picture) { return to_python(picture.image); })
-      .def_prop_ro("parameters",
-                   [](const ImageResult& picture) { return picture.parameters(); });
+      .def_prop_ro("parameters", [](const ImageResult& picture) { return picture.parameters(); });
 }
 
 }  // namespace

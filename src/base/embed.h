@@ -2,6 +2,6 @@
 #pragma once
 
 /// Declares the bytes `symbol`, which end at `symbol_end`.
-#define TANDEM_EMBED(symbol, file)                                                                \
+#define TANDEM_EMBED(symbol, file)                                                              \
   asm(".pushsection .rodata\n" #symbol ": .incbin \"" file "\"\n" #symbol "_end: .popsection"); \
   extern "C" [[gnu::visibility("hidden")]] const unsigned char symbol[], symbol##_end[]

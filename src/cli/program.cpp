@@ -82,7 +82,8 @@ void add_fields(CLI::App& app, Arguments& arguments, const std::function<bool(co
                 const std::map<std::string_view, std::string>& other_names = {{"prompt", "PROMPT"}}) {
   for (const Field& field : request_fields()) {
     if (field.help.empty() || !wanted(field)) continue;
-    const std::string name = other_names.contains(field.name) ? other_names.at(field.name) : "--" + std::string(field.name);
+    const std::string name =
+        other_names.contains(field.name) ? other_names.at(field.name) : "--" + std::string(field.name);
     const auto note = [&arguments, &field](const std::string& text) { arguments.given.emplace_back(&field, text); };
     CLI::Option* option = field.kind == Field::Kind::Flag
                               ? app.add_flag_callback(
@@ -162,7 +163,8 @@ void add_generate_options(CLI::App& app, Arguments& arguments) {
 
 void add_upscale_options(CLI::App& app, Arguments& arguments) {
   add(app, "Upscaling", "PICTURE", arguments.photo, "FILE", "A PNG, JPEG or WebP")->required();
-  add_fields(app, arguments, [](const Field& field) { return field.group == "Upscaling"; }, {{"upscale", "--scale,--upscale"}});
+  add_fields(app, arguments, [](const Field& field) { return field.group == "Upscaling"; },
+             {{"upscale", "--scale,--upscale"}});
   const auto is_for_redrawing = [](const Field& field) {
     return field.group != "Upscaling" && field.group != "Editing" && field.group != "InstantID" && field.name != "size";
   };
@@ -259,7 +261,9 @@ void describe(CLI::App& app, Arguments& arguments) {
   };
   add_generate_options(*command("generate", "Turn prompts into PNGs", generate).footer(kGenerateExamples), arguments);
 
-  add_upscale_options(*command("upscale", "Enlarge a picture, and if asked draw its details again", upscale).footer(kUpscaleExamples), arguments);
+  add_upscale_options(
+      *command("upscale", "Enlarge a picture, and if asked draw its details again", upscale).footer(kUpscaleExamples),
+      arguments);
 
   CLI::App& planning =
       *command("plan", "Show where everything would go, without loading weights", plan).footer(kPlanExamples);

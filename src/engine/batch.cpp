@@ -41,7 +41,8 @@ Batch::Batch(Callbacks callbacks, SerialQueue& callback_thread, const std::atomi
   handle_->on_failure_ = std::move(on_failure);
 }
 
-Batch::Batch(Callbacks callbacks, SerialQueue& callback_thread, std::shared_ptr<Batch> parent, std::function<void()> on_failure)
+Batch::Batch(Callbacks callbacks, SerialQueue& callback_thread, std::shared_ptr<Batch> parent,
+             std::function<void()> on_failure)
     : Batch(std::move(callbacks), callback_thread, parent->closing_, std::move(on_failure)) {
   parent_ = std::move(parent);
 }

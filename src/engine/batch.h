@@ -50,7 +50,8 @@ class Batch {
   Batch(Callbacks callbacks, SerialQueue& callback_thread, const std::atomic<bool>& closing,
         std::function<void()> on_failure);
   /// A part of `parent`, which fails with it.
-  Batch(Callbacks callbacks, SerialQueue& callback_thread, std::shared_ptr<Batch> parent, std::function<void()> on_failure);
+  Batch(Callbacks callbacks, SerialQueue& callback_thread, std::shared_ptr<Batch> parent,
+        std::function<void()> on_failure);
   Batch(const Batch&) = delete;
   Batch& operator=(const Batch&) = delete;
   ~Batch();

@@ -84,11 +84,14 @@ void Engine::load(const std::shared_ptr<Batch>& batch, BatchRequest request) {
       sort_by_plan(images, placement);
       return scheduler_.add(batch, std::move(images));
     }
-    postprocessors_.remove_if([](const auto& thread) { return thread.wait_for(std::chrono::seconds(0)) == std::future_status::ready; });
+    postprocessors_.remove_if(
+        [](const auto& thread) { return thread.wait_for(std::chrono::seconds(0)) == std::future_status::ready; });
     // The future keeps the function, which must not keep the batch from ending.
-    postprocessors_.push_back(std::async(std::launch::async, [this, own = batch, images = std::move(images), placement]() mutable {
-      Postprocessor(std::move(own), models_, scheduler_, pass_callback_thread_, placement).run(std::exchange(images, {}));
-    }));
+    postprocessors_.push_back(
+        std::async(std::launch::async, [this, own = batch, images = std::move(images), placement]() mutable {
+          Postprocessor(std::move(own), models_, scheduler_, pass_callback_thread_, placement)
+              .run(std::exchange(images, {}));
+        }));
   } catch (const std::exception&) {
     batch->fail(std::current_exception());
   }

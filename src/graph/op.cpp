@@ -8,10 +8,10 @@
 namespace tandem {
 
 std::string_view name_of(OpKind kind) {
-  constexpr std::array kNames = {
-      "copy",   "quantise", "silu",     "gelu",      "tanh_gelu",  "quick_gelu",  "tanh",      "exp",    "sqrt",
-      "add",    "subtract", "multiply", "divide", "prelu",   "gated",      "concat",      "upsample",  "gather", "sinusoid",
-      "rotary", "linear",   "conv",     "attention", "layer_norm", "group_stats", "group_norm"};
+  constexpr std::array kNames = {"copy",  "quantise",  "silu",       "gelu",        "tanh_gelu", "quick_gelu", "tanh",
+                                 "exp",   "sqrt",      "add",        "subtract",    "multiply",  "divide",     "prelu",
+                                 "gated", "concat",    "upsample",   "gather",      "sinusoid",  "rotary",     "linear",
+                                 "conv",  "attention", "layer_norm", "group_stats", "group_norm"};
   return kNames.at(static_cast<size_t>(kind));
 }
 

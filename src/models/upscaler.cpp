@@ -13,7 +13,8 @@ class RrdbNet {
  public:
   RrdbNet(const Scope& s, const UpscalerConfig& c) : s_(s), c_(c) {
     const int64_t channels = std::max(c.width, c.growth);
-    slopes_ = cast(s.builder->constant({channels}, [=] { return std::vector(channels, kLeakySlope); }), s.precision.compute);
+    slopes_ =
+        cast(s.builder->constant({channels}, [=] { return std::vector(channels, kLeakySlope); }), s.precision.compute);
   }
 
   Value build(const Value& pixels) const {
@@ -32,7 +33,8 @@ class RrdbNet {
 
   Value dense_block(const Scope& s, const Value& x) const {
     Value all = x;
-    for (const char* layer : {"conv1", "conv2", "conv3", "conv4"}) all = concat(all, leaky(conv(s[layer], all, c_.growth)), -1);
+    for (const char* layer : {"conv1", "conv2", "conv3", "conv4"})
+      all = concat(all, leaky(conv(s[layer], all, c_.growth)), -1);
     return conv_times(s["conv5"], all, c_.width, kResidualScale) + x;
   }
 

@@ -88,7 +88,8 @@ void add_outpainting(DecodedInputs& decoded, const Margins& margins) {
   Image mask = filled(size, 255);
   paste(mask, filled(size_of(photo), 0), margins.left, margins.top);
   decoded.mask = std::make_shared<const DecodedImage>(std::move(mask));
-  decoded.image = std::make_shared<const DecodedImage>(crop(photo, {-margins.left, -margins.top, size.width, size.height}));
+  decoded.image =
+      std::make_shared<const DecodedImage>(crop(photo, {-margins.left, -margins.top, size.width, size.height}));
 }
 
 Size covering_size(Size from, Size to) {

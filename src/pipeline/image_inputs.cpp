@@ -35,7 +35,7 @@ ImageInputs::ImageInputs(const Family& family, const Tokenizers& tokenizers, con
   key_ = {.size = request_.hires_size.value_or(*request_.size),
           .cfg_branches = cfg_branches,
           .chunks = tokens().chunks,
-.edits_prompts = tokens_.size() > 1,
+          .edits_prompts = tokens_.size() > 1,
           .history = sampling.history,
           .adds_noise = sampling.adds_noise,
           .rescales_guidance = has_cfg && request_.guidance_rescale.value_or(0) > 0,
@@ -56,7 +56,8 @@ void ImageInputs::tokenize(const Family& family, const Tokenizers& tokenizers, i
     for (const Prompts& prompts : prompt_schedule_.prompts) {
       each.prompt = prompts.prompt;
       each.negative = prompts.negative;
-      chunks = tokens_.emplace_back(family.tokenize(tokenizers, each, decoded_.embeddings, cfg_branches, chunks)).chunks;
+      chunks =
+          tokens_.emplace_back(family.tokenize(tokenizers, each, decoded_.embeddings, cfg_branches, chunks)).chunks;
     }
   } while (tokens_.front().chunks != chunks);
 }
@@ -145,7 +146,8 @@ std::vector<float> ImageInputs::first_noise(const DenoisePass& pass) {
   std::vector<float> own = noise(pass_plan(pass.index).first_noise, pass.size);
   if (!request_.is_variation()) return own;
   const std::vector<float> other = Noise(request_.rng, request_.variation_seed.value()).draw(latent_count(pass.size));
-  return slerp_columns(own, with_channels_last(other, pass.size), pass.size.height / vae_.scale(), *request_.variation_strength);
+  return slerp_columns(own, with_channels_last(other, pass.size), pass.size.height / vae_.scale(),
+                       *request_.variation_strength);
 }
 
 std::vector<float> ImageInputs::with_channels_last(const std::vector<float>& planar, Size size) const {

@@ -18,9 +18,10 @@ std::vector<Value> text_inputs(PipelineBuilder& builder, std::vector<Value> resu
       copy_input(image.encoded_text(pass, call).at(i), target);
     };
     const float scale = results[i].scale;
-    results[i] = builder.Builder::input(formatted("encoded_text.{}.{}", pass, i), results[i].dtype(), results[i].shape(),
-                      builder.key.edits_prompts ? TensorKind::StepInput : TensorKind::Input,
-                      std::make_shared<const InputFiller>(write, /*needs_encoded_text=*/true));
+    results[i] =
+        builder.Builder::input(formatted("encoded_text.{}.{}", pass, i), results[i].dtype(), results[i].shape(),
+                               builder.key.edits_prompts ? TensorKind::StepInput : TensorKind::Input,
+                               std::make_shared<const InputFiller>(write, /*needs_encoded_text=*/true));
     results[i].scale = scale;
   }
   return results;
@@ -56,9 +57,8 @@ Value enlarge(PipelineBuilder& builder, const Value& latents) {
 /// A pass's first latents: noise, over `signal` if there is one.
 Value add_noise(PipelineBuilder& builder, LoopInputs& loop, const std::optional<Value>& signal) {
   const DenoisePass pass = loop.pass;
-  const Value noise = builder.input(
-      formatted("first_noise.{}", pass.index), builder.latent_shape(pass.size),
-      [pass](ImageInputs& image) { return image.first_noise(pass); });
+  const Value noise = builder.input(formatted("first_noise.{}", pass.index), builder.latent_shape(pass.size),
+                                    [pass](ImageInputs& image) { return image.first_noise(pass); });
   const Value level = builder.input(formatted("initial_level.{}", pass.index), {2}, [pass](ImageInputs& image) {
     const AlphaSigma initial = image.pass_plan(pass.index).initial_level;
     return std::vector{initial.signal, initial.noise};

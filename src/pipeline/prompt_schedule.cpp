@@ -30,11 +30,13 @@ std::vector<PassPositions> positions_in(const Request& request, const SamplingPl
     if (passes.empty() || is_hires) {
       const int asked = is_hires ? request.hires_steps.value() : request.steps.value();
       const std::optional<int> before = is_hires ? request.steps : request.steps_before_hires;
-      timeline = {a1111 ? asked * calls_in_step : pass.steps_to_the_end, before ? std::optional(*before * calls_in_step) : std::nullopt};
+      timeline = {a1111 ? asked * calls_in_step : pass.steps_to_the_end,
+                  before ? std::optional(*before * calls_in_step) : std::nullopt};
       done = 0;
     }
     std::vector<int>& steps = passes.emplace_back(PassPositions{timeline}).steps;
-    for (const ModelCall& call : pass.sampling.model_calls) steps.push_back(a1111 ? std::max(1, done++) : done + call.step + 1);
+    for (const ModelCall& call : pass.sampling.model_calls)
+      steps.push_back(a1111 ? std::max(1, done++) : done + call.step + 1);
     if (!a1111 && !steps.empty()) done = steps.back();
   }
   return passes;
@@ -54,11 +56,13 @@ PromptSchedule::PromptSchedule(const Family& family, const Request& request, con
     indices.emplace_back();
     for (const int step : steps) {
       // With the space, a negative prompt that is empty only in some steps is encoded, and is not taken for absent.
-      Prompts now{prompt.at(step, timeline), negative.is_constant() ? request.negative : negative.at(step, timeline) + " "};
+      Prompts now{prompt.at(step, timeline),
+                  negative.is_constant() ? request.negative : negative.at(step, timeline) + " "};
       indices.back().push_back(std::ranges::find(prompts, now) - prompts.begin());
       if (indices.back().back() == prompts.size()) prompts.push_back(std::move(now));
       if (prompts.size() > kMaxScheduledPrompts) {
-        throw InputError("editing and alternation make more than {} different prompts; use fewer", kMaxScheduledPrompts);
+        throw InputError("editing and alternation make more than {} different prompts; use fewer",
+                         kMaxScheduledPrompts);
       }
     }
   }

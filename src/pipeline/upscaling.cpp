@@ -60,14 +60,16 @@ void write_upscaling_input(const UpscalerConfig& config, const Image& picture, s
       for (int64_t colour = 0; colour < kColours; ++colour) {
         for (int64_t y = top; y < top + side; ++y) {
           const uint8_t* row = &picture.rgb[reflected(y, picture.height) * picture.width * kColours + colour];
-          for (int64_t x = left; x < left + side; ++x) *value++ = static_cast<float>(row[reflected(x, picture.width) * kColours]) / 255;
+          for (int64_t x = left; x < left + side; ++x)
+            *value++ = static_cast<float>(row[reflected(x, picture.width) * kColours]) / 255;
         }
       }
     }
   });
 }
 
-Image read_upscaled(const UpscalerConfig& config, const Image& picture, const Tensor& output, std::span<const std::byte> data) {
+Image read_upscaled(const UpscalerConfig& config, const Image& picture, const Tensor& output,
+                    std::span<const std::byte> data) {
   Image result{picture.width * config.scale, picture.height * config.scale};
   const int64_t row_bytes = kColours * result.width;
   result.rgb.resize(row_bytes * result.height);
@@ -78,7 +80,9 @@ Image read_upscaled(const UpscalerConfig& config, const Image& picture, const Te
     for (int64_t y = begin; y < end; ++y) {
       convert(&data[y * row_values * size_of(output.dtype)], output.dtype, values.data(), DType::F32, row_values);
       if (std::ranges::count_if(values, [](float value) { return std::isfinite(value); }) < row_values) {
-        throw Error("the upscaler gave values that are not finite: it overflowed, or its weights are damaged; try --precision fp32");
+        throw Error(
+            "the upscaler gave values that are not finite: it overflowed, or its weights are damaged; try --precision "
+            "fp32");
       }
       uint8_t* rows = &result.rgb[y * side * row_bytes];
       if (config.is_compact) {

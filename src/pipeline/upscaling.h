@@ -17,6 +17,7 @@ Graph build_upscaling(const UpscalerConfig& config, Precision precision, Size si
 void write_upscaling_input(const UpscalerConfig& config, const Image& picture, std::span<std::byte> target);
 
 /// A value that is not finite is an Error.
-Image read_upscaled(const UpscalerConfig& config, const Image& picture, const Tensor& output, std::span<const std::byte> data);
+Image read_upscaled(const UpscalerConfig& config, const Image& picture, const Tensor& output,
+                    std::span<const std::byte> data);
 
 }  // namespace tandem

@@ -151,12 +151,14 @@ std::vector<Field> basic_fields() {
 std::vector<Field> variation_fields() {
   return {
       field<&Request::variation_strength, kFraction>(
-          "variation-strength", "X", "0 to 1: how far the noise moves from the seed's. The images then share that seed"),
+          "variation-strength", "X",
+          "0 to 1: how far the noise moves from the seed's. The images then share that seed"),
       field<&Request::variation_seed, parse_seed>("variation-seed", "N",
                                                   "Towards whose noise; image i has N+i (default: the seed plus 1)"),
       Entries<&Request::grid, kMaxGridAxes>{"grid"}.member<&GridAxis::text, parse_prose>(
           "grid", "axis", "OPTION=A,B",
-          formatted("Draw each value of an option, or with replace=WORD,OTHER of a word, and a labelled sheet; up to {} times",
+          formatted("Draw each value of an option, or with replace=WORD,OTHER of a word, and a labelled sheet; up to "
+                    "{} times",
                     kMaxGridAxes)),
   };
 }
@@ -203,8 +205,9 @@ std::vector<Field> editing_fields() {
                                                "Extend the image by so many pixels on every side, or on each"),
       field<&Request::strength, kFraction>(
           "strength", "X",
-          formatted("0 to 1: how much to change the image (default: {}, or with a mask 1). At 0 it is only postprocessed",
-                    kDefaultStrength)),
+          formatted(
+              "0 to 1: how much to change the image (default: {}, or with a mask 1). At 0 it is only postprocessed",
+              kDefaultStrength)),
       Entries<&Request::references, kMaxReferences>{"reference"}.member<&Reference::image, parse_attachment>(
           "reference", "image", "FILE",
           formatted("A picture for FLUX.2 klein to edit or draw from; up to {} times", kMaxReferences)),
@@ -221,24 +224,29 @@ std::vector<Field> editing_fields() {
 
 std::vector<Field> detailer_fields() {
   return {
-      field<&Request::detailer, parse_flag>("detailer", "", "Find each face, and draw it again at the model's own size"),
+      field<&Request::detailer, parse_flag>("detailer", "",
+                                            "Find each face, and draw it again at the model's own size"),
       field<&Request::detailer_strength, kFraction>(
           "detailer-strength", "X", formatted("0 to 1: how much to change it (default: {})", kDefaultDetailerStrength)),
-      field<&Request::detailer_prompt, parse_negative>(
-          "detailer-prompt", "TEXT", "In place of the prompt, for which [PROMPT] may stand in it"),
-      field<&Request::detailer_negative, parse_negative>("detailer-negative", "TEXT", "The same for the negative prompt"),
+      field<&Request::detailer_prompt, parse_negative>("detailer-prompt", "TEXT",
+                                                       "In place of the prompt, for which [PROMPT] may stand in it"),
+      field<&Request::detailer_negative, parse_negative>("detailer-negative", "TEXT",
+                                                         "The same for the negative prompt"),
       field<&Request::detailer_steps, count<kMaxSteps>>("detailer-steps", "N", "Its steps (default: as --steps)"),
       field<&Request::detailer_confidence, kFraction>(
           "detailer-confidence", "X",
           formatted("0 to 1: how sure it must be of a face (default: {})", kDefaultDetailerConfidence)),
       field<&Request::detailer_faces, count<kMaxFaces>>(
-          "detailer-faces", "N", formatted("How many of the largest faces, up to {} (default: {})", kMaxFaces, kDefaultDetailerFaces)),
+          "detailer-faces", "N",
+          formatted("How many of the largest faces, up to {} (default: {})", kMaxFaces, kDefaultDetailerFaces)),
       field<&Request::detailer_dilation, count<kMaxMaskBlur, -kMaxMaskBlur>>(
-          "detailer-dilation", "N", formatted("Pixels by which a face's box grows (default: {})", kDefaultDetailerDilation)),
+          "detailer-dilation", "N",
+          formatted("Pixels by which a face's box grows (default: {})", kDefaultDetailerDilation)),
       field<&Request::detailer_blur, count<kMaxMaskBlur, 0>>(
           "detailer-blur", "N", formatted("Pixels by which its edge is softened (default: {})", kDefaultMaskBlur)),
       field<&Request::detailer_padding, count<kMaxSide, 0>>(
-          "detailer-padding", "N", formatted("Pixels around it that the model sees (default: {})", kDefaultMaskPadding)),
+          "detailer-padding", "N",
+          formatted("Pixels around it that the model sees (default: {})", kDefaultMaskPadding)),
   };
 }
 
@@ -246,13 +254,13 @@ std::vector<Field> upscaling_fields() {
   return {
       field<&Request::upscale, number<1, kMaxUpscale>>(
           "upscale", "X", formatted("Enlarge the finished picture by up to {}, to at most 8192x8192", kMaxUpscale)),
-      field<&Request::upscaler, parse_upscaler>(
-          "upscaler", "NAME", "An ESRGAN or compact Real-ESRGAN network, or Lanczos (default)"),
+      field<&Request::upscaler, parse_upscaler>("upscaler", "NAME",
+                                                "An ESRGAN or compact Real-ESRGAN network, or Lanczos (default)"),
       field<&Request::redraw, kFraction>("redraw", "X", "0 to 1: then draw it again in tiles, at this strength"),
       field<&Request::tile_size, count<kMaxSide, kMinSide>>("tile-size", "N",
                                                             "Their greatest side (default: the model's own size)"),
-      field<&Request::tile_overlap, count<kMaxSide / 2, 0>>("tile-overlap", "N",
-                                                            "Pixels that neighbours share (default: an eighth of that)"),
+      field<&Request::tile_overlap, count<kMaxSide / 2, 0>>(
+          "tile-overlap", "N", "Pixels that neighbours share (default: an eighth of that)"),
   };
 }
 

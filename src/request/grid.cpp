@@ -42,7 +42,8 @@ Grid::Axis parse_axis(std::string_view text) {
 bool replace_all(std::string& text, const std::string& word, const std::string& other) {
   std::string result;
   size_t done = 0;
-  for (size_t at = 0; (at = text.find(word, done)) != std::string::npos && result.size() <= kMaxPromptBytes; done = at + word.size())
+  for (size_t at = 0; (at = text.find(word, done)) != std::string::npos && result.size() <= kMaxPromptBytes;
+       done = at + word.size())
     result.append(text, done, at - done).append(other);
   text = result.append(text, done);
   return done > 0;
@@ -69,7 +70,8 @@ Grid::Grid(const Request& request) : request_(request) {
         throw InputError("another axis varies that already");
       }
       axes_.push_back(std::move(axis));
-      if (cells() > kMaxGridCells) throw InputError("that makes {} pictures, and the limit is {}", cells(), kMaxGridCells);
+      if (cells() > kMaxGridCells)
+        throw InputError("that makes {} pictures, and the limit is {}", cells(), kMaxGridCells);
     } catch (const InputError& reason) {
       throw InputError("grid {}: {}", quote(given.text), reason.what());
     }
@@ -92,7 +94,8 @@ Request Grid::cell(int index) const {
     index /= static_cast<int>(axis.values.size());
   }
   // In the table's order, and then the replacements.
-  std::ranges::stable_sort(chosen, {}, [](const auto& each) { return std::pair(each.first->field == nullptr, each.first->field); });
+  std::ranges::stable_sort(chosen, {},
+                           [](const auto& each) { return std::pair(each.first->field == nullptr, each.first->field); });
   for (const auto& [axis, value] : chosen) {
     if (axis->field == nullptr) {
       replace_in_prompts(request, axis->values.front(), *value);

@@ -7,11 +7,13 @@
 
 namespace tandem {
 
-EditedPrompt::EditedPrompt(std::string_view prompt) : text_(prose_of({.prompt = std::string(prompt)})), groups_(groups_in(text_)) {
+EditedPrompt::EditedPrompt(std::string_view prompt)
+    : text_(prose_of({.prompt = std::string(prompt)})), groups_(groups_in(text_)) {
   std::erase_if(groups_, [&](const PromptGroup& group) { return !group.is_alternation() && !group.is_edit(text_); });
 }
 
-std::pair<size_t, size_t> EditedPrompt::chosen_part(const PromptGroup& group, int step, const EditingTimeline& timeline) const {
+std::pair<size_t, size_t> EditedPrompt::chosen_part(const PromptGroup& group, int step,
+                                                    const EditingTimeline& timeline) const {
   if (group.is_alternation()) return group.parts(group.bars)[(step - 1) % (group.bars.size() + 1)];
   const auto parts = group.parts(group.colons);
   const std::string_view when = std::string_view(text_).substr(parts.back().first, group.close - parts.back().first);

@@ -27,7 +27,9 @@ class OpenGroups {
   std::optional<PromptGroup> close(size_t kind, size_t at) {
     if (of_kind_.at(kind).empty()) return std::nullopt;
     const size_t index = of_kind_.at(kind).back();
-    const auto is_inside = [&](const std::vector<size_t>& indices) { return !indices.empty() && indices.back() >= index; };
+    const auto is_inside = [&](const std::vector<size_t>& indices) {
+      return !indices.empty() && indices.back() >= index;
+    };
     if (std::any_of(of_kind_.begin() + kind + 1, of_kind_.end(), is_inside)) return std::nullopt;
     PromptGroup group = std::move(all_[index]);
     group.close = at;

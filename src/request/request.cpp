@@ -129,7 +129,8 @@ Request image_at(Request request, int index) {
     request.seed.value() += index;
     return request;
   }
-  request.variation_seed = request.variation_seed.value_or((request.seed.value() + 1) % (kMaxSeed - kMaxImages)) + index;
+  request.variation_seed =
+      request.variation_seed.value_or((request.seed.value() + 1) % (kMaxSeed - kMaxImages)) + index;
   return request;
 }
 

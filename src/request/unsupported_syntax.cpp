@@ -118,7 +118,8 @@ void check_prompt_syntax(const Request& request) {
 }
 
 std::string escape_later_syntax(std::string prompt, bool is_negative) {
-  while (const std::optional<Syntax> syntax = find_syntax(prompt, is_negative, /*even_if_supported=*/true)) prompt.insert(syntax->position, "\\");
+  while (const std::optional<Syntax> syntax = find_syntax(prompt, is_negative, /*even_if_supported=*/true))
+    prompt.insert(syntax->position, "\\");
   return prompt;
 }
 

@@ -37,7 +37,8 @@ class Expander {
         if (text[at] == '\\' && at + 1 < text.size()) result_ += text[at++];
         result_ += text[at];
       }
-      if (result_.size() > kMaxPromptBytes) throw InputError("its wildcards make it longer than {} bytes", kMaxPromptBytes);
+      if (result_.size() > kMaxPromptBytes)
+        throw InputError("its wildcards make it longer than {} bytes", kMaxPromptBytes);
     }
   }
 
@@ -46,7 +47,8 @@ class Expander {
     if (depth == kMaxWildcardDepth) {
       throw InputError("{} is nested more than {} deep; does a wildcard name itself?", quote(wildcard), depth);
     }
-    if (++choices_ > kMaxWildcardChoices) throw InputError("its wildcards make more than {} choices", kMaxWildcardChoices);
+    if (++choices_ > kMaxWildcardChoices)
+      throw InputError("its wildcards make more than {} choices", kMaxWildcardChoices);
     append(options[random_() % options.size()], depth + 1);
   }
 

@@ -98,7 +98,8 @@ void Noise::fill_from_philox(std::span<float> values) {
   ++philox_draws_;
 }
 
-std::vector<float> slerp_columns(std::span<const float> from, std::span<const float> to, int64_t rows, double fraction) {
+std::vector<float> slerp_columns(std::span<const float> from, std::span<const float> to, int64_t rows,
+                                 double fraction) {
   constexpr double kNearlyParallel = 0.9995;
   const size_t columns = from.size() / rows;
   std::vector<float> result(from.size());
@@ -110,10 +111,12 @@ std::vector<float> slerp_columns(std::span<const float> from, std::span<const fl
     };
     const double cosine = dot(from, to) / std::sqrt(dot(from, from) * dot(to, to));
     const auto weight = [&](double part) {
-      return std::abs(cosine) > kNearlyParallel ? part : std::sin(part * std::acos(cosine)) / std::sin(std::acos(cosine));
+      return std::abs(cosine) > kNearlyParallel ? part
+                                                : std::sin(part * std::acos(cosine)) / std::sin(std::acos(cosine));
     };
     const std::array weights = {weight(1 - fraction), weight(fraction)};
-    for (size_t i = column; i < from.size(); i += columns) result[i] = static_cast<float>(weights[0] * from[i] + weights[1] * to[i]);
+    for (size_t i = column; i < from.size(); i += columns)
+      result[i] = static_cast<float>(weights[0] * from[i] + weights[1] * to[i]);
   }
   return result;
 }

@@ -92,7 +92,9 @@ Submission read_submission(const JobService& service, const HttpCall& call, cons
   request.count = integer_in(fields, "n", 1, 1, kMaxJobImages);
   if (member(fields, "size") != "auto") take(request, "size", fields, "size");
   // Not OpenAI's, but its packages send them as `extra_body`.
-  for (const char* field : {"seed", "steps", "guidance", "negative", "strength", "upscale", "upscaler", "redraw", "detailer"}) take(request, field, fields, field);
+  for (const char* field :
+       {"seed", "steps", "guidance", "negative", "strength", "upscale", "upscaler", "redraw", "detailer"})
+    take(request, field, fields, field);
   const std::string model = text_in(fields, "model");
   if (!model.empty() && (!is_openai_model(model) || service.is_listed(ModelKind::Checkpoint, model)))
     request.model = model;

@@ -25,7 +25,8 @@ Reply sheet(History& history, const HttpCall& call) {
   GridSheet sheet(Grid(request), kSheetSide);
   for (const int index : made) {
     if (call.is_abandoned()) throw ApiError(ErrorCode::Unavailable, "the caller has gone");
-    sheet.add(index, decode_within(*call.budget, history.file_of(job, index), kMaxResultFileBytes, "a stored image").image);
+    sheet.add(index,
+              decode_within(*call.budget, history.file_of(job, index), kMaxResultFileBytes, "a stored image").image);
   }
   call.budget->work(2 * kSheetBytes);
   return {200, "image/jpeg", encode_image(sheet.draw(), ImageFormat::Jpeg, "", kSheetQuality)};

@@ -44,7 +44,7 @@ Json models(const JobService& service) {
       {"text_encoders", ModelKind::TextEncoder}, {"loras", ModelKind::Lora},
       {"embeddings", ModelKind::Embedding},      {"controlnets", ModelKind::ControlNet},
       {"ip_adapters", ModelKind::IpAdapter},     {"instantid", ModelKind::InstantId},
-{"upscalers", ModelKind::Upscaler}, {"wildcards", ModelKind::Wildcard}};
+      {"upscalers", ModelKind::Upscaler},        {"wildcards", ModelKind::Wildcard}};
   Json lists = {{"default", service.default_model()},
                 {"samplers", choices(all_samplers())},
                 {"schedules", choices(all_schedules())},

@@ -40,7 +40,8 @@ std::vector<float> to_planes(const Image& image) {
   return planes;
 }
 
-void detect(const OnnxModel& network, const Image& picture, int side, double least_score, std::vector<Detection>& found) {
+void detect(const OnnxModel& network, const Image& picture, int side, double least_score,
+            std::vector<Detection>& found) {
   const double scale = static_cast<double>(std::max(picture.width, picture.height)) / side;
   const auto fitted = [&](int length) { return std::clamp(static_cast<int>(std::lround(length / scale)), 1, side); };
   const auto outputs = network.run(to_planes(resize(picture, fitted(picture.width), fitted(picture.height))));
@@ -48,10 +49,14 @@ void detect(const OnnxModel& network, const Image& picture, int side, double lea
     const int columns = kSide / kStrides.at(level);
     const double unit = kStrides.at(level) * scale;
     for (int cell = 0; cell < columns * columns; ++cell) {
-      const auto chance = [&](size_t kind) { return std::clamp(outputs[kind * kStrides.size() + level][cell], 0.0F, 1.0F); };
+      const auto chance = [&](size_t kind) {
+        return std::clamp(outputs[kind * kStrides.size() + level][cell], 0.0F, 1.0F);
+      };
       const double score = std::sqrt(chance(0) * chance(1));
       if (score < least_score) continue;
-      const auto value = [&](int index) { return std::clamp<double>(outputs[2 * kStrides.size() + level][4 * cell + index], -columns, columns); };
+      const auto value = [&](int index) {
+        return std::clamp<double>(outputs[2 * kStrides.size() + level][4 * cell + index], -columns, columns);
+      };
       const std::div_t place = std::div(cell, columns);
       const double x = (place.rem + value(0)) * unit;
       const double y = (place.quot + value(1)) * unit;
@@ -90,7 +95,9 @@ std::vector<Rect> FaceDetector::faces(const Image& picture, double least_score) 
   std::ranges::stable_sort(kept, std::greater(), area);
   std::vector<Rect> regions;
   const auto pixel = [](double position) { return static_cast<int>(std::lround(position)); };
-  for (const Box& box : kept) regions.push_back({pixel(box.left), pixel(box.top), pixel(box.right) - pixel(box.left), pixel(box.bottom) - pixel(box.top)});
+  for (const Box& box : kept)
+    regions.push_back(
+        {pixel(box.left), pixel(box.top), pixel(box.right) - pixel(box.left), pixel(box.bottom) - pixel(box.top)});
   return regions;
 }
 

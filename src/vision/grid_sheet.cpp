@@ -36,13 +36,15 @@ void GridSheet::add(int cell, const Image& picture) {
 }
 
 Image GridSheet::draw() const {
-  const Size cell{std::ranges::max_element(cells_, {}, &Image::width)->width, std::ranges::max_element(cells_, {}, &Image::height)->height};
+  const Size cell{std::ranges::max_element(cells_, {}, &Image::width)->width,
+                  std::ranges::max_element(cells_, {}, &Image::height)->height};
   const int font = std::clamp(cell.width / kFontsInCell, kLeastFontPixels, kMostFontPixels);
   const int margin = rows_.size() > 1 || !rows_.front().empty() ? kMarginFonts * font : 0;
   const auto left_of = [&](size_t column) { return margin + static_cast<int>(column) * (cell.width + kGap); };
   const auto top_of = [&](size_t row) { return kHeaderFonts * font + static_cast<int>(row) * (cell.height + kGap); };
   Image sheet = filled({left_of(columns_.size()), top_of(rows_.size())}, 255);
-  for (size_t i = 0; i < columns_.size(); ++i) draw_label(sheet, {left_of(i), 0, cell.width, top_of(0)}, columns_[i], font);
+  for (size_t i = 0; i < columns_.size(); ++i)
+    draw_label(sheet, {left_of(i), 0, cell.width, top_of(0)}, columns_[i], font);
   for (size_t i = 0; i < rows_.size(); ++i) draw_label(sheet, {0, top_of(i), margin, cell.height}, rows_[i], font);
   for (size_t i = 0; i < cells_.size(); ++i) {
     paste(sheet, cells_[i], left_of(i % columns_.size()) + (cell.width - cells_[i].width) / 2,

@@ -138,7 +138,7 @@ Bytes InpaintRegion::scaled_mask(const Bytes& repaint) const {
   const Bytes shown = crop(repaint, {photo_->width, photo_->height}, 1, shown_);
   const Size placed{placed_.width, placed_.height};
   return crop(stretch_mask(shown, {shown_.width, shown_.height}, placed), placed, 1,
-                {-placed_.left, -placed_.top, options_.size.width, options_.size.height});
+              {-placed_.left, -placed_.top, options_.size.width, options_.size.height});
 }
 
 Image InpaintRegion::cut(const Image& image) const {

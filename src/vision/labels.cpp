@@ -18,7 +18,8 @@ namespace {
 std::u32string characters_of(std::string_view text) {
   std::u32string characters;
   for (int32_t next = 0; !text.empty();) {
-    text.remove_prefix(std::max<int64_t>(1, utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &next)));
+    text.remove_prefix(
+        std::max<int64_t>(1, utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &next)));
     characters += std::max<int32_t>(next, ' ');
   }
   return characters;
@@ -47,11 +48,13 @@ class Font {
     const int baseline = top + static_cast<int>(face_->size->metrics.ascender / kUnitsInPixel);
     for (const char32_t character : line) {
       const FT_GlyphSlotRec& glyph = load(character, FT_LOAD_RENDER);
-      const Rect ink{left + glyph.bitmap_left, baseline - glyph.bitmap_top, static_cast<int>(glyph.bitmap.width), static_cast<int>(glyph.bitmap.rows)};
+      const Rect ink{left + glyph.bitmap_left, baseline - glyph.bitmap_top, static_cast<int>(glyph.bitmap.width),
+                     static_cast<int>(glyph.bitmap.rows)};
       for (int y = std::max(ink.top, box.top); y < std::min(ink.bottom(), box.bottom()); ++y) {
         for (int x = std::max(ink.left, box.left); x < std::min(ink.right(), box.right()); ++x) {
           uint8_t* pixel = &image.rgb[(int64_t{y} * image.width + x) * 3];
-          std::fill_n(pixel, 3, *pixel * (255 - glyph.bitmap.buffer[(y - ink.top) * glyph.bitmap.pitch + x - ink.left]) / 255);
+          std::fill_n(pixel, 3,
+                      *pixel * (255 - glyph.bitmap.buffer[(y - ink.top) * glyph.bitmap.pitch + x - ink.left]) / 255);
         }
       }
       left += advance(glyph);

@@ -43,12 +43,14 @@ Image crop_overlay(const Image& image, Size whole, const Rect& region, Size size
   const Box box = cover_box(image.width, image.height, whole.width, whole.height);
   const auto across = [&](double x) { return std::lerp(box.left, box.right, x / whole.width); };
   const auto down = [&](double y) { return std::lerp(box.top, box.bottom, y / whole.height); };
-  return resize(image, {across(region.left), down(region.top), across(region.right()), down(region.bottom())}, size.width, size.height);
+  return resize(image, {across(region.left), down(region.top), across(region.right()), down(region.bottom())},
+                size.width, size.height);
 }
 
 void paste(Image& image, const Image& part, int left, int top) {
   for (int64_t y = 0; y < part.height; ++y) {
-    std::copy_n(&part.rgb[y * part.width * kColours], part.width * kColours, &image.rgb[((top + y) * image.width + left) * kColours]);
+    std::copy_n(&part.rgb[y * part.width * kColours], part.width * kColours,
+                &image.rgb[((top + y) * image.width + left) * kColours]);
   }
 }
 

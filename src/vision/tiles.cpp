@@ -13,7 +13,8 @@ Tiles::Axis::Axis(int its_length, int side, int overlap, int multiple)
   if (tile == length) return;
   overlap = std::min(overlap, tile / 2);
   count = static_cast<int>(ceil_div(length - overlap, tile - overlap));
-  tile = std::clamp(static_cast<int>(round_up(ceil_div(length + (count - 1) * overlap, count), multiple)), kMinSide, tile);
+  tile =
+      std::clamp(static_cast<int>(round_up(ceil_div(length + (count - 1) * overlap, count), multiple)), kMinSide, tile);
 }
 
 std::vector<float> Tiles::Axis::shares(int index) const {

@@ -7,8 +7,8 @@ namespace tandem {
 
 class Tiles {
  public:
-  /// The fewest tiles of at most `side` that overlap by at least `overlap`, each as small as it can then be. Their sides
-  /// are multiples of `multiple`. The picture must have `kMinSide`, and the overlap be at most half of `side`.
+  /// The fewest tiles of at most `side` that overlap by at least `overlap`, each as small as it can then be. Their
+  /// sides are multiples of `multiple`. The picture must have `kMinSide`, and the overlap be at most half of `side`.
   Tiles(Size picture, int side, int overlap, int multiple);
 
   int count() const { return columns_.count * rows_.count; }
@@ -23,7 +23,9 @@ class Tiles {
   struct Axis {
     Axis(int its_length, int side, int overlap, int multiple);
 
-    int start(int index) const { return count == 1 ? 0 : static_cast<int>(int64_t{length - tile} * index / (count - 1)); }
+    int start(int index) const {
+      return count == 1 ? 0 : static_cast<int>(int64_t{length - tile} * index / (count - 1));
+    }
     /// For each pixel of a tile, its share of the result.
     std::vector<float> shares(int index) const;
 

@@ -12,6 +12,11 @@ TEST_P(Ops, Activations) {
   expect_right(concat(concat(silu(x), gelu(x), -1), quick_gelu(x.slice(-1, 3, 10)), -1));
 }
 
+TEST_P(Ops, PreluHasOneSlopeOrOneForEachChannel) {
+  const Value x = input("x", {1, 3, 5, 16});
+  expect_right(concat(prelu(x, input("slopes", {16})), prelu(x, input("slope", {1})), -1));
+}
+
 TEST_P(Ops, ArithmeticBroadcasts) {
   const Value x = input("x", {2, 3, 5, 16});
   expect_right((x + input("each_image", {2, 1, 1, 16})) * input("scalar", {3}).slice(0, 1, 2) -

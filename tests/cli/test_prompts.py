@@ -36,7 +36,7 @@ def test_a_list_of_tags_is_cut_at_a_comma_unless_it_is_literal(server):
 
 @pytest.mark.parametrize(
     ("prompt", "words"),
-    [("a [red:green:0.5] circle", "prompt editing"), ("[a|b]", "alternation"), ("embedding:gone", "no such embedding")],
+    [("a (red)1.3 circle", "weights after a bracket"), ("embedding:gone", "no such embedding")],
 )
 def test_syntax_that_is_not_followed_is_not_drawn(tandem, prompt, words):
     assert words in tandem.error(prompt, *TINY.arguments()[1:], CPU.single)
@@ -63,9 +63,9 @@ def test_emphasis_of_a_mean_of_zero_gives_a_picture(tandem, processor, model):
 
 
 def test_restoring_names_what_it_left_out(server):
-    reply = restored(server, "a\nSteps: 9, Sampler: DPM2 a, Seed: 1, Hires upscale: 2, Hires upscaler: 4x-UltraSharp")
+    reply = restored(server, "a\nSteps: 9, Sampler: DPM2 a, Seed: 1, ENSD: 31337")
     assert reply["request"]["steps"] == 9
-    assert reply["warnings"] == ["left out: Hires upscaler: 4x-UltraSharp; Sampler: DPM2 a"]
+    assert reply["warnings"] == ["left out: ENSD: 31337; Sampler: DPM2 a"]
 
 
 def test_only_the_last_line_is_settings(server):

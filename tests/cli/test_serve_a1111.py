@@ -174,11 +174,10 @@ def test_inpainting_keeps_the_very_pixels_outside_the_mask(server, only_masked, 
     "fields",
     [
         {"restore_faces": True},
-        {"subseed_strength": 0.3},
         {"override_settings": {"tiling": True}},
         {"script_name": "X/Y/Z plot"},
-        {"enable_hr": True, "hr_upscaler": "R-ESRGAN 4x+"},
-        {"alwayson_scripts": {"ADetailer": {"args": [True, {}]}}},
+        {"enable_hr": True, "hr_upscaler": "Latent (bicubic)"},
+        {"alwayson_scripts": {"Regional Prompter": {"args": [True]}}},
         {"alwayson_scripts": {"controlnet": {"args": [{"model": "lines", "module": "openpose"}]}}},
         with_unit(model="None", module="reference_only"),
         with_unit(mask_image=encoded(INPUTS / "mask.png")),
@@ -192,7 +191,7 @@ def test_inpainting_keeps_the_very_pixels_outside_the_mask(server, only_masked, 
         {"override_settings": {"emphasis": "No norm"}},
         {"override_settings": {"sgm_noise_multiplier": True}},
         {"cfg_scale": 0.5},
-        {"prompt": "a [red:green:0.5] circle"},
+        {"prompt": "a <hypernet:anime:1> circle"},
         {"prompt": "a circle AND a square"},
     ],
 )
@@ -221,7 +220,8 @@ def test_open_webuis_calls(tmp_path, models_dir):
 
 def test_sillytaverns_calls(server):
     names = {kind: [entry["name"] for entry in server.get(SD + kind)] for kind in ("samplers", "schedulers")}
-    assert server.get(SD + "upscalers") == server.get(SD + "sd-vae") == []
+    assert server.get(SD + "sd-vae") == []
+    assert [entry["name"] for entry in server.get(SD + "upscalers")] == ["None", "Lanczos"]
     (upscaler,) = server.get(SD + "latent-upscale-modes")
     idle = server.get(SD + "progress")
     assert (idle["progress"], idle["state"]["job_count"]) == (0, 0)

@@ -136,10 +136,10 @@ def test_restored_settings_draw_the_same_picture(studio, route):
 
 def test_restoring_names_what_it_left_out(studio):
     info, content = PngImagePlugin.PngInfo(), io.BytesIO()
-    info.add_text("parameters", "a\nSteps: 9, Sampler: DPM2 a, Hires upscale: 2, Hires upscaler: 4x-UltraSharp")
+    info.add_text("parameters", "a\nSteps: 9, Sampler: DPM2 a, ENSD: 31337")
     Image.new("RGB", (8, 8)).save(content, "PNG", pnginfo=info)
     studio.drop(content.getvalue())
-    expect(studio.toast).to_contain_text("restored in part. Left out: Hires upscaler: 4x-UltraSharp; Sampler: DPM2 a")
+    expect(studio.toast).to_contain_text("restored in part. Left out: ENSD: 31337; Sampler: DPM2 a")
 
 
 def test_a_jobs_warnings_are_under_its_picture(studio):

@@ -48,7 +48,8 @@ TEST(Parameters, NameWhatIsLeftOut) {
       "Denoising strength: 0.4, ENSD: 31337, Hires upscale: 1.5, Hires steps: 8, Hires upscaler: 4x-UltraSharp, "
       "Version: f2.0.1");
   ASSERT_TRUE(restored);
-  EXPECT_THAT(restored->left_out, ElementsAre("ENSD: 31337", "Hires upscaler: 4x-UltraSharp", "Sampler: DPM2 a"));
+  EXPECT_THAT(restored->left_out, ElementsAre("ENSD: 31337", "Sampler: DPM2 a"));
+  EXPECT_EQ(restored->request.hires_upscaler, "4x-UltraSharp");
   EXPECT_EQ(restored->request.prompt, "a cat ");
   EXPECT_EQ(restored->request.hires_steps, 8);
   EXPECT_TRUE(restored->request.follows_a1111());

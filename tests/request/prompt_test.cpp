@@ -41,24 +41,17 @@ TEST(Prompts, WhatCannotBeDrawnIsRefused) {
 }
 
 TEST(Prompts, OtherProgramsSyntaxIsRefusedByName) {
-  for (const auto& [prompt, name] :
-       std::initializer_list<std::pair<std::string, const char*>>{{"a [red:green:0.5] circle", "prompt editing"},
-                                                                  {"a [red::12] circle", "prompt editing"},
-                                                                  {"a ([(red:1.2):.5]) circle", "prompt editing"},
-                                                                  {"a [cow|horse]", "alternation"},
-                                                                  {"a {red|blue} car", "wildcards"},
-                                                                  {"a __animals/cats__", "wildcards"},
-                                                                  {"a __hair color__", "wildcards"},
-                                                                  {"[red :( :green:0.5]", "prompt editing"},
-                                                                  {"${c=red} ${c}", "variables"},
-                                                                  {"a (red)1.3 car", "weights"},
-                                                                  {"a (red)++ car", "weights"},
-                                                                  {"a 1.5::red:: car", "weights"},
-                                                                  {"a cat --ar 16:9", "options"},
-                                                                  {"a cat\nNegative prompt: ugly", "settings"},
-                                                                  {"<hypernet:anime:1>", "hypernetworks"},
-                                                                  {"<segment:face>", "tags but"},
-                                                                  {"<lora:ink:0.5", "closing >"}}) {
+  for (const auto& [prompt, name] : std::initializer_list<std::pair<std::string, const char*>>{
+           {"a [red:green:blue:0.5] circle", "more than two colons"},
+           {"${c=red} ${c}", "variables"},
+           {"a (red)1.3 car", "weights"},
+           {"a (red)++ car", "weights"},
+           {"a 1.5::red:: car", "weights"},
+           {"a cat --ar 16:9", "options"},
+           {"a cat\nNegative prompt: ugly", "settings"},
+           {"<hypernet:anime:1>", "hypernetworks"},
+           {"<segment:face>", "tags but"},
+           {"<lora:ink:0.5", "closing >"}}) {
     EXPECT_THROWS(Unsupported, check_prompt_syntax({.prompt = prompt}), name) << prompt;
     EXPECT_THROWS(Unsupported, check_prompt_syntax({.negative = prompt}), name) << prompt;
     EXPECT_NO_THROW(check_prompt_syntax({.prompt = prompt, .literal = true})) << prompt;
@@ -68,6 +61,17 @@ TEST(Prompts, OtherProgramsSyntaxIsRefusedByName) {
   EXPECT_THROWS(Unsupported, check_prompt_syntax({.negative = "<lora:ink:1>"}), "negative prompt");
   EXPECT_THROWS(Unsupported, check_prompt_syntax({.prompt = "a cat AND a dog", .conventions = Conventions::A1111}),
                 "AND");
+}
+
+TEST(Prompts, WhatAnEarlierVersionDrewAsWordsIsEscaped) {
+  for (const auto& [prompt, escaped] :
+       std::initializer_list<std::pair<std::string, const char*>>{{"a [red:green:0.5]", R"(a [red:green\:0.5])"},
+                                                                  {"a [cow|horse]", R"(a [cow\|horse])"},
+                                                                  {"a {red|blue|tan}", R"(a {red\|blue\|tan})"},
+                                                                  {"a __hair color__", R"(a _\_hair color__)"}}) {
+    EXPECT_NO_THROW(check_prompt_syntax({.prompt = prompt})) << prompt;
+    EXPECT_EQ(escape_later_syntax(prompt, /*is_negative=*/false), escaped);
+  }
 }
 
 TEST(Prompts, WhatOnlyResemblesSuchSyntaxIsWords) {

@@ -126,7 +126,8 @@ Task ModelCache::task(const Request& request, bool previews) {
     face_models = [&] { return loader_.resolver().instantid(request.instantid, /*needs_detection=*/true); };
   image_cache_.add_faces(request, decoded, face_models);
 
-  Task task = request.is_postprocessed() ? postprocessed_task(checked, decoded, previews) : drawing_task(checked, decoded, previews);
+  Task task = request.is_postprocessed() ? postprocessed_task(checked, decoded, previews)
+                                         : drawing_task(checked, decoded, previews);
   task.file_identities = std::move(identities);
   return task;
 }

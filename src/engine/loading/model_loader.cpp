@@ -180,7 +180,8 @@ void ModelLoader::expand_wildcards(Request& request) {
   constexpr int64_t kMaxFile = 16 * kMiB;
   tandem::expand_wildcards(request, [&](const std::string& name) -> std::span<const std::string> {
     const ResolvedPath& file = resolver_.find(ModelKind::Wildcard, name);
-    if (!wildcards_.contains(file)) wildcards_.emplace(file, parse_wildcard_file(read_text(file.path, kMaxFile), file.path));
+    if (!wildcards_.contains(file))
+      wildcards_.emplace(file, parse_wildcard_file(read_text(file.path, kMaxFile), file.path));
     return wildcards_.at(file);
   });
 }
@@ -200,7 +201,7 @@ ModelParts::Shared ModelLoader::component(ModelKind kind, const ResolvedPath& fi
     options.model = file.path;
     return std::make_shared<const Component>(kind == ModelKind::Vae            ? open_vae(options)
                                              : kind == ModelKind::ControlNet   ? open_controlnet(options)
-: kind == ModelKind::Upscaler ? open_upscaler(file.path)
+                                             : kind == ModelKind::Upscaler     ? open_upscaler(file.path)
                                              : kind == ModelKind::ImageEncoder ? open_image_encoder(options)
                                                                                : open_ip_adapter(file.path));
   });
@@ -288,7 +289,9 @@ std::shared_ptr<const Embedding> ModelLoader::embedding(const ResolvedPath& file
 }
 
 Embeddings ModelLoader::embeddings(const Request& request, Warnings& warnings) {
-  const std::string prompts = join(std::array{request.prompt, request.negative.value_or(""), request.detailer_prompt, request.detailer_negative}, "\n");
+  const std::string prompts = join(
+      std::array{request.prompt, request.negative.value_or(""), request.detailer_prompt, request.detailer_negative},
+      "\n");
   Embeddings all;
   for (const EmbeddingUse& use : request.embeddings) {
     const ResolvedPath& file = resolver_.find(ModelKind::Embedding, use.name);

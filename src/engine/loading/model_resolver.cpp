@@ -15,9 +15,9 @@ namespace {
 namespace fs = std::filesystem;
 
 /// In the order of ModelKind.
-constexpr std::array kKinds = {"model",       "VAE",        "LoRA",          "embedding",
-                               "ControlNet",  "IP-Adapter", "image encoder", "InstantID folder",
-                               "text encoder", "upscaler", "wildcard"};
+constexpr std::array kKinds = {"model",        "VAE",        "LoRA",          "embedding",
+                               "ControlNet",   "IP-Adapter", "image encoder", "InstantID folder",
+                               "text encoder", "upscaler",   "wildcard"};
 /// A1111 lists Real-ESRGAN's files under other names.
 constexpr std::pair<std::string_view, std::string_view> kUpscalerNames[] = {
     {"R-ESRGAN 4x+", "RealESRGAN_x4plus"},
@@ -99,10 +99,10 @@ std::string ModelResolver::look_up(ModelKind kind, std::string name) {
   std::vector<std::string> names;
   for (const CatalogEntry& entry : listed(kind)) names.push_back(entry.name);
   throw UnknownName("there is no {} {}{}{}", name_of(kind), quote(name),
-kind == ModelKind::Wildcard ? " in the folder wildcards under --models-dir" :
-                    !may_be_a_path ? " among those listed"
-                    : scanned      ? ", as a path or under --models-dir"
-                                   : "; give its path, or a --models-dir that holds it",
+                    kind == ModelKind::Wildcard ? " in the folder wildcards under --models-dir"
+                    : !may_be_a_path            ? " among those listed"
+                    : scanned                   ? ", as a path or under --models-dir"
+                                                : "; give its path, or a --models-dir that holds it",
                     suggestion(name, names));
 }
 
@@ -117,7 +117,8 @@ Aliases ModelResolver::named_files(const Request& request) {
   for (const TextEncoderUse& each : request.text_encoders) check_name(ModelKind::TextEncoder, each.name);
   check_name(ModelKind::InstantId, request.instantid);
   for (const LoraUse& lora : all_loras(request)) check_name(ModelKind::Lora, lora.name);
-  for (const LoraUse& lora : all_loras({.prompt = request.detailer_prompt, .literal = request.literal})) check_name(ModelKind::Lora, lora.name);
+  for (const LoraUse& lora : all_loras({.prompt = request.detailer_prompt, .literal = request.literal}))
+    check_name(ModelKind::Lora, lora.name);
   for (const std::string& upscaler : {request.upscaler, request.hires_upscaler}) {
     if (upscaler != kLanczos) check_name(ModelKind::Upscaler, upscaler);
   }

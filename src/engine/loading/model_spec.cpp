@@ -19,7 +19,8 @@ std::shared_ptr<const Graph> ModelSpec::graph(const GraphKey& key, bool cfg_para
   cfg_parallel = cfg_parallel && key.cfg_branches > 1;
   const std::scoped_lock lock(mutex_);
   return graphs_.get({key, cfg_parallel}, [&] {
-    return std::make_shared<const Graph>(upscaler_ ? build_upscaling(*upscaler_, precisions_.usual, key.size) : build_pipeline(*family_, precisions_, key, cfg_parallel));
+    return std::make_shared<const Graph>(upscaler_ ? build_upscaling(*upscaler_, precisions_.usual, key.size)
+                                                   : build_pipeline(*family_, precisions_, key, cfg_parallel));
   });
 }
 
@@ -38,6 +39,8 @@ Workload PlanKey::work(std::vector<int> model_calls, int images) const {
   return {get_graph, graph.cfg_branches, std::move(model_calls), images};
 }
 
-Workload PlanKey::least_work() const { return work(std::vector(spec->upscaler() ? 0 : denoise_passes(spec->family(), graph).size(), 1), 1); }
+Workload PlanKey::least_work() const {
+  return work(std::vector(spec->upscaler() ? 0 : denoise_passes(spec->family(), graph).size(), 1), 1);
+}
 
 }  // namespace tandem

@@ -63,7 +63,8 @@ std::vector<ImageTask> all_passes(const std::vector<ImageTask>& images) {
   std::vector<ImageTask> all;
   for (const ImageTask& image : images) {
     const auto& postprocessing = image.task->postprocessing;
-    for (const auto& pass : postprocessing ? postprocessing->passes() : std::vector{image.task}) all.push_back({.task = pass});
+    for (const auto& pass : postprocessing ? postprocessing->passes() : std::vector{image.task})
+      all.push_back({.task = pass});
   }
   return all;
 }
@@ -71,7 +72,8 @@ std::vector<ImageTask> all_passes(const std::vector<ImageTask>& images) {
 Request first_pass_request(Request whole) {
   Request r = without_later_passes(whole);
   if (whole.hires_upscaler.empty()) {
-    std::tie(r.hires_size, r.hires_steps, r.hires_strength) = std::tie(whole.hires_size, whole.hires_steps, whole.hires_strength);
+    std::tie(r.hires_size, r.hires_steps, r.hires_strength) =
+        std::tie(whole.hires_size, whole.hires_steps, whole.hires_strength);
   } else {
     r.refiner.clear();
     r.refiner_start.reset();
@@ -88,7 +90,8 @@ Request hires_request(const Request& whole) {
 Request face_request(const Request& whole, Size size) {
   Request r = over_a_part(whole, size, whole.detailer_strength.value());
   r.prompt = detailer_prompt(whole.detailer_prompt, whole.prompt);
-  if (!whole.detailer_negative.empty()) r.negative = detailer_prompt(whole.detailer_negative, whole.negative.value_or(""));
+  if (!whole.detailer_negative.empty())
+    r.negative = detailer_prompt(whole.detailer_negative, whole.negative.value_or(""));
   if (whole.detailer_steps) r.steps = whole.detailer_steps;
   r.mask = stand_in("the face");
   r.mask_area = MaskArea::Masked;

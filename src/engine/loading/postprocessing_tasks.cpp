@@ -27,12 +27,15 @@ void fill_in_defaults(Request& r) {
 }
 
 Size upscaled_size(Size from, double factor) {
-  const Size to{static_cast<int>(std::lround(from.width * factor)), static_cast<int>(std::lround(from.height * factor))};
+  const Size to{static_cast<int>(std::lround(from.width * factor)),
+                static_cast<int>(std::lround(from.height * factor))};
   if (pixels(to) <= kMaxImagePixels && std::max(to.width, to.height) <= kMaxImageSide) return to;
-  throw InputError("upscale {}: {} would become {}, and the limit is 8192x8192 pixels; try {:.2f} or less", factor,
-                   to_string(from), to_string(to),
-                   std::floor(100 * std::min(std::sqrt(static_cast<double>(kMaxImagePixels) / static_cast<double>(pixels(from))),
-                                             static_cast<double>(kMaxImageSide) / std::max(from.width, from.height))) / 100);
+  throw InputError(
+      "upscale {}: {} would become {}, and the limit is 8192x8192 pixels; try {:.2f} or less", factor, to_string(from),
+      to_string(to),
+      std::floor(100 * std::min(std::sqrt(static_cast<double>(kMaxImagePixels) / static_cast<double>(pixels(from))),
+                                static_cast<double>(kMaxImageSide) / std::max(from.width, from.height))) /
+          100);
 }
 
 Tiles tiles_for(Request& r, Size picture, Size usual, int multiple) {
@@ -44,7 +47,8 @@ Tiles tiles_for(Request& r, Size picture, Size usual, int multiple) {
   if (2 * overlap > side) throw InputError("tile-overlap {}: it must be at most half of a tile's {}", overlap, side);
   const Tiles tiles(picture, side, overlap, multiple);
   if (tiles.count() <= kMaxTiles) return tiles;
-  throw InputError("tile-size {}: {} would be {} tiles, and the limit is {}", side, to_string(picture), tiles.count(), kMaxTiles);
+  throw InputError("tile-size {}: {} would be {} tiles, and the limit is {}", side, to_string(picture), tiles.count(),
+                   kMaxTiles);
 }
 
 }  // namespace
@@ -53,7 +57,8 @@ std::shared_ptr<const Model> ModelCache::upscaler_model(const std::string& name)
   const ModelParts::Shared network = loader_.upscaler(name);
   return upscalers_.get(network, [&] {
     const auto spec = specs_.get(network->config_json, [&] {
-      return std::make_shared<ModelSpec>(UpscalerConfig::read(network->config()), upscaler_precision(precision_, hardware_));
+      return std::make_shared<ModelSpec>(UpscalerConfig::read(network->config()),
+                                         upscaler_precision(precision_, hardware_));
     });
     const auto tensors = std::make_shared<TensorMap>();
     add_prefixed(*tensors, kUpscaler, *network);
@@ -71,8 +76,10 @@ Postprocessing::Enlargement ModelCache::enlargement(const std::string& upscaler,
   const int scale = network->spec->upscaler().value().scale;
   do {
     if (pixels(from) * scale * scale > kMaxUpscaledPixels) {
-      throw InputError("upscaler {} enlarges by {}, so {} would pass the limit of 16384x16384 pixels on its way; take a "
-                       "network that enlarges less, or Lanczos", quote(upscaler), scale, to_string(from));
+      throw InputError(
+          "upscaler {} enlarges by {}, so {} would pass the limit of 16384x16384 pixels on its way; take a "
+          "network that enlarges less, or Lanczos",
+          quote(upscaler), scale, to_string(from));
     }
     result.passes.push_back(std::make_shared<const Task>(
         Task{.key = {network->spec, {.size = from}}, .steps = 1, .model = network, .weights = weights({}, network)}));
@@ -81,7 +88,8 @@ Postprocessing::Enlargement ModelCache::enlargement(const std::string& upscaler,
   return result;
 }
 
-Postprocessing::Pass ModelCache::later_pass(std::string_view field, const Request& request, DecodedInputs decoded, bool previews) {
+Postprocessing::Pass ModelCache::later_pass(std::string_view field, const Request& request, DecodedInputs decoded,
+                                            bool previews) {
   if (!request.face) decoded.face = decoded.pose = nullptr;
   if (request.references.empty()) decoded.references.clear();
   Request masked = request;
@@ -108,7 +116,8 @@ Task ModelCache::postprocessed_task(const Request& request, const DecodedInputs&
   Postprocessing all;
   const bool has_size_of_image = request.keeps_image() || (r.is_masked() && !r.no_overlay);
   Size size = has_size_of_image ? size_of(decoded.image->image) : r.hires_size.value_or(r.size.value());
-  if (!request.keeps_image()) all.first = std::make_shared<const Task>(drawing_task(first_pass_request(r), decoded, previews));
+  if (!request.keeps_image())
+    all.first = std::make_shared<const Task>(drawing_task(first_pass_request(r), decoded, previews));
   if (!r.hires_upscaler.empty()) {
     all.hires_enlargement = enlargement(r.hires_upscaler, *r.size, covering_size(*r.size, size));
     all.hires = later_pass("hires-upscaler", hires_request(r), decoded, previews);

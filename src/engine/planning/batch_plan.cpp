@@ -80,7 +80,8 @@ void check_fit(const std::vector<ImageTask>& batch, Hardware& hardware, const Po
   std::optional<DoesNotFit> hardest;
   for (const auto& [key, task] : largest) {
     try {
-      if (!fits(task->key.least_work(), devices_for(*task, hardware, policy), hardware.host(), policy_for(*task, policy)))
+      if (!fits(task->key.least_work(), devices_for(*task, hardware, policy), hardware.host(),
+                policy_for(*task, policy)))
         deploy(*task, 1, hardware, policy);
     } catch (const DoesNotFit& refusal) {
       if (!hardest || refusal.minimum_bytes > hardest->minimum_bytes) hardest = refusal;
@@ -100,7 +101,9 @@ PlanSummary plan_batch(const std::vector<ImageTask>& batch, Hardware& hardware, 
     const auto& [task, count] = entry;
     // Replicas that were asked for work on different plans side by side.
     const int side_by_side = policy.mode == Mode::Replicate ? static_cast<int>(images.size()) : count;
-    if (by_key.size() > 1) summary.reasons.push_back(formatted("{} {} of {}:", key.spec->upscaler() ? "To upscale" : "For", count, to_string(key.graph.size)));
+    if (by_key.size() > 1)
+      summary.reasons.push_back(
+          formatted("{} {} of {}:", key.spec->upscaler() ? "To upscale" : "For", count, to_string(key.graph.size)));
     summary.add(deploy(*task, side_by_side, hardware, policy), count);
   }
   summary.images = static_cast<int>(batch.size());

@@ -64,8 +64,8 @@ void Replica::load(const PreparedImage& image) {
 
 void Replica::admit(PreparedImage& image) {
   const Plan& next = image.chosen.plan();
-  ImageStarted start{image.index, image.request(), image.task->steps,      next.device_ids(),
-                     {},          image.chosen.seconds,    image.amortized_seconds};
+  ImageStarted start{image.index, image.request(),      image.task->steps,      next.device_ids(),
+                     {},          image.chosen.seconds, image.amortized_seconds};
   for (const DevicePlan& device : next.devices) start.planned_bytes.push_back(device.planned_bytes());
   image.batch->notify(&Callbacks::on_start, std::move(start));
 
@@ -191,7 +191,8 @@ void Replica::deliver() {
       continue;
     }
     if (task.key.graph.wide_autoencoder) on_overflow_.mended(task.model);
-    const auto hand_over = [result, region = slot.image.inputs ? slot.image.inputs->pictures().inpaint_region() : nullptr](Callbacks& callbacks) {
+    const auto hand_over = [result, region = slot.image.inputs ? slot.image.inputs->pictures().inpaint_region()
+                                                               : nullptr](Callbacks& callbacks) {
       if (region) result->image = region->composite(result->image);
       if (callbacks.on_result) callbacks.on_result(std::move(*result));
     };

@@ -160,8 +160,9 @@ PreparedImage Scheduler::prepare(QueuedBatch& queued) {
     queued.decoded_task = image.task;
   }
   if (!task.key.spec->upscaler()) {
-    image.inputs = std::make_unique<ImageInputs>(task.key.spec->family(), task.model->tokenizers, task.model->weights.tensors(),
-                                    image.request(), image.pictures ? *image.pictures : queued.decoded, task.key.graph.previews);
+    image.inputs = std::make_unique<ImageInputs>(
+        task.key.spec->family(), task.model->tokenizers, task.model->weights.tensors(), image.request(),
+        image.pictures ? *image.pictures : queued.decoded, task.key.graph.previews);
   }
   image.images_left = arrangement_.images_left--;
   image.balance = policy_.balance;

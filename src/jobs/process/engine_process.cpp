@@ -42,8 +42,7 @@ class Heartbeat {
 
 std::string encode(ImageResult& result, ImageEncoding encoding) {
   try {
-    return encode_image(result.image, encoding.format, result.parameters(),
-                        encoding.quality);
+    return encode_image(result.image, encoding.format, result.parameters(), encoding.quality);
   } catch (const InputError& error) {
     // The longest prompts do not fit in a JPEG. The job has them all the same.
     result.notes.warnings.push_back(formatted("the file goes without its settings: {}", error.what()));

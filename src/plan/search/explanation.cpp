@@ -68,8 +68,9 @@ std::string describe_memory_savings(const Plan& plan) {
   if (plan.splits_rows && plan.mesh.rows == 1) text += " Each decodes a band of the image's rows.";
   if (plan.is_tiled) {
     const bool spills = std::ranges::count(plan.graph.tensors, TensorKind::Spilled, &Tensor::kind) > 0;
-    text += spills ? " The decoder is tiled in bands, and keeps its largest tensors in RAM."
-                   : " The decoder is tiled in bands.";
+    const bool upscales = plan.graph.stages.back().name == "upscale";
+    text += formatted(" The {} is tiled in bands{}.", upscales ? "upscaler" : "decoder",
+                      spills ? ", and keeps its largest tensors in RAM" : "");
   }
   return text;
 }

@@ -198,8 +198,10 @@ constexpr A1111Field kFields[] = {
     {Detailer, Obeyed,
      "ad_model|ad_tab_enable|ad_prompt|ad_negative_prompt|ad_confidence|ad_mask_k|ad_mask_k_largest|ad_dilate_erode|"
      "ad_mask_blur|ad_denoising_strength|ad_inpaint_only_masked_padding|ad_use_steps|ad_steps"},
-    {Detailer, Refused, "ad_inpaint_only_masked", "ADetailer inpaint only masked", "true", "detailer over the whole picture"},
-    {Detailer, Refused, "ad_mask_min_ratio|ad_x_offset|ad_y_offset|ad_mask_merge_invert", "", kOff, "way to filter, move or merge faces"},
+    {Detailer, Refused, "ad_inpaint_only_masked", "ADetailer inpaint only masked", "true",
+     "detailer over the whole picture"},
+    {Detailer, Refused, "ad_mask_min_ratio|ad_x_offset|ad_y_offset|ad_mask_merge_invert", "", kOff,
+     "way to filter, move or merge faces"},
     {Detailer, Refused, "ad_mask_max_ratio", "", "1", "way to filter faces by size"},
     {Detailer, Refused, "ad_mask_filter_method", "", "Area", "way to rank faces but by area"},
     {Detailer, Refused,

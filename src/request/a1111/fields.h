@@ -1,5 +1,5 @@
-// Every field and setting of A1111 1.10, Forge, sd-webui-controlnet and ADetailer, and what Tandem does about each. The code that
-// obeys a field is elsewhere: server/a1111/ for the API, and parameters_reader.cpp for an image's infotext.
+// Every field and setting of A1111 1.10, Forge, sd-webui-controlnet and ADetailer, and what Tandem does about each. The
+// code that obeys a field is elsewhere: server/a1111/ for the API, and parameters_reader.cpp for an image's infotext.
 #pragma once
 
 #include <string_view>

@@ -136,7 +136,8 @@ std::string a1111_parameters(const Request& resolved, std::string_view model_nam
   Settings settings;
   if (!resolved.needs_model()) {
     add_postprocessing(settings, resolved);
-    return split_parameters(source_text).empty() ? settings.line() : formatted("{}, {}", trim(source_text), settings.line());
+    return split_parameters(source_text).empty() ? settings.line()
+                                                 : formatted("{}, {}", trim(source_text), settings.line());
   }
   settings.add("Steps", resolved.steps.value());
   settings.add("Sampler", a1111_name(resolved.sampler.value()));

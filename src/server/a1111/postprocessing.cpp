@@ -40,7 +40,8 @@ double scale_in(const Json& body, const Attachment& picture) {
   const ImageHeader header = checked_header(*picture.content, picture.name);
   const double across = number_in(body, "upscaling_resize_w", kDefaultSide, 1, kMaxImageSide) / header.width;
   const double down = number_in(body, "upscaling_resize_h", kDefaultSide, 1, kMaxImageSide) / header.height;
-  if (std::abs(across - down) * std::max(header.width, header.height) >= 0.5 && member(body, "upscaling_crop") != false) {
+  if (std::abs(across - down) * std::max(header.width, header.height) >= 0.5 &&
+      member(body, "upscaling_crop") != false) {
     refuse_a1111_field("upscaling_crop", "cropping to other proportions here");
   }
   return std::max(across, down);
@@ -50,7 +51,8 @@ double scale_in(const Json& body, const Attachment& picture) {
 
 std::string read_upscaler(const std::string& name, std::string_view key) {
   if (name == "Latent") return "";
-  if (name.starts_with("Latent (") || name == "Nearest") refuse_a1111_field(formatted("{} {}", key, quote(name)), "such upscaler");
+  if (name.starts_with("Latent (") || name == "Nearest")
+    refuse_a1111_field(formatted("{} {}", key, quote(name)), "such upscaler");
   return parse_upscaler(name == "None" ? kLanczos : name);
 }
 
@@ -72,7 +74,9 @@ Reply enlarge_image(JobService& service, HttpCall& call) {
     call.drop_body();
     check_a1111_fields(body, A1111Scope::Extras, submission.warnings);
     const Attachment picture = attachment_from(member(body, "image"), "image");
-    submission.request = {.image = picture, .strength = 0, .upscale = scale_in(body, picture),
+    submission.request = {.image = picture,
+                          .strength = 0,
+                          .upscale = scale_in(body, picture),
                           .upscaler = read_upscaler(text_in(body, "upscaler_1", "None"), "upscaler_1")};
   }
   JobService::Outcome outcome = service.generate(std::move(submission), call);

@@ -114,7 +114,8 @@ void read_hires(const Json& body, int multiple, Request& request) {
     request.hires_scale =
         number_in(body, "hr_scale", request.hires_scale.value_or(kDefaultHiresScale), 1, kMaxHiresScale);
   }
-  if (const std::string name = text_in(body, "hr_upscaler"); !name.empty()) request.hires_upscaler = read_upscaler(name, "hr_upscaler");
+  if (const std::string name = text_in(body, "hr_upscaler"); !name.empty())
+    request.hires_upscaler = read_upscaler(name, "hr_upscaler");
   if (is_set(member(body, "hr_second_pass_steps"))) take(request, "hires-steps", body, "hr_second_pass_steps");
   request.hires_strength =
       number_in(body, "denoising_strength", request.hires_strength.value_or(kDefaultStrength), 0, 1);

@@ -1,6 +1,6 @@
 // The parts of a pipeline that come from files of their own: VAEs, ControlNets, IP-Adapters and their image encoders,
-// text embeddings, InstantID and upscalers. Only an embedding's data is read. What belongs to another family of model is an
-// InputError that says what it is.
+// text embeddings, InstantID and upscalers. Only an embedding's data is read. What belongs to another family of model
+// is an InputError that says what it is.
 #pragma once
 
 #include <array>

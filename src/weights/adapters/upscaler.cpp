@@ -62,7 +62,9 @@ class Shapes {
   /// Of a 3x3 convolution's weight, or else zero.
   int64_t channels(const std::string& layer, size_t axis) const {
     const auto found = tensors_.find(layer + ".weight");
-    return found != tensors_.end() && found->second.shape.size() == 4 && found->second.shape[3] == 3 ? found->second.shape[axis] : 0;
+    return found != tensors_.end() && found->second.shape.size() == 4 && found->second.shape[3] == 3
+               ? found->second.shape[axis]
+               : 0;
   }
 
   template <class Name>
@@ -81,14 +83,18 @@ class Shapes {
         std::ssize(tensors_) != 2 * (kLayersInBlock * blocks + levels + kOtherLayers)) {
       return std::nullopt;
     }
-    return nlohmann::json{{"width", channels("conv_first", 0)}, {"depth", blocks}, {"growth", channels("body.0.rdb1.conv1", 0)},
-                          {"scale", (1 << levels) / patch}, {"input_patch", patch}};
+    return nlohmann::json{{"width", channels("conv_first", 0)},
+                          {"depth", blocks},
+                          {"growth", channels("body.0.rdb1.conv1", 0)},
+                          {"scale", (1 << levels) / patch},
+                          {"input_patch", patch}};
   }
 
   std::optional<nlohmann::json> as_compact() const {
     const int64_t layers = count_layers([](int64_t i) { return formatted("body.{}", 2 * i); });
     const int64_t scale = side_for(channels(formatted("body.{}", 2 * layers - 2), 0));
-    if (layers < 2 || scale == 0 || channels("body.0", 1) != kColours || std::ssize(tensors_) != 3 * layers - 1) return std::nullopt;
+    if (layers < 2 || scale == 0 || channels("body.0", 1) != kColours || std::ssize(tensors_) != 3 * layers - 1)
+      return std::nullopt;
     return nlohmann::json{{"compact", true}, {"width", channels("body.0", 0)}, {"depth", layers - 2}, {"scale", scale}};
   }
 

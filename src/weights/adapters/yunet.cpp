@@ -12,7 +12,8 @@ constexpr const char* kFile = "face_detection_yunet_2023mar.onnx";
 std::vector<fs::path> with_subfolders(const fs::path& folder) {
   std::vector folders = {folder};
   std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) folders.push_back(*entry);
+  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error))
+    folders.push_back(*entry);
   return folders;
 }
 

@@ -6,7 +6,19 @@
 
 namespace tandem {
 
-enum class ModelKind { Checkpoint, Vae, Lora, Embedding, ControlNet, IpAdapter, ImageEncoder, InstantId, TextEncoder, Upscaler, Wildcard };
+enum class ModelKind {
+  Checkpoint,
+  Vae,
+  Lora,
+  Embedding,
+  ControlNet,
+  IpAdapter,
+  ImageEncoder,
+  InstantId,
+  TextEncoder,
+  Upscaler,
+  Wildcard
+};
 
 struct ModelFolder {
   std::filesystem::path path;
