@@ -18,7 +18,7 @@ from server import started
 from studio import large_library
 
 WINDOWS = {"desktop": (1440, 900), "phone": (390, 844)}
-SIDE = 128
+SIDE = 256
 # Types a search, and resolves once the gallery has drawn that many pictures.
 SEARCH = """([text, count]) => new Promise((resolve) => {
   const search = document.getElementById("search");
@@ -46,7 +46,7 @@ def work(page: Page, word: str, screenshots: Path) -> list[float]:
         expect(page.locator("#queue-jobs li")).to_have_count(0)
 
     page.get_by_label("Prompt", exact=True).fill(f"an orange circle on a blue background, {word}")
-    for label, value in {"Width": SIDE, "Height": SIDE, "Steps": 8, "Seed": 77777}.items():
+    for label, value in {"Width": SIDE, "Height": SIDE, "Steps": 20, "Seed": 77777}.items():
         page.get_by_label(label, exact=True).fill(str(value))
     page.locator("summary", has_text="LoRAs").click()
     press("Browse LoRAs")
@@ -59,6 +59,7 @@ def work(page: Page, word: str, screenshots: Path) -> list[float]:
     finish("Vary", "variation")
     press("Mend")
     finish("Mend", "seed")
+    expect(page.locator("#caption")).not_to_contain_text("no face")
     press("Upscale")
     page.locator("#finish").get_by_label("Upscaler").select_option("2x-Blind")
     finish("Upscale", "2x-Blind")

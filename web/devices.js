@@ -35,7 +35,7 @@ function deviceView({ id }) {
     const job = device.job && findJob(device.job);
     const limit = device.limit_bytes || device.total_bytes;
     name.textContent = name.title = device.name;
-    const activity = job ? promptOf(job.request) : device.job ? "Working" : "Idle";
+    const activity = job ? promptOf(job.request) : device.job || device.progress !== null ? "Working" : "Idle";
     work.textContent = work.title = device.available ? activity : "Unavailable";
     element.classList.toggle("unavailable", !device.available);
     memory.set(device.used_bytes / Math.max(limit, 1), formatShare(device.used_bytes, limit));

@@ -59,7 +59,7 @@ export async function mend({ image }) {
 }
 
 export async function upscale({ image }) {
-  const values = await ask("Upscale", "To redraw adds detail, and takes as long as a picture for each tile.", {
+  const values = await ask("Upscale", "Redrawing adds detail. Each of its tiles takes as long as a picture.", {
     upscale: upscaleFactor(2),
     upscaler: upscaler("Upscaler", "Lanczos"),
     redraw: fraction("Redraw", 0, "off"),

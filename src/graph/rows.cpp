@@ -148,10 +148,11 @@ std::vector<RowRange> Level::bands(std::span<const double> speeds, Gathering gat
   const std::vector<double> shares = shares_for(speeds, attends && gathering == Gathering::Inputs);
   const int64_t rows_in_unit = is_upsampled ? 2 : 1;
   const int64_t units = ceil_div(height, rows_in_unit);
-  const int64_t tiles_in_band = height * width / kMatmulTileRows / std::ssize(speeds);
+  const int64_t tiles = height * width / kMatmulTileRows;
+  const bool has_few_tiles = std::ranges::min(shares) * static_cast<double>(tiles) < kManyTiles;
   // A transformer's keys and values fill the links that bands share. Those with a tile fewer send theirs earlier.
   const bool is_sequence = width == 1;
-  const std::vector<int64_t> limits = tiles_in_band > 0 && tiles_in_band < kManyTiles
+  const std::vector<int64_t> limits = tiles >= std::ssize(speeds) && has_few_tiles
                                           ? limits_by_tiles(shares, units, rows_in_unit * width, is_sequence)
                                           : std::vector<int64_t>(shares.size(), units);
 

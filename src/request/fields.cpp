@@ -11,6 +11,10 @@
 namespace tandem {
 namespace {
 
+std::string parse_hires_upscaler(std::string_view text) {
+  return to_lower(trim(text)) == "latent" ? "" : parse_upscaler(text);
+}
+
 using Kind = Field::Kind;
 using Shown = std::optional<std::string>;
 
@@ -115,7 +119,8 @@ std::vector<Field> basic_fields() {
       field<&Request::prompt, parse_prose>("prompt", "TEXT",
                                            formatted("What to draw, in at most {} KiB", kMaxPromptBytes / kKiB)),
       field<&Request::negative, parse_negative>("negative", "TEXT", "What to keep out of the picture"),
-      field<&Request::literal, parse_flag>("literal", "", "Take (word:1.2), BREAK and <lora:...> as plain text"),
+      field<&Request::literal, parse_flag>(
+          "literal", "", "Take (word:1.2), [a|b], {a|b}, __name__, BREAK and <lora:...> as plain text"),
       field<&Request::size, parse_size>(
           "size", "WxH",
           formatted("Pixels, in multiples of {} from {} to {} (default: the model's, in the shape of any image given)",
@@ -217,8 +222,9 @@ std::vector<Field> editing_fields() {
       field<&Request::hires_strength, kFraction>(
           "hires-strength", "X",
           formatted("0 to 1: the part of those that it runs (default: {})", kDefaultHiresStrength)),
-      field<&Request::hires_upscaler, parse_upscaler>(
-          "hires-upscaler", "NAME", "Enlarge its pixels with Lanczos or a network (default: enlarge the latents)"),
+      field<&Request::hires_upscaler, parse_hires_upscaler>(
+          "hires-upscaler", "NAME",
+          "Enlarge its pixels with Lanczos or a network (default: Latent, which enlarges the latents)"),
   };
 }
 

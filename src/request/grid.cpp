@@ -56,6 +56,19 @@ void replace_in_prompts(Request& request, const std::string& word, const std::st
   }
 }
 
+/// Lets an axis have a cell without a later pass, whose options then do not count.
+void drop_pass_if_off(Request& r, std::string_view axis) {
+  if (axis == "redraw" && r.redraw == 0) {
+    r.redraw.reset();
+    r.tile_size = r.tile_overlap = std::nullopt;
+  }
+  if (axis == "detailer" && !r.detailer) {
+    r.detailer_prompt = r.detailer_negative = "";
+    r.detailer_strength = r.detailer_confidence = std::nullopt;
+    r.detailer_steps = r.detailer_faces = r.detailer_dilation = r.detailer_blur = r.detailer_padding = std::nullopt;
+  }
+}
+
 }  // namespace
 
 std::string Grid::Axis::label(size_t index) const {
@@ -103,6 +116,9 @@ Request Grid::cell(int index) const {
     }
     axis->field->set(request, *value, std::max<size_t>(axis->field->count(request), 1) - 1);
     if (axis->field->name == "seed" && !request.seed) throw InputError("seed -1: give each cell its seed");
+  }
+  for (const Axis& axis : axes_) {
+    if (axis.field != nullptr) drop_pass_if_off(request, axis.field->name);
   }
   return request;
 }

@@ -254,31 +254,20 @@ class HttpServer::Impl : httplib::Server {
                        known ? system_message(errno) : "there is no such address");
     }
     listening_ = Descriptor(svr_sock_);
-    acceptor_ = std::jthread([this](const std::stop_token& stop) { accept_until(stop); });
+    acceptor_ = std::jthread([this](const std::stop_token& stop) { table_.accept_until(stop, listening_.get()); });
   }
 
   int port() const { return port_; }
 
  private:
-  void accept_until(const std::stop_token& stop) {
-    const std::stop_callback wake(stop, [this] { shutdown(listening_.get(), SHUT_RDWR); });
-    while (!stop.stop_requested()) {
-      if (Descriptor socket(accept4(listening_.get(), nullptr, nullptr, SOCK_CLOEXEC)); socket) {
-        table_.add(std::move(socket));
-      } else {
-        std::this_thread::sleep_for(1ms);  // Descriptors may have run out.
-      }
-    }
-  }
-
-  void serve(int socket) try {
+  void serve(int socket, double head_seconds) try {
     std::string peer;
     int peer_port = 0;
     httplib::detail::get_remote_ip_and_port(socket, peer, peer_port);
     HttpConnection connection(socket, limits_);
     ConnectionStream stream(connection);
-    for (size_t calls = 1; connection.await_call(calls == 1 ? limits_.head_seconds : keep_alive_timeout_sec_);
-         ++calls) {
+    connection.begin_head(head_seconds);
+    for (size_t calls = 1; calls == 1 || connection.await_call(keep_alive_timeout_sec_); ++calls) {
       bool is_last = calls == keep_alive_max_count_;
       {
         Exchange exchange(connection, table_, responder_);
@@ -299,7 +288,7 @@ class HttpServer::Impl : httplib::Server {
   HttpLimits limits_;
   int port_ = 0;
   Descriptor listening_;
-  ConnectionTable table_{limits_.connections, [this](int socket) { serve(socket); }};
+  ConnectionTable table_{limits_, std::bind_front(&Impl::serve, this)};
   std::jthread acceptor_;
 };
 

@@ -24,11 +24,15 @@ HttpConnection::HttpConnection(int socket, const HttpLimits& limits) : socket_(s
   setsockopt(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &kMaxUnsentBytes, sizeof kMaxUnsentBytes);
 }
 
-bool HttpConnection::await_call(double seconds) {
+void HttpConnection::begin_head(double seconds) {
   is_transfer_ = false;
   seconds_left_ = seconds;
+}
+
+bool HttpConnection::await_call(double seconds) {
+  begin_head(seconds);
   if (unread_.empty() && !wait(POLLIN)) return false;
-  seconds_left_ = limits_.head_seconds;
+  begin_head(limits_.head_seconds);
   return true;
 }
 

@@ -15,7 +15,9 @@ class HttpConnection {
 
   int socket() const { return socket_; }
 
-  /// Waits for the first byte of a call, and starts the clock for its line and headers.
+  /// Starts the clock for a call's line and headers.
+  void begin_head(double seconds);
+  /// Waits for the first byte of a later call, and then does the same.
   bool await_call(double seconds);
   /// From here on the peer may take as long as it likes, provided that it keeps up the least rate.
   void begin_transfer();

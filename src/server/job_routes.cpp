@@ -77,7 +77,7 @@ Submission read_submission(HttpCall& call, const Request& defaults) {
   fields.erase("format");
   fields.erase("quality");
   const bool has_prompt = set_fields(submission.request, fields).contains("prompt");
-  if (!has_prompt && !call.path.ends_with("/plan"))
+  if (!has_prompt && submission.request.needs_model() && !call.path.ends_with("/plan"))
     throw InputError(R"(there is no prompt; send one such as {{"prompt": "a cat"}})");
   attach_files(submission.request, call);
   call.drop_body();

@@ -24,6 +24,7 @@ std::shared_ptr<const KeyRing::State> KeyRing::now() {
   const std::scoped_lock lock(mutex_);
   std::string identity = identity_of(file_);
   if (identity == identity_) return state_;
+  if (identity.empty()) log::warn("no named key works: {} has gone", file_.path().string());
   State state{.is_in_use = true};
   try {
     for (const ApiKey& key : file_.read()) {

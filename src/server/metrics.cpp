@@ -36,7 +36,13 @@ Metrics::Metrics() : totals_(std::make_shared<Registry>()) {
 void Metrics::count_image(const std::string& key, double seconds) {
   durations(*totals_, "tandem_image_seconds", "An image's time on its devices").Observe(seconds);
   counter(*totals_, "tandem_key_images_total", "Images made for a key", {{"key", key}}).Increment();
-  counter(*totals_, "tandem_key_image_seconds_total", "Their time on devices", {{"key", key}}).Increment(seconds);
+  count_seconds(key, seconds);
+}
+
+void Metrics::count_seconds(const std::string& key, double seconds) {
+  counter(*totals_, "tandem_key_image_seconds_total", "Time on devices of a key's images, also unfinished ones",
+          {{"key", key}})
+      .Increment(seconds);
 }
 
 void Metrics::count_job(const JobSummary& ended) {

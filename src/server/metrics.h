@@ -18,6 +18,7 @@ class Metrics {
   Metrics();
 
   void count_image(const std::string& key, double seconds);
+  void count_seconds(const std::string& key, double seconds);
   void count_job(const JobSummary& ended);
   std::string text(const EngineStatus& status, Queue& queue) const;
 

@@ -64,7 +64,8 @@ void run_server(const ServerOptions& options, const ServerHooks& hooks) {
   hidden.push_back(options.queue.folder);
   const PathRedactor redact(options.worker.engine, hidden);
   Queue queue(options.queue, event_log,
-              {std::bind_front(&Metrics::count_image, &metrics), std::bind_front(&Metrics::count_job, &metrics)},
+              {std::bind_front(&Metrics::count_image, &metrics), std::bind_front(&Metrics::count_job, &metrics),
+               std::bind_front(&Metrics::count_seconds, &metrics)},
               redact);
   StatusStore status_store(event_log, options.worker.engine.placement);
   const std::unique_ptr<Executor> executor = make_executor(options, queue, status_store);

@@ -9,9 +9,15 @@ namespace {
 constexpr size_t kMaxZipImages = 1000;
 constexpr int64_t kMaxZipBytes = 2 * kGiB;
 /// Each takes its size on the disk until it has been sent.
-constexpr Quota::Limits kZips{.total = 2, .reserve = 1, .small = 1};
+constexpr Quota::Limits kZips{
+    .total = 2 * kMaxZipBytes, .per_key = kMaxZipBytes, .reserve = 512 * kMiB, .small = 64 * kMiB, .shares_per_key = 4};
 
-std::vector<ZipEntry> entries_for(History& history, const std::string& owner, const Json& images) {
+struct Contents {
+  std::vector<ZipEntry> entries;
+  int64_t bytes = 0;
+};
+
+Contents contents_for(History& history, const std::string& owner, const Json& images) {
   if (!images.is_array() || images.empty())
     throw InputError(R"(expected {{"images": [{{"job": "ID", "index": 0}}]}}, with at least one image)");
   if (images.size() > kMaxZipImages) {
@@ -33,16 +39,21 @@ std::vector<ZipEntry> entries_for(History& history, const std::string& owner, co
     }
     entries.push_back({formatted("{:04}-{}.{}", entries.size() + 1, image.seed, name_of(image.format)), image.file});
   }
-  return entries;
+  return {std::move(entries), bytes};
 }
 
 Reply zip(Queue& queue, Quota& zips, HttpCall& call) {
-  const std::vector<ZipEntry> entries =
-      entries_for(queue.history(), call.owner(), member(parse_object(call.body), "images"));
+  const auto [entries, bytes] = contents_for(queue.history(), call.owner(), member(parse_object(call.body), "images"));
   call.drop_body();
   call.budget->rest(0);
   ReplyParts parts;
-  parts.keep(zips.take(call.owner()));
+  parts.keep(zips.take(call.owner(), bytes));
+  // Jobs need the same disk.
+  if (static_cast<uint64_t>(bytes) > std::filesystem::space(queue.folder()).available / 2) {
+    throw ApiError(ErrorCode::TooLarge,
+                   "the server's disk has too little room for a zip of {}; download the images in parts",
+                   format_bytes(bytes));
+  }
   auto file = std::make_shared<File>(File::scratch(queue.folder()));
   write_zip(entries, *file);
   parts.add_file(std::move(file));
@@ -54,7 +65,7 @@ Reply zip(Queue& queue, Quota& zips, HttpCall& call) {
 }  // namespace
 
 void add_zip_routes(Router& router, Queue& queue) {
-  router.post("/api/v1/zip", [&, zips = std::make_shared<Quota>(kZips, formatted("{} zip downloads", kZips.total))](
+  router.post("/api/v1/zip", [&, zips = std::make_shared<Quota>(kZips, "disk space for zip downloads")](
                                  HttpCall& call) { return zip(queue, *zips, call); });
 }
 

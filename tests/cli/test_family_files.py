@@ -1,5 +1,6 @@
 """The transformer families from the files that people hold."""
 
+import re
 from pathlib import Path
 
 import family_files
@@ -36,6 +37,15 @@ def test_a_missing_part_is_named_and_can_be_given(tandem, tmp_path_factory):
     assert "t5xxl" in tandem.error(*lone.arguments())
     encoders, vae = family_files.write_parts(Path(FLUX.model), tmp_path_factory.mktemp("elsewhere") / "parts")
     assert_as_diffusers(tandem.draw(lone.but(text_encoder=encoders[::-1], vae=vae), "--devices=cpu"), FLUX)
+
+
+def test_a_damaged_part_is_named(tandem):
+    case = CASES["z-image"]
+    family_files.write_split(Path(case.model), tandem.folder / "models", NAMES[case.name])
+    (encoder,) = (tandem.folder / "models/text_encoders").iterdir()
+    encoder.write_bytes(encoder.read_bytes()[:-100])
+    error = tandem.error(*case.but(model=NAMES[case.name]).arguments(), "--models-dir=models")
+    assert re.search(f"{encoder.name}.*truncated", error.partition("passed over")[2])
 
 
 def test_a_file_that_does_not_say_its_type(tandem):

@@ -41,6 +41,15 @@ def test_cells_may_differ_in_size_and_values_may_hold_commas(tandem):
     assert np.array_equal(cells[4], tandem.draw(TINY.but(negative="red, green", seed=2)).picture)
 
 
+def test_an_axis_may_have_a_cell_without_its_pass(tandem):
+    hires = ["--hires-scale=1.5", "--hires-strength=1"]
+    (latent, lanczos), _ = grid(tandem, "hires-upscaler=Latent,Lanczos", options=hires)
+    assert np.array_equal(latent, tandem.draw(TINY, *hires).picture)
+    assert lanczos.shape == latent.shape
+    (plain,), _ = grid(tandem, "detailer=false", options=["--detailer-strength=0.5", "-o", "plain"])
+    assert np.array_equal(plain, tandem.draw(TINY).picture)
+
+
 def test_a_random_seed_is_the_same_in_every_cell(tandem):
     paths = tandem.run("generate", *TINY.but(seed=None).arguments(), "--grid=steps=1,1").stdout.split()
     assert np.array_equal(*(read_picture(tandem.folder / path) for path in sorted(paths)[:2]))

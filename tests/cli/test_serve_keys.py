@@ -1,9 +1,11 @@
 """Named keys: who may do what, and that no key learns of another's work."""
 
 import json
+import os
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 from checkpoints import ROOT
@@ -146,6 +148,27 @@ def test_a_key_has_its_limit_its_turn_and_its_usage(server):
     assert b'tandem_key_jobs_total{key="greedy",status="done"} 20\n' in metrics
     seconds = sum(image["seconds"] for image in job["images"])
     assert re.search(f"Job {own} done.* {seconds:.2f} s on devices for the key limited", server.log.read_text())
+
+
+def test_a_cancelled_image_counts_as_usage(server):
+    quitter = server.user("quitter")
+    id = quitter.submit(ENDLESS | {"count": 1})
+    quitter.running(id)
+    quitter.post(f"{JOBS}/{id}/cancel")
+    metrics = server.with_key("root").ok("GET", "/metrics").body.decode()
+    assert float(re.search(r'tandem_key_image_seconds_total{key="quitter"} (.*)', metrics)[1]) > 0
+
+
+def test_zips_that_others_do_not_read_leave_room_for_a_small_one(server):
+    with ExitStack() as unread:
+        for name in ("first", "second", "third", "fourth"):
+            user = server.user(name)
+            job = user.ended(user.submit(SMALL))["id"]
+            os.truncate(server.data / "images" / job / "0.png", 16 * 2**20)
+            connection = unread.enter_context(server.connect())
+            body = json.dumps({"images": [{"job": job, "index": 0}]})
+            connection.request("POST", "/api/v1/zip", body, user.headers | {"Content-Type": "application/json"})
+            assert unread.enter_context(connection.getresponse()).status == 200
 
 
 def test_each_client_has_its_own_idempotency_keys(server):

@@ -8,6 +8,7 @@ import shutil
 import numpy as np
 import pytest
 from checkpoints import DATA
+from features import INPUTS
 from pictures import TINY, assert_near, read_picture
 from PIL import Image
 from serving import Server, encoded, pixels, request_for
@@ -190,3 +191,19 @@ def test_a_worker_gets_the_prompt_as_expanded_and_finds_its_own_upscaler(cluster
     case = TINY.but(upscale=2, upscaler="2x-Blind")
     case.prompt = "a __colour__ circle"
     assert_near(server.draw(request_for(case)), command(case), 55, "from the command")
+
+
+def test_lanczos_alone_needs_no_prompt_and_troubles_no_engine(server):
+    before = server.log.read_text().count("warning")
+    picture = server.draw({"image": encoded(PHOTO), "strength": 0, "upscale": 2})
+    assert picture.shape[0] == 2 * read_picture(PHOTO).shape[0]
+    assert server.log.read_text().count("warning") == before
+
+
+@pytest.mark.parametrize("only_masked", [False, True])
+def test_the_infotext_of_inpainting_draws_it_again(server, only_masked):
+    pictures = {"init_images": [encoded(INPUTS / "photo.png")], "mask": encoded(INPUTS / "mask.png")}
+    mask = {"mask_blur": 2, "inpainting_fill": int(only_masked), "inpaint_full_res": only_masked}
+    first = server.post("/sdapi/v1/img2img", BODY | pictures | mask | {"inpaint_full_res_padding": 6})
+    again = server.post("/sdapi/v1/img2img", pictures | {"infotext": json.loads(first["info"])["infotexts"][0]})
+    assert np.array_equal(pixels(first["images"][0]), pixels(again["images"][0]))

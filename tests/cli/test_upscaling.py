@@ -83,6 +83,9 @@ def test_an_enlarged_picture_keeps_its_settings(tandem):
     upscale(tandem, "small.png", "--upscaler=2x-Blind", "-o", "large.png")
     small, large = (Image.open(tandem.folder / name).text["parameters"] for name in ("small.png", "large.png"))
     assert large == f"{small}, Postprocess upscale by: 2, Postprocess upscaler: 2x-Blind"
+    upscale(tandem, "large.png", "--scale=1.5", "-o", "larger.png")
+    again = "Postprocess upscale by: 1.5, Postprocess upscaler: Lanczos"
+    assert Image.open(tandem.folder / "larger.png").text["parameters"] == f'{large}, Enlarged again: "{again}"'
 
 
 def test_a_hires_pass_through_pixels_is_img2img_of_the_enlarged_picture(tandem, processor):
@@ -122,6 +125,15 @@ def test_a_redraw_takes_the_pictures_own_prompt(tandem):
     assert (
         Image.open(tandem.folder / "large.png").text["parameters"].startswith("a red circle\nNegative prompt: green\n")
     )
+
+
+def test_a_grid_of_redraws_reads_the_pictures_prompt_as_it_was_read(tandem):
+    prompt = "a {red|green} __circle__"
+    tandem.generate(prompt, *TINY.arguments()[1:], "--literal", "-o", "small.png")
+    options = ["--scale=1", "--grid=redraw=0,0.5", "--tile-size=64", "--steps=2", "--model=miniature"]
+    kept, redrawn, _ = sorted(tandem.run("upscale", "small.png", *options).stdout.split())
+    assert np.array_equal(read_picture(tandem.folder / kept), read_picture(tandem.folder / "small.png"))
+    assert Image.open(tandem.folder / redrawn).text["parameters"].startswith(prompt)
 
 
 def test_each_image_of_a_batch_is_postprocessed_as_it_is_alone(tandem, processor):

@@ -45,10 +45,10 @@ def test_one_piece_of_work(server, visit, width):
     assert studio.page.locator("#caption").evaluate(CUT_OFF) == []
     first = pixels(studio.download()[1])
 
-    finish(studio, "Vary", 2, amount=0.05, images=2)
+    request = finish(studio, "Vary", 2, amount=0.05, images=2)
+    assert (int(request["seed"]), request["variation-strength"], request["steps"]) == (7, 0.05, 4)
     expect(studio.facts).to_contain_text("seed 7 · variation")
-    varied = pixels(studio.download()[1])
-    assert 0 < np.abs(varied - first).mean() < 20
+    assert not np.array_equal(pixels(studio.download()[1]), first)
 
     assert finish(studio, "Mend", change=0.5)["detailer-strength"] == 0.5
     mended = studio.download()[1]

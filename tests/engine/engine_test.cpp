@@ -161,7 +161,8 @@ TEST_F(Engines, RatesThatProveFarTooSlowAreMeasuredAgain) {
   start(1).hardware().profiles();
   const std::filesystem::path file = *std::filesystem::directory_iterator(cache / "tandem/rates");
   test::write_file(file, R"({"linear": 1, "conv": 1, "attention": 1, "memory": 1, "upload": 1, "download": 1,
-                             "launch_seconds": 0, "fp32": 0, "bf16": 0, "fp8": 0, "int8": 0, "least_rows": 0, "copy_seconds": 0})");
+                             "launch_seconds": 0, "fp32": 0, "bf16": 0, "fp8": 0, "int8": 0, "long_attention": 1,
+                             "least_rows": 0, "copy_seconds": 0})");
   EXPECT_EQ(start(1).hardware().profiles().front().rates.linear, 1);
   expect_right_pictures(requests(1));
   EXPECT_GT(start(1).hardware().profiles().front().rates.linear, 1);

@@ -194,6 +194,18 @@ TEST_F(HttpServers, AHeadOrABodyThatDripsIsCutOff) {
   }
 }
 
+TEST_F(HttpServers, AHeadMayComeInPieces) {
+  const std::string head = "GET /health HTTP/1.1\r\nConnection: close\r\n\r\n";
+  for (const size_t piece : {size_t{1}, head.size() - 1}) {
+    const Descriptor connection = open(head.substr(0, piece));
+    for (size_t at = piece; at < head.size(); at += piece) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+      send(connection.get(), &head[at], std::min(piece, head.size() - at), MSG_NOSIGNAL);
+    }
+    EXPECT_THAT(reply_on(connection), has_status(200));
+  }
+}
+
 TEST_F(HttpServers, AReplyThatIsNotReadIsGivenUp) {
   server.emplace("127.0.0.1", 0, router, HttpLimits{.silent_seconds = 0.3});
   const Descriptor connection = open(formatted("GET /endless HTTP/1.1\r\n{}\r\n", kKey));

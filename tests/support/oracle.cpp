@@ -141,6 +141,7 @@ double element(const Operands& x, int64_t i) {
     case OpKind::Subtract: return x.in[0][i] - x.in[1][i];
     case OpKind::Multiply: return x.in[0][i] * x.in[1][i];
     case OpKind::Divide: return x.in[0][i] / x.in[1][i];
+    case OpKind::Prelu: return std::max(x.in[0][i], 0.0) + x.in[1][i] * std::min(x.in[0][i], 0.0);
     case OpKind::Concat:
       if (op.attributes.axis == 0) return i < in.elements() ? x.in[0][i] : x.in[1][i - in.elements()];
       return c < in[-1] ? x.in[0][row * in[-1] + c] : x.in[1][row * (out[-1] - in[-1]) + c - in[-1]];

@@ -179,6 +179,8 @@ Request ModelLoader::with_defaults(Request request) {
 void ModelLoader::expand_wildcards(Request& request) {
   constexpr int64_t kMaxFile = 16 * kMiB;
   tandem::expand_wildcards(request, [&](const std::string& name) -> std::span<const std::string> {
+    if (name.find('*') != std::string::npos)
+      throw Unsupported("the wildcard {}: Tandem has no patterns of names; name one file", quote(name));
     const ResolvedPath& file = resolver_.find(ModelKind::Wildcard, name);
     if (!wildcards_.contains(file))
       wildcards_.emplace(file, parse_wildcard_file(read_text(file.path, kMaxFile), file.path));

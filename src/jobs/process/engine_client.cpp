@@ -66,7 +66,11 @@ void EngineClient::on_image_message(const std::string& type, Json& message) {
   SentImage& image = images_.at(index);
   image.silence = {};
   if (type == "start") return on_start(index, message);
-  if (type == "steps") return status_store_.note_steps(index, message.at("done"), bytes_of(message.at("preview")));
+  if (type == "steps") {
+    // An image that needs no device, such as one that Lanczos enlarges, ends without a start.
+    if (image.started) status_store_.note_steps(index, message.at("done"), bytes_of(message.at("preview")));
+    return;
+  }
 
   status_store_.change([&](EngineStatus& status) { status.running_images.erase(index); });
   try {

@@ -224,7 +224,13 @@ void Queue::mark_ended(const std::string& id, Status status, const std::optional
 
 void Queue::end(const std::string& id, Status status, const std::optional<ApiError>& fault) {
   if (!active(id)) return;
-  write([&] { mark_ended(id, status, fault); });
+  double seconds = 0;
+  for (const auto& [position, watch] : running_[id]) seconds += watch.seconds();
+  write([&] {
+    database_.run("UPDATE jobs SET image_seconds = image_seconds + ? WHERE id = ?", seconds, id);
+    mark_ended(id, status, fault);
+  });
+  hooks_.on_abandoned(read_summary(database_, id).owner, seconds);
   publish(id);
 }
 
@@ -236,6 +242,7 @@ JobSummary Queue::publish(const std::string& id) {
 }
 
 void Queue::report_end(const JobSummary& job) {
+  running_.erase(job.id);
   stale_uploads_.push_back(job.id);
   sweep();
   const std::optional<ApiError> error = read_job_without_images(database_, job.id).error;

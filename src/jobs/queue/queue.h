@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "base/system.h"
 #include "jobs/event_log.h"
 #include "jobs/job_source.h"
 #include "jobs/queue/data_folder.h"
@@ -26,6 +27,8 @@ struct QueueOptions {
 struct QueueHooks {
   std::function<void(const std::string& owner, double seconds)> on_image = [](const std::string&, double) {};
   std::function<void(const JobSummary&)> on_end = [](const JobSummary&) {};
+  /// The time on devices of the images that were unfinished when their job ended.
+  std::function<void(const std::string& owner, double seconds)> on_abandoned = [](const std::string&, double) {};
 };
 
 /// Thread-safe. An id that no job of `owner` has is an ApiError with the code NotFound.
@@ -141,6 +144,8 @@ class Queue final : public JobSource {
   std::map<std::string, std::string> weights_;
   std::string last_weights_;
   int overtakes_ = 0;
+  /// Since each image of each job began.
+  std::map<std::string, std::map<int, Stopwatch>> running_;
   std::multiset<std::string> held_;
   /// What `sweep` has yet to do: the uploads of these jobs, the files in the table `trash`, and the write-ahead log.
   std::vector<std::string> stale_uploads_;

@@ -110,6 +110,7 @@ LeasedImage Queue::make_leased_image(const Lease& lease) {
 
 void Queue::begin(const Lease& lease) {
   const std::scoped_lock lock(mutex_);
+  if (is_pending(lease)) running_[lease.job].try_emplace(lease.position);
   if (database_.integer("SELECT status = 'queued' FROM jobs WHERE id = ?", lease.job) == 0) return;
   write([&] { database_.run("UPDATE jobs SET status = 'running' WHERE id = ?", lease.job); });
   publish(lease.job);
@@ -128,6 +129,7 @@ void Queue::complete(const Lease& lease, std::string_view content, Json details)
   } catch (const ApiError& fault) {
     return end(id, Status::Failed, fault);
   }
+  running_[id].erase(lease.position);
   const std::string text = to_text(details);
   const double seconds = details.value("seconds", 0.0);
   write([&] {
@@ -167,6 +169,7 @@ void Queue::release(const Lease& lease, bool may_be_to_blame) {
 }
 
 void Queue::put_back(const Lease& lease, int more_attempts, int more_crashes) {
+  running_[lease.job].erase(lease.position);
   write([&] {
     database_.run(
         "UPDATE pending SET claimed = 0, attempts = attempts + ?, crashes = crashes + ? "

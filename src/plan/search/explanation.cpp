@@ -63,7 +63,9 @@ std::string describe_memory_savings(const Plan& plan) {
                       from_disk ? "RAM and disk" : "RAM");
   } else if (!std::ranges::all_of(plan.weight_groups,
                                   [](const WeightGroup& b) { return b.source == WeightTier::Checkpoint; })) {
-    text += " The stages share memory, so some weights are fetched once for each image.";
+    text +=
+        " The encoders, the denoiser and the decoder take turns in memory, so some weights are fetched once for each "
+        "image.";
   }
   if (plan.splits_rows && plan.mesh.rows == 1) text += " Each decodes a band of the image's rows.";
   if (plan.is_tiled) {

@@ -136,8 +136,11 @@ std::string a1111_parameters(const Request& resolved, std::string_view model_nam
   Settings settings;
   if (!resolved.needs_model()) {
     add_postprocessing(settings, resolved);
-    return split_parameters(source_text).empty() ? settings.line()
-                                                 : formatted("{}, {}", trim(source_text), settings.line());
+    const auto earlier = split_parameters(source_text);
+    if (earlier.empty()) return settings.line();
+    // A request has one such pass, so a further one has a key that no reader takes for the first.
+    if (!earlier.contains("Postprocess upscale by")) return formatted("{}, {}", trim(source_text), settings.line());
+    return formatted("{}, Enlarged again: {}", trim(source_text), as_json(settings.line()));
   }
   settings.add("Steps", resolved.steps.value());
   settings.add("Sampler", a1111_name(resolved.sampler.value()));

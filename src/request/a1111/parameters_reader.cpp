@@ -107,7 +107,7 @@ class Restorer {
     if (request_.hires_size || request_.hires_scale) take_hires();
     take_plain_labels();
     if (has_image) take("Denoising strength", "strength");
-    if (has_image) take("Outpaint", "outpaint");
+    if (has_image) take_mask();
     take_prompt_syntax();
 
     std::vector<std::string> left_out = std::move(reasons_);
@@ -144,6 +144,22 @@ class Restorer {
     }
     if (!request_.is_variation()) request_.variation_seed = std::nullopt;
     if (request_.upscale) take("Postprocess upscaler", "upscaler");
+  }
+
+  void take_mask() {
+    take("Outpaint", "outpaint");
+    if (!settings_.contains("Mask blur")) return;
+    take("Mask blur", "mask-blur");
+    if (peek("Inpaint area") == "Only masked") {
+      request_.mask_area = MaskArea::Masked;
+      take("Masked area padding", "mask-padding");
+    }
+    settings_.erase("Inpaint area");
+    const std::string fill = peek("Masked content");
+    request_.mask_fill = fill == "fill"               ? MaskFill::Surroundings
+                         : fill.starts_with("latent") ? MaskFill::Noise
+                                                      : MaskFill::Original;
+    settings_.erase("Masked content");
   }
 
   void take_parts() {

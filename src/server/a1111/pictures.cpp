@@ -88,14 +88,15 @@ std::vector<uint8_t> a1111_mask(const DecodedImage& mask, bool invert) {
   return flags;
 }
 
-int mask_blur_in(const Json& body) {
-  const auto blur = [&](std::string_view key) { return integer_in(body, key, kDefaultMaskBlur, 0, kMaxMaskBlur); };
+int mask_blur_in(const Json& body, int usual) {
+  const auto blur = [&](std::string_view key) { return integer_in(body, key, usual, 0, kMaxMaskBlur); };
   if (!member(body, "mask_blur").is_null()) return blur("mask_blur");
   if (blur("mask_blur_x") == blur("mask_blur_y")) return blur("mask_blur_x");
   refuse_a1111_field("mask_blur_x and mask_blur_y", "blur that differs between the axes");
 }
 
 MaskFill mask_fill_in(const Json& body, const Request& request) {
+  if (request.mask_fill && member(body, "inpainting_fill").is_null()) return *request.mask_fill;
   const int fill = integer_in(body, "inpainting_fill", 0, 0, 3);
   if (fill < 2) return fill == 0 ? MaskFill::Surroundings : MaskFill::Original;
   if (request.strength == 1) return MaskFill::Noise;
@@ -108,14 +109,19 @@ std::optional<Size> read_mask(const Json& body, const Attachment& image, Request
   const Size mask_size = size_of(mask);
   const std::vector<uint8_t> flags = a1111_mask(decoded(mask), is_set(member(body, "inpainting_mask_invert")));
   request.image = image;
-  request.mask_blur = mask_blur_in(body);
+  // An infotext of inpainting has set the fill, and says "Only masked" if it means that.
+  const bool is_usually_masked = !request.mask_fill || request.mask_area == MaskArea::Masked;
+  request.mask_blur = mask_blur_in(body, request.mask_blur.value_or(kDefaultMaskBlur));
   request.mask_fill = mask_fill_in(body, request);
 
   const Json& full_resolution = member(body, "inpaint_full_res");
-  const bool only_masked = full_resolution.is_null() || is_set(full_resolution);
+  const bool only_masked = full_resolution.is_null() ? is_usually_masked : is_set(full_resolution);
   if (only_masked) {
     request.mask_area = MaskArea::Masked;
-    request.mask_padding = integer_in(body, "inpaint_full_res_padding", 0, 0, kMaxSide);
+    request.mask_padding = integer_in(body, "inpaint_full_res_padding", request.mask_padding.value_or(0), 0, kMaxSide);
+  } else {
+    request.mask_area.reset();
+    request.mask_padding.reset();
   }
   if (only_masked || !request.size) {
     request.mask = attachment_from(from_mask(stretch_mask(flags, mask_size, photo_size), photo_size), "mask");

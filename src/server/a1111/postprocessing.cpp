@@ -42,8 +42,11 @@ double scale_in(const Json& body, const Attachment& picture) {
   const double down = number_in(body, "upscaling_resize_h", kDefaultSide, 1, kMaxImageSide) / header.height;
   if (std::abs(across - down) * std::max(header.width, header.height) >= 0.5 &&
       member(body, "upscaling_crop") != false) {
-    refuse_a1111_field("upscaling_crop", "cropping to other proportions here");
+    throw Unsupported(
+        "Tandem has no cropping to other proportions here; send upscaling_crop false, or the picture's proportions");
   }
+  if (std::max(across, down) < 1)
+    throw InputError("upscaling_resize_w and upscaling_resize_h: the picture is larger than that already");
   return std::max(across, down);
 }
 

@@ -88,8 +88,8 @@ class PartSearch {
     if (missing.empty()) return parts;
     throw InputError(
         "{} needs {}. Tandem looks in those folders beside the model's own and under --models-dir; or name a file with "
-        "--text-encoder or --vae",
-        model.string(), join(missing, " and "));
+        "--text-encoder or --vae{}",
+        model.string(), join(missing, " and "), passed_over());
   }
 
  private:
@@ -110,7 +110,22 @@ class PartSearch {
       }
     } catch (const Error& error) {
       log::debug("passed over: {}", error.what());
+      unreadable_.emplace_back(kind, error.what());
     }
+  }
+
+  /// Why files of a kind that is missing could not be read.
+  std::string passed_over() const {
+    constexpr size_t kMaxShown = 4;
+    std::vector<std::string> reasons;
+    for (const auto& [kind, reason] : unreadable_) {
+      bool is_missing = false;
+      for (size_t i = 0; i < needs_.size(); ++i) {
+        is_missing |= !best_[i] && needs_[i].encoder.has_value() == (kind == ModelKind::TextEncoder);
+      }
+      if (is_missing && reasons.size() < kMaxShown) reasons.push_back(reason);
+    }
+    return reasons.empty() ? "" : ". It passed over what it could not read: " + join(reasons, "; ");
   }
 
   void consider(std::optional<EncoderKind> encoder, FoundPart found) {
@@ -125,6 +140,7 @@ class PartSearch {
   CheckpointOptions options_;
   std::vector<std::optional<Candidate>> best_;
   std::set<fs::path> seen_;
+  std::vector<std::pair<ModelKind, std::string>> unreadable_;
 };
 
 }  // namespace
