@@ -39,6 +39,24 @@ class CommonOptions(TypedDict, total=False):
     hires_scale: float | None
     hires_steps: int | None
     hires_strength: float | None
+    hires_upscaler: StrPath | None
+    variation_strength: float | None
+    variation_seed: int | None
+    detailer: bool
+    detailer_strength: float | None
+    detailer_prompt: str | None
+    detailer_negative: str | None
+    detailer_steps: int | None
+    detailer_confidence: float | None
+    detailer_faces: int | None
+    detailer_dilation: int | None
+    detailer_blur: int | None
+    detailer_padding: int | None
+    upscale: float | None
+    upscaler: StrPath | None
+    redraw: float | None
+    tile_size: int | None
+    tile_overlap: int | None
 
 
 class CallOptions(CommonOptions, total=False):

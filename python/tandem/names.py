@@ -26,6 +26,8 @@ FIELDS = {
     "mask-padding": "mask_image",
     "mask-fill": "mask_image",
     "no-overlay": "mask_image",
+    "outpaint": "mask_image",
+    "grid": "a loop of calls",
     "lora": "load_lora_weights()",
     "lora-scale": "set_adapters()",
     "lora-text-scale": "set_adapters()",

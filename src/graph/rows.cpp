@@ -149,9 +149,10 @@ std::vector<RowRange> Level::bands(std::span<const double> speeds, Gathering gat
   const int64_t rows_in_unit = is_upsampled ? 2 : 1;
   const int64_t units = ceil_div(height, rows_in_unit);
   const int64_t tiles = height * width / kMatmulTileRows;
-  const bool has_few_tiles = std::ranges::min(shares) * static_cast<double>(tiles) < kManyTiles;
   // A transformer's keys and values fill the links that bands share. Those with a tile fewer send theirs earlier.
   const bool is_sequence = width == 1;
+  const bool has_short_band = is_sequence && 2 * std::ranges::min(shares) * static_cast<double>(tiles) < kManyTiles;
+  const bool has_few_tiles = tiles / std::ssize(speeds) < kManyTiles || has_short_band;
   const std::vector<int64_t> limits = tiles >= std::ssize(speeds) && has_few_tiles
                                           ? limits_by_tiles(shares, units, rows_in_unit * width, is_sequence)
                                           : std::vector<int64_t>(shares.size(), units);

@@ -19,6 +19,8 @@ using namespace std::chrono_literals;
 
 /// However fast others connect, a client has this long to send its key.
 constexpr auto kGrace = 50ms;
+/// Once it has, a thread has this long to check the key, even on a busy machine.
+constexpr auto kGraceForThread = 500ms;
 /// Those that are displaced end in their own time, so that a burst of newcomers does not wait for each in turn.
 constexpr int kMaxEnding = 256;
 /// Starting a thread maps its stack, which may have to wait for another call's large allocation. So threads are reused.
@@ -70,17 +72,16 @@ bool ConnectionTable::make_room(std::unique_lock<std::mutex>& lock) {
     for (auto& [socket, entry] : entries_) {
       if (entry.is_displaced) continue;
       ++open;
-      if (!entry.is_protected && (oldest == nullptr || entry.released < oldest->released)) oldest = &entry;
+      if (!entry.is_protected && (oldest == nullptr || entry.kept_until < oldest->kept_until)) oldest = &entry;
     }
     if (open < limits_.connections) return true;
     if (oldest == nullptr) return false;
-    if (Clock::now() - oldest->released < kGrace || std::ssize(entries_) - open >= kMaxEnding) continue;
+    if (Clock::now() < oldest->kept_until || std::ssize(entries_) - open >= kMaxEnding) continue;
     const int socket = oldest->socket.get();
     if (oldest->has_thread) {
       oldest->is_displaced = true;
       shutdown(socket, SHUT_RDWR);
     } else if (head_has_come(socket)) {
-      oldest->released = Clock::now();
       give_thread(*oldest);
       continue;
     } else {
@@ -127,7 +128,7 @@ void ConnectionTable::add(Descriptor socket) {
   std::unique_lock lock(mutex_);
   const int number = socket.get();
   if (make_room(lock) && watch(epoll_.get(), number, EPOLLIN | EPOLLRDHUP | EPOLLET))
-    entries_[number] = {std::move(socket)};
+    entries_[number] = {.socket = std::move(socket), .kept_until = Clock::now() + kGrace};
 }
 
 void ConnectionTable::on_input(int socket, bool has_ended) {
@@ -162,7 +163,7 @@ void ConnectionTable::remove_waiting(int socket) {
 }
 
 double ConnectionTable::head_seconds_left(const Entry& entry) const {
-  return limits_.head_seconds - std::chrono::duration<double>(Clock::now() - entry.released).count();
+  return limits_.head_seconds - std::chrono::duration<double>(Clock::now() - entry.accepted).count();
 }
 
 void ConnectionTable::give_thread(Entry& entry) {
@@ -177,6 +178,7 @@ void ConnectionTable::give_thread(Entry& entry) {
   }
   epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, entry.socket.get(), nullptr);
   entry.has_thread = true;
+  if (head_has_come(entry.socket.get())) entry.kept_until = Clock::now() + kGraceForThread;
   arrivals_.push_back(entry.socket.get());
   arrived_.notify_one();
 }
@@ -214,7 +216,7 @@ bool ConnectionTable::release(int socket) {
   const std::scoped_lock lock(mutex_);
   Entry& entry = entries_.at(socket);
   entry.is_protected = false;
-  entry.released = Clock::now();
+  entry.kept_until = Clock::now() + kGrace;
   return !is_stopping_;
 }
 

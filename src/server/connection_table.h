@@ -38,7 +38,9 @@ class ConnectionTable {
 
   struct Entry {
     Descriptor socket;
-    Clock::time_point released = Clock::now();
+    Clock::time_point accepted = Clock::now();
+    /// It is not displaced before this, and the earliest goes first.
+    Clock::time_point kept_until;
     /// How often bytes have come while it had no thread.
     int pieces = 0;
     bool has_thread = false;

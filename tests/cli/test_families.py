@@ -5,7 +5,7 @@ import re
 import shutil
 
 import pytest
-from checkpoints import DATA
+from checkpoints import DATA, outside_file
 from families import CASES, FOLDER, LEAST_DB, QUICK
 from pictures import TINY, assert_near, decibels
 from program import DOES_NOT_FIT
@@ -74,7 +74,7 @@ def test_the_hires_pass_is_img2img_of_the_latents(tandem, case):
 
 @each_family
 def test_prompts_are_prose(tandem, case):
-    prompt = '{"style": "a|b", "sky": [red:blue:0.5]} (rain:900) __storm__'
+    prompt = '{"style": "ink", "sky": [red:blue:0.5]} (rain:900) [sun|moon] BREAK'
     drawn, literal = (tandem.generate(prompt, *case.arguments()[1:], *more).picture for more in ([], ["--literal"]))
     assert (drawn == literal).all()
     assert decibels(drawn, case.reference()) < 45
@@ -99,6 +99,13 @@ def test_plans_from_the_configs_alone(tandem, case, tmp_path):
     shutil.copytree(case.model, tmp_path / "bare", ignore=shutil.ignore_patterns("*.safetensors*"))
     plans = [tandem.plan(each, "--hardware=2x3060") for each in (case, case.but(model=str(tmp_path / "bare")))]
     assert plans[0]["devices"] == plans[1]["devices"]
+
+
+def test_a_much_slower_card_still_takes_a_band(tandem):
+    plan = tandem.json(
+        "plan", "--model", outside_file("families/FLUX.1-dev"), "--hardware=4090,3060", "--max-memory=cpu=64GiB"
+    )
+    assert plan["mesh"]["rows"] == 2
 
 
 @pytest.mark.parametrize(

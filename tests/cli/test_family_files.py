@@ -40,7 +40,7 @@ def test_a_missing_part_is_named_and_can_be_given(tandem, tmp_path_factory):
 
 
 def test_a_damaged_part_is_named(tandem):
-    case = CASES["z-image"]
+    case = Z_IMAGE
     family_files.write_split(Path(case.model), tandem.folder / "models", NAMES[case.name])
     (encoder,) = (tandem.folder / "models/text_encoders").iterdir()
     encoder.write_bytes(encoder.read_bytes()[:-100])

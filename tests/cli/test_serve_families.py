@@ -18,7 +18,7 @@ from serving import JOBS, SMALL, Server, encoded, form, lay_out_families, pixels
 Z_IMAGE, FLUX, KLEIN = QUICK
 SD = "/sdapi/v1/"
 NAMES = {"z-image-turbo": "z_image_turbo", "flux-dev": "dev", "klein": "klein"}
-SYNTAX = "a {red|blue} sign [old:new:0.5] AND a dog, No. #1 (big:1e9)"
+SYNTAX = "a (red)1.3 sign [old:new:0.5] AND a dog, No. #1 (big:1e9)"
 each_family = pytest.mark.parametrize("case", QUICK, ids=lambda case: case.name)
 
 

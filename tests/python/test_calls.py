@@ -221,3 +221,10 @@ def test_a_face_is_insightfaces_and_a_photo_without_one_is_named(world):
     assert face["embedding"].shape == (512,)
     with pytest.raises(tandem.InputError, match=r"nobody\.png: no face"):
         tandem.find_face(FACES / "nobody.png", world.adapters / "instantid")
+
+
+def test_later_passes_are_arguments_too(pipe):
+    small = pipe(CIRCLE, seed=7, **TINY).images[0]
+    large = pipe(CIRCLE, seed=7, upscale=2, **TINY).images[0]
+    assert_agree(large, small.resize((2 * small.width, 2 * small.height), Image.Resampling.LANCZOS))
+    assert pipe(CIRCLE, seed=7, upscale=1.5, redraw=0.5, tile_size=64, **TINY).images[0].width == 1.5 * small.width

@@ -37,7 +37,11 @@ BandCosts::BandCosts(const Graph& fused, const BlockGraph& graph, std::span<cons
       for (size_t device = 0; device < devices.size(); ++device) {
         const double whole = devices[device].rates.seconds(op);
         whole_seconds_[device][index] += whole;
-        seconds_[device][index].narrow_band += is_split ? devices[device].rates.seconds(op, kNarrowShare) : whole;
+        // A sequence's bands end where tiles do, so the tile that an exact eighth would leave half empty does not
+        // count.
+        Rates rates = devices[device].rates;
+        if (spans[i].total > 0) rates.least_rows = 0;
+        seconds_[device][index].narrow_band += is_split ? rates.seconds(op, kNarrowShare) : whole;
       }
       if (heights[i] == 0) continue;
       const int64_t height = spans[i].total > 0 ? spans[i].total : heights[i];
