@@ -159,7 +159,10 @@ def soak(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def growth(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The server's own processor time and peak memory, each in a new server, at a usual size and at ten times that."""
+    """The server's own processor time and peak memory, each in a new server, at a usual size and at ten times that.
+
+    Each is of the median of three runs.
+    """
 
     def stalled_readers(client: Client, times: int) -> None:
         loads.never_read(client, 10 * times, seconds=3)
@@ -194,7 +197,7 @@ def growth(arguments: argparse.Namespace) -> dict[str, Any]:
 
     result = {}
     for name, load in cases.items():
-        (seconds, mib), (more_seconds, more_mib) = cost(load, 1), cost(load, 10)
+        (seconds, mib), (more_seconds, more_mib) = (sorted(cost(load, times) for _ in range(3))[1] for times in (1, 10))
         result[name] = {"cpu_seconds": [seconds, more_seconds], "peak_mib": [mib, more_mib]}
     return result
 

@@ -55,13 +55,13 @@ class Studio:
 
     def fill(self, **values):
         for label, value in values.items():
-            self.field(label.replace("_", " ").capitalize()).fill(str(value))
+            self.field(label.replace("_", " ").capitalize()).first.fill(str(value))
 
     def compose(self, **values):
         self.fill(**{"prompt": PROMPT, "width": 64, "height": 64, "steps": 2} | values)
 
     def unfold(self, title):
-        self.page.locator("summary", has_text=title).click()
+        self.page.locator("summary", has_text=re.compile(f"^\\s*{title}")).click()
 
     def choose(self, label, path):
         with self.page.expect_file_chooser() as chooser:
