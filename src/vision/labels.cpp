@@ -20,7 +20,7 @@ std::u32string characters_of(std::string_view text) {
   for (int32_t next = 0; !text.empty();) {
     text.remove_prefix(
         std::max<int64_t>(1, utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &next)));
-    characters += std::max<int32_t>(next, ' ');
+    characters += static_cast<char32_t>(std::max<int32_t>(next, ' '));
   }
   return characters;
 }

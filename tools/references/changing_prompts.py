@@ -6,6 +6,7 @@ Which step has which prompt, and the interpolation of the noise, were read from 
 """
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ OUTPUT = DATA / "changing_prompts"
 SIDE, STEPS, GUIDANCE, SEED = 96, 6, 3, 3
 RED, GREEN, BLUE = (f"a {colour} circle on a white background" for colour in ("red", "green", "blue"))
 # A prompt and options for Tandem, and the prompt and the negative prompt of each step.
-CASES: dict[str, tuple[str, dict[str, Any], list[str], list[str | None]]] = {
+CASES: dict[str, tuple[str, dict[str, Any], list[str], Sequence[str | None]]] = {
     "fraction": ("a [red:green:0.4] circle on a white background", {}, [RED] * 2 + [GREEN] * 4, [None] * 6),
     "nested": (
         "a [red:[green:blue:3]:1] circle on a white background",

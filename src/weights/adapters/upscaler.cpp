@@ -33,7 +33,7 @@ std::string tail_name(int64_t number, int64_t last) {
 }
 
 TensorMap renamed(const TensorMap& tensors) {
-  static const std::pair<std::regex, const char*> kRules[] = {
+  static const std::pair<std::regex, const char*> rules[] = {
       {std::regex(R"(^(?:model\.1\.sub|RRDB_trunk)\.(\d+)\.RDB(\d)\.(conv\d)(?:\.0)?\.)"), "body.$1.rdb$2.$3."},
       {std::regex(R"(^model\.0\.)"), "conv_first."},
       {std::regex(R"(^(?:model\.1\.sub\.\d+|trunk_conv)\.(weight|bias)$)"), "conv_body.$1"},
@@ -49,7 +49,7 @@ TensorMap renamed(const TensorMap& tensors) {
   for (const auto& [stored_name, tensor] : tensors) {
     std::string name = stored_name.substr(0, kMaxNameBytes);
     if (number_of(name) > 0) name = tail_name(number_of(name), last) + name.substr(name.rfind('.'));
-    for (const auto& [pattern, replacement] : kRules) name = std::regex_replace(name, pattern, replacement);
+    for (const auto& [pattern, replacement] : rules) name = std::regex_replace(name, pattern, replacement);
     result.emplace(name, tensor);
   }
   return result;
