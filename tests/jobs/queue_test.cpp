@@ -229,6 +229,43 @@ TEST_F(JobQueues, FilesOutlastTheirJobOnlyWhileABackupIsTaken) {
   EXPECT_FALSE(exists(file.parent_path()));
 }
 
+/// Runs `action` just before a chosen statement of the read-only connections that are opened while this lives.
+class BeforeRead {
+ public:
+  BeforeRead() { sqlite3_auto_extension(entry()); }
+  BeforeRead(const BeforeRead&) = delete;
+  ~BeforeRead() { sqlite3_cancel_auto_extension(entry()); }
+
+  static inline int statements_to_skip = -1;
+  static inline std::function<void()> action;
+
+ private:
+  static int on_statement(unsigned /*kind*/, void* /*context*/, void* /*statement*/, void* /*sql*/) {
+    if (statements_to_skip-- == 0) action();
+    return 0;
+  }
+  static int on_open(sqlite3* connection) {
+    if (sqlite3_db_readonly(connection, "main") != 1) return SQLITE_OK;
+    return sqlite3_trace_v2(connection, SQLITE_TRACE_STMT, on_statement, nullptr);
+  }
+  static void (*entry())() { return reinterpret_cast<void (*)()>(on_open); }
+};
+
+TEST_F(JobQueues, AJobThatEndsWhileItIsReadIsDoneOnlyWithItsImage) {
+  const BeforeRead hook;
+  std::set<Status> seen;
+  for (int statement = 0;; ++statement) {
+    const std::string id = queue->submit(images(1)).id;
+    BeforeRead::action = [this, last = lease()] { queue->complete(last, "made", Json::object()); };
+    BeforeRead::statements_to_skip = statement;
+    const Job job = get(id);
+    if (std::exchange(BeforeRead::statements_to_skip, -1) >= 0) break;
+    EXPECT_EQ(job.images.size(), job.status == Status::Done ? 1 : 0) << "it ended before statement " << statement;
+    seen.insert(job.status);
+  }
+  EXPECT_EQ(seen.size(), 2);
+}
+
 TEST_F(JobQueues, ReadersAndBackupsSeeWholeJobsWhileOthersAreDeleted) {
   const std::string kept = make(owner, "kept");
   {

@@ -39,7 +39,7 @@ std::filesystem::path existing(std::filesystem::path file, const std::string& id
 
 }  // namespace
 
-std::shared_ptr<Database> History::connection() {
+std::shared_ptr<Database> History::snapshot() {
   std::unique_ptr<Database> database;
   if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
     database = std::make_unique<Database>(std::move(idle_.back()));
@@ -49,31 +49,33 @@ std::shared_ptr<Database> History::connection() {
     database = std::make_unique<Database>(folder_.database(), Database::Mode::ReadOnly);
     health_.watch(*database);
   }
+  database->script("BEGIN");
   return {database.release(), [this](Database* used) {
             const std::unique_ptr<Database> owned(used);
+            owned->roll_back();
             const std::scoped_lock lock(mutex_);
             if (idle_.size() < kMaxIdleConnections) idle_.push_back(std::move(*owned));
           }};
 }
 
 JobSummary History::summary(const std::string& owner, const std::string& id) {
-  return read_own_summary(*connection(), owner, id);
+  return read_own_summary(*snapshot(), owner, id);
 }
 
 Job History::get(const std::string& owner, const std::string& id) {
-  const std::shared_ptr<Database> database = connection();
+  const std::shared_ptr<Database> database = snapshot();
   read_own_summary(*database, owner, id);
   return read_job(*database, id);
 }
 
 std::optional<ApiError> History::error(const std::string& owner, const std::string& id) {
-  const std::shared_ptr<Database> database = connection();
+  const std::shared_ptr<Database> database = snapshot();
   read_own_summary(*database, owner, id);
   return read_job_without_images(*database, id).error;
 }
 
 StoredImage History::image(const std::string& owner, const std::string& id, int64_t index) {
-  const std::shared_ptr<Database> database = connection();
+  const std::shared_ptr<Database> database = snapshot();
   read_own_summary(*database, owner, id);
   Cursor row = database->query(
       "SELECT format, iif(json_valid(details), details -> 'seed', '') FROM jobs JOIN images ON job = id "
@@ -91,7 +93,7 @@ std::filesystem::path History::file_of(const Job& job, int index) const {
 }
 
 Page History::page(const std::string& owner, const PageQuery& query) {
-  const std::shared_ptr<Database> database = connection();
+  const std::shared_ptr<Database> database = snapshot();
   Cursor row = database->query(
       formatted("SELECT id, number FROM jobs WHERE owner = ? AND number < ? {} ORDER BY number DESC LIMIT ?",
                 status_filter(query.statuses)),
@@ -106,7 +108,6 @@ Page History::page(const std::string& owner, const PageQuery& query) {
 }
 
 Page History::find(const std::string& owner, const Search& search, const PageQuery& query) {
-  const std::shared_ptr<Database> database = connection();
   // CROSS JOIN keeps the jobs as the outer loop, so that nothing is sorted and a full page ends the scan.
   const std::string sql = formatted(
       "SELECT id, number, position, search_text FROM jobs INDEXED BY jobs_by_owner CROSS JOIN images ON job = id "
@@ -115,6 +116,7 @@ Page History::find(const std::string& owner, const Search& search, const PageQue
   Page page;
   int64_t scanned = first_number(query);
   for (const Stopwatch whole; whole.seconds() < kMaxSearchSeconds;) {
+    const std::shared_ptr<Database> database = snapshot();
     Cursor row = database->query(sql, owner, scanned);
     bool has_row = row.next();
     for (const Stopwatch part; has_row; has_row = row.next()) {

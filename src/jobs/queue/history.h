@@ -57,8 +57,8 @@ class History {
   Page find(const std::string& owner, const Search& search, const PageQuery& query);
 
  private:
-  /// It returns to `idle_` when the result is released.
-  std::shared_ptr<Database> connection();
+  /// A connection whose reads all see the same state of the queue. It returns to `idle_` when the result is released.
+  std::shared_ptr<Database> snapshot();
 
   const DataLayout& folder_;
   StorageHealth& health_;

@@ -95,12 +95,10 @@ Job read_job_without_images(Database& database, const std::string& id) {
 }
 
 Job read_job(Database& database, const std::string& id) {
-  // A statement that is under way keeps the reads that follow in one transaction.
-  Cursor image = database.query("SELECT position, details FROM images WHERE job = ? ORDER BY position", id);
-  bool has_image = image.next();
   Job job = read_job_without_images(database, id);
   std::set<std::string> known(job.warnings.begin(), job.warnings.end());
-  for (; has_image; has_image = image.next()) {
+  Cursor image = database.query("SELECT position, details FROM images WHERE job = ? ORDER BY position", id);
+  while (image.next()) {
     read_part(job, formatted("image {}", image.integer(0)), [&] {
       Json details = parse_json(image.text(1), kSource);
       if (details.at("index") != image.integer(0)) throw Error("it is another image's");

@@ -83,10 +83,11 @@ void Database::transaction(const std::function<void()>& body) {
     body();
     script("COMMIT");
   } catch (...) {
-    // After some errors SQLite has rolled back already, and this one fails harmlessly.
-    sqlite3_exec(handle_.get(), "ROLLBACK", nullptr, nullptr, nullptr);
+    roll_back();
     throw;
   }
 }
+
+void Database::roll_back() noexcept { sqlite3_exec(handle_.get(), "ROLLBACK", nullptr, nullptr, nullptr); }
 
 }  // namespace tandem

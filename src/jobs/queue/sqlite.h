@@ -74,6 +74,8 @@ class Database {
   void script(const std::string& sql);
   /// Commits all that `body` does, or none of it if that throws.
   void transaction(const std::function<void()>& body);
+  /// Ends a transaction, if SQLite has not done so after an error.
+  void roll_back() noexcept;
 
   /// By default, closing moves the write-ahead log into the file.
   void set_checkpoint_on_close(bool on);
