@@ -161,7 +161,7 @@ def soak(arguments: argparse.Namespace) -> dict[str, Any]:
 def growth(arguments: argparse.Namespace) -> dict[str, Any]:
     """The server's own processor time and peak memory, each in a new server, at a usual size and at ten times that.
 
-    Each is of the median of three runs.
+    Each is of the median of five runs. The sizes take turns, so that a busy spell of the machine slows both.
     """
 
     def stalled_readers(client: Client, times: int) -> None:
@@ -197,7 +197,8 @@ def growth(arguments: argparse.Namespace) -> dict[str, Any]:
 
     result = {}
     for name, load in cases.items():
-        (seconds, mib), (more_seconds, more_mib) = (sorted(cost(load, times) for _ in range(3))[1] for times in (1, 10))
+        pairs = [(cost(load, 1), cost(load, 10)) for _ in range(5)]
+        (seconds, mib), (more_seconds, more_mib) = (statistics.median_low(runs) for runs in zip(*pairs, strict=True))
         result[name] = {"cpu_seconds": [seconds, more_seconds], "peak_mib": [mib, more_mib]}
     return result
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/error.h"
 #include "base/format.h"
@@ -23,6 +24,21 @@ std::string with_finite_numbers(std::string_view text) {
   return result;
 }
 
+/// Whether `found` holds for any character outside the strings of a JSON text. An opening quote is one of them.
+template <class Found>
+bool any_outside_strings(std::string_view text, Found found) {
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (found(text[at])) return true;
+    for (bool is_open = text[at] == '"'; is_open;) {
+      at = text.find('"', at + 1);
+      if (at == std::string_view::npos) return false;
+      const size_t backslashes = at - 1 - text.find_last_not_of('\\', at - 1);
+      is_open = backslashes % 2 == 1;
+    }
+  }
+  return false;
+}
+
 template <class T, class Check>
 std::optional<std::vector<T>> list_of(const json* value, Check check) {
   if (value == nullptr) return std::vector<T>();
@@ -36,17 +52,11 @@ json parse_json(std::string_view text, std::string_view source) {
   constexpr int kMaxDepth = 64;
   // A scan of its own, because the parser's depth callback takes quadratic time on large objects.
   int depth = 0;
-  bool in_string = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '"') in_string = !in_string;
-    if (in_string) {
-      i += text[i] == '\\' ? 1 : 0;
-    } else if (text[i] == ']' || text[i] == '}') {
-      --depth;
-    } else if ((text[i] == '[' || text[i] == '{') && ++depth > kMaxDepth) {
-      throw InputError("{}: JSON nested more than {} deep", source, kMaxDepth);
-    }
-  }
+  const auto is_too_deep = [&](char c) {
+    if (c == ']' || c == '}') --depth;
+    return (c == '[' || c == '{') && ++depth > kMaxDepth;
+  };
+  if (any_outside_strings(text, is_too_deep)) throw InputError("{}: JSON nested more than {} deep", source, kMaxDepth);
   try {
     return json::parse(text);
   } catch (const json::exception& error) {
@@ -54,6 +64,17 @@ json parse_json(std::string_view text, std::string_view source) {
     const std::string_view reason = what.substr(what.find("] ") + 2);
     throw InputError("{}: not valid JSON: {}", source, reason.substr(0, reason.find("; last read")));
   }
+}
+
+bool has_more_json_values(std::string_view text, int most) {
+  int values = 0;
+  char previous = ',';
+  return any_outside_strings(text, [&](char c) {
+    if (c == ' ' || c == '\t' || c == '\r' || c == '\n') return false;
+    const char before = std::exchange(previous, c);
+    const bool starts_a_value = (before == ',' || before == '[' || before == '{') && c != ']' && c != '}';
+    return starts_a_value && ++values > most;
+  });
 }
 
 Config::Config(std::string_view text, std::string source)

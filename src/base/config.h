@@ -15,6 +15,8 @@ namespace tandem {
 
 /// Parses a user's JSON, with or without a byte-order mark, at most 64 levels deep. `source` names it in errors.
 nlohmann::json parse_json(std::string_view text, std::string_view source);
+/// Lists and objects count, as do all the values in them. It parses nothing, and stops as soon as it knows.
+bool has_more_json_values(std::string_view text, int most);
 
 /// Each getter throws an InputError that names the file, the key and the value. A null counts as absent, and an
 /// absent key gives the fallback. Getters note the keys that they read, for `reject_unread`.

@@ -11,9 +11,8 @@ namespace tandem::cli {
 namespace {
 
 bool needs_model(const Request& request) {
-  const auto changes_prompt = [](const GridAxis& axis) { return axis.text.starts_with("replace"); };
-  if (std::ranges::any_of(request.grid, changes_prompt)) return true;
   const Grid grid(request);
+  if (std::ranges::count(grid.axes(), nullptr, &Grid::Axis::field) > 0) return true;
   return std::ranges::any_of(std::views::iota(0, grid.cells()), [&](int i) { return grid.cell(i).needs_model(); });
 }
 

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "request/json.h"
+#include "request/later_passes.h"
 
 namespace tandem {
 namespace {
@@ -58,15 +59,8 @@ void replace_in_prompts(Request& request, const std::string& word, const std::st
 
 /// Lets an axis have a cell without a later pass, whose options then do not count.
 void drop_pass_if_off(Request& r, std::string_view axis) {
-  if (axis == "redraw" && r.redraw == 0) {
-    r.redraw.reset();
-    r.tile_size = r.tile_overlap = std::nullopt;
-  }
-  if (axis == "detailer" && !r.detailer) {
-    r.detailer_prompt = r.detailer_negative = "";
-    r.detailer_strength = r.detailer_confidence = std::nullopt;
-    r.detailer_steps = r.detailer_faces = r.detailer_dilation = r.detailer_blur = r.detailer_padding = std::nullopt;
-  }
+  if (axis == "redraw" && r.redraw == 0) clear_redraw(r);
+  if (axis == "detailer" && !r.detailer) clear_detailer(r);
 }
 
 }  // namespace

@@ -20,6 +20,7 @@ class Expander {
     append(prompt, 0);
     return parse_prose(result_);
   }
+  bool has_chosen() const { return choices_ > 0; }
 
  private:
   void append(std::string_view text, int depth) {
@@ -73,11 +74,14 @@ class Expander {
 
 }  // namespace
 
-void expand_wildcards(Request& request, const FindWildcard& find) {
-  if (request.literal) return;
+bool expand_wildcards(Request& request, const FindWildcard& find) {
+  if (request.literal) return false;
+  bool has_any = false;
   const auto expand = [&](std::string& prompt, std::string_view what, uint64_t seed) {
     try {
-      prompt = Expander(seed, find).expand(prompt);
+      Expander expander(seed, find);
+      prompt = expander.expand(prompt);
+      has_any |= expander.has_chosen();
     } catch (const Unsupported&) {
       throw;
     } catch (const InputError& reason) {
@@ -89,6 +93,7 @@ void expand_wildcards(Request& request, const FindWildcard& find) {
   expand(request.detailer_prompt, "detailer's prompt", seed);
   if (request.negative) expand(*request.negative, "negative prompt", ~seed);
   expand(request.detailer_negative, "detailer's negative prompt", ~seed);
+  return has_any;
 }
 
 std::vector<std::string> parse_wildcard_file(std::string_view content, std::string_view name) {

@@ -14,33 +14,6 @@ namespace {
 
 constexpr size_t kMaxClientName = 128;
 
-/// Counts values as they are parsed, and builds nothing. A fault in the text is left for `parse_json` to describe.
-class ValueCounter final : public nlohmann::json_sax<Json> {
- public:
-  bool is_past_limit() const { return values_ > kMaxJsonValues; }
-
-  bool null() override { return count(); }
-  bool boolean(bool /*value*/) override { return count(); }
-  bool number_integer(number_integer_t /*value*/) override { return count(); }
-  bool number_unsigned(number_unsigned_t /*value*/) override { return count(); }
-  bool number_float(number_float_t /*value*/, const string_t& /*text*/) override { return count(); }
-  bool string(string_t& /*value*/) override { return count(); }
-  bool binary(binary_t& /*value*/) override { return count(); }
-  bool start_object(size_t /*size*/) override { return count(); }
-  bool start_array(size_t /*size*/) override { return count(); }
-  bool key(string_t& /*name*/) override { return true; }
-  bool end_object() override { return true; }
-  bool end_array() override { return true; }
-  bool parse_error(size_t /*position*/, const std::string& /*token*/, const Json::exception& /*error*/) override {
-    return false;
-  }
-
- private:
-  bool count() { return ++values_ <= kMaxJsonValues; }
-
-  int values_ = 0;
-};
-
 }  // namespace
 
 int64_t work_for_body(int64_t bytes) {
@@ -51,8 +24,7 @@ int64_t work_for_body(int64_t bytes) {
 }
 
 Json parse_object(std::string_view text, std::string_view source) {
-  if (ValueCounter counter;
-      std::ssize(text) > kMaxJsonValues && !Json::sax_parse(text, &counter) && counter.is_past_limit()) {
+  if (has_more_json_values(text, kMaxJsonValues)) {
     throw ApiError(ErrorCode::TooLarge, "{} has more than the limit of {} values", source, kMaxJsonValues);
   }
   Json json = parse_json(text, source);

@@ -92,7 +92,7 @@ void check_pictures(Request request, CallBudget& budget) {
       face_bytes = std::max(face_bytes, headers.at(file).decoding_bytes);
     } else {
       budget.work(headers.at(file).decoding_bytes);
-      decode_image(*file->content, file->name);
+      check_image(*file->content, file->name);
     }
   }
   budget.work(face_bytes);

@@ -68,6 +68,20 @@ TEST(Configs, RefuseBrokenAndDeepJson) {
   EXPECT_THROWS(InputError, Config(std::string(100000, '['), "f.json"), "nested");
 }
 
+TEST(JsonTexts, HaveTheirValuesCountedWhateverTheirStringsHold) {
+  const std::pair<std::string_view, int> cases[] = {
+      {"7", 1},
+      {"[ ]", 1},
+      {R"({"a": {}, "b": [1, null]})", 5},
+      {R"(["[,{", "\",", ""])", 4},
+      {R"(["\\", "\\\",,", 1])", 4},
+  };
+  for (const auto& [text, values] : cases) {
+    EXPECT_FALSE(has_more_json_values(text, values)) << text;
+    EXPECT_TRUE(has_more_json_values(text, values - 1)) << text;
+  }
+}
+
 TEST(LruCaches, ForgetTheLeastRecentlyUsed) {
   LruCache<int, int> cache(2);
   int made = 0;

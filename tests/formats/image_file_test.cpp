@@ -92,6 +92,7 @@ TEST(ImageFile, EveryCutIsNamedAsTruncation) {
     const std::string whole = bytes_of(name);
     for (size_t size = kMaxSignature; size < whole.size(); ++size) {
       EXPECT_THROWS(InputError, decode_image(whole.substr(0, size), name), "ends too soon") << size;
+      EXPECT_THROWS(InputError, check_image(whole.substr(0, size), name), "ends too soon") << size;
     }
   }
 }

@@ -176,9 +176,9 @@ Request ModelLoader::with_defaults(Request request) {
   return request;
 }
 
-void ModelLoader::expand_wildcards(Request& request) {
+bool ModelLoader::expand_wildcards(Request& request) {
   constexpr int64_t kMaxFile = 16 * kMiB;
-  tandem::expand_wildcards(request, [&](const std::string& name) -> std::span<const std::string> {
+  return tandem::expand_wildcards(request, [&](const std::string& name) -> std::span<const std::string> {
     if (name.find('*') != std::string::npos)
       throw Unsupported("the wildcard {}: Tandem has no patterns of names; name one file", quote(name));
     const ResolvedPath& file = resolver_.find(ModelKind::Wildcard, name);

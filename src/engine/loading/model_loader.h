@@ -40,8 +40,8 @@ class ModelLoader {
   const Request& model_defaults(const Request& request);
   /// The request, with the model's defaults in place of what it leaves open.
   Request with_defaults(Request request);
-  /// By the request's seed, from the files under --models-dir.
-  void expand_wildcards(Request& request);
+  /// By the request's seed, from the files under --models-dir. Returns whether there was any.
+  bool expand_wildcards(Request& request);
   ModelParts parts(const Request& request);
   ModelParts::Shared upscaler(const std::string& name);
   std::shared_ptr<const FaceDetector> face_detector();

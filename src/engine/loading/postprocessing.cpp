@@ -1,23 +1,12 @@
 #include "engine/loading/postprocessing.h"
 
+#include "request/later_passes.h"
 #include "request/prompt.h"
 
 namespace tandem {
 namespace {
 
 Attachment stand_in(std::string name) { return {std::move(name), std::make_shared<const std::string>()}; }
-
-Request without_later_passes(Request r) {
-  r.hires_size.reset();
-  r.hires_steps.reset();
-  r.hires_scale = r.hires_strength = std::nullopt;
-  r.detailer = false;
-  r.hires_upscaler = r.detailer_prompt = r.detailer_negative = r.upscaler = "";
-  r.detailer_strength = r.detailer_confidence = r.upscale = r.redraw = std::nullopt;
-  r.detailer_steps = r.detailer_faces = r.detailer_dilation = r.detailer_blur = r.detailer_padding = std::nullopt;
-  r.tile_size = r.tile_overlap = std::nullopt;
-  return r;
-}
 
 Request over_the_picture(const Request& whole, Size size, double strength) {
   Request r = without_later_passes(whole);

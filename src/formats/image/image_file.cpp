@@ -105,13 +105,23 @@ DecodedImage flatten(Raster raster) {
   return {{raster.width, raster.height, std::move(pixels)}, std::move(alpha)};
 }
 
+void check_file_size(std::string_view content, std::string_view name, int64_t max_bytes) {
+  if (std::ssize(content) <= max_bytes) return;
+  throw InputError("{} is {}, and an image file may be at most {}; scale it down, or save it as JPEG", name,
+                   format_bytes(std::ssize(content)), format_bytes(max_bytes));
+}
+
 }  // namespace
 
+void check_image(std::string_view content, std::string_view name) {
+  check_file_size(content, name, kMaxImageFileBytes);
+  const ImageFormat format = identify(content, name);
+  if (format == ImageFormat::Png) return check_png(content, name);
+  reader_of(format).decode(content, name);
+}
+
 DecodedImage decode_image(std::string_view content, std::string_view name, int64_t max_bytes) {
-  if (std::ssize(content) > max_bytes) {
-    throw InputError("{} is {}, and an image file may be at most {}; scale it down, or save it as JPEG", name,
-                     format_bytes(std::ssize(content)), format_bytes(max_bytes));
-  }
+  check_file_size(content, name, max_bytes);
   const Reader reader = reader_of(identify(content, name));
   return flatten(upright(to_srgb(reader.decode(content, name)), exif_orientation(reader.exif(content))));
 }

@@ -29,6 +29,8 @@ struct DecodedImage {
 };
 
 DecodedImage decode_image(std::string_view content, std::string_view name, int64_t max_bytes = kMaxImageFileBytes);
+/// Throws what `decode_image` would, for less work.
+void check_image(std::string_view content, std::string_view name);
 
 /// A1111's text as UTF-8, from a PNG's text chunks or from EXIF's UserComment. No pixel is decoded. Damaged metadata
 /// counts as absent.

@@ -18,6 +18,8 @@ std::string encode_png(const Image& image, std::string_view parameters);
 
 /// Of 16 bits, the high 8 are kept.
 Raster decode_png(std::string_view content, std::string_view name);
+/// Throws what `decode_png` would, and keeps no pixels.
+void check_png(std::string_view content, std::string_view name);
 RasterShape png_shape(std::string_view content, std::string_view name);
 
 /// Empty where there is none.

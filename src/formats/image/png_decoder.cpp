@@ -34,8 +34,8 @@ class Decoder {
     return {png_get_image_width(png_, info_), png_get_image_height(png_, info_), has_alpha ? 4 : 3};
   }
 
-  Raster decode(std::string_view name) {
-    raster_ = make_raster(read_shape(name), name);
+  /// After `read_shape`. Without a `raster`, each row is dropped once it is decoded.
+  void read_rows(const RasterShape& shape, Raster* raster, std::string_view name) {
     // NOLINTNEXTLINE(modernize-avoid-setjmp-longjmp)
     if (setjmp(png_jmpbuf(png_)) != 0) refuse_damaged(name, "PNG", failure_);
     png_set_expand(png_);
@@ -43,13 +43,12 @@ class Decoder {
     png_set_gray_to_rgb(png_);
     const int passes = png_set_interlace_handling(png_);
     png_read_update_info(png_, info_);
-    if (std::cmp_not_equal(png_get_channels(png_, info_), raster_.channels))
+    if (std::cmp_not_equal(png_get_channels(png_, info_), shape.channels))
       png_error(png_, "its transparency is not valid");
     for (int pass = 0; pass < passes; ++pass) {
-      for (int y = 0; y < raster_.height; ++y) png_read_row(png_, raster_.row(y), nullptr);
+      for (int y = 0; y < shape.height; ++y) png_read_row(png_, raster != nullptr ? raster->row(y) : nullptr, nullptr);
     }
     png_read_end(png_, nullptr);
-    return std::move(raster_);
   }
 
  private:
@@ -66,7 +65,6 @@ class Decoder {
   }
 
   std::string_view unread_;
-  Raster raster_;
   std::string failure_;
   png_structp png_;
   png_infop info_;
@@ -77,9 +75,19 @@ class Decoder {
 RasterShape png_shape(std::string_view content, std::string_view name) { return Decoder(content).read_shape(name); }
 
 Raster decode_png(std::string_view content, std::string_view name) {
-  Raster raster = Decoder(content).decode(name);
+  Decoder decoder(content);
+  const RasterShape shape = decoder.read_shape(name);
+  Raster raster = make_raster(shape, name);
+  decoder.read_rows(shape, &raster, name);
   raster.profile = png_profile(content);
   return raster;
+}
+
+void check_png(std::string_view content, std::string_view name) {
+  Decoder decoder(content);
+  const RasterShape shape = decoder.read_shape(name);
+  check_size(shape, name);
+  decoder.read_rows(shape, nullptr, name);
 }
 
 }  // namespace tandem

@@ -27,6 +27,9 @@ BandCosts::BandCosts(const Graph& fused, const BlockGraph& graph, std::span<cons
   const std::vector<int64_t> heights = split_heights(fused);
   const std::vector<TokenSpan> spans = token_spans(fused);
   const auto levels = levels_of(fused, heights);
+  // A sequence's bands end where tiles do, so the tile that an exact eighth would leave half empty does not count.
+  std::vector<Rates> sequence_rates;
+  for (const DeviceProfile& device : devices) sequence_rates.emplace_back(device.rates).least_rows = 0;
   for (size_t index = 0; index < blocks_.size(); ++index) {
     Block& block = blocks_[index];
     int norms = 0;
@@ -37,10 +40,7 @@ BandCosts::BandCosts(const Graph& fused, const BlockGraph& graph, std::span<cons
       for (size_t device = 0; device < devices.size(); ++device) {
         const double whole = devices[device].rates.seconds(op);
         whole_seconds_[device][index] += whole;
-        // A sequence's bands end where tiles do, so the tile that an exact eighth would leave half empty does not
-        // count.
-        Rates rates = devices[device].rates;
-        if (spans[i].total > 0) rates.least_rows = 0;
+        const Rates& rates = spans[i].total > 0 ? sequence_rates[device] : devices[device].rates;
         seconds_[device][index].narrow_band += is_split ? rates.seconds(op, kNarrowShare) : whole;
       }
       if (heights[i] == 0) continue;
