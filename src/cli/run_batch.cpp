@@ -78,7 +78,7 @@ class BatchTracker {
     for (const Usage& used : result.usage) {
       for (Usage& most : report_.devices) {
         if (most.planned.profile.id != used.planned.profile.id) continue;
-        if (used.peak_bytes > most.peak_bytes)
+        if (std::tie(used.peak_bytes, used.planned.arena_bytes) > std::tie(most.peak_bytes, most.planned.arena_bytes))
           std::tie(most.planned, most.peak_bytes) = std::tie(used.planned, used.peak_bytes);
         most.kernels.insert(used.kernels.begin(), used.kernels.end());
       }

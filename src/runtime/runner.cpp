@@ -21,6 +21,14 @@ int64_t end_of_permanent_weights(const Plan& plan, int device) {
   return end;
 }
 
+int64_t offset_above_weights(const OpenDevice& open, const DevicePlan& plan) {
+  const int64_t page = plan.profile.capabilities.page_bytes;
+  const int64_t limit = plan.profile.limit_bytes - plan.profile.capabilities.context_bytes;
+  const int64_t room = std::min(open.device->arena().bytes, limit) - plan.arena_bytes;
+  const int64_t end = open.weights.empty() ? 0 : open.weights.rbegin()->first.end;
+  return std::clamp<int64_t>(room / page * page, 0, round_up(end, page));
+}
+
 }  // namespace
 
 Runner::Runner(Executable& executable, const WeightSet& weights, std::vector<OpenDevice*> devices, WeightStore& store,
@@ -35,15 +43,20 @@ Runner::Runner(Executable& executable, const WeightSet& weights, std::vector<Ope
       host_weights_(plan_.instructions.size()),
       loaded_(plan_.instructions.size()) {
   executable_.programs.resize(plan_.instructions.size());
+  executable_.offsets.resize(devices_.size());
   std::vector<std::map<ByteRange, std::string>> present;
   for (int i = 0; i < std::ssize(devices_); ++i) {
+    if (executable_.spares_other_weights) set_offset(i, offset_above_weights(*devices_[i], plan_.devices[i]));
+    const int64_t offset = executable_.offsets[i];
     // The device's record is emptied, so that after a failure it claims to hold no weights.
     present.push_back(std::exchange(devices_[i]->weights, {}));
-    const int64_t kept = device(i).resize_arena(plan_.devices[i].arena_bytes);
+    const int64_t kept = device(i).resize_arena(offset + plan_.devices[i].arena_bytes);
     const bool compiles = std::ranges::any_of(std::views::iota(size_t{0}, plan_.instructions.size()),
                                               [&](size_t index) { return needs_compiling(index, i); });
-    const int64_t safe = compiles ? std::min(kept, end_of_permanent_weights(plan_, i)) : kept;
+    int64_t safe = compiles ? std::min(kept, end_of_permanent_weights(plan_, i)) : kept;
+    if (executable_.spares_other_weights) safe = std::min(kept, offset);
     std::erase_if(present.back(), [&](const auto& entry) { return entry.first.end > safe; });
+    if (executable_.spares_other_weights) present.back().swap(devices_[i]->weights);
     uploaders_.push_back(std::make_unique<Uploader>(device(i), store, plan_.staging_bytes));
   }
   for (const Instruction& instruction : plan_.instructions) events_.push_back(device(instruction.device).make_event());
@@ -81,8 +94,8 @@ bool Runner::drain() {
 }
 
 Runner::~Runner() {
-  const bool healthy = drain();
-  for (size_t i = 0; healthy && knows_weights_ && i < host_weights_.size(); ++i) {
+  if (!drain() || !knows_weights_ || executable_.spares_other_weights) return;
+  for (size_t i = 0; i < host_weights_.size(); ++i) {
     const Instruction& instruction = plan_.instructions[i];
     if (host_weights_[i] && dependencies_.holds(instruction))
       devices_[instruction.device]->weights[instruction.to.range] = host_weights_[i]->key();
@@ -90,8 +103,17 @@ Runner::~Runner() {
 }
 
 Buffer Runner::buffer(const Region& region) const {
-  const Buffer& whole = region.place == kHost ? host_->buffer() : device(region.place).arena();
-  return whole.slice(region.range.begin, region.range.size());
+  if (region.place == kHost) return host_->buffer().slice(region.range.begin, region.range.size());
+  return device(region.place)
+      .arena()
+      .slice(executable_.offsets[region.place] + region.range.begin, region.range.size());
+}
+
+void Runner::set_offset(int device_index, int64_t offset) {
+  if (std::exchange(executable_.offsets[device_index], offset) == offset) return;
+  for (size_t i = 0; i < plan_.instructions.size(); ++i) {
+    if (plan_.instructions[i].device == device_index) executable_.programs[i].reset();
+  }
 }
 
 bool Runner::needs_compiling(size_t index, int device_index) const {

@@ -19,7 +19,12 @@ struct OpenDevice {
 /// A plan and the programs of its segments, which are compiled on first use and hold no memory of the arenas.
 struct Executable {
   std::shared_ptr<const Plan> plan;
+  /// For a brief plan with few weights. It goes above other plans' weights, as far as the arena has room already, and
+  /// its own are not remembered.
+  bool spares_other_weights = false;
   std::vector<std::unique_ptr<Program>> programs;  ///< By instruction.
+  /// By device: where the plan's address 0 is in the arena. The programs depend on it.
+  std::vector<int64_t> offsets;
 };
 
 /// It has its devices to itself while it lives. One thread at a time may use it.
@@ -55,6 +60,7 @@ class Runner {
   Buffer buffer(const Region& region) const;
   /// Waits for every device, so that the host buffers can be freed. False if a device has failed.
   bool drain();
+  void set_offset(int device_index, int64_t offset);
   bool needs_compiling(size_t index, int device_index) const;
   void compile(int device_index);
   void load(int device_index, const WeightSet& weights, const std::map<ByteRange, std::string>& present,

@@ -4,6 +4,8 @@
 #include <future>
 
 #include "engine/harness.h"
+#include "formats/image/image_file.h"
+#include "support/float_tensors.h"
 #include "support/throws.h"
 
 namespace tandem {
@@ -56,6 +58,39 @@ TEST_F(Engines, ASizeThatCropsUploadsOnlyTheUpsamplers) {
   const int64_t uploaded = backend->slices[0].uploaded_bytes;
   expect_right_pictures(requests(1, {120, 72}));
   EXPECT_LT(backend->slices[0].uploaded_bytes - uploaded, resident / 20);
+}
+
+TEST_F(Engines, AnUpscalerLeavesTheModelsWeightsInPlace) {
+  const std::filesystem::path network = cache / "compact.safetensors";
+  test::write_tensors(network,
+                      {{"body.0.weight", {{8, 3, 3, 3}}},
+                       {"body.0.bias", {{8}}},
+                       {"body.1.weight", {{8}}},
+                       {"body.2.weight", {{12, 8, 3, 3}}},
+                       {"body.2.bias", {{12}}}},
+                      DType::F32);
+  const auto make = [&](const Request& request) {
+    test::Gallery gallery;
+    gallery.submit(*engine, std::span(&request, 1))->wait();
+    return gallery.pictures.at(0);
+  };
+  const Request draw = requests(1, {128, 128}).front();
+  start(1);
+  const ImageResult drawn = make(draw);
+  test::write_file(cache / "drawn.png", encode_image(drawn.image, ImageFormat::Png, ""));
+  Request upscale{.seed = 1, .image = Attachment{cache / "drawn.png"}, .strength = 0};
+  upscale.upscale = 2;
+  upscale.upscaler = network;
+
+  const int64_t uploaded = backend->slices[0].uploaded_bytes;
+  const ImageResult above_the_model = make(upscale);
+  EXPECT_EQ(make(draw).image.rgb, drawn.image.rgb);
+  EXPECT_EQ(make(upscale).image.rgb, above_the_model.image.rgb);
+  EXPECT_LT(backend->slices[0].uploaded_bytes - uploaded, drawn.usage.front().planned.resident_weight_bytes / 20);
+  EXPECT_LE(above_the_model.usage.front().peak_bytes, drawn.usage.front().peak_bytes);
+
+  start(1);
+  EXPECT_EQ(make(upscale).image.rgb, above_the_model.image.rgb);
 }
 
 TEST_F(Engines, WeightsThatJustFitMakeWayForALargerSize) {

@@ -171,9 +171,9 @@ PreparedImage Scheduler::prepare(QueuedBatch& queued) {
   image.amortized_seconds = effort * wave.seconds / wave.images;
   arrangement_.lookahead = 0;
   for (const Group& group : wave.groups) {
-    const auto executable =
-        executables_.get({task.key, group.ids(), group.plan->mesh, group.plan->splits_rows, group.plan->slots},
-                         [&] { return std::make_shared<Executable>(group.plan); });
+    const auto executable = executables_.get(
+        {task.key, group.ids(), group.plan->mesh, group.plan->splits_rows, group.plan->slots},
+        [&] { return std::make_shared<Executable>(group.plan, task.key.spec->upscaler().has_value()); });
     image.candidates.push_back({executable, effort * group.seconds.back()});
     arrangement_.lookahead += group.plan->slots;
   }
