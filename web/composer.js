@@ -15,6 +15,8 @@ const declared = makeSections();
 const sections = declared.map(sectionView);
 const controlOf = (field) => declared.find(({ controls }) => field in controls).controls[field];
 
+export const hasField = (field) => declared.some(({ controls }) => field in controls);
+
 /** Raised by the user's changes only. */
 export const requestChanged = signal();
 

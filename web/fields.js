@@ -18,6 +18,7 @@ export const fraction = (label, usual, blank) => slider(label, { range: [0, 1], 
 const weight = (label, usual, blank) => slider(label, { range: [0, 2], limits: [-10, 10], step: 0.05, usual, blank });
 const usual = (field, otherwise) => () => modelDefault(field) ?? otherwise;
 const steps = (label, blank) => slider(label, { range: [1, 60], limits: [1, 1000], step: 1, usual: usual("steps", 30), blank });
+const pixels = (label, most, usual, least = 0) => slider(label, { range: [0, 64], limits: [least, most], step: 1, usual, blank: "auto" });
 export const upscaler = (label, blank) =>
   choice(label, () => [["", blank], ...(blank === "Lanczos" ? [] : [["Lanczos", "Lanczos"]]), ...offered("upscalers")]);
 export const upscaleFactor = (usual, blank) => slider("Factor", { range: [1, 4], limits: [1, 8], step: 0.25, usual, blank });
@@ -62,7 +63,6 @@ function basics() {
 function startImage() {
   const image = picture("Start image");
   const withMask = (control) => onlyIf((values) => values.image && values.mask, control);
-  const pixels = (label, most, usual) => slider(label, { range: [0, 64], limits: [0, most], step: 1, usual, blank: "auto" });
   return {
     image,
     mask: onlyIf((values) => values.image, mask("Mask", image)),
@@ -123,6 +123,10 @@ function detailer() {
     "detailer-strength": whenOn(fraction("Change", 0.4)),
     "detailer-confidence": whenOn(fraction("Certainty", 0.7)),
     "detailer-steps": whenOn(steps("Their steps", "same")),
+    "detailer-faces": whenOn(slider("Most faces", { range: [1, 32], step: 1, usual: 8 })),
+    "detailer-dilation": whenOn(pixels("Grow by", 256, 4, -256)),
+    "detailer-blur": whenOn(pixels("Their edge", 256, 4)),
+    "detailer-padding": whenOn(pixels("Their margin", 4096, 32)),
     "detailer-prompt": whenOn(word("Their prompt", "the picture's own")),
     "detailer-negative": whenOn(word("Their negative", "the picture's own")),
   };

@@ -4,9 +4,9 @@ import { deletePictures, saveFile } from "./actions.js";
 import { send } from "./client.js";
 import { byId } from "./dom.js";
 import { showGrid } from "./gallery.js";
-import { searchFor, searchText } from "./jobs.js";
+import { jobSubmitted, searchFor, searchText } from "./jobs.js";
 import { isSelecting, select, selectedTiles, selectionChanged, setSelecting } from "./selection.js";
-import { allTiles, tilesChanged } from "./tiles.js";
+import { allTiles, chooseTile, tilesChanged } from "./tiles.js";
 import { reporting } from "./toast.js";
 
 const TYPING_MS = 50;
@@ -47,10 +47,12 @@ export function goToSearch() {
   search.focus();
 }
 
-function clearSearch() {
+function showNewJob() {
   clearTimeout(typing);
   search.value = "";
   searchFor("");
+  chooseTile(null);
+  showGrid(false);
 }
 
 export function startGalleryTools() {
@@ -65,8 +67,7 @@ export function startGalleryTools() {
   byId("select-all").addEventListener("click", () => select(allTiles()));
   byId("download-selected").addEventListener("click", withSelection(downloadZip));
   byId("delete-selected").addEventListener("click", withSelection(deletePictures));
-  // The new job would be hidden otherwise.
-  byId("composer").addEventListener("submit", () => search.value && clearSearch());
+  jobSubmitted.listen(showNewJob);
   selectionChanged.listen(showSelection);
   tilesChanged.listen(() => {
     byId("pictures").classList.toggle("searching", Boolean(searchText()));

@@ -18,6 +18,8 @@ let found = null;
 let wantedText = "";
 
 export const jobsChanged = signal();
+/** By this page. */
+export const jobSubmitted = signal();
 export const allJobs = () => jobs;
 export const findJob = (id) => jobs.find((job) => job.id === id);
 export const isActive = (job) => job.status === "queued" || job.status === "running";
@@ -137,6 +139,7 @@ export async function submitJob(request) {
   const retry = (error) => (error instanceof ApiError && error.code === "unreachable" ? post() : Promise.reject(error));
   const job = await post().catch(retry);
   if (!findJob(job.id)) noteJob(job);
+  jobSubmitted.raise();
 }
 
 export const cancelJob = (job) => call("POST", `jobs/${job.id}/cancel`);

@@ -100,6 +100,11 @@ on(dialog, "keydown", (event) => {
 });
 // A second finger makes a pinch, so what the first has painted was not meant.
 on(dialog, "pointerdown", (event) => !event.isPrimary && mask.isStroking && mask.undo());
+// Only the Cancel button throws work away.
+on(dialog, "cancel", (event) => {
+  event.preventDefault();
+  dialog.close(mask.canUndo ? "done" : "");
+});
 on(dialog, "wheel", show);
 on(dialog, "click", show);
 on(brushSize, "input", show);

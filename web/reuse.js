@@ -1,7 +1,7 @@
 // Puts the settings of an earlier picture in the form, as far as this server and this page can honour them.
 
 import { call } from "./client.js";
-import { readRequest, replaceRequest, startFrom } from "./composer.js";
+import { hasField, readRequest, replaceRequest, startFrom } from "./composer.js";
 import { asSentence, listed } from "./format.js";
 import { defaultModel, offered } from "./models.js";
 
@@ -92,12 +92,14 @@ export function reuse(settings, ...caveats) {
   if (request.grid) delete request.count;
   const models = keepInstalled(request);
   const pictures = keepPictures(request, current);
+  const lacking = Object.keys(request).filter((field) => request[field] !== undefined && !hasField(field));
   const notes = [
+    lacking.length > 0 && `This page has no field for ${listed(lacking)}.`,
     models.length > 0 && `Not installed here: ${listed(models)}.`,
     pictures.length > 0 && `Add the ${listed(pictures)} again.`,
     ...caveats,
   ].filter(Boolean);
-  const isWhole = models.length === 0 && !caveats.some(Boolean);
+  const isWhole = models.length + lacking.length === 0 && !caveats.some(Boolean);
   replaceRequest(request, [isWhole ? "The settings are restored." : "The settings are restored in part.", ...notes].join(" "));
 }
 

@@ -41,6 +41,17 @@ function placardOf(tile) {
   return tile.job.status === "running" ? ["Getting ready", ""] : ["Waiting its turn", ""];
 }
 
+/** The values that a grid has in this cell, but for those that every caption shows. The first axis changes fastest. */
+function cellOf(job, index) {
+  return (job.request.grid ?? []).map(({ axis }) => {
+    const [, name, text] = axis.match(/^\s*(.*?)\s*=(.*)$/s);
+    const values = text.split(/,(?=(?:[^"]*"[^"]*")*[^"]*$)/);
+    const value = values[index % values.length].replaceAll('"', "").trim();
+    index = Math.floor(index / values.length);
+    return !/^(size|steps|guidance|sampler|seed|upscaler|replace)$/i.test(name) && `${name} ${value}`;
+  });
+}
+
 function factsOf({ job, index, image, progress, waiting }) {
   if (image) {
     const { steps, guidance, sampler } = image.request;
@@ -49,7 +60,7 @@ function factsOf({ job, index, image, progress, waiting }) {
     const settings = [plural(steps, "step"), `guidance ${guidance}`, samplerLabel(sampler), `seed ${image.seed}`];
     const isOnlyEnlarged = !image.model;
     const varied = image.request["variation-strength"] > 0 && `variation ${image.request["variation-seed"]}`;
-    return [formatSize(image.size), ...(isOnlyEnlarged ? [] : settings), varied, image.request.upscaler, made];
+    return [...cellOf(job, index), formatSize(image.size), ...(isOnlyEnlarged ? [] : settings), varied, image.request.upscaler, made];
   }
   if (!progress) return [waiting && `${plural(waiting, "image")} to go`];
   return [job.count > 1 && `Image ${index + 1} of ${job.count}`, `Step ${progress.done} of ${progress.steps}`];

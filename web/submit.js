@@ -2,11 +2,9 @@
 
 import { readRequest, requestChanged } from "./composer.js";
 import { byId } from "./dom.js";
-import { showGrid } from "./gallery.js";
 import { submitJob } from "./jobs.js";
 import { showRefusal } from "./notice.js";
 import { foresee } from "./placement.js";
-import { chooseTile } from "./tiles.js";
 
 async function submit(event) {
   event.preventDefault();
@@ -18,8 +16,6 @@ async function submit(event) {
   }
   showRefusal(null);
   foresee();
-  chooseTile(null);
-  showGrid(false);
   // On a phone the stage is above the form.
   window.scrollTo({ top: 0 });
 }

@@ -51,6 +51,18 @@ def test_a_job_goes_through_every_pass_as_the_command_does(server, command):
     assert_near(server.draw(request_for(case)), command(case), 55, "from the command")
 
 
+def test_progress_never_falls_between_passes_and_tiles(server):
+    with server.events() as events:
+        server.submit(request_for(TINY.but(steps=4, upscale=2, upscaler="2x-Blind", redraw=0.5, tile_size=64)))
+        done = []
+        for name, value in events:
+            if name == "job" and value["finished"]:
+                break
+            done += [value["done"]] if name == "progress" else []
+    assert done == sorted(done)
+    assert done[-1] > 4
+
+
 def test_each_image_has_its_own_wildcards_and_keeps_them(server):
     job = server.ended(server.submit(request_for(TINY) | {"prompt": "a __colour__ circle", "count": 12}))
     assert job["request"]["prompt"] == "a __colour__ circle"

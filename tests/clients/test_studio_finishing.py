@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from checkpoints import DATA
 from PIL import Image
-from serving import Server, pixels
+from serving import SMALL, Server, pixels
 from studio import CUT_OFF, assert_agree, expect
 
 
@@ -26,7 +26,7 @@ def finish(studio, action, pictures=1, **values):
     studio.button(action).click()
     dialog = studio.page.locator("#finish")
     for label, value in values.items():
-        field = dialog.get_by_label(label.capitalize(), exact=True)
+        field = dialog.get_by_label(label.replace("_", " ").capitalize(), exact=True)
         field.select_option(value) if label == "upscaler" else field.fill(str(value))
     assert dialog.evaluate(CUT_OFF) == []
     with studio.page.expect_request(lambda r: r.method == "POST" and r.url.endswith("/jobs")) as sent:
@@ -83,3 +83,48 @@ def test_a_grid_gives_its_pictures_and_a_sheet(studio):
     with studio.page.expect_download() as download:
         studio.button("Sheet").click()
     assert Image.open(io.BytesIO(download.value.path().read_bytes())).width > 3 * 64
+    studio.button("Reset the settings").click()
+    studio.compose()
+    studio.unfold("Compare in a grid")
+    studio.button("Add axis").click()
+    studio.field("Values").fill('negative=red,"blue, green"')
+    studio.submit()
+    expect(studio.finished).to_have_count(5)
+    studio.finished.first.click()
+    expect(studio.facts).to_contain_text("negative blue, green · 64")
+
+
+def test_finishing_a_picture_that_was_searched_for_shows_the_result_under_its_seed(server, studio):
+    for request in (SMALL, SMALL | {"prompt": "a wolf", "seed": 8}):
+        server.ended(server.submit(request))
+    expect(studio.finished).to_have_count(2)
+    studio.page.keyboard.press("f")
+    studio.field("Search the pictures").fill("circle")
+    expect(studio.finished).to_have_count(1)
+    studio.finished.click()
+    finish(studio, "Upscale", 2)
+    assert studio.download()[0].endswith("-7.png")
+
+
+def test_mend_begins_with_each_pictures_own_prompt_for_faces(studio):
+    studio.compose(steps=4)
+    studio.generate()
+    assert finish(studio, "Mend", change=0.5, prompt_for_the_faces="a sailor")["detailer-prompt"] == "a sailor"
+    studio.generate()
+    request = finish(studio, "Mend")
+    assert (request["detailer-strength"], request.get("detailer-prompt")) == (0.5, None)
+
+
+def test_a_variation_of_few_steps_can_be_varied(studio):
+    studio.compose(steps=2)
+    studio.generate()
+    finish(studio, "Vary", images=1)
+    assert finish(studio, "Vary", images=1)["strength"] == 0.5
+
+
+def test_reuse_keeps_every_setting_of_the_detailer(server, studio):
+    settings = {"detailer-faces": 1, "detailer-padding": 96, "detailer-dilation": -2, "detailer-blur": 12}
+    server.ended(server.submit(SMALL | {"steps": 4, "detailer": True} | settings))
+    studio.button("Reuse these settings").click()
+    expect(studio.toast).to_contain_text("The settings are restored.")
+    assert settings.items() <= studio.submit().items()

@@ -79,7 +79,7 @@ def test_pictures_are_found_selected_zipped_and_deleted(server, studio):
 def test_models_and_loras_are_browsed(tmp_path, visit):
     models, key = lay_out_families(tmp_path / "models"), "open-sesame-open-sesame"
     (models / "loras/wash.safetensors").symlink_to(DATA / "loras/kohya.safetensors")
-    (models / "loras/wash.civitai.info").write_text(json.dumps({"trainedWords": ["sumi-e", MARKUP]}))
+    (models / "loras/wash.civitai.info").write_text(json.dumps({"trainedWords": ["sumi-e", "koi (fish)", "(ink:1.2)", MARKUP]}))
     Image.new("RGB", (40, 60)).save(models / "loras/wash.preview.webp")
     with Server(tmp_path, "--models-dir", models, "--devices=cpu", "--api-key", key) as server:
         studio = visit(server)
@@ -96,10 +96,12 @@ def test_models_and_loras_are_browsed(tmp_path, visit):
         expect(names).to_have_text(["wash"])
         studio.page.keyboard.press("Enter")
         studio.button("sumi-e").dblclick()
+        studio.button("koi (fish)").click()
+        studio.button("(ink:1.2)").click()
         expect(studio.button(MARKUP)).to_be_visible()
         expect(studio.page.locator("#planted")).to_have_count(0)
         sent = studio.submit()
-        assert (sent["prompt"], sent["lora"]) == ("a fox, sumi-e", [{"name": "wash"}])
+        assert (sent["prompt"], sent["lora"]) == (r"a fox, sumi-e, koi \(fish\), (ink:1.2)", [{"name": "wash"}])
 
         studio.button("Browse models").click()
         studio.field("Family").select_option("Z-Image")
@@ -141,6 +143,13 @@ def test_zooming_keeps_the_place_and_makes_the_brush_finer(studio):
     mask = pixels(studio.submit()["mask"].partition(",")[2])[..., 0]
     # Two dots of 13 pixels, which the whole picture's brush of 51 would have nearly joined.
     assert [mask[384, x] for x in (54, 64, 74, 118, 128, 138)] == [0, 255, 0, 0, 255, 0]
+
+
+def test_escape_keeps_what_was_painted(studio):
+    open_mask_editor(studio).click()
+    studio.page.keyboard.press("Escape")
+    expect(studio.button("Mask").locator("img")).to_be_visible()
+    assert pixels(studio.submit()["mask"].partition(",")[2])[256, 256, 0] == 255
 
 
 def test_a_pinch_zooms_and_paints_nothing(server, visit):

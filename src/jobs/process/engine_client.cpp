@@ -90,18 +90,22 @@ void EngineClient::on_image_message(const std::string& type, Json& message) {
 
 void EngineClient::on_start(int index, const Json& message) {
   SentImage& image = images_.at(index);
-  image.started = true;
+  const bool is_first = !std::exchange(image.started, true);
   image.predicted_seconds = message.at("seconds");
   revision_.reset();
   const std::vector<int> devices = message.at("devices");
+  // Each later pass and tile of an image starts too, and its progress goes on.
   status_store_.change([&](EngineStatus& status) {
-    status.running_images[index] = {image.lease.job, image.lease.position, devices, message.at("steps")};
-    status.running_images[index].is_private = image.lease.is_private;
-    status.running_images[index].owner = image.lease.owner;
+    const RunningImage first{.job = image.lease.job,
+                             .position = image.lease.position,
+                             .steps = message.at("steps"),
+                             .is_private = image.lease.is_private,
+                             .owner = image.lease.owner};
+    status.running_images.try_emplace(index, first).first->second.devices = devices;
     for (size_t i = 0; i < devices.size(); ++i) status.devices.at(devices[i]).used_bytes = message.at("bytes").at(i);
   });
   source_.begin(image.lease);
-  status_store_.note_steps(index, 0, "");
+  if (is_first) status_store_.note_steps(index, 0, "");
 }
 
 void EngineClient::sync_with_source() {
