@@ -87,7 +87,7 @@ class Generate:
                 "width": side,
                 "height": side,
                 "batch_size": _integer(1, 1, MAX_PICTURES, "How many to draw, for each picture that comes in."),
-                "strength": _number(0, 0, 1, "Denoise: how much to change the image. 0 takes 0.75, or with a mask 1."),
+                "strength": _number(0.75, 0, 1, "Denoise: how much to change the image, or its masked part."),
                 "options": _text('Other options of `tandem generate`, as in {"hires-scale": 1.5}.', multiline=False),
             },
             "optional": {
@@ -131,12 +131,13 @@ class Generate:
             "steps": steps,
             "guidance": guidance,
             "size": size_of(width, height),
-            "strength": None if image is None else strength,
             "lora": loras,
         }
         fields: Json = {"prompt": prompt, "seed": seed, "count": batch_size}
         fields |= {key: name for key, name in names.items() if name != DEFAULT}
         fields |= {key: value for key, value in values.items() if value}
+        if image is not None:
+            fields["strength"] = strength
         requests = make_requests(fields, parse_options(options), image, mask, controls, references)
 
         result = run_jobs(Client(read_settings()), requests, _Progress())

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from PIL import Image
 
+from .errors import TandemError
+
 # The file is sent once, mostly over loopback, so a harder squeeze would cost more time than it saves.
 PNG_COMPRESSION = 1
 
@@ -25,7 +27,10 @@ def encode_mask(mask: torch.Tensor, image: torch.Tensor) -> str:
 
 
 def decode_batch(files: list[bytes]) -> torch.Tensor:
-    return torch.from_numpy(np.stack([np.asarray(decode(file)) for file in files])).float().div_(255)
+    images = [decode(file) for file in files]
+    if len({image.size for image in images}) > 1:
+        raise TandemError("The pictures differ in size, so they cannot be one batch. Use a node for each size.")
+    return torch.from_numpy(np.stack([np.asarray(image) for image in images])).float().div_(255)
 
 
 def decode(file: bytes) -> Image.Image:

@@ -54,10 +54,15 @@ def test_image_to_image(comfy, expected):
     assert_same(run, expected(PROMPT, image=PHOTO, strength=0.7, steps=3, seed=7))
 
 
+def test_at_strength_0_a_picture_is_only_enlarged(comfy, expected):
+    run = comfy.run(generate(comfy, image=comfy.load(PHOTO), strength=0, width=0, height=0, options='{"upscale": 2}'))
+    assert_same(run, expected(PROMPT, image=PHOTO, strength=0, upscale=2))
+
+
 def test_what_is_painted_in_the_mask_editor_is_repainted(comfy, expected, painted):
     with_hole, hole = painted
     loaded = comfy.load(with_hole)
-    run = comfy.run(generate(comfy, image=loaded, mask=(loaded, 1)))
+    run = comfy.run(generate(comfy, image=loaded, mask=(loaded, 1), strength=1))
     assert_same(run, expected(PROMPT, **QUICK, image=PHOTO, mask=hole))
     changed = (run.pictures[0] != read_picture(PHOTO)).any(axis=2)
     assert changed[20:60, 30:110].mean() > 0.9
@@ -122,7 +127,7 @@ def test_each_picture_of_a_batch_is_edited_under_one_mask(comfy, expected, paint
     mirrored = tmp_path / "mirrored.png"
     ImageOps.mirror(Image.open(PHOTO)).save(mirrored)
     images = batch_of(comfy.load(PHOTO), comfy.load(mirrored))
-    run = comfy.run(generate(comfy, image=images, mask=(comfy.load(with_hole), 1), batch_size=2))
+    run = comfy.run(generate(comfy, image=images, mask=(comfy.load(with_hole), 1), strength=1, batch_size=2))
     first = expected(PROMPT, **QUICK, image=PHOTO, mask=hole, count=2)
     assert_same(run, first + expected(PROMPT, **QUICK | {"seed": 9}, image=mirrored, mask=hole, count=2))
 
@@ -174,6 +179,7 @@ def test_a_job_that_is_cancelled_on_the_server(comfy, server):
         ({"options": "[]"}, ["options: expected a JSON object"]),
         ({"options": '{"Seed": 1}'}, ['inputs set "Seed"']),
         ({"options": '{"url": "elsewhere"}'}, ["url", "(invalid_request)"]),
+        ({"options": '{"grid": ["upscale=1,2"]}'}, ["differ in size"]),
         ({"mask": node("SolidMask", value=1, width=8, height=8)}, ["a mask needs an image"]),
         (
             {"image": node("EmptyImage", width=8, height=8, batch_size=2, color=0), "batch_size": 129},
