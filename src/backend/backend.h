@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "backend/device.h"
+#include "base/system.h"
 
 namespace tandem {
 
@@ -33,6 +34,7 @@ class Backend {
   /// Locks host memory so that copies can overlap compute. Copies still work where this fails, only slower.
   virtual bool pin(const Buffer& /*memory*/) { return true; }
   virtual void unpin(const Buffer& /*memory*/) {}
+  virtual bool is_under_wsl2() const { return is_wsl2(); }
   /// What was pinned when pinning last failed. Under WSL2 that can be less than 1 GiB.
   virtual int64_t pinning_limit() const { return std::numeric_limits<int64_t>::max(); }
 };

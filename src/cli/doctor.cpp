@@ -47,8 +47,15 @@ class Doctor {
       report(false, "no NVIDIA card is visible, so only the CPU is checked; see what nvidia-smi says");
     }
     hardware_.forget_rates();
+    std::vector<DeviceProfile> profiles;
+    try {
+      profiles = hardware_.profiles();
+    } catch (const Error& error) {
+      for (const DeviceInfo& info : hardware_.devices()) print("Device {}: {}", info.id, info.fingerprint);
+      report(false, formatted("opening and measuring the devices: {}", error.what()));
+    }
     std::vector<DeviceProfile> opened;
-    for (const DeviceProfile& profile : hardware_.profiles()) {
+    for (const DeviceProfile& profile : profiles) {
       const DeviceInfo& info = *std::ranges::find(hardware_.devices(), profile.id, &DeviceInfo::id);
       print("\nDevice {}: {}\n  {} free of {}", info.id, info.fingerprint, format_bytes(info.free_bytes),
             format_bytes(info.total_bytes));
@@ -171,6 +178,7 @@ class Doctor {
     std::list<HostBuffer> buffers;
     int64_t pinned = 0;
     while (pinned < most && buffers.emplace_back(hardware_.backend(), kPinningStep).is_pinned()) pinned += kPinningStep;
+    hardware_.keep_pinning_limit();
     print("  It pins {} {}", pinned < most ? "only" : "at least", format_bytes(pinned));
   }
 

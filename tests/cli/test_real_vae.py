@@ -28,11 +28,15 @@ def hub_settings():
     return settings | {"HF_HUB_OFFLINE": "0"}
 
 
-@pytest.mark.parametrize("banded", [False, True], ids=["whole", "in bands"])
-def test_a_photograph_comes_through_as_in_diffusers(tandem, processor, hub_settings, banded):
-    # Where a mask keeps everything, the last latents are the encoder's.
+@pytest.fixture
+def case(tandem):
+    """Where a mask keeps everything, the last latents are the encoder's."""
     (tandem.folder / "black.png").write_bytes(png_of(np.zeros((192, 160))))
-    case = TINY.but(size="160x192", vae=NAME, image=FOLDER / "photo.png", mask="black.png", no_overlay=True)
+    return TINY.but(size="160x192", vae=NAME, image=FOLDER / "photo.png", mask="black.png", no_overlay=True)
+
+
+@pytest.mark.parametrize("banded", [False, True], ids=["whole", "in bands"])
+def test_a_photograph_comes_through_as_in_diffusers(tandem, processor, hub_settings, case, banded):
     tandem, options = tandem.with_environment(**hub_settings), [processor.slices(1)]
     if banded:
         options.append(f"--max-memory={tandem.minimum_bytes(case, *options)}")
@@ -40,3 +44,10 @@ def test_a_photograph_comes_through_as_in_diffusers(tandem, processor, hub_setti
     assert any("in bands" in reason for reason in tandem.plan(case, *options)["reasons"]) == banded
     assert_near(picture, read_picture(FOLDER / "decoded.png"), LEAST_DB[processor.kind], "from diffusers")
     assert_near(picture, read_picture(FOLDER / "photo.png"), 25, "from the photograph")
+
+
+def test_it_does_with_fp16_sums_too(tandem, gpu, hub_settings, case):
+    kernel = "mma-128x128-fp16-sums"
+    drawing = tandem.with_environment(**hub_settings, TANDEM_CUDA_KERNEL=kernel).draw(case, gpu.single)
+    assert kernel in drawing.by_device("kernels")[0]
+    assert_near(drawing.picture, read_picture(FOLDER / "decoded.png"), LEAST_DB["cuda"], "from diffusers")

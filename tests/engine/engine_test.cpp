@@ -152,6 +152,47 @@ TEST_F(Engines, PlanAgainWhenAnotherProgramTakesMemory) {
   EXPECT_THROWS(DoesNotFit, gallery.submit(*engine, requests(1, {512, 512}))->wait(), "needs at least");
 }
 
+TEST_F(Engines, UnderWsl2OnlyTheCardThatIsShortOfMemoryGetsLess) {
+  options.hardware.max_memory = "0=64MiB,1=32MiB";
+  Hardware& hardware = start(2).hardware();
+  backend->under_wsl2 = true;
+  hardware.profiles();
+  const auto fill_arenas = [&] {
+    for (const int id : {0, 1}) hardware.device(id).device->resize_arena(16 * kMiB);
+  };
+
+  // Where no arena is refused, the fullest card is taken to be the one.
+  fill_arenas();
+  EXPECT_TRUE(hardware.shrink_limits(/*by_a_step=*/true));
+  EXPECT_EQ(hardware.limit_bytes(0), 64 * kMiB);
+  const int64_t lowered = hardware.limit_bytes(1);
+  EXPECT_LT(lowered, 16 * kMiB);
+
+  fill_arenas();
+  backend->slices[0].free_bytes = 100 * kMiB;
+  EXPECT_THROW(hardware.device(0).device->resize_arena(101 * kMiB), MemoryError);
+  EXPECT_TRUE(hardware.shrink_limits(/*by_a_step=*/true));
+  EXPECT_LT(hardware.limit_bytes(0), 64 * kMiB);
+  EXPECT_EQ(hardware.limit_bytes(1), lowered);
+}
+
+TEST_F(Engines, UnderWsl2TheNextRunPlansForTheLimitOnPinning) {
+  constexpr int64_t kPinnable = 2 * kMiB;
+  options.placement.device_map = R"({"": "cpu"})";
+  const auto planned_limit = [&] {
+    start(1);
+    backend->under_wsl2 = true;
+    engine->hardware().profiles();
+    return engine->hardware().host().pinned_bytes;
+  };
+  EXPECT_GT(planned_limit(), kGiB);
+  backend->pinnable_bytes = kPinnable;
+  expect_right_pictures(requests(1));
+  EXPECT_LE(planned_limit(), kPinnable);
+  engine->hardware().forget_rates();
+  EXPECT_GT(planned_limit(), kGiB);
+}
+
 TEST_F(Engines, RefuseBeforeLoadingAndSayWhatFits) {
   options.hardware.max_memory = "7MiB";
   start(1).hardware().profiles();

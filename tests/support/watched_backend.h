@@ -41,6 +41,10 @@ class WatchedBackend : public Backend {
 
   bool pin(const Buffer& memory) override {
     const std::scoped_lock lock(mutex_);
+    if (host_bytes_ + memory.bytes > pinnable_bytes) {
+      pinning_limit_ = host_bytes_;
+      return false;
+    }
     peak_host_bytes = std::max<int64_t>(peak_host_bytes, host_bytes_ += memory.bytes);
     return true;
   }
@@ -50,7 +54,12 @@ class WatchedBackend : public Backend {
     host_bytes_ -= memory.bytes;
   }
 
+  bool is_under_wsl2() const override { return under_wsl2; }
+  int64_t pinning_limit() const override { return pinning_limit_; }
+
   std::deque<Slice> slices;
+  bool under_wsl2 = false;
+  int64_t pinnable_bytes = std::numeric_limits<int64_t>::max();
   Peers peers = Peers::None;
   std::atomic<int64_t> peak_host_bytes = 0;
 
@@ -96,6 +105,7 @@ class WatchedBackend : public Backend {
   cpu::CpuBackend cpu_;
   std::mutex mutex_;
   int64_t host_bytes_ = 0;
+  std::atomic<int64_t> pinning_limit_ = std::numeric_limits<int64_t>::max();
 };
 
 }  // namespace tandem::test

@@ -138,7 +138,7 @@ void Hardware::set_limits(const MemoryCaps& caps, bool is_plain_cpu) {
 HostProfile Hardware::host() const {
   const std::scoped_lock lock(mutex_);
   HostProfile host = host_;
-  if (backend_) host.pinned_bytes = backend_->pinning_limit();
+  if (backend_) host.pinned_bytes = std::min(host.pinned_bytes, backend_->pinning_limit());
   return host;
 }
 
@@ -174,6 +174,7 @@ void Hardware::open() {
     }
   }
   if (measured.size() > 1) host_.rates = probe_host(measured, *backend_, link_limit_, rates_folder());
+  if (backend_->is_under_wsl2()) host_.pinned_bytes = kept_pinning_limit(rates_folder()).value_or(host_.pinned_bytes);
   open_ = std::move(opened);
 }
 
@@ -185,7 +186,14 @@ bool Hardware::calibrate_disk(const File& file) {
   return rate.has_value();
 }
 
+// Elsewhere pinning fails only while memory is short.
+void Hardware::keep_pinning_limit() const {
+  if (backend_->is_under_wsl2() && backend_->pinning_limit() < std::numeric_limits<int64_t>::max())
+    tandem::keep_pinning_limit(backend_->pinning_limit(), rates_folder());
+}
+
 void Hardware::forget_rates() const {
+  forget_pinning_limit(rates_folder());
   for (const DeviceInfo& device : devices_) forget_probe(device, link_limit_, rates_folder());
 }
 
@@ -193,10 +201,19 @@ bool Hardware::shrink_limits(bool by_a_step) {
   constexpr int64_t kStepsInArena = 16;
   const std::scoped_lock lock(mutex_);
   std::map<int, int64_t> refused;
+  for (auto& [id, each] : open_) refused[id] = each.device->take_refused_bytes();
+  // An arena just under WSL2's ceiling leaves no room for the kernels, which are loaded after it.
+  if (backend_->is_under_wsl2() && std::ranges::all_of(refused, [](const auto& each) { return each.second == 0; })) {
+    const auto arena = [&](const DeviceProfile& profile) {
+      return open_.contains(profile.id) ? open_.at(profile.id).device->arena().bytes : 0;
+    };
+    const auto fullness = [&](const DeviceProfile& profile) {
+      return static_cast<double>(arena(profile)) / static_cast<double>(std::max<int64_t>(1, profile.limit_bytes));
+    };
+    const DeviceProfile& fullest = *std::ranges::max_element(profiles_, {}, fullness);
+    refused[fullest.id] = arena(fullest);
+  }
   for (auto& [id, each] : open_) {
-    refused[id] = each.device->take_refused_bytes();
-    // An arena just under WSL2's ceiling leaves no room for the kernels, which are loaded after it.
-    if (refused[id] == 0 && is_wsl2()) refused[id] = each.device->arena().bytes;
     each.weights.clear();
     each.device->resize_arena(0);
   }

@@ -27,6 +27,8 @@ class Hardware {
   HostProfile host() const;
   /// Measures the disk that holds `file`. Returns whether that changed the host's profile.
   bool calibrate_disk(const File& file);
+  /// Lets the next process plan for a limit on pinned memory that this one has met.
+  void keep_pinning_limit() const;
   /// Makes the next process measure these devices again.
   void forget_rates() const;
   /// After an allocation has failed, and with no replica left: gives back every arena, and lowers the limits to what is

@@ -31,6 +31,12 @@ Value convolution(const Scope& s) {
   return conv(s["conv"], silu(group_norm(s["norm"], input(s, "x", {2, 19, 13, 96}), 8, 1e-5F)), 176);
 }
 
+Value resampling(const Scope& s) { return conv(s, upsample(input(s, "x", {2, 10, 7, 96}), 19, 14), 176, /*stride=*/2); }
+
+Value rotation(const Scope& s) {
+  return rotary(s, input(s, "x", {1, 300, 256}), s.builder->input("table", DType::F32, {1, 300, 256}), 1e-6F);
+}
+
 Value attend(const Scope& s, int64_t keys, int64_t heads) {
   return attention(input(s, "q", {1, 300, 256}), input(s, "k", {1, keys, 256}), input(s, "v", {1, keys, 256}), heads);
 }
@@ -64,17 +70,24 @@ std::vector<KernelSample> kernel_samples(const Capabilities& device) {
     add("a projection", projection);
     add("a feed-forward layer", feed_forward);
     add("a convolution", convolution);
+    add("upsampling and a strided convolution", resampling);
+    add("a rotary embedding", rotation);
     add("self-attention", [](const Scope& s) { return attend(s, 300, 4); });
     add("attention with wide heads", [](const Scope& s) { return attend(s, 300, 2); });
     add("cross-attention", [](const Scope& s) { return attend(s, 77, 4); });
   }
   constexpr double kEightBitTolerance = 3e-2;
-  for (const DType dtype : {DType::R8, DType::F8}) {
-    if (!device.fp16 || !device.supports(dtype)) continue;
-    const Precision precision{DType::F16, DType::F16, dtype};
-    samples.push_back({formatted("a projection in {}", name_of(dtype)), precision, projection, kEightBitTolerance});
-    samples.push_back(
-        {formatted("a feed-forward layer in {}", name_of(dtype)), precision, feed_forward, kEightBitTolerance});
+  for (const auto& [wide, narrow] :
+       {std::pair{DType::F16, DType::R8}, {DType::BF16, DType::R8}, {DType::F16, DType::F8}}) {
+    if (!device.fp16 || !device.supports(wide) || !device.supports(narrow)) continue;
+    const auto add = [&](const char* name, std::function<Value(const Scope&)> build) {
+      samples.push_back({formatted("{} in {} from {}", name, name_of(narrow), name_of(wide)),
+                         {wide, wide, narrow},
+                         std::move(build),
+                         kEightBitTolerance});
+    };
+    add("a projection", projection);
+    add("a feed-forward layer", feed_forward);
   }
   return samples;
 }

@@ -9,6 +9,7 @@
 #include <random>
 
 #include "backend/host_buffer.h"
+#include "backend/no_kernel.h"
 #include "base/config.h"
 #include "base/error.h"
 #include "base/format.h"
@@ -29,6 +30,7 @@ namespace {
 
 constexpr int kTrials = 3;
 constexpr int kRepeats = 4;
+constexpr const char* kPinningKey = "pinning";
 constexpr int64_t kDiskSampleBytes = 512 * kMiB;
 
 enum Sample : uint8_t { Launch, Linear, Conv, Attention, Memory, Fp32, Bf16, Fp8, Int8, Band, LongAttention };
@@ -216,8 +218,17 @@ std::optional<Rates> measure(Device& device, Backend& backend, int64_t limit_byt
   if (device.info().is_gpu) {
     rates.fp32 = rate_of(Fp32);
     if (can.bf16) rates.bf16 = rate_of(Bf16);
-    if (can.fp8) rates.fp8 = rate_of(Fp8);
-    rates.int8 = rate_of(Int8);
+    // No library stands in for an 8-bit kernel that the tuner finds wrong, and that must not stop other precisions.
+    const auto optional_rate = [&](Sample sample) {
+      try {
+        return rate_of(sample);
+      } catch (const NoKernel& error) {
+        log::debug("{}", error.what());
+        return 0.0;
+      }
+    };
+    if (can.fp8) rates.fp8 = optional_rate(Fp8);
+    rates.int8 = optional_rate(Int8);
     rates.long_attention = rate_of(LongAttention);
     rates.least_rows = least_rows(rates.linear / rate_of(Band));
     const double slowdown = sustained_slowdown(
@@ -391,6 +402,19 @@ HostRates probe_host(std::span<Device* const> devices, Backend& backend, double 
 void forget_probe(const DeviceInfo& device, double link_limit, const std::filesystem::path& cache_folder) {
   std::error_code ignored;
   std::filesystem::remove(file_for(cache_folder, key_of(device, link_limit)), ignored);
+}
+
+void keep_pinning_limit(int64_t bytes, const std::filesystem::path& cache_folder) {
+  cached<double>(cache_folder, kPinningKey, /*typical=*/true, [&] { return static_cast<double>(bytes); });
+}
+
+std::optional<int64_t> kept_pinning_limit(const std::filesystem::path& cache_folder) {
+  return cached<double>(cache_folder, kPinningKey, /*typical=*/false, [] { return std::nullopt; });
+}
+
+void forget_pinning_limit(const std::filesystem::path& cache_folder) {
+  std::error_code ignored;
+  std::filesystem::remove(file_for(cache_folder, kPinningKey), ignored);
 }
 
 std::optional<double> probe_disk(const File& file, const std::filesystem::path& cache_folder) {

@@ -21,6 +21,11 @@ HostRates probe_host(std::span<Device* const> devices, Backend& backend, double 
 
 void forget_probe(const DeviceInfo& device, double link_limit, const std::filesystem::path& cache_folder);
 
+/// Trying the limit would take seconds, so it is kept when loading meets it.
+void keep_pinning_limit(int64_t bytes, const std::filesystem::path& cache_folder);
+std::optional<int64_t> kept_pinning_limit(const std::filesystem::path& cache_folder);
+void forget_pinning_limit(const std::filesystem::path& cache_folder);
+
 /// Bytes a second from the disk that holds `file`, kept in the same way. Empty if the file is too small to tell.
 std::optional<double> probe_disk(const File& file, const std::filesystem::path& cache_folder);
 

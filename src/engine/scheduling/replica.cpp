@@ -53,6 +53,8 @@ void Replica::load(const PreparedImage& image) {
   });
   image.batch->notify(&Callbacks::on_load, LoadProgress{image.index, total, total, /*is_ready=*/true});
 
+  hardware_.keep_pinning_limit();
+
   slots_.resize(plan().slots);
   usage_.clear();
   for (size_t i = 0; i < devices.size(); ++i) {

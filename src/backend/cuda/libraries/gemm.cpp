@@ -3,7 +3,7 @@
 
 #include <bit>
 
-#include "base/error.h"
+#include "backend/no_kernel.h"
 
 namespace tandem::cuda {
 namespace {
@@ -93,8 +93,8 @@ std::shared_ptr<Gemm::Choice> Gemm::choose(const Key& key, const GemmOperands& o
       handle_.get(), choice->description.get(), choice->b.get(), choice->a.get(), choice->out.get(), choice->out.get(),
       preference.get(), rank + 1, best.data(), &found);
   if (status != CUBLAS_STATUS_SUCCESS || found == 0) {
-    throw Error("cuBLASLt has no kernel for {} {}x{}x{}: {}", name_of(p.a.dtype), p.rows, p.columns, p.inner,
-                cublasLtGetStatusString(status));
+    throw NoKernel("cuBLASLt has no kernel for {} {}x{}x{}: {}", name_of(p.a.dtype), p.rows, p.columns, p.inner,
+                   cublasLtGetStatusString(status));
   }
   if (found <= rank) return nullptr;
   choice->algorithm = best.back().algo;

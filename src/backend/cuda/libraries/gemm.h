@@ -49,8 +49,8 @@ class Gemm {
   explicit Gemm(int sms);
   ~Gemm();
 
-  /// `rank` is an index into cuBLASLt's suggested algorithms. Past the last, the result is empty. Throws if there are
-  /// none.
+  /// `rank` is an index into cuBLASLt's suggested algorithms. Past the last, the result is empty. Throws NoKernel if
+  /// there are none.
   Launcher prepare(const GemmProblem& problem, const GemmOperands& operands, const Buffer& workspace, int rank = 0);
 
  private:

@@ -6,7 +6,7 @@
 #include "backend/cuda/capture.h"
 #include "backend/cuda/kernels/matmul/implicit_gemm.h"
 #include "backend/cuda/libraries/chunked_attention.h"
-#include "base/error.h"
+#include "backend/no_kernel.h"
 #include "base/format.h"
 #include "base/quantised.h"
 
@@ -70,8 +70,8 @@ Selection KernelSelector::choose(const Call& call, const Buffer& workspace, cons
     return candidate.is_library || check_.is_right(candidate.name, op, workspace, list);
   });
   if (selection.launcher) return selection;
-  throw Error("no kernel can run a {} of {} {} with {}; TANDEM_LOG=debug says why", name_of(op.kind),
-              name_of(op.inputs[1].dtype), to_string(op.inputs[0].shape), to_string(op.inputs[1].shape));
+  throw NoKernel("no kernel can run a {} of {} {} with {}; TANDEM_LOG=debug says why", name_of(op.kind),
+                 name_of(op.inputs[1].dtype), to_string(op.inputs[0].shape), to_string(op.inputs[1].shape));
 }
 
 std::vector<Candidate> KernelSelector::candidates(const Call& call, const Buffer& workspace) {

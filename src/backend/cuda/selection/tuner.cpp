@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "backend/cuda/capture.h"
+#include "backend/no_kernel.h"
 #include "base/format.h"
 #include "base/log.h"
 
@@ -27,6 +28,16 @@ std::string shape_of(const Op& op) {
   return text + " " + to_string(op.output.shape);
 }
 
+/// Empty where a library has no kernel, so that the other candidates get their turn.
+Launcher made_by(const std::function<Launcher()>& make) {
+  try {
+    return make();
+  } catch (const NoKernel& error) {
+    log::debug("{}", error.what());
+    return {};
+  }
+}
+
 }  // namespace
 
 Tuner::Tuner(std::shared_ptr<TuningCache> tuning, int sms, cudaStream_t stream)
@@ -44,9 +55,10 @@ Selection Tuner::choose(const Op& op, const std::vector<Candidate>& candidates, 
     for (const Candidate& each : candidates) key += each.benchmark ? ", " + each.name : "";
     chosen = find(cache_->choose(key, is_offered, [&] { return fastest(op, candidates, is_right); }));
   }
-  if (Launcher launcher = chosen == candidates.end() ? Launcher() : chosen->make()) return {launcher, chosen->name};
+  if (Launcher launcher = chosen == candidates.end() ? Launcher() : made_by(chosen->make))
+    return {launcher, chosen->name};
   for (const Candidate& next : candidates) {
-    if (Launcher launcher = next.make(); launcher && is_right(next)) return {launcher, next.name};
+    if (Launcher launcher = made_by(next.make); launcher && is_right(next)) return {launcher, next.name};
   }
   return {};
 }
@@ -58,7 +70,7 @@ std::string Tuner::fastest(const Op& op, const std::vector<Candidate>& candidate
   double least = std::numeric_limits<double>::max();
   for (const Candidate& candidate : candidates) {
     if (!candidate.benchmark) continue;
-    const Launcher launcher = (candidate.make_for_timing ? candidate.make_for_timing : candidate.make)();
+    const Launcher launcher = made_by(candidate.make_for_timing ? candidate.make_for_timing : candidate.make);
     if (!launcher || !is_right(candidate)) continue;
     const double seconds = measure_seconds(launcher, repeats, stream_);
     results += formatted(", {} {:.1f}", candidate.name, 1e6 * seconds);
