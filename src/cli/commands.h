@@ -27,7 +27,7 @@ struct KeysArguments {
   std::string name;
   std::string role;
   /// Zero is no limit of the key's own.
-  int max_queue = 0;
+  std::optional<int> max_queue;
   bool replace = false;
 };
 

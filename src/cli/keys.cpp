@@ -9,14 +9,20 @@
 namespace tandem::cli {
 namespace {
 
-void add(const KeyFile& file, const KeysArguments& given) {
+void add(const DataLayout& folder, const KeysArguments& given) {
+  const KeyFile file(folder);
   const bool is_first = !file.exists();
   const NewKey wanted{given.name, given.role.empty() ? std::nullopt : std::optional(parse_role(given.role)),
-                      given.max_queue > 0 ? std::optional(given.max_queue) : std::nullopt};
+                      given.max_queue};
   const std::string secret = given.replace ? file.replace(wanted) : file.add(wanted);
   log::info("This is the key of {}. Only its hash is kept, in {}, so it cannot be shown again.", quote(given.name),
             file.path().string());
-  if (is_first) log::info("From now on every call needs a key. The jobs stored so far belong to --api-key.");
+  if (std::error_code absent; !std::filesystem::exists(folder.database(), absent)) {
+    log::warn("no server has used {} yet; only one that is given it as --data-dir will ask for keys",
+              folder.root().string());
+  } else if (is_first) {
+    log::info("From now on every call needs a key. The jobs stored so far belong to --api-key.");
+  }
   std::cout << secret << '\n';
 }
 
@@ -45,13 +51,13 @@ void keys(const Arguments& arguments) {
     throw InputError("keys {}: expected add, list or remove", quote(action));
   if (action == "list" && !given.name.empty()) throw InputError("keys list takes no name");
   if (action != "list" && given.name.empty()) throw InputError("keys {0} needs a name, as in `keys {0} ann`", action);
-  if (action != "add" && (!given.role.empty() || given.max_queue > 0 || given.replace))
+  if (action != "add" && (!given.role.empty() || given.max_queue || given.replace))
     throw InputError("--role, --max-queue and --replace are for `keys add`");
   if (action != "list" && arguments.json) throw InputError("--json is for `keys list`");
 
   const DataLayout folder(data_dir(arguments.data_dir));
+  if (action == "add") return add(folder, given);
   const KeyFile file(folder);
-  if (action == "add") return add(file, given);
   if (std::error_code absent; !std::filesystem::is_directory(folder.root(), absent))
     throw InputError("--data-dir {}: there is no such folder", folder.root().string());
   if (action == "list") return list(file, arguments.json);

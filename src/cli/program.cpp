@@ -237,8 +237,9 @@ void add_keys_options(CLI::App& app, Arguments& arguments) {
   add(app, kGroup, "ACTION", given.action, "", "One of add, list or remove")->required();
   add(app, kGroup, "NAME", given.name, "", "Whose key it is");
   add(app, kGroup, "--role", given.role, "ROLE", "One of user (default), admin or metrics");
-  add(app, kGroup, "--max-queue", given.max_queue, "N", "The most images that the key may have in the queue")
-      ->check(CLI::Range(1, 100'000).description(""));
+  add(app, kGroup, "--max-queue", given.max_queue, "N",
+      "The most images that the key may have in the queue, or 0 for no limit")
+      ->check(CLI::Range(0, 100'000).description(""));
   app.add_flag("--replace", given.replace, "Give a name that has had a key a new one, which owns its jobs")
       ->group(kGroup);
   app.add_flag("--json", arguments.json, "Print the list as JSON")->group(kGroup);

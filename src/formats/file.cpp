@@ -230,6 +230,7 @@ void write_atomically(const fs::path& path, std::string_view content) {
   }
   const TemporaryFile temporary(target);
   temporary.fill(content);
+  if (exists && geteuid() == 0) std::ignore = chown(temporary.name(), before.st_uid, before.st_gid);
   if (exists) chmod(temporary.name(), before.st_mode & ACCESSPERMS);
   if (rename(temporary.name(), target.c_str()) != 0) fail("write", path);
 }

@@ -36,6 +36,11 @@ void EventLog::append(Entry entry) {
   changed_.notify_all();
 }
 
+int64_t EventLog::end() {
+  const std::scoped_lock lock(mutex_);
+  return published_;
+}
+
 EventLog::Events EventLog::read(const std::string& key, int64_t& position, std::chrono::milliseconds timeout) {
   std::unique_lock lock(mutex_);
   changed_.wait_for(lock, timeout, [&] { return position < published_; });

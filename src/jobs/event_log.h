@@ -27,13 +27,13 @@ class EventLog {
   };
   using Events = std::vector<Event>;
 
-  /// Where a new reader is. It begins, as one that has missed events does, with the event "resync".
-  static constexpr int64_t kNewReader = -1;
-
   void publish(const std::string& key, std::string name, std::string data);
   /// The keys in `by_key` get their own data.
   void publish_to_all(std::string name, std::string data, std::map<std::string, std::string> by_key);
+  /// The position of a reader that wants only what is published from now on.
+  int64_t end();
   /// Waits for events past `position`, and moves it on. It returns a few at a time, and none if all were for others.
+  /// One that has missed events gets "resync".
   Events read(const std::string& key, int64_t& position, std::chrono::milliseconds timeout);
 
  private:

@@ -53,13 +53,14 @@ std::string renew(ApiKey& key, const NewKey& wanted) {
   key.hash = hash_of_key(secret);
   key.created = static_cast<int64_t>(seconds_since_1970());
   key.role = wanted.role.value_or(key.role);
-  if (wanted.max_images) key.max_images = wanted.max_images;
+  if (wanted.max_images) key.max_images = wanted.max_images == 0 ? std::nullopt : wanted.max_images;
   return secret;
 }
 
 ApiKey key_from(const Json& entry) {
-  ApiKey key{entry.at("name"), parse_role(entry.at("role").get<std::string>()), std::nullopt, entry.at("created"),
-             entry.at("hash")};
+  ApiKey key{entry.at("name"), parse_role(entry.at("role").get<std::string>()),
+             std::nullopt,     entry.at("created"),
+             entry.at("hash"), entry.at("removed")};
   check_name(key.name);
   if (const Json& limit = entry.at("max_queue"); !limit.is_null()) key.max_images = limit.get<int>();
   return key;
@@ -108,7 +109,8 @@ void KeyFile::write(const std::vector<ApiKey>& keys) const {
                        {"role", name_of(key.role)},
                        {"max_queue", key.max_images ? Json(*key.max_images) : Json()},
                        {"created", key.created},
-                       {"hash", key.hash}});
+                       {"hash", key.hash},
+                       {"removed", key.removed}});
   }
   write_atomically(path_, json_text(Json{{"version", kVersion}, {"keys", std::move(entries)}}, 2) + '\n');
   close_to_others(path_);
@@ -149,6 +151,7 @@ void KeyFile::remove(const std::string& name) const {
   ApiKey* key = find(keys, name);
   if (key == nullptr || key->is_removed()) refuse_unknown(keys, name);
   key->hash.clear();
+  key->removed = seconds_since_1970();
   write(keys);
 }
 

@@ -26,6 +26,8 @@ struct ApiKey {
   int64_t created = 0;
   /// Empty once the key is removed. Its name stays taken, so that no one comes by its jobs by chance.
   std::string hash;
+  /// When a key of this name was last removed, or 0. Jobs from before then are cancelled, even if it has a new key.
+  double removed = 0;
 
   bool is_removed() const { return hash.empty(); }
 };
@@ -36,6 +38,7 @@ std::string hash_of_key(std::string_view secret);
 struct NewKey {
   std::string name;
   std::optional<Role> role;
+  /// 0 is no limit.
   std::optional<int> max_images;
 };
 

@@ -86,8 +86,9 @@ class EventStream {
   EventLog& event_log_;
   const HttpCall& call_;
   std::shared_ptr<void> share_;
-  int64_t position_ = EventLog::kNewReader;
-  std::string text_;
+  /// Taken before the reply's head is sent, so that a client misses nothing that it causes afterwards.
+  int64_t position_ = event_log_.end();
+  std::string text_ = event_text("resync", "{}");
   int64_t sent_ = 0;
   Stopwatch quiet_;
   /// Those that have changed since they were sent.

@@ -114,7 +114,7 @@ Reply list(History& history, const HttpCall& call) {
   const PageQuery query{integer_in(call.query, "limit", kDefaultPage, 1, kMaxPage), before, std::move(statuses)};
   const Search search(call.parameter("search"));
   const Page page = search.is_empty() ? history.page(call.owner(), query) : history.find(call.owner(), search, query);
-  return {200, "application/json", page_text(history, call, page)};
+  return {200, "application/json", page_text(history, call, page, query.statuses)};
 }
 
 Reply cancel(Queue& queue, const HttpCall& call) {
@@ -151,10 +151,11 @@ Reply whole_file(const StoredImage& image) {
   return std::move(parts).into_reply(formatted("image/{}", name_of(image.format)));
 }
 
-Reply image(History& history, const HttpCall& call) {
+Reply image(Queue& queue, const HttpCall& call) {
   const std::string& id = call.captures[0];
+  const std::shared_ptr<void> hold = queue.hold(id);
   const int64_t index = image_index(call);
-  const StoredImage stored = history.image(call.owner(), id, index);
+  const StoredImage stored = queue.history().image(call.owner(), id, index);
   const bool is_small = call.query.contains("width");
   Reply reply = is_small ? thumbnail(stored.file, call) : whole_file(stored);
   reply.headers = {{"Cache-Control", "private, max-age=31536000, immutable"},
@@ -190,8 +191,7 @@ void add_job_routes(Router& router, JobService& service) {
   router.add("DELETE", "/api/v1/jobs/{}", [&](const HttpCall& call) { return cancel_or_remove(queue, call); });
   router.post("/api/v1/jobs/{}/cancel", [&](const HttpCall& call) { return cancel(queue, call); });
   router.add(
-      "GET", "/api/v1/jobs/{}/images/{}", [&](const HttpCall& call) { return image(queue.history(), call); },
-      Access::UserOrLink);
+      "GET", "/api/v1/jobs/{}/images/{}", [&](const HttpCall& call) { return image(queue, call); }, Access::UserOrLink);
   router.add("DELETE", "/api/v1/jobs/{}/images/{}", [&](const HttpCall& call) { return remove_image(queue, call); });
   router.post("/api/v1/plan", [&](HttpCall& call) {
     return Reply{200, "application/json", service.plan(read_submission(call, service.defaults()).request, call)};

@@ -205,7 +205,10 @@ JobService::Outcome JobService::generate(Submission submission, const HttpCall& 
   JobSummary& job = outcome.job;
   outcome.hold = queue.hold(job.id);
   if (job.is_private) {
-    outcome.hold = {nullptr, [this, job, hold = outcome.hold](void*) { queue.discard(job.owner, job.id); }};
+    outcome.hold = {nullptr, [this, job, hold = outcome.hold](void*) mutable {
+                      hold = nullptr;
+                      queue.discard(job.owner, job.id);
+                    }};
   }
   if (on_queued) on_queued(job.id);
   // The watchdog bounds the time that an engine takes. This bounds the time without one, as in a cluster that no worker

@@ -17,12 +17,13 @@ std::string job_text(History& history, const HttpCall& call, const std::string& 
   return to_text(to_json(history.get(call.owner(), id)));
 }
 
-std::string page_text(History& history, const HttpCall& call, const Page& page) {
+std::string page_text(History& history, const HttpCall& call, const Page& page, const std::vector<Status>& statuses) {
   reserve_for_jobs(*call.budget, page.text_bytes);
   Json jobs = Json::array();
   for (const auto& [id, matches] : page.jobs) {
     try {
       Job job = history.get(call.owner(), id);
+      if (!statuses.empty() && std::ranges::count(statuses, job.status) == 0) continue;  // It has moved on.
       const auto differs = [&](const Json& image) {
         return !std::ranges::binary_search(matches, image.at("index").get<int>());
       };

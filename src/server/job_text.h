@@ -12,6 +12,6 @@ constexpr int64_t kWorkBytesPerTextByte = 6;
 /// One of the caller's own.
 std::string job_text(History& history, const HttpCall& call, const std::string& id);
 /// {"jobs": [...], "next": ...}
-std::string page_text(History& history, const HttpCall& call, const Page& page);
+std::string page_text(History& history, const HttpCall& call, const Page& page, const std::vector<Status>& statuses);
 
 }  // namespace tandem

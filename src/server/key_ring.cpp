@@ -1,5 +1,7 @@
 #include "server/key_ring.h"
 
+#include <limits>
+
 #include "base/log.h"
 
 namespace tandem {
@@ -23,16 +25,14 @@ KeyRing::KeyRing(const DataLayout& folder) : file_(folder) {
 std::shared_ptr<const KeyRing::State> KeyRing::now() {
   const std::scoped_lock lock(mutex_);
   std::string identity = identity_of(file_);
-  if (identity == identity_) return state_;
+  if (identity == identity_ && !state_->is_damaged) return state_;
   if (identity.empty()) log::warn("no named key works: {} has gone", file_.path().string());
   State state{.is_in_use = true};
   try {
     for (const ApiKey& key : file_.read()) {
-      if (key.is_removed()) {
-        state.removed_names.insert(key.name);
-      } else {
-        state.by_hash[key.hash] = key;
-      }
+      if (!key.is_removed()) state.by_hash[key.hash] = key;
+      if (key.removed > 0)
+        state.removals[key.name] = key.is_removed() ? std::numeric_limits<double>::max() : key.removed;
     }
   } catch (const Error& error) {
     if (!state_->is_damaged) log::warn("no named key works: {}", error.what());

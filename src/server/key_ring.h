@@ -4,7 +4,6 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <set>
 
 #include "jobs/key_file.h"
 
@@ -19,7 +18,8 @@ class KeyRing {
     /// The file cannot be read, and no named key works.
     bool is_damaged = false;
     std::map<std::string, ApiKey> by_hash;
-    std::set<std::string> removed_names;
+    /// By name, the time before which jobs are to be cancelled.
+    std::map<std::string, double> removals;
   };
 
   /// Throws an InputError if the file cannot be read.

@@ -95,10 +95,17 @@ std::optional<Reply> Router::admit(HttpCall& call) {
 }
 
 Reply Router::respond(HttpCall& call) {
+  // Both the body and the handler may take long.
+  const auto check_key_again = [&] {
+    if (call.key && auth_.is_revoked(*call.key))
+      throw ApiError(ErrorCode::Unauthorized, "the server's keys have changed since this call began");
+  };
   Reply reply;
   try {
     if (call.budget) call.budget->work(work_for_body(call.body_bytes()));
+    check_key_again();
     reply = find(call)->handler(call);
+    check_key_again();
     reply.body.shrink_to_fit();
     call.drop_body();
     if (call.budget) call.budget->hold_at_once(reply.held_bytes());

@@ -24,9 +24,9 @@ std::unique_ptr<Executor> make_executor(const ServerOptions& options, Queue& que
 
 void cancel_jobs_of_removed_keys(Queue& queue, KeyRing& named_keys) {
   const std::shared_ptr<const KeyRing::State> keys = named_keys.now();
-  if (keys->removed_names.empty()) return;
+  if (keys->removals.empty()) return;
   for (const auto& [owner, images] : queue.images_by_key()) {
-    if (keys->removed_names.contains(owner)) queue.cancel_all(owner);
+    if (keys->removals.contains(owner)) queue.cancel_all(owner, keys->removals.at(owner));
   }
 }
 

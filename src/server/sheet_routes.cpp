@@ -11,7 +11,9 @@ constexpr int kSheetQuality = 92;
 /// The reduced pictures, and at the end the sheet and its file.
 constexpr int64_t kSheetBytes = int64_t{3} * kSheetSide * kSheetSide;
 
-Reply sheet(History& history, const HttpCall& call) {
+Reply sheet(Queue& queue, const HttpCall& call) {
+  const std::shared_ptr<void> hold = queue.hold(call.captures[0]);
+  History& history = queue.history();
   const JobSummary summary = history.summary(call.owner(), call.captures[0]);
   call.budget->hold(kSheetBytes);
   call.budget->work(kWorkBytesPerTextByte * summary.text_bytes);
@@ -35,7 +37,7 @@ Reply sheet(History& history, const HttpCall& call) {
 }  // namespace
 
 void add_sheet_routes(Router& router, Queue& queue) {
-  router.get("/api/v1/jobs/{}/sheet", [&](const HttpCall& call) { return sheet(queue.history(), call); });
+  router.get("/api/v1/jobs/{}/sheet", [&](const HttpCall& call) { return sheet(queue, call); });
 }
 
 }  // namespace tandem

@@ -15,9 +15,10 @@ constexpr Quota::Limits kZips{
 struct Contents {
   std::vector<ZipEntry> entries;
   int64_t bytes = 0;
+  std::vector<std::shared_ptr<void>> holds;
 };
 
-Contents contents_for(History& history, const std::string& owner, const Json& images) {
+Contents contents_for(Queue& queue, const std::string& owner, const Json& images) {
   if (!images.is_array() || images.empty())
     throw InputError(R"(expected {{"images": [{{"job": "ID", "index": 0}}]}}, with at least one image)");
   if (images.size() > kMaxZipImages) {
@@ -26,11 +27,13 @@ Contents contents_for(History& history, const std::string& owner, const Json& im
   }
   std::vector<ZipEntry> entries;
   int64_t bytes = 0;
+  std::vector<std::shared_ptr<void>> holds;
   for (const Json& wanted : images) {
     if (member(wanted, "job").is_null() || member(wanted, "index").is_null())
       throw InputError("images: each needs a `job` and an `index`");
-    const StoredImage image =
-        history.image(owner, text_in(wanted, "job"), integer_in(wanted, "index", 0, 0, kMaxJobImages - 1));
+    const std::string job = text_in(wanted, "job");
+    holds.push_back(queue.hold(job));
+    const StoredImage image = queue.history().image(owner, job, integer_in(wanted, "index", 0, 0, kMaxJobImages - 1));
     bytes += File::open(image.file).size();
     if (bytes > kMaxZipBytes) {
       throw ApiError(ErrorCode::TooLarge,
@@ -39,11 +42,11 @@ Contents contents_for(History& history, const std::string& owner, const Json& im
     }
     entries.push_back({formatted("{:04}-{}.{}", entries.size() + 1, image.seed, name_of(image.format)), image.file});
   }
-  return {std::move(entries), bytes};
+  return {std::move(entries), bytes, std::move(holds)};
 }
 
 Reply zip(Queue& queue, Quota& zips, HttpCall& call) {
-  const auto [entries, bytes] = contents_for(queue.history(), call.owner(), member(parse_object(call.body), "images"));
+  const auto [entries, bytes, holds] = contents_for(queue, call.owner(), member(parse_object(call.body), "images"));
   call.drop_body();
   call.budget->rest(0);
   ReplyParts parts;

@@ -251,7 +251,9 @@ class Server(Daemon):
         """An iterator of names and values."""
 
         def read(response):
+            deadline = time.monotonic() + HUNG_SECONDS
             for line in response:
+                assert time.monotonic() < deadline, "the event never came"
                 if line.startswith(b"event: "):
                     yield line[7:].strip().decode(), json.loads(response.readline()[6:])
 

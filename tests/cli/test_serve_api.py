@@ -32,7 +32,7 @@ def test_requests_at_once_each_match_diffusers(server):
 )
 def test_features_by_name_and_their_uploads_go(server, features, name, names):
     features[name].assert_drawn(server.draw(request_for(features[name], **names)), CPU)
-    assert not any((server.data / "uploads").iterdir())
+    until(lambda: not any((server.data / "uploads").iterdir()))
 
 
 def test_multipart(server, features):

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -200,6 +201,28 @@ def test_removing_a_key_ends_all_that_it_was_doing_and_replacing_it_keeps_its_jo
     assert new.call("POST", JOBS, SMALL | {"count": 51}).status == 400
 
 
+def test_a_call_that_began_before_its_key_was_removed_is_refused(server):
+    late, body = server.user("late"), json.dumps(SMALL).encode()
+    with server.connect() as connection:
+        connection.request("POST", JOBS, headers=late.headers | {"Content-Length": len(body)})
+        connection.send(body[:1])
+        assert late.get(JOBS)["jobs"] == []
+        server.keys("remove", "late")
+        connection.send(body[1:])
+        assert connection.getresponse().status == 401
+    assert server.user("late", "--replace").get(JOBS)["jobs"] == []
+
+
+def test_a_key_that_is_removed_and_at_once_replaced_loses_its_unfinished_jobs(server):
+    leaked = server.user("leaked", "--max-queue=4").submit(ENDLESS)
+    server.process.send_signal(signal.SIGSTOP)
+    server.keys("remove", "leaked")
+    new = server.user("leaked", "--replace", "--max-queue=0")
+    server.process.send_signal(signal.SIGCONT)
+    own = new.submit(SMALL | {"count": 5})
+    assert [new.ended(id)["status"] for id in (leaked, own)] == ["cancelled", "done"]
+
+
 def test_the_first_key_closes_a_server_for_good_and_its_jobs_go_to_the_api_key(tmp_path):
     with Server(tmp_path) as server:
         id = server.ended(server.submit(SMALL))["id"]
@@ -236,6 +259,7 @@ def test_the_command(tandem):
         ("ann@example.com", "user", 5),
         ("Bob", "admin", None),
     ]
+    assert "no server has used" in keys("add", "bob", "--replace").stderr
     keys("remove", "bob")
     assert "Bob" not in keys("list").stdout
     before = (tandem.folder / "data/keys.json").read_bytes()

@@ -199,14 +199,14 @@ def test_retention(tmp_path):
         job = server.post(JOBS + "?wait=100", SMALL)
         assert job["status"] == "done"
         until(lambda: server.call("GET", f"{JOBS}/{job['id']}").status == 404)
-        assert not any((server.data / "images").iterdir())
+        until(lambda: not any((server.data / "images").iterdir()))
 
 
 def test_the_oldest_jobs_make_room_but_the_newest_stays(tmp_path):
     with Server(tmp_path, "--max-storage=1KiB") as server:
         ids = [server.post(JOBS + "?wait=100", SMALL)["id"] for _ in range(3)]
         until(lambda: [job["id"] for job in server.get(JOBS)["jobs"]] == ids[-1:])
-        assert [path.name for path in (server.data / "images").iterdir()] == ids[-1:]
+        until(lambda: [path.name for path in (server.data / "images").iterdir()] == ids[-1:])
 
 
 def test_a_folder_of_version_1_opens_whole(tmp_path):

@@ -42,11 +42,12 @@ TEST(EventLogs, EveryReaderGetsEachWritersEventsInOrder) {
   for (int i = 0; i < kThreads; ++i) threads.emplace_back(write, i);
 }
 
-TEST(EventLogs, AReaderThatIsNewOrFarBehindIsToldToResync) {
+TEST(EventLogs, AReaderThatIsFarBehindIsToldToResync) {
   EventLog log;
-  int64_t position = EventLog::kNewReader;
-  EXPECT_THAT(names_of(log.read("ann", position, 0ms)), ElementsAre("resync"));
-  EXPECT_THAT(names_of(log.read("ann", position, 0ms)), ElementsAre());
+  log.publish("ann", "earlier", "{}");
+  int64_t position = log.end();
+  log.publish("ann", "later", "{}");
+  EXPECT_THAT(names_of(log.read("ann", position, 0ms)), ElementsAre("later"));
   for (int i = 0; i < 10'000; ++i) log.publish("ann", "missed", "{}");
   EXPECT_THAT(names_of(log.read("ann", position, 0ms)), ElementsAre("resync"));
   log.publish("ann", "next", "{}");

@@ -229,6 +229,23 @@ TEST_F(JobQueues, FilesOutlastTheirJobOnlyWhileABackupIsTaken) {
   EXPECT_FALSE(exists(file.parent_path()));
 }
 
+TEST_F(JobQueues, TheFilesOfARemovedJobStayWhileTheyAreSent) {
+  const std::string sent = make(owner, "sent");
+  const std::string other = make(owner, "other");
+  const std::filesystem::path sent_file = queue->history().image(owner, sent, 0).file;
+  const std::filesystem::path other_file = queue->history().image(owner, other, 0).file;
+  std::shared_ptr<void> hold = queue->hold(sent);
+  queue->remove(owner, sent);
+  queue->remove(owner, other);
+  queue->expire();
+  EXPECT_THROWS(ApiError, get(sent), "there is no job");
+  EXPECT_EQ(read_text(sent_file, kKiB), "sent");
+  EXPECT_FALSE(std::filesystem::exists(other_file));
+  hold = nullptr;
+  queue->expire();
+  EXPECT_FALSE(std::filesystem::exists(sent_file));
+}
+
 /// Runs `action` just before a chosen statement of the read-only connections that are opened while this lives.
 class BeforeRead {
  public:

@@ -176,9 +176,10 @@ JobSummary Queue::cancel(const std::string& owner, const std::string& id) {
   return read_summary(database_, id);
 }
 
-void Queue::cancel_all(const std::string& owner) {
+void Queue::cancel_all(const std::string& owner, double created_before) {
   std::unique_lock lock(mutex_);
-  const auto ids = first_column(database_.query("SELECT id FROM jobs WHERE owner = ? AND finished IS NULL", owner));
+  const auto ids = first_column(database_.query(
+      "SELECT id FROM jobs WHERE owner = ? AND finished IS NULL AND created < ?", owner, created_before));
   lock.unlock();
   for (const std::string& id : ids) {
     const std::scoped_lock briefly(mutex_);

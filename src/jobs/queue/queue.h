@@ -53,14 +53,15 @@ class Queue final : public JobSource {
 
   /// The images that it has made stay. A job that has ended stays as it is.
   JobSummary cancel(const std::string& owner, const std::string& id);
-  void cancel_all(const std::string& owner);
+  void cancel_all(const std::string& owner, double created_before);
   /// With its files, and leaving no trace in the database's. If it throws, no picture has gone.
   void remove(const std::string& owner, const std::string& id);
   /// The same for a job that may have gone already. A failure is only logged.
   void discard(const std::string& owner, const std::string& id);
   /// Like `remove`, for one image of a job that has ended. The job goes with its last image.
   void remove_image(const std::string& owner, const std::string& id, int64_t index);
-  /// Keeps a job from expiring for as long as the result lives.
+  /// While the result lives the job does not expire, and its files stay even if it is removed. It never waits for a
+  /// write.
   std::shared_ptr<void> hold(const std::string& id);
 
   // Each of these is to be called about once a second.
@@ -123,6 +124,8 @@ class Queue final : public JobSource {
   void announce(const JobSummary& job);
   void erase(const std::vector<std::string>& ids);
   void sweep();
+  void empty_trash();
+  bool is_held(const std::string& id);
   std::vector<std::string> past_retention();
   std::vector<std::string> past_storage_limit();
 
@@ -146,12 +149,14 @@ class Queue final : public JobSource {
   int overtakes_ = 0;
   /// Since each image of each job began.
   std::map<std::string, std::map<int, Stopwatch>> running_;
-  std::multiset<std::string> held_;
   /// What `sweep` has yet to do: the uploads of these jobs, the files in the table `trash`, and the write-ahead log.
   std::vector<std::string> stale_uploads_;
   bool has_trash_ = true;
   bool log_has_deleted_rows_ = false;
   std::atomic<int64_t> revision_ = 0;
+
+  std::mutex held_mutex_;
+  std::multiset<std::string> held_;
 };
 
 }  // namespace tandem

@@ -75,17 +75,31 @@ void Queue::sweep() {
   if (!lock) return;
   for (const std::string& id : std::exchange(stale_uploads_, {})) folder_.remove_uploads(id);
   try {
-    if (has_trash_ && database_.integer("SELECT 1 FROM trash") != 0) {
-      for (Cursor row = database_.query("SELECT job, name FROM trash"); row.next();)
-        folder_.remove_images(row.text(0), row.text(1));
-      write([&] { database_.run("DELETE FROM trash"); });
-      log_has_deleted_rows_ = true;
-    }
-    has_trash_ = false;
+    if (has_trash_) empty_trash();
     if (log_has_deleted_rows_) log_has_deleted_rows_ = !database_.empty_log();
   } catch (const ApiError& fault) {
     log::debug("{}", fault.what());  // The health check has it.
   }
+}
+
+void Queue::empty_trash() {
+  std::vector<int64_t> emptied;
+  bool keeps_some = false;
+  for (Cursor row = database_.query("SELECT job, name, rowid FROM trash"); row.next();) {
+    if (is_held(row.text(0))) {
+      keeps_some = true;
+      continue;
+    }
+    folder_.remove_images(row.text(0), row.text(1));
+    emptied.push_back(row.integer(2));
+  }
+  if (!emptied.empty()) {
+    write([&] {
+      for (const int64_t row : emptied) database_.run("DELETE FROM trash WHERE rowid = ?", row);
+    });
+    log_has_deleted_rows_ = true;
+  }
+  has_trash_ = keeps_some;
 }
 
 std::vector<std::string> Queue::past_retention() {
@@ -94,7 +108,7 @@ std::vector<std::string> Queue::past_retention() {
   for (Cursor row = database_.query("SELECT id FROM jobs WHERE finished < ? ORDER BY finished",
                                     seconds_since_1970() - options_.retention_seconds);
        ids.size() < kMaxExpiredAtOnce && row.next();) {
-    if (!held_.contains(row.text(0))) ids.push_back(row.text(0));
+    if (!is_held(row.text(0))) ids.push_back(row.text(0));
   }
   return ids;
 }
@@ -123,7 +137,7 @@ std::vector<std::string> Queue::past_storage_limit() {
     Cursor& row = oldest_first.at(owner);
     if (!row.next()) {
       stored.erase(largest);
-    } else if (!held_.contains(row.text(0))) {
+    } else if (!is_held(row.text(0))) {
       ids.push_back(row.text(0));
       bytes -= row.integer(1);
       excess -= row.integer(1);
@@ -144,11 +158,16 @@ void Queue::expire() {
 }
 
 std::shared_ptr<void> Queue::hold(const std::string& id) {
-  const std::scoped_lock lock(mutex_);
+  const std::scoped_lock lock(held_mutex_);
   return {nullptr, [this, entry = held_.insert(id)](void*) {
-            const std::scoped_lock again(mutex_);
+            const std::scoped_lock again(held_mutex_);
             held_.erase(entry);
           }};
+}
+
+bool Queue::is_held(const std::string& id) {
+  const std::scoped_lock lock(held_mutex_);
+  return held_.contains(id);
 }
 
 }  // namespace tandem

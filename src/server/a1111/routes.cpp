@@ -104,9 +104,21 @@ class A1111 {
     return own == jobs_.end() ? std::nullopt : std::optional(own->id);
   }
 
+  /// A job that is not saved goes as soon as it has been answered. Returns whether it was still there.
+  static bool unless_gone(const std::function<void()>& use_job) {
+    try {
+      use_job();
+      return true;
+    } catch (const ApiError& error) {
+      if (error.code != ErrorCode::NotFound) throw;
+      return false;
+    }
+  }
+
   Json progress(const HttpCall& call) {
-    const std::optional<std::string> id = job_of(call);
-    const JobSummary job = id ? service_.queue.history().summary(call.owner(), *id) : JobSummary();
+    std::optional<std::string> id = job_of(call);
+    JobSummary job;
+    if (id && !unless_gone([&] { job = service_.queue.history().summary(call.owner(), *id); })) id.reset();
     const int count = job.count;
     RunningImage now;
     for (auto& [order, image] : service_.status_store.read().running_images) {
@@ -144,7 +156,7 @@ class A1111 {
     const bool hung_up = std::exchange(last_to_hang_up_, "") == client_of(call);
     if (hung_up && since_hang_up_.seconds() < 2 * kHangUpSeconds) return;
     lock.unlock();
-    service_.queue.cancel(call.owner(), *id);
+    unless_gone([&] { service_.queue.cancel(call.owner(), *id); });
   }
 
  private:
