@@ -161,7 +161,8 @@ def soak(arguments: argparse.Namespace) -> dict[str, Any]:
 def growth(arguments: argparse.Namespace) -> dict[str, Any]:
     """The server's own processor time and peak memory, each in a new server, at a usual size and at ten times that.
 
-    Each is of the median of five runs. The sizes take turns, so that a busy spell of the machine slows both.
+    Each is of the median run, of as many as fit in a minute and at least five. The sizes take turns, so that a busy
+    spell of the machine slows both.
     """
 
     def stalled_readers(client: Client, times: int) -> None:
@@ -197,7 +198,10 @@ def growth(arguments: argparse.Namespace) -> dict[str, Any]:
 
     result = {}
     for name, load in cases.items():
-        pairs = [(cost(load, 1), cost(load, 10)) for _ in range(5)]
+        pairs: list[tuple[tuple[float, float], ...]] = []
+        deadline = time.monotonic() + 60
+        while len(pairs) < 5 or time.monotonic() < deadline:
+            pairs.append((cost(load, 1), cost(load, 10)))
         (seconds, mib), (more_seconds, more_mib) = (statistics.median_low(runs) for runs in zip(*pairs, strict=True))
         result[name] = {"cpu_seconds": [seconds, more_seconds], "peak_mib": [mib, more_mib]}
     return result

@@ -90,6 +90,8 @@ export function reuse(settings, ...caveats) {
   preferFactor(request);
   if (request.upscaler === "Lanczos") delete request.upscaler;
   if (request.grid) delete request.count;
+  // The mask is the form's own, and the server finds its mode again.
+  delete request["mask-mode"];
   const models = keepInstalled(request);
   const pictures = keepPictures(request, current);
   const lacking = Object.keys(request).filter((field) => request[field] !== undefined && !hasField(field));
