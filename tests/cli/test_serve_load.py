@@ -87,17 +87,17 @@ def test_clients_that_do_not_read_or_do_not_finish_leave_room_for_another_key(tm
         assert [image["request"]["prompt"] for image in last["images"]] == [TEXT] * 16
 
         growth, key = growth_of(server), ann.headers["Authorization"]
-        readers = [
-            connections.enter_context(connect(server, f"GET {JOBS} HTTP/1.1\r\nAuthorization: {key}\r\n\r\n"))
-            for _ in range(100)
-        ]
+        listing = f"GET {JOBS} HTTP/1.1\r\nAuthorization: {key}\r\n\r\n"
+        # There is memory for only some of the replies, so this one begins before the others are asked for.
+        response = http.client.HTTPResponse(connections.enter_context(connect(server, listing)))
+        response.begin()
+        for _ in range(99):
+            connections.enter_context(connect(server, listing))
         for _ in range(768):
             connections.enter_context(connect(server, "G"))
         assert bob.draw(SMALL).shape == (64, 64, 3)
         assert len(bob.ended(bob.submit(LONG | {"count": 3}))["images"]) == 3
         assert server.call("GET", "/healthz").status == 200
-        response = http.client.HTTPResponse(readers[0])
-        response.begin()
         assert len(response.read()) > 3_000_000
         assert growth() < 250 * MIB
 
