@@ -79,7 +79,9 @@ def test_pictures_are_found_selected_zipped_and_deleted(server, studio):
 def test_models_and_loras_are_browsed(tmp_path, visit):
     models, key = lay_out_families(tmp_path / "models"), "open-sesame-open-sesame"
     (models / "loras/wash.safetensors").symlink_to(DATA / "loras/kohya.safetensors")
-    (models / "loras/wash.civitai.info").write_text(json.dumps({"trainedWords": ["sumi-e", "koi (fish)", "(ink:1.2)", MARKUP]}))
+    (models / "loras/wash.civitai.info").write_text(
+        json.dumps({"trainedWords": ["sumi-e", "koi (fish)", "(ink:1.2)", MARKUP]})
+    )
     Image.new("RGB", (40, 60)).save(models / "loras/wash.preview.webp")
     with Server(tmp_path, "--models-dir", models, "--devices=cpu", "--api-key", key) as server:
         studio = visit(server)
