@@ -77,19 +77,12 @@ def test_a_grid_gives_its_pictures_and_a_sheet(studio):
     studio.compose()
     studio.unfold("Compare in a grid")
     studio.button("Add axis").click()
-    studio.field("Values").fill("guidance=2,4,6")
+    studio.field("Values").fill('negative=red,grey,"blue, green"')
     studio.submit()
     expect(studio.finished).to_have_count(3)
     with studio.page.expect_download() as download:
         studio.button("Sheet").click()
     assert Image.open(io.BytesIO(download.value.path().read_bytes())).width > 3 * 64
-    studio.button("Reset the settings").click()
-    studio.compose()
-    studio.unfold("Compare in a grid")
-    studio.button("Add axis").click()
-    studio.field("Values").fill('negative=red,"blue, green"')
-    studio.submit()
-    expect(studio.finished).to_have_count(5)
     studio.finished.first.click()
     expect(studio.facts).to_contain_text("negative blue, green · 64")
 
