@@ -48,7 +48,7 @@ void serve(const Arguments& arguments) {
       .api_key = given.api_key.empty() ? environment("TANDEM_API_KEY").value_or("") : given.api_key,
       .allowed_origins = given.allowed_origins,
       .defaults = defaults,
-      .queue = {.folder = normal_path(data_dir(arguments.data_dir)),
+      .queue = {.folder = std::filesystem::weakly_canonical(std::filesystem::absolute(data_dir(arguments.data_dir))),
                 .max_images = given.max_queue,
                 .retention_seconds = parse_seconds(given.retention, "--retention"),
                 .max_storage_bytes = given.max_storage.empty() ? 0 : parse_bytes(given.max_storage, "--max-storage")},

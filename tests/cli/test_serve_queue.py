@@ -194,6 +194,13 @@ def test_an_idle_engine_gives_its_memory_back(tmp_path):
         assert (server.draw(SMALL) == before).all()
 
 
+def test_a_data_dir_through_a_link_and_its_parent_is_where_the_system_says(tmp_path):
+    (tmp_path / "disk/inner").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(tmp_path / "disk/inner")
+    with Server(tmp_path, f"--data-dir={tmp_path}/link/../data"):
+        assert (tmp_path / "disk/data/queue.sqlite").exists()
+
+
 def test_retention(tmp_path):
     with Server(tmp_path, "--retention=1s") as server:
         job = server.post(JOBS + "?wait=100", SMALL)
