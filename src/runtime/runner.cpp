@@ -51,12 +51,17 @@ Runner::Runner(Executable& executable, const WeightSet& weights, std::vector<Ope
     // The device's record is emptied, so that after a failure it claims to hold no weights.
     present.push_back(std::exchange(devices_[i]->weights, {}));
     const int64_t kept = device(i).resize_arena(offset + plan_.devices[i].arena_bytes);
-    const bool compiles = std::ranges::any_of(std::views::iota(size_t{0}, plan_.instructions.size()),
-                                              [&](size_t index) { return needs_compiling(index, i); });
-    int64_t safe = compiles ? std::min(kept, end_of_permanent_weights(plan_, i)) : kept;
-    if (executable_.spares_other_weights) safe = std::min(kept, offset);
-    std::erase_if(present.back(), [&](const auto& entry) { return entry.first.end > safe; });
-    if (executable_.spares_other_weights) present.back().swap(devices_[i]->weights);
+    const auto forget_past = [&](int64_t safe) {
+      std::erase_if(present.back(), [&](const auto& entry) { return entry.first.end > safe; });
+    };
+    if (executable_.spares_other_weights) {
+      forget_past(std::min(kept, offset));
+      devices_[i]->weights = std::exchange(present.back(), {});
+    } else {
+      const bool compiles = std::ranges::any_of(std::views::iota(size_t{0}, plan_.instructions.size()),
+                                                [&](size_t index) { return needs_compiling(index, i); });
+      forget_past(compiles ? std::min(kept, end_of_permanent_weights(plan_, i)) : kept);
+    }
     uploaders_.push_back(std::make_unique<Uploader>(device(i), store, plan_.staging_bytes));
   }
   for (const Instruction& instruction : plan_.instructions) events_.push_back(device(instruction.device).make_event());

@@ -27,12 +27,16 @@ void check_images(const Request& request, ModelLoader& loader) {
       throw InputError("grid: the server cannot vary {}, which is a picture; send a job for each", axis.field->name);
     }
   }
+  std::optional<Request> previous;
   for (int i = 0; i < request.count; ++i) {
     Request image = image_at(request, i);
     const bool has_wildcards = loader.expand_wildcards(image);
+    image.seed = image.variation_seed = std::nullopt;
+    if (image == previous) continue;
     if (image.needs_model() && loader.traits(image.model).is_sdxl()) check_prompt_syntax(image);
     loader.resolver().named_files(image);
     if (!has_wildcards && request.grid.empty()) break;
+    previous = std::move(image);
   }
 }
 
