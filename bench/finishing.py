@@ -79,6 +79,7 @@ def main() -> None:
                     ).report["seconds"]
                     for slices in (ONE, TWO)
                 )
+                print(f"| {name}, on one slice | {one:.2f} | |")
                 print(f"| {name}, on two slices | {two:.2f} | {one / two:.2f} times as fast as on one |", flush=True)
         if re.search(arguments.only, "ESRGAN"):
             print_upscaling(arguments, picture, card)

@@ -121,7 +121,8 @@ TEST_P(Components, DecoderInBandsThatSpill) {
   expect_decoder_as_diffusers();
 }
 
-INSTANTIATE_TEST_SUITE_P(, Components, ::testing::ValuesIn(test::all_targets()), ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, Components, ::testing::ValuesIn(test::network_targets()),
+                         ::testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace tandem

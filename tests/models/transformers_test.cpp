@@ -165,7 +165,8 @@ TEST_P(Transformers, AutoencoderBothWays) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(, Transformers, ::testing::ValuesIn(test::all_targets()), ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, Transformers, ::testing::ValuesIn(test::network_targets()),
+                         ::testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace tandem

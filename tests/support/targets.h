@@ -42,6 +42,13 @@ inline std::vector<Target> all_targets() {
           {"cuda_as_89", BackendKind::Cuda, {F16, F16}, "89"}};
 }
 
+/// Whole networks are also run with fp16 sums, which a GeForce card would choose and a card for servers would not.
+inline std::vector<Target> network_targets() {
+  std::vector<Target> targets = all_targets();
+  targets.push_back({"cuda_fp16_sums", BackendKind::Cuda, {DType::F16, DType::F16}, "86", "mma-128x128-fp16-sums"});
+  return targets;
+}
+
 /// Loads the target's back end, or skips the test where there is no such GPU.
 class OnTarget : public ::testing::TestWithParam<Target> {
  protected:
