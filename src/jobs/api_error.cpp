@@ -75,4 +75,14 @@ ApiError api_error_of(const std::exception_ptr& error) {
   }
 }
 
+bool unless_gone(const std::function<void()>& use_job) {
+  try {
+    use_job();
+    return true;
+  } catch (const ApiError& error) {
+    if (error.code != ErrorCode::NotFound) throw;
+    return false;
+  }
+}
+
 }  // namespace tandem

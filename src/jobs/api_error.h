@@ -50,6 +50,9 @@ class ApiError : public Error {
 
 ApiError api_error_of(const std::exception_ptr& error);
 
+/// Returns false if `use_job` found its job deleted, which another client may do at any moment.
+bool unless_gone(const std::function<void()>& use_job);
+
 /// Makes a message fit for clients: see PathRedactor.
 using Redact = std::function<std::string(std::string)>;
 inline ApiError redacted(const ApiError& fault, const Redact& redact) {

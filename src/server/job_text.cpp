@@ -21,17 +21,14 @@ std::string page_text(History& history, const HttpCall& call, const Page& page, 
   reserve_for_jobs(*call.budget, page.text_bytes);
   Json jobs = Json::array();
   for (const auto& [id, matches] : page.jobs) {
-    try {
-      Job job = history.get(call.owner(), id);
-      if (!statuses.empty() && std::ranges::count(statuses, job.status) == 0) continue;  // It has moved on.
-      const auto differs = [&](const Json& image) {
-        return !std::ranges::binary_search(matches, image.at("index").get<int>());
-      };
-      if (!matches.empty()) std::erase_if(job.images, differs);
-      jobs.push_back(to_json(std::move(job)));
-    } catch (const ApiError& error) {
-      if (error.code != ErrorCode::NotFound) throw;  // It was deleted meanwhile.
-    }
+    Job job;
+    if (!unless_gone([&] { job = history.get(call.owner(), id); })) continue;
+    if (!statuses.empty() && std::ranges::count(statuses, job.status) == 0) continue;  // It has moved on.
+    const auto differs = [&](const Json& image) {
+      return !std::ranges::binary_search(matches, image.at("index").get<int>());
+    };
+    if (!matches.empty()) std::erase_if(job.images, differs);
+    jobs.push_back(to_json(std::move(job)));
   }
   return to_text({{"jobs", std::move(jobs)}, {"next", page.next ? Json(std::to_string(*page.next)) : Json()}});
 }

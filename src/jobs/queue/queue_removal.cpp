@@ -23,9 +23,9 @@ void Queue::remove(const std::string& owner, const std::string& id) {
 
 void Queue::discard(const std::string& owner, const std::string& id) {
   try {
-    remove(owner, id);
+    unless_gone([&] { remove(owner, id); });
   } catch (const ApiError& error) {
-    if (error.code != ErrorCode::NotFound) log::warn("cannot remove job {}: {}", id, error.what());
+    log::warn("cannot remove job {}: {}", id, error.what());
   }
 }
 

@@ -104,17 +104,6 @@ class A1111 {
     return own == jobs_.end() ? std::nullopt : std::optional(own->id);
   }
 
-  /// A job that is not saved goes as soon as it has been answered. Returns whether it was still there.
-  static bool unless_gone(const std::function<void()>& use_job) {
-    try {
-      use_job();
-      return true;
-    } catch (const ApiError& error) {
-      if (error.code != ErrorCode::NotFound) throw;
-      return false;
-    }
-  }
-
   Json progress(const HttpCall& call) {
     std::optional<std::string> id = job_of(call);
     JobSummary job;
