@@ -60,7 +60,8 @@ void sort_by_plan(std::vector<ImageTask>& images, const Policy& policy) {
   std::map<const WeightSet*, size_t> first_use;
   for (const ImageTask& image : images) first_use.try_emplace(image.task->weights.get(), first_use.size());
   std::ranges::stable_sort(images, {}, [&](const ImageTask& image) {
-    return std::tie(image.task->key, first_use.at(image.task->weights.get()));
+    const Task& task = *image.task;
+    return std::tuple<const PlanKey&, size_t, int>(task.key, first_use.at(task.weights.get()), -task.steps);
   });
 }
 
