@@ -94,6 +94,16 @@ TEST_P(Products, ConvOfManyTiles) {
 
 TEST_P(Products, ConvOfManyDeepTiles) { expect_right(conv(s, input("x", {1, 2, 3300, 144}), 8)); }
 
+TEST_P(Products, ConvFromFewChannels) {
+  expect_right(conv(s, input("x", {2, 13, 11, 4}), 48) + input("hint", {2, 13, 11, 48}));
+}
+
+TEST_P(Products, ConvToFewChannels) { expect_right(conv(s, input("x", {2, 13, 11, 48}), 3)); }
+
+TEST_P(Products, ConvOfOddChannelsInBands) {
+  expect_right(conv(s["out"], conv(s["in"], input("x", {1, 26, 11, 9}), 12), 3), RowTiling{2 * kKiB, kGiB});
+}
+
 TEST_P(Products, ConvStrided) { expect_right(conv(s, input("x", {2, 25, 22, 32}), 16, 2)); }
 
 TEST_P(Products, ConvPaddedOnTwoSides) { expect_right(halving_conv(s, input("x", {1, 24, 26, 16}), 32)); }

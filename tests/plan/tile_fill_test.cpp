@@ -19,7 +19,7 @@ double fill(const Graph& graph, int sms, int64_t bands) {
     if (!graph.stages[op.stage].loops || (op.kind != OpKind::Linear && op.kind != OpKind::Conv)) continue;
     const int64_t rows = ceil_div(op.output.shape.elements() / op.output.shape[-1], bands);
     const int64_t columns = op.inputs[kWeight].shape[0];
-    if (rows == 1 || columns < 16) continue;  // These are left to the libraries.
+    if (rows == 1 || columns < 16) continue;  // No tile suits these, and they take no time.
     double best = 0;
     for (const cuda::MmaTile& tile : cuda::kMmaTiles) best = std::max(best, tile.fill(rows, columns, sms));
     useful += flops(op);

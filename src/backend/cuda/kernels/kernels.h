@@ -47,6 +47,8 @@ Launcher conv_epilogue(const Call& call);
 /// Writes some rows of a Linear's output from their fp32 `sums`, with its bias and all that is fused into it.
 Launcher linear_epilogue(const Call& call, const Buffer& sums, int64_t first_row, int64_t rows);
 
+/// Copies a dense 16-bit tensor into one whose first and last axes have other lengths. What that adds is zero.
+Launcher pad_or_crop(const Shape& from, const Buffer& source, const Shape& to, const Buffer& target);
 Launcher upsample(const Call& call);
 Launcher gather(const Call& call);
 Launcher sinusoid(const Call& call);

@@ -1,9 +1,19 @@
-// Upsample, gather and the sinusoidal embedding: kernels whose outputs each depend on one index.
+// Padding, upsample, gather and the sinusoidal embedding: kernels whose outputs each depend on one index.
 #include "backend/cuda/kernels/vectors.cuh"
 #include "graph/subpixel.h"
 
 namespace tandem::cuda {
 namespace {
+
+/// Both tensors are matrices here.
+__global__ void pad_rows(const uint16_t* in, uint16_t* out, unsigned in_rows, unsigned in_columns, unsigned columns,
+                         unsigned values) {
+  const unsigned index = blockIdx.x * kBlock + threadIdx.x;
+  const unsigned row = index / columns;
+  const unsigned column = index % columns;
+  grid_dependency_wait();
+  if (index < values) out[index] = row < in_rows && column < in_columns ? in[row * in_columns + column] : 0;
+}
 
 /// The grid's z is the batch, its y the output's row, and its x counts packs along that row.
 template <class T, int V>
@@ -42,6 +52,13 @@ __global__ void sinusoid_rows(const float* positions, T* out, int half, bool cos
 }
 
 }  // namespace
+
+Launcher pad_or_crop(const Shape& from, const Buffer& source, const Shape& to, const Buffer& target) {
+  return [=](cudaStream_t stream) {
+    launch(pad_rows, {blocks_for(to.elements()), kBlock}, stream, source.as<uint16_t>(), target.as<uint16_t>(),
+           from.elements() / from[-1], from[-1], to[-1], to.elements());
+  };
+}
 
 Launcher upsample(const Call& call) {
   return with_type(call.op->output.dtype, [&]<class T>(T) -> Launcher {

@@ -6,6 +6,7 @@
 #include "backend/cuda/capture.h"
 #include "backend/cuda/kernels/matmul/implicit_gemm.h"
 #include "backend/cuda/libraries/chunked_attention.h"
+#include "backend/cuda/selection/padded_conv.h"
 #include "backend/no_kernel.h"
 #include "base/format.h"
 #include "base/quantised.h"
@@ -54,7 +55,9 @@ Selection KernelSelector::prepare(const Call& call, const Buffer& workspace, con
     case OpKind::Linear:
     case OpKind::Conv:
       if (call.op->inputs[kWeight].dtype == DType::I8) return widen_and_choose(call, workspace, forced);
-      return choose(call, workspace, forced);
+      if (call.op->kind == OpKind::Linear) return choose(call, workspace, forced);
+      return with_padded_channels(call, workspace,
+                                  [&](const Call& conv, const Buffer& rest) { return choose(conv, rest, forced); });
     case OpKind::Attention: return choose(call, workspace, forced);
     case OpKind::LayerNorm: return {layer_norm(call)};
     case OpKind::GroupStats: return {group_stats(call, workspace, sms_)};

@@ -32,15 +32,16 @@ struct MmaTile {
   }
 };
 
-/// The small ones are for large cards, and for the bands of an image.
-constexpr std::array<MmaTile, 9> kMmaTiles = {{{256, 128},
-                                               {128, 128},
-                                               {64, 160},
-                                               {64, 96},
-                                               {64, 64},
-                                               {32, 64},
-                                               {128, 128, true},
-                                               {64, 160, true},
-                                               {64, 96, true}}};
+/// The small ones are for large cards and for the bands of an image, and the narrow one for ESRGAN's 32 channels.
+constexpr std::array<MmaTile, 10> kMmaTiles = {{{256, 128},
+                                                {128, 128},
+                                                {64, 160},
+                                                {64, 96},
+                                                {64, 64},
+                                                {32, 64},
+                                                {128, 32},
+                                                {128, 128, true},
+                                                {64, 160, true},
+                                                {64, 96, true}}};
 
 }  // namespace tandem::cuda
