@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from measure import Card, generate
+from measure import Card, Generation, generate
 from PIL import Image
 from safetensors.torch import save_file
 from slices import GIB, ONE, TWO, decibels
@@ -43,10 +43,15 @@ def peer_seconds(network: torch.nn.Module, pixels: np.ndarray, layout: torch.mem
 def print_upscaling(arguments: argparse.Namespace, picture: Path, card: Card) -> None:
     network, file = ESRGAN().eval(), picture.with_name("esrgan.safetensors")
     save_file(network.state_dict(), file)
-    options = f"--image {picture} --strength 0 --upscale 4 --upscaler {file} --devices 0 --count {RUNS}".split()
-    whole, capped = (
-        generate(arguments.tandem, arguments.model, options + more, card) for more in ([], ["--max-memory=3GiB"])
-    )
+
+    def upscale(options: str) -> Generation:
+        command = f"--image {picture} --strength 0 --upscale 4 --upscaler {file} {options}"
+        return generate(arguments.tandem, arguments.model, command.split(), card)
+
+    (one,), (two,) = (upscale(slices).image_seconds for slices in (ONE, TWO))
+    print(f"| ESRGAN, on one slice | {one:.2f} | |")
+    print(f"| ESRGAN, on two slices | {two:.2f} | {one / two:.2f} times as fast as on one |", flush=True)
+    whole, capped = (upscale(f"--devices 0 --count {RUNS} {cap}") for cap in ("", "--max-memory 3GiB"))
     for name, run in (("Tandem", whole), ("Tandem in 3 GiB", capped)):
         seconds = statistics.median(run.image_seconds[1:])
         notes = f"{(run.memory.peak_gpu_bytes or 0) / GIB:.2f} GiB, {decibels(run.first_png, whole.first_png):.1f} dB"
