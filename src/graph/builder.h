@@ -22,6 +22,8 @@ struct Precision {
   std::optional<DType> quantised;
   /// The sums between norms are held times this, so that they stay within the range of `compute`.
   float scale = 1;
+  /// Products must sum in fp32 throughout, even on a card that is faster with partial sums in fp16.
+  bool fp32_sums = false;
 
   auto operator<=>(const Precision&) const = default;
 };
@@ -59,7 +61,9 @@ struct Scope {
   void declare(std::string_view child) const;
   Scope in(Precision other) const { return {builder, module, other}; }
   /// For a layer that would lose most in eight bits, or gain least.
-  Scope unquantised() const { return in({precision.compute, precision.storage, std::nullopt, precision.scale}); }
+  Scope unquantised() const {
+    return in({precision.compute, precision.storage, std::nullopt, precision.scale, precision.fp32_sums});
+  }
   const std::string& path() const;
 
   /// The checkpoint's tensor `name`, of shape `stored`. A convolution's weight becomes [out, height, width, in],

@@ -11,7 +11,7 @@ namespace {
 
 /// Whether nothing has been fused into a Linear.
 bool is_plain(const Op& linear) {
-  return linear.attributes == Attributes() && !linear.inputs[kAddend] && !linear.has_input(kGate);
+  return linear.attributes.is_plain() && !linear.inputs[kAddend] && !linear.has_input(kGate);
 }
 
 class Fuser {

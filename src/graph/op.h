@@ -64,6 +64,7 @@ struct Attributes {
   bool gated = false;   ///< Linear: the first half of its channels times the `activation` of the second.
   /// Linear, Gated: Gelu, TanhGelu or Silu. Only a gate may be the first.
   std::optional<OpKind> activation;
+  bool fp32_sums = false;      ///< Linear, Conv: see Precision.
   int side = 1;                ///< Conv: of its filter.
   int stride = 1;              ///< Conv
   Padding padding;             ///< Conv
@@ -77,6 +78,9 @@ struct Attributes {
   float factor = 1;            ///< Copy, Linear, LayerNorm, GroupNorm
   bool cosines_first = false;  ///< Sinusoid
   float frequency_shift = 0;   ///< Sinusoid
+
+  /// Whether a Linear has no activation or factor fused into it.
+  bool is_plain() const { return !activation && factor == 1; }
 
   auto operator<=>(const Attributes&) const = default;
 };

@@ -49,8 +49,8 @@ DType weight_type(const Scope& s, const Value& x, int64_t channels) {
 Value multiply(const Scope& s, const Value& x, const Value& weight, const View& bias) {
   require(x.dtype() == s.precision.compute && Rows(x.view).is_matrix(), OpKind::Linear, x, weight,
           "the input must be a matrix in the layer's precision");
-  return at_scale(s.builder->emit(OpKind::Linear, {}, {x.view, weight.view, bias, {}}, x.dtype(),
-                                  x.shape().with(-1, weight.shape()[0]), s.module),
+  return at_scale(s.builder->emit(OpKind::Linear, {.fp32_sums = s.precision.fp32_sums}, {x.view, weight.view, bias, {}},
+                                  x.dtype(), x.shape().with(-1, weight.shape()[0]), s.module),
                   x.scale);
 }
 
@@ -85,9 +85,9 @@ Value convolve(const Scope& s, const Value& x, int64_t channels, int stride, Pad
           "the input must be a dense image in the layer's precision");
   const Shape shape{x.batch(), ceil_div(x.shape()[1], stride), ceil_div(x.shape()[2], stride), channels};
   const View bias = vector_weight(s, "bias", channels, x.scale * factor);
-  return at_scale(s.builder->emit(OpKind::Conv, {.side = 3, .stride = stride, .padding = padding},
-                                  {x.view, weight.view, bias, {}}, x.dtype(), shape, s.module),
-                  x.scale);
+  const Attributes attributes{.fp32_sums = s.precision.fp32_sums, .side = 3, .stride = stride, .padding = padding};
+  return at_scale(
+      s.builder->emit(OpKind::Conv, attributes, {x.view, weight.view, bias, {}}, x.dtype(), shape, s.module), x.scale);
 }
 
 }  // namespace

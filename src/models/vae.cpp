@@ -120,7 +120,10 @@ Value vae_decode(const Scope& s, const VaeConfig& c, const Value& latents, Preci
 }
 
 Value vae_moments(const Scope& s, const VaeConfig& c, const Value& image, Precision last) {
-  const Scope encoder = s["encoder"].as("Encoder");
+  // Partial sums in fp16 would cost SDXL's encoder up to 5 dB of a photograph, and cost its decoder nothing.
+  Precision usual = s.precision;
+  usual.fp32_sums = last.fp32_sums = true;
+  const Scope encoder = s["encoder"].in(usual).as("Encoder");
   const int64_t levels = std::ssize(c.channels);
   Value x = conv(encoder["conv_in"], scaled(s, image), c.channels.front());
   for (int64_t i = 0; i < levels; ++i) {

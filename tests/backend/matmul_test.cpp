@@ -167,6 +167,12 @@ TEST_P(Fp16Sums, SurvivePartialSumsThatOverflow) {
   EXPECT_TRUE(kernels_used.contains(GetParam().kernel));
 }
 
+TEST_P(Fp16Sums, AreNotTakenWhereThePrecisionForbidsThem) {
+  s.precision.fp32_sums = true;
+  expect_right(pointwise_conv(s["b"], conv(s["a"], input("x", {1, 13, 11, 80}), 64), 48));
+  EXPECT_FALSE(kernels_used.contains(GetParam().kernel));
+}
+
 INSTANTIATE_TEST_SUITE_P(
     , Fp16Sums,
     ::testing::Values(

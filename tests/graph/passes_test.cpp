@@ -106,6 +106,25 @@ Graph small_autoencoder(const Precision& precision = {}) {
   return builder.finish();
 }
 
+TEST(Fuse, KeepsFp32SumsInTheAutoencodersEncoderAlone) {
+  constexpr Precision kHalf{DType::F16, DType::F16};
+  Builder builder;
+  builder.begin_stage("both ways");
+  const Scope s = builder.component("vae", kHalf);
+  const VaeConfig config = test::sdxl_config().vae;
+  const Value moments = vae_moments(s, config, builder.input("image", DType::F16, {1, 64, 64, 3}), kHalf);
+  builder.output("image", vae_decode(s, config, cast(moments.slice(-1, 0, 4), DType::F16), kHalf));
+  Graph graph = builder.finish();
+  fuse(graph, [](int) { return Fusions(); });
+  for (const Op& op : graph.ops) {
+    if (op.kind != OpKind::Conv && op.kind != OpKind::Linear) continue;
+    const std::string& weight = graph.tensors[op.inputs[kWeight].tensor].source->names.front();
+    EXPECT_EQ(op.attributes.fp32_sums, weight.starts_with("vae.encoder.") || weight.starts_with("vae.quant_conv."))
+        << weight;
+  }
+  EXPECT_GT(count(graph, &Attributes::fp32_sums), 20);
+}
+
 TEST(Tiles, LeaveNoSeamAtAnyHeight) {
   const test::Values expected = test::evaluate(small_autoencoder()).at("y");
   for (const int64_t tile_bytes : {1, 700, 1500, 4000}) {

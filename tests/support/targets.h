@@ -45,7 +45,13 @@ inline std::vector<Target> all_targets() {
 /// Whole networks are also run with fp16 sums, which a GeForce card would choose and a card for servers would not.
 inline std::vector<Target> network_targets() {
   std::vector<Target> targets = all_targets();
-  targets.push_back({"cuda_fp16_sums", BackendKind::Cuda, {DType::F16, DType::F16}, "86", "mma-128x128-fp16-sums"});
+  for (const std::string generation : {"75", "86"}) {
+    targets.push_back({"cuda_as_" + generation + "_fp16_sums",
+                       BackendKind::Cuda,
+                       {DType::F16, DType::F16},
+                       generation,
+                       "mma-128x128-fp16-sums"});
+  }
   return targets;
 }
 

@@ -108,7 +108,7 @@ std::vector<Candidate> KernelSelector::matmul_candidates(const Call& call, const
   }
   for (int rank = 0; op.kind == OpKind::Linear && !in_8_bits && rank < kCublasCandidates; ++rank) {
     all.push_back({formatted("cublas-{}", rank + 1), [=, this] {
-                     const bool only_adds = call.op->attributes == Attributes() && !call.op->has_input(kGate);
+                     const bool only_adds = call.op->attributes.is_plain() && !call.op->has_input(kGate);
                      return only_adds ? linear(call, workspace, rank) : fused_linear(call, workspace, rank);
                    }});
   }

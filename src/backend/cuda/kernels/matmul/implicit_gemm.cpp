@@ -48,6 +48,7 @@ std::optional<ImplicitGemm> ImplicitGemm::of(const Call& call) {
                  .gated = op.attributes.gated,
                  .activation = sigmoid_unit(op.attributes.activation),
                  .factor = op.attributes.factor,
+                 .allows_fp16_sums = input.dtype == DType::F16 && !op.attributes.fp32_sums,
                  .k_bytes = narrow(x.columns * size - tail_bytes(input.dtype)),
                  .input_stride = narrow((op.kind == OpKind::Conv ? x.columns : x.row_stride) * size),
                  .weight_stride = narrow(op.inputs[kWeight].strides[0] * size),
@@ -105,7 +106,7 @@ std::vector<Candidate> matmul_mma_candidates(const ImplicitGemm& c, int sms, int
   std::vector<Candidate> candidates;
   for (const size_t index : order) {
     const MmaTile& tile = kMmaTiles.at(index);
-    if (tile.fp16_sums && c.operands != DType::F16) continue;
+    if (tile.fp16_sums && !c.allows_fp16_sums) continue;
     const int64_t row_tiles = ceil_div(c.rows, tile.rows);
     const int64_t column_tiles = ceil_div(weight_rows, tile.columns);
     const MmaGrid grid{static_cast<int>(row_tiles * column_tiles), c.rows_first ? row_tiles : column_tiles};

@@ -27,6 +27,7 @@ struct ImplicitGemm {
   /// Set where the result, or its gate, is a SiLU or a tanh GELU. Otherwise a gate is an exact GELU.
   std::optional<SigmoidUnit> activation;
   float factor = 1;
+  bool allows_fp16_sums = false;
 
   /// In bytes: one pixel's channels, the step between pixels, and the step between rows of the weight.
   int k_bytes = 0, input_stride = 0, weight_stride = 0;
