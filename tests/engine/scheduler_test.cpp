@@ -53,19 +53,6 @@ TEST_F(Schedulers, RoundRobinHoldsAcrossBatches) {
   for (const int device : {0, 1, 0}) EXPECT_EQ(expect_right_pictures(requests(1)).planned.profile.id, device);
 }
 
-TEST_F(Schedulers, TheLongestImagesOfABatchStartFirst) {
-  std::vector<Request> asked = requests(4);
-  asked[1].steps = 3;
-  asked[3].steps = 4;
-  start(1);
-  std::vector<int> order;
-  Gallery gallery;
-  gallery.submit(*engine, asked, {.on_start = [&](const ImageStarted& image) { order.push_back(image.index); }})
-      ->wait();
-  EXPECT_THAT(order, ::testing::ElementsAre(3, 1, 0, 2));
-  for (const auto& [index, picture] : gallery.pictures) EXPECT_EQ(picture.request.steps, asked[index].steps);
-}
-
 TEST_F(Schedulers, ABadBatchFailsAlone) {
   options.hardware.max_memory = "8MiB";
   start(1);

@@ -4,6 +4,7 @@
 
 #include "base/format.h"
 #include "engine/loading/postprocessing.h"
+#include "engine/planning/unequal_images.h"
 
 namespace tandem {
 namespace {
@@ -60,8 +61,7 @@ void sort_by_plan(std::vector<ImageTask>& images, const Policy& policy) {
   std::map<const WeightSet*, size_t> first_use;
   for (const ImageTask& image : images) first_use.try_emplace(image.task->weights.get(), first_use.size());
   std::ranges::stable_sort(images, {}, [&](const ImageTask& image) {
-    const Task& task = *image.task;
-    return std::tuple<const PlanKey&, size_t, int>(task.key, first_use.at(task.weights.get()), -task.steps);
+    return std::tie(image.task->key, first_use.at(image.task->weights.get()));
   });
 }
 
@@ -95,17 +95,17 @@ PlanSummary plan_batch(const std::vector<ImageTask>& batch, Hardware& hardware, 
   check_fit(batch, hardware, policy);
   const std::vector<ImageTask> images = all_passes(batch);
   if (images.empty()) throw InputError("Lanczos runs on no device, so there is nothing to plan");
-  std::map<PlanKey, std::pair<const Task*, int>> by_key;
-  for (const ImageTask& image : images) ++by_key.try_emplace(image.task->key, image.task.get(), 0).first->second.second;
+  std::map<PlanKey, std::vector<ImageTask>> by_key;
+  for (const ImageTask& image : images) by_key[image.task->key].push_back(image);
   PlanSummary summary(hardware.profiles());
-  for (const auto& [key, entry] : by_key) {
-    const auto& [task, count] = entry;
+  for (const auto& [key, alike] : by_key) {
+    const auto count = static_cast<int>(alike.size());
     // Replicas that were asked for work on different plans side by side.
     const int side_by_side = policy.mode == Mode::Replicate ? static_cast<int>(images.size()) : count;
     if (by_key.size() > 1)
       summary.reasons.push_back(
           formatted("{} {} of {}:", key.spec->upscaler() ? "To upscale" : "For", count, to_string(key.graph.size)));
-    summary.add(deploy(*task, side_by_side, hardware, policy), count);
+    summary.add(deploy(mean_task(alike), side_by_side, hardware, policy), count);
   }
   summary.images = static_cast<int>(batch.size());
   return summary;

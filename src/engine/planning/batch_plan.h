@@ -11,9 +11,8 @@ namespace tandem {
 /// How the devices would make so many images like this one. Throws DoesNotFit.
 Deployment deploy(const Task& task, int images, Hardware& hardware, const Policy& asked);
 
-/// Puts the images of one plan together, and among those the images of the same weights. Of those the longest come
-/// first, so that replicas end at nearly the same time. Only replicas that were asked for take images in the order
-/// given.
+/// Puts the images of one plan together, and among those the images of the same weights. Only replicas that were
+/// asked for take images in the order given.
 void sort_by_plan(std::vector<ImageTask>& images, const Policy& policy);
 
 /// If the images need several plans, throws the hardest one's DoesNotFit now, before any has been made.

@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "engine/planning/batch_plan.h"
+#include "engine/planning/unequal_images.h"
 
 namespace tandem {
 namespace {
@@ -111,7 +112,7 @@ std::list<Scheduler::QueuedBatch>::iterator Scheduler::next_batch() {
   return next;
 }
 
-void Scheduler::arrange(const QueuedBatch& queued, const ReplicaPool::Status& status) {
+void Scheduler::arrange(QueuedBatch& queued, const ReplicaPool::Status& status) {
   const Task& task = *queued.images.front().task;
   // The batch is sorted by plan, and each plan is arranged for its own images. Replicas take any side by side.
   const bool replicates = policy_.mode == Mode::Replicate;
@@ -131,13 +132,16 @@ void Scheduler::arrange(const QueuedBatch& queued, const ReplicaPool::Status& st
   if (takes_turns || (replicates && is_changing)) images = std::max(images, devices);
   // Lengths of queue and numbers of steps are rounded, so that few plans serve them all.
   if (is_changing && images > devices) images = kLongQueue * devices;
-  std::vector<int> rounded_calls = task.model_calls;
+  // A changing queue is arranged again for almost every image, so only the next one is looked at.
+  std::vector<ImageTask> known(queued.images.begin(), queued.images.begin() + (is_changing ? 1 : own));
+  const Task mean = mean_task(known);
+  std::vector<int> rounded_calls = mean.model_calls;
   for (int& calls : rounded_calls) calls = static_cast<int>(std::bit_ceil(static_cast<unsigned>(calls)));
 
   const auto plan_for = [&](int count) -> const CachedPlan& {
     return plans_.get({task.key, rounded_calls, count}, [&] {
-      return CachedPlan{std::make_shared<const Deployment>(deploy(task, count, hardware_, policy_)),
-                        sum(task.model_calls)};
+      return CachedPlan{std::make_shared<const Deployment>(deploy(mean, count, hardware_, policy_)),
+                        sum(mean.model_calls)};
     });
   };
   // One device has one plan for a queue of any length, unless waiting images can share the weights that it streams.
@@ -150,6 +154,9 @@ void Scheduler::arrange(const QueuedBatch& queued, const ReplicaPool::Status& st
     queued.batch->notify(&Callbacks::on_plan, std::move(summary));
   }
   arrangement_ = {task.key, plan, images_left};
+  if (replicates || takes_turns) return;
+  order_by_length(known, *plan.deployment);
+  std::ranges::move(known, queued.images.begin());
 }
 
 PreparedImage Scheduler::prepare(QueuedBatch& queued) {

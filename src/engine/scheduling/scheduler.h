@@ -15,7 +15,8 @@ class Scheduler {
   /// Every batch must have failed or ended.
   ~Scheduler();
 
-  /// The images are made in this order. Batches take turns, an image each.
+  /// The images are made in this order, unless `order_by_length` finds a quicker one. Batches take turns, an image
+  /// each.
   void add(std::shared_ptr<Batch> batch, std::vector<ImageTask> images);
   void set_policy(Policy policy);
   void set_backlog(int images);
@@ -50,7 +51,7 @@ class Scheduler {
   void post(std::function<void()> change);
   void schedule();
   std::list<QueuedBatch>::iterator next_batch();
-  void arrange(const QueuedBatch& queued, const ReplicaPool::Status& status);
+  void arrange(QueuedBatch& queued, const ReplicaPool::Status& status);
   PreparedImage prepare(QueuedBatch& queued);
   void recover_from(const std::exception_ptr& out_of_memory);
   void put_back(const std::shared_ptr<Batch>& batch, const ImageTask& image);
