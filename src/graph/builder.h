@@ -62,7 +62,9 @@ struct Scope {
   Scope in(Precision other) const { return {builder, module, other}; }
   /// For a layer that would lose most in eight bits, or gain least.
   Scope unquantised() const {
-    return in({precision.compute, precision.storage, std::nullopt, precision.scale, precision.fp32_sums});
+    Scope wide = *this;
+    wide.precision.quantised.reset();
+    return wide;
   }
   const std::string& path() const;
 

@@ -11,7 +11,7 @@ namespace {
 
 /// Whether nothing has been fused into a Linear.
 bool is_plain(const Op& linear) {
-  return linear.attributes.is_plain() && !linear.inputs[kAddend] && !linear.has_input(kGate);
+  return !linear.attributes.has_activation_or_factor() && !linear.inputs[kAddend] && !linear.has_input(kGate);
 }
 
 class Fuser {
@@ -182,8 +182,8 @@ class Fuser {
     Op op = graph_.ops[conv];
     const View image = graph_.ops[upsample].inputs[0];
     const Shape doubled = op.output.shape;
-    if (graph_.ops[upsample].attributes.phases || op.inputs[kAddend] ||
-        op.attributes != Attributes{.side = 3, .padding = {1, 1, 1, 1}} || is_quantised(op.inputs[kWeight].dtype)) {
+    if (graph_.ops[upsample].attributes.phases || op.inputs[kAddend] || op.attributes.stride != 1 ||
+        op.attributes.padding != Padding{1, 1, 1, 1} || is_quantised(op.inputs[kWeight].dtype)) {
       return;
     }
     if (doubled[1] != 2 * image.shape[1] || doubled[2] != 2 * image.shape[2]) {
@@ -227,7 +227,8 @@ class Fuser {
       const std::vector<View>& x = graph_.ops[a].inputs;
       const std::vector<View>& y = graph_.ops[b].inputs;
       return x[kInput] == y[kInput] && x[kWeight].shape == y[kWeight].shape && !x[kBias] == !y[kBias] &&
-             is_plain(graph_.ops[a]) && is_plain(graph_.ops[b]) && x[kWeight].dtype == y[kWeight].dtype &&
+             is_plain(graph_.ops[a]) && is_plain(graph_.ops[b]) &&
+             graph_.ops[a].attributes == graph_.ops[b].attributes && x[kWeight].dtype == y[kWeight].dtype &&
              graph_.tensors[x[kWeight].tensor].source->parts.empty() &&
              graph_.ops[a].output.shape == operands.back().shape;
     };

@@ -79,8 +79,7 @@ struct Attributes {
   bool cosines_first = false;  ///< Sinusoid
   float frequency_shift = 0;   ///< Sinusoid
 
-  /// Whether a Linear has no activation or factor fused into it.
-  bool is_plain() const { return !activation && factor == 1; }
+  bool has_activation_or_factor() const { return activation || factor != 1; }
 
   auto operator<=>(const Attributes&) const = default;
 };

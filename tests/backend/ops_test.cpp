@@ -140,6 +140,11 @@ TEST_P(Ops, ConvStridedOnOddSides) { expect_right(conv(s, input("x", {2, 9, 6, 1
 
 TEST_P(Ops, ConvWhoseChannelsFillNoWholeBlocks) { expect_right(conv(s, input("x", {1, 4, 4, 128}), 1280)); }
 
+TEST_P(Ops, ConvOfFewChannelsWithAResidual) {
+  const Value x = input("x", {1, 6, 5, 4});
+  expect_right(x + conv(s, x, 4));
+}
+
 TEST_P(Ops, ConvOfFewChannels) { expect_right(conv(s["out"], conv(s["in"], input("x", {1, 5, 5, 4}), 32), 3)); }
 
 TEST_P(Ops, SelfAttentionOnJoinedProjections) {

@@ -46,8 +46,8 @@ def test_a_photograph_comes_through_as_in_diffusers(tandem, processor, hub_setti
     assert_near(picture, read_picture(FOLDER / "photo.png"), 25, "from the photograph")
 
 
-@pytest.mark.parametrize("kernel", ["mma-128x128-fp16-sums", "mma-64x96-fp16-sums"])
-def test_it_does_with_fp16_sums_too(tandem, gpu, hub_settings, case, kernel):
+@pytest.mark.parametrize("kernel", ["mma-128x128-fp16-sums", "mma-64x96-fp16-sums", "cudnn"])
+def test_it_does_with_the_kernels_that_another_card_may_choose(tandem, gpu, hub_settings, case, kernel):
     drawing = tandem.with_environment(**hub_settings, TANDEM_CUDA_KERNEL=kernel).draw(case, gpu.single)
     assert kernel in drawing.by_device("kernels")[0]
     assert_near(drawing.picture, read_picture(FOLDER / "decoded.png"), LEAST_DB["cuda"], "from diffusers")

@@ -31,6 +31,8 @@ Value convolution(const Scope& s) {
   return conv(s["conv"], silu(group_norm(s["norm"], input(s, "x", {2, 19, 13, 96}), 8, 1e-5F)), 176);
 }
 
+Value few_channels(const Scope& s) { return conv(s["out"], conv(s["in"], input(s, "x", {2, 19, 13, 4}), 48), 3); }
+
 Value resampling(const Scope& s) { return conv(s, upsample(input(s, "x", {2, 10, 7, 96}), 19, 14), 176, /*stride=*/2); }
 
 Value rotation(const Scope& s) {
@@ -70,6 +72,7 @@ std::vector<KernelSample> kernel_samples(const Capabilities& device) {
     add("a projection", projection);
     add("a feed-forward layer", feed_forward);
     add("a convolution", convolution);
+    add("convolutions of few channels", few_channels);
     add("upsampling and a strided convolution", resampling);
     add("a rotary embedding", rotation);
     add("self-attention", [](const Scope& s) { return attend(s, 300, 4); });

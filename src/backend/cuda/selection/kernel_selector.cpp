@@ -56,8 +56,9 @@ Selection KernelSelector::prepare(const Call& call, const Buffer& workspace, con
     case OpKind::Conv:
       if (call.op->inputs[kWeight].dtype == DType::I8) return widen_and_choose(call, workspace, forced);
       if (call.op->kind == OpKind::Linear) return choose(call, workspace, forced);
-      return with_padded_channels(call, workspace,
-                                  [&](const Call& conv, const Buffer& rest) { return choose(conv, rest, forced); });
+      return with_padded_channels(call, workspace, [&](const Call& conv, const Buffer& rest, bool is_padded) {
+        return choose(conv, rest, forced, is_padded);
+      });
     case OpKind::Attention: return choose(call, workspace, forced);
     case OpKind::LayerNorm: return {layer_norm(call)};
     case OpKind::GroupStats: return {group_stats(call, workspace, sms_)};
@@ -66,10 +67,13 @@ Selection KernelSelector::prepare(const Call& call, const Buffer& workspace, con
   throw Error("CUDA has no kernel for op {}", static_cast<int>(call.op->kind));
 }
 
-Selection KernelSelector::choose(const Call& call, const Buffer& workspace, const std::string& forced) {
+Selection KernelSelector::choose(const Call& call, const Buffer& workspace, const std::string& forced,
+                                 bool ours_first) {
   const Op& op = *call.op;
+  std::vector<Candidate> all = candidates(call, workspace);
+  for (Candidate& each : all) each.benchmark = each.benchmark && !(ours_first && each.is_library);
   const auto list = [&](const Call& sample) { return candidates(sample, workspace); };
-  Selection selection = tuner_.choose(op, candidates(call, workspace), forced, [&](const Candidate& candidate) {
+  Selection selection = tuner_.choose(op, all, forced, [&](const Candidate& candidate) {
     return candidate.is_library || check_.is_right(candidate.name, op, workspace, list);
   });
   if (selection.launcher) return selection;
@@ -108,7 +112,8 @@ std::vector<Candidate> KernelSelector::matmul_candidates(const Call& call, const
   }
   for (int rank = 0; op.kind == OpKind::Linear && !in_8_bits && rank < kCublasCandidates; ++rank) {
     all.push_back({formatted("cublas-{}", rank + 1), [=, this] {
-                     const bool only_adds = call.op->attributes.is_plain() && !call.op->has_input(kGate);
+                     const bool only_adds =
+                         !call.op->attributes.has_activation_or_factor() && !call.op->has_input(kGate);
                      return only_adds ? linear(call, workspace, rank) : fused_linear(call, workspace, rank);
                    }});
   }

@@ -22,7 +22,8 @@ class KernelSelector {
   std::vector<Candidate> candidates(const Call& call, const Buffer& workspace);
   std::vector<Candidate> matmul_candidates(const Call& call, const Buffer& workspace);
   std::vector<Candidate> attention_candidates(const Call& call, const Buffer& workspace);
-  Selection choose(const Call& call, const Buffer& workspace, const std::string& forced);
+  /// With `ours_first`, a library's kernel is taken only if it is forced, or none of ours will do.
+  Selection choose(const Call& call, const Buffer& workspace, const std::string& forced, bool ours_first = false);
   Selection widen_and_choose(const Call& call, const Buffer& workspace, const std::string& forced);
   /// `rank` is an index into cuBLASLt's suggested algorithms, with 0 for the best.
   Launcher linear(const Call& call, const Buffer& workspace, int rank);

@@ -13,7 +13,7 @@ Op padded(Op op) {
   const int64_t in = round_up(op.inputs[kInput].shape[-1], kChannels);
   const int64_t out = round_up(op.output.shape[-1], kChannels);
   const auto resize = [](View& view, const Shape& shape) {
-    if (view.shape != shape) view = View::whole(0, view.dtype, shape);
+    if (view && view.shape != shape) view = View::whole(0, view.dtype, shape);
   };
   resize(op.inputs[kInput], op.inputs[kInput].shape.with(-1, in));
   resize(op.inputs[kWeight], op.inputs[kWeight].shape.with(0, out).with(-1, in));
@@ -37,7 +37,7 @@ Selection with_padded_channels(const Call& conv, const Buffer& workspace, const 
   // The kernel keeps a quarter of the workspace.
   const bool fits = bytes <= workspace.bytes - workspace.bytes / 4;
   if (bytes == 0 || !fits || op.output.dtype == DType::F32 || (crops && op.inputs[kAddend]))
-    return choose(conv, workspace);
+    return choose(conv, workspace, false);
 
   int64_t used = 0;
   const auto take = [&](const View& from, const View& to) {
@@ -50,7 +50,7 @@ Selection with_padded_channels(const Call& conv, const Buffer& workspace, const 
     call.inputs[i] = take(plain.inputs[i], op.inputs[i]);
     launchers.push_back(pad_or_crop(plain.inputs[i].shape, conv.inputs[i], op.inputs[i].shape, call.inputs[i]));
   }
-  const Selection product = choose(call, workspace.slice(bytes, workspace.bytes - bytes));
+  const Selection product = choose(call, workspace.slice(bytes, workspace.bytes - bytes), true);
   launchers.push_back(product.launcher);
   if (crops) launchers.push_back(pad_or_crop(op.output.shape, call.output, plain.output.shape, conv.output));
   return {sequence(std::move(launchers)), product.kernel};

@@ -7,9 +7,10 @@
 
 namespace tandem::cuda {
 
-using ChooseKernel = std::function<Selection(const Call&, const Buffer& workspace)>;
+using ChooseKernel = std::function<Selection(const Call&, const Buffer& workspace, bool is_padded)>;
 
-/// Gives `choose` the call as it is if it needs no padding, is in fp32, or has copies too large for the workspace.
+/// Gives `choose` the call as it is if it needs no padding, is in fp32, has an addend that would need it, or has copies
+/// too large for the workspace.
 Selection with_padded_channels(const Call& conv, const Buffer& workspace, const ChooseKernel& choose);
 
 }  // namespace tandem::cuda

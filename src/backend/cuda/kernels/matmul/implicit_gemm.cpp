@@ -84,6 +84,8 @@ std::optional<ImplicitGemm> ImplicitGemm::of(const Call& call) {
 std::vector<Candidate> matmul_mma_candidates(const ImplicitGemm& c, int sms, int capability) {
   /// A tile is measured unless it is expected to be this much less efficient than the best.
   constexpr double kLeastShareOfBest = 0.8;
+  /// What fp16 sums may gain on a GeForce card.
+  constexpr double kFp16SumsGain = 1.5;
   // Its threads keep offsets of 32 bits.
   constexpr int64_t kMaxBytes = std::numeric_limits<uint32_t>::max();
   const int64_t weight_rows = int64_t{c.columns} * (c.gated ? 2 : 1);
@@ -113,7 +115,8 @@ std::vector<Candidate> matmul_mma_candidates(const ImplicitGemm& c, int sms, int
     candidates.push_back(
         {.name = tile.name(),
          .make = [=] { return launcher(c, index, grid); },
-         .benchmark = efficiency(index) >= kLeastShareOfBest * efficiency(order.front()),
+         .benchmark =
+             efficiency(index) * (tile.fp16_sums ? kFp16SumsGain : 1) >= kLeastShareOfBest * efficiency(order.front()),
          .make_for_timing = [=] { return launcher(c, index, {grid.tiles, grid.tiles_in_line, false}); }});
   }
   return candidates;
