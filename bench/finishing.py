@@ -6,11 +6,13 @@ The network has random weights. It and the peer's are timed from pixels in host 
 """
 
 import argparse
+import os
 import re
 import statistics
 import tempfile
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -51,6 +53,8 @@ def print_upscaling(arguments: argparse.Namespace, picture: Path, card: Card) ->
     (one,), (two,) = (upscale(slices).image_seconds for slices in (ONE, TWO))
     print(f"| ESRGAN, on one slice | {one:.2f} | |")
     print(f"| ESRGAN, on two slices | {two:.2f} | {one / two:.2f} times as fast as on one |", flush=True)
+    with patch.dict(os.environ, TANDEM_CUDA_AS="86"):
+        print(f"| ESRGAN, on one slice, as an RTX 30 | {upscale(ONE).image_seconds[0]:.2f} | |")
     whole, capped = (upscale(f"--devices 0 --count {RUNS} {cap}") for cap in ("", "--max-memory 3GiB"))
     for name, run in (("Tandem", whole), ("Tandem in 3 GiB", capped)):
         seconds = statistics.median(run.image_seconds[1:])
