@@ -22,7 +22,8 @@ class Products : public test::GraphCheck {
     const bool is_conv = test.starts_with("Conv");
     const bool in_8_bits = !is_conv && multiplies_in_8_bits(s.precision.quantised.value_or(DType::F16));
     bool applies = kernel == "cudnn" ? is_conv : !kernel.starts_with("cublas") || !is_conv;
-    if (kernel.ends_with("fp16-sums")) applies = !in_8_bits;
+    const bool pads_channels = is_conv && test.find("Channels") != std::string_view::npos;
+    if (kernel.ends_with("fp16-sums")) applies = !in_8_bits && !pads_channels;
     if (kernel.starts_with("hopper") && test.starts_with("Gated")) {
       applies = kernel == "hopper-128x160-turns" || kernel == "hopper-128x256";
     }

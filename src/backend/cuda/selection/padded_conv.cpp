@@ -10,6 +10,8 @@ constexpr int64_t kChannels = 8, kAlignment = 256;
 constexpr std::array kOperands = {kInput, kWeight, kBias};
 
 Op padded(Op op) {
+  // These are the first and last layers of a network, where fp16 sums would cost most accuracy and save least time.
+  op.attributes.fp32_sums = true;
   const int64_t in = round_up(op.inputs[kInput].shape[-1], kChannels);
   const int64_t out = round_up(op.output.shape[-1], kChannels);
   const auto resize = [](View& view, const Shape& shape) {
