@@ -10,11 +10,6 @@ namespace {
 /// The order that was asked for stays, unless another takes less than this share of its time.
 constexpr double kWorthwhile = 0.98;
 
-/// Decoding costs about as much as one call.
-int length_of(const ImageTask& image) {
-  return std::reduce(image.task->model_calls.begin(), image.task->model_calls.end(), 1);
-}
-
 int64_t images_in_tail(const Deployment& deployment) {
   int64_t images = 0;
   for (const Wave& wave : deployment.waves | std::views::drop(1)) images += wave.images;
@@ -28,15 +23,17 @@ double time_for(std::span<const ImageTask> images, const Deployment& deployment)
   std::vector<double> busy(first.groups.size());
   for (const ImageTask& image : images.first(images.size() - tail)) {
     const auto group = std::ranges::min_element(busy);
-    *group += length_of(image) / first.groups[group - busy.begin()].images_per_second();
+    *group += length_of(*image.task) / first.groups[group - busy.begin()].images_per_second();
   }
   double time = std::ranges::max(busy);
   for (const ImageTask& image : images.last(tail))
-    time += length_of(image) * (deployment.seconds() - first.seconds) / static_cast<double>(tail);
+    time += length_of(*image.task) * (deployment.seconds() - first.seconds) / static_cast<double>(tail);
   return time;
 }
 
 }  // namespace
+
+int length_of(const Task& task) { return std::reduce(task.model_calls.begin(), task.model_calls.end(), 1); }
 
 Task mean_task(std::span<const ImageTask> images) {
   Task mean = *images.front().task;
@@ -63,7 +60,7 @@ void order_by_length(std::span<ImageTask> images, const Deployment& deployment) 
     if (time_for(other, deployment) < kWorthwhile * time_for(images, deployment))
       std::ranges::copy(other, images.begin());
   };
-  std::ranges::stable_sort(other, std::greater(), length_of);
+  std::ranges::stable_sort(other, std::greater(), [](const ImageTask& image) { return length_of(*image.task); });
   take_if_sooner();
   std::ranges::rotate(other, other.begin() + tail);
   take_if_sooner();

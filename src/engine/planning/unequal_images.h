@@ -8,6 +8,9 @@
 
 namespace tandem {
 
+/// An image's work in model calls, where decoding counts as one.
+int length_of(const Task& task);
+
 /// The first image's task, with the mean model calls of the images that have its plan.
 Task mean_task(std::span<const ImageTask> images);
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
 #include <ranges>
 
 #include "base/log.h"
@@ -14,8 +13,6 @@ namespace {
 
 /// A changing queue that is longer than there are devices is planned for as this many images for each.
 constexpr int kLongQueue = 8;
-
-int sum(const std::vector<int>& values) { return std::reduce(values.begin(), values.end()); }
 
 /// The last images of a deployment may have waves of their own, so that no device idles at the end.
 const Wave& wave_for(const Deployment& deployment, int images_left) {
@@ -140,8 +137,7 @@ void Scheduler::arrange(QueuedBatch& queued, const ReplicaPool::Status& status) 
 
   const auto plan_for = [&](int count) -> const CachedPlan& {
     return plans_.get({task.key, rounded_calls, count}, [&] {
-      return CachedPlan{std::make_shared<const Deployment>(deploy(mean, count, hardware_, policy_)),
-                        sum(mean.model_calls)};
+      return CachedPlan{std::make_shared<const Deployment>(deploy(mean, count, hardware_, policy_)), length_of(mean)};
     });
   };
   // One device has one plan for a queue of any length, unless waiting images can share the weights that it streams.
@@ -174,7 +170,7 @@ PreparedImage Scheduler::prepare(QueuedBatch& queued) {
   image.images_left = arrangement_.images_left--;
   image.balance = policy_.balance;
   const Wave& wave = wave_for(*arrangement_.plan.deployment, image.images_left);
-  const double effort = (1.0 + sum(task.model_calls)) / (1.0 + arrangement_.plan.model_calls);
+  const double effort = static_cast<double>(length_of(task)) / arrangement_.plan.length;
   image.amortized_seconds = effort * wave.seconds / wave.images;
   arrangement_.lookahead = 0;
   for (const Group& group : wave.groups) {

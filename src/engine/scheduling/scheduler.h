@@ -33,10 +33,10 @@ class Scheduler {
     std::shared_ptr<const Task> decoded_task;
     DecodedInputs decoded;
   };
-  /// A deployment, and the model calls of the image that it was planned for.
+  /// A deployment, and the length of the image that it was planned for.
   struct CachedPlan {
     std::shared_ptr<const Deployment> deployment;
-    int model_calls = 0;
+    int length = 0;
   };
   /// The deployment in use, which holds for as long as the queue shortens only by the images that it makes.
   struct Arrangement {
