@@ -2,16 +2,18 @@
 
 python bench/generations.py --tandem build/default/bin/tandem --model FOLDER [--only REGEX] [--baseline PROGRAM]
 
+A step is from the second image of runs of one step and of five. The whole run of one step bounds the time of its two
+decodes. One image's time would not, since it overlaps the image before it.
+
 The H100 runs fp16 sums no faster than fp32 sums, so this understates what a GeForce card gains from them.
 """
 
 import argparse
 import os
 import re
-import statistics
 from pathlib import Path
 
-from measure import generate
+from measure import Generation, generate
 
 FEW, MANY = 1, 5
 CASES = (
@@ -24,16 +26,15 @@ CASES = (
 )
 
 
-def image_seconds(tandem: Path, model: Path, options: list[str], steps: int) -> tuple[float, list[str]]:
-    run = generate(tandem, model, ["--slices", "cuda:1x16", "--count", "2", "--steps", str(steps), *options])
-    return statistics.median(run.image_seconds[1:]), run.report["devices"][0].get("kernels", [])
+def two_images(tandem: Path, model: Path, options: list[str], steps: int) -> Generation:
+    return generate(tandem, model, ["--slices", "cuda:1x16", "--count", "2", "--steps", str(steps), *options])
 
 
 def print_row(name: str, tandem: Path, model: Path, options: list[str]) -> None:
-    few, _ = image_seconds(tandem, model, options, FEW)
-    many, kernels = image_seconds(tandem, model, options, MANY)
-    step = (many - few) / (MANY - FEW)
-    print(f"| {name} | {1000 * step:.0f} | {1000 * (few - FEW * step):.0f} | {', '.join(kernels)} |", flush=True)
+    few, many = (two_images(tandem, model, options, steps) for steps in (FEW, MANY))
+    step = (many.image_seconds[1] - few.image_seconds[1]) / (MANY - FEW)
+    kernels = many.report["devices"][0].get("kernels", [])
+    print(f"| {name} | {1000 * step:.0f} | {few.report['seconds']:.2f} | {', '.join(kernels)} |", flush=True)
 
 
 def main() -> None:
@@ -44,7 +45,7 @@ def main() -> None:
     parser.add_argument("--baseline", type=Path, metavar="PROGRAM", help="version 0.1.0, for its kernels for Ampere")
     arguments = parser.parse_args()
 
-    print("| As | A step, ms | The rest, mostly the decoder, ms | Kernels |\n|---|---|---|---|")
+    print("| As | A step, ms | Two images of one step, s | Kernels |\n|---|---|---|---|")
     for generation, precision, more in CASES:
         name = f"{generation}, {precision} {more}".strip()
         if not re.search(arguments.only, name):
