@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
+#include <utility>
 
 #include "base/error.h"
 #include "base/format.h"
@@ -46,7 +48,9 @@ constexpr auto kCards = std::to_array<KnownCard>({
     {"RTX 2080 Ti", 11, 68, 47, 616, 12, kRtx20},
     {"RTX 2060 Laptop", 6, 30, 17, 336, 12, kRtx20},
     {"RTX 2070 Laptop", 8, 36, 23, 448, 12, kRtx20},
+    {"RTX 2070 Super Laptop", 8, 40, 26, 448, 12, kRtx20},
     {"RTX 2080 Laptop", 8, 46, 32, 448, 12, kRtx20},
+    {"RTX 2080 Super Laptop", 8, 48, 33, 448, 12, kRtx20},
     {"RTX 3050", 8, 20, 16, 224, 12, kRtx30},
     {"RTX 3060 Ti", 8, 38, 29, 448, 25, kRtx30},
     {"RTX 3070", 8, 46, 36, 448, 25, kRtx30},
@@ -103,7 +107,11 @@ std::string normalized(std::string_view name) {
   for (const std::string_view prefix : {"nvidia", "geforce", "tesla", "rtx"}) {
     if (key.starts_with(prefix)) key.erase(0, prefix.size());
   }
-  if (key.ends_with("gpu")) key.resize(key.size() - 3);
+  constexpr auto kSynonyms = std::to_array<std::pair<std::string_view, std::string_view>>(
+      {{"gpu", ""}, {"super", "s"}, {"withmaxqdesign", "laptop"}, {"maxq", "laptop"}, {"mobile", "laptop"}});
+  for (const auto& [word, synonym] : kSynonyms) {
+    if (const size_t at = key.find(word); at != std::string::npos) key.replace(at, word.size(), synonym);
+  }
   return key;
 }
 
@@ -129,22 +137,63 @@ DeviceProfile profile_of(const KnownCard& card) {
           .is_estimated = true};
 }
 
+/// A name may end in the card's memory, as "RTX 3060 12GB" does, since some are sold with two sizes.
+std::optional<KnownCard> find_card(std::string_view name) {
+  const std::string key = normalized(name);
+  for (KnownCard card : kCards) {
+    const std::string known = normalized(card.name);
+    if (key == known) return card;
+    if (!key.starts_with(known)) continue;
+    const std::string_view memory = std::string_view(key).substr(known.size());
+    const size_t digits = std::min(memory.find('g'), memory.size());
+    const std::string_view unit = memory.substr(digits);
+    if (digits > 2 || (unit != "g" && unit != "gb" && unit != "gib")) continue;
+    card.gib = static_cast<int>(parse_integer(memory.substr(0, digits)).value_or(0));
+    if (card.gib > 0) return card;
+  }
+  return std::nullopt;
+}
+
+/// A number with a unit, or one too large to be a card's name.
+bool is_size(std::string_view text) {
+  const size_t unit = text.find_first_not_of("0123456789.");
+  if (unit == std::string_view::npos) return parse_integer(text) >= kMiB;
+  const std::string letters = to_lower(trim(text.substr(unit)));
+  return unit > 0 && letters.find_first_not_of("kmgtib") == std::string::npos &&
+         (letters.ends_with('b') || letters.ends_with('g'));
+}
+
 DeviceProfile parse_card(std::string_view text) {
-  const std::string_view name = text.substr(0, text.find(':'));
-  const auto* card = std::ranges::find(kCards, normalized(name), [](const KnownCard& c) { return normalized(c.name); });
-  const bool is_size = name == text && !text.empty() && std::isdigit(static_cast<unsigned char>(text.front())) != 0 &&
-                       (to_lower(text).ends_with('b') || to_lower(text).ends_with('g') || parse_integer(text) >= kMiB);
-  if (card == kCards.end() && !is_size) {
+  const size_t colon = text.find(':');
+  if (const auto card = find_card(text.substr(0, colon))) {
+    DeviceProfile profile = profile_of(*card);
+    if (colon != std::string_view::npos) profile.limit_bytes = parse_bytes(text.substr(colon + 1), "--hardware");
+    return profile;
+  }
+  if (!is_size(text)) {
     std::vector<std::string_view> names;
     names.reserve(kCards.size());
     for (const KnownCard& known : kCards) names.push_back(known.name);
     std::ranges::sort(names);
     throw InputError("--hardware {}: neither a size such as 8GiB nor one of {}", quote(text), join(names));
   }
-  DeviceProfile profile = profile_of(is_size ? kCards.front() : *card);
-  if (is_size) profile.name = formatted("like an {}", profile.name);
-  if (is_size || name != text) profile.limit_bytes = parse_bytes(text.substr(text.find(':') + 1), "--hardware");
+  DeviceProfile profile = profile_of(kCards.front());
+  profile.name = formatted("like an {}", profile.name);
+  profile.limit_bytes = parse_bytes(text, "--hardware");
   return profile;
+}
+
+/// "2x3090" and "3090x2" are both two of "3090".
+std::pair<int64_t, std::string_view> split_count(std::string_view item) {
+  if (const size_t last = item.find_last_of("xX"); last != std::string_view::npos) {
+    const std::string_view card = trim(item.substr(0, last));
+    const auto count = parse_integer(item.substr(last + 1));
+    if (count && find_card(card.substr(0, card.find(':')))) return {*count, card};
+  }
+  if (const size_t first = item.find_first_of("xX"); first != std::string_view::npos) {
+    if (const auto count = parse_integer(item.substr(0, first))) return {*count, trim(item.substr(first + 1))};
+  }
+  return {1, item};
 }
 
 }  // namespace
@@ -157,14 +206,12 @@ std::vector<int> known_sm_counts() {
 
 std::vector<DeviceProfile> parse_hardware(std::string_view list) {
   std::vector<DeviceProfile> profiles;
-  for (std::string_view item : split(list, ',')) {
-    const size_t times = to_lower(item).find('x');
-    const auto copies = times == std::string_view::npos ? std::nullopt : parse_integer(item.substr(0, times));
-    if (copies) item = trim(item.substr(times + 1));
-    if (copies.value_or(1) < 1 || copies.value_or(1) > kMaxCards - std::ssize(profiles)) {
+  for (const std::string_view item : split(list, ',')) {
+    const auto [count, card] = split_count(item);
+    if (count < 1 || count > kMaxCards - std::ssize(profiles)) {
       throw InputError("--hardware {}: it must list 1 to {} cards", quote(list), kMaxCards);
     }
-    profiles.insert(profiles.end(), copies.value_or(1), parse_card(item));
+    profiles.insert(profiles.end(), count, parse_card(card));
   }
   for (int id = 0; id < std::ssize(profiles); ++id) profiles[id].id = id;
   return profiles;

@@ -12,8 +12,8 @@ namespace tandem {
 constexpr HostRates kDesktopRates{
     .upload = 45e9, .download = 45e9, .issue_seconds = 6e-6, .shared_issue_seconds = 2e-6};
 
-/// Reads a list such as "8GiB,8GiB", "rtx3060,RTX 4090", "4x3090" or "3080:12GiB". A bare size is a card as fast as an
-/// RTX 3060 with that limit. Rates are estimates from data sheets.
+/// Reads a list such as "8GiB,8GiB", "rtx3060,RTX 4090", "4x3090", "3080 12GB" or "3080:6GiB". A bare size is a card as
+/// fast as an RTX 3060 with that limit. Rates are estimates from data sheets.
 std::vector<DeviceProfile> parse_hardware(std::string_view list);
 
 /// The SMs of each card that it knows.

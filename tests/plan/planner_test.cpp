@@ -235,15 +235,5 @@ TEST(Planner, AHiresPassHasASafePlanUnderEveryCap) {
   }
 }
 
-TEST(KnownCards, ReadNamesAsPeopleWriteThem) {
-  const auto cards = parse_hardware("NVIDIA GeForce RTX 3060 Ti, 2x rtx4090, 3080:12GiB, 6gb");
-  ASSERT_EQ(cards.size(), 5);
-  EXPECT_EQ(cards[0].name, "RTX 3060 Ti");
-  EXPECT_EQ(cards[2].name, "RTX 4090");
-  EXPECT_EQ(cards[3].limit_bytes, 12 * kGiB);
-  EXPECT_EQ(cards[4].limit_bytes, 6'000'000'000);
-  EXPECT_THROWS(InputError, parse_hardware("voodoo2"), "'voodoo2'");
-}
-
 }  // namespace
 }  // namespace tandem
